@@ -1,0 +1,1 @@
+"""Kernel formulas, their algebra, their parameters and their Gram matrices."""

@@ -1,0 +1,154 @@
+"""Where a parameter may lie, and the markers with which a user narrows that."""
+
+import dataclasses
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Domain:
+    """An interval of valid values.
+
+    Attributes:
+        wording: Completes "must be ..." in an error message.
+        open_below: Whether `lower` itself is excluded.
+        keeps_sign: Whether tuning changes only the magnitude. Zero then stays zero.
+    """
+
+    wording: str
+    lower: float = -math.inf
+    upper: float = math.inf
+    open_below: bool = False
+    keeps_sign: bool = False
+
+    def check(self, name: str, value: Any) -> None:
+        """Raise unless `value` is in the domain. A traced value cannot be checked."""
+        if value is None or isinstance(value, jax.core.Tracer):
+            return
+        value = np.asarray(value)
+        above = value > self.lower if self.open_below else value >= self.lower
+        if not np.all(np.isfinite(value) & above & (value <= self.upper)):
+            raise ValueError(f"{name} must be {self.wording}, but it is {value}.")
+
+
+REAL = Domain("finite")
+SIGNED = Domain("finite", keeps_sign=True)
+POSITIVE = Domain("positive and finite", lower=0.0, open_below=True, keeps_sign=True)
+NON_NEGATIVE = Domain("finite and not negative", lower=0.0, keeps_sign=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mark:
+    """What markers said about one parameter. It is static, so it never holds the value."""
+
+    fixed: bool = False
+    domain: Domain | None = None
+    shared: str | None = None
+
+    def wrap(self, value: Any) -> Any:
+        """Put `value` back inside the markers that this mark came from."""
+        if self.domain == POSITIVE:
+            value = Positive(value)
+        elif self.domain is not None:
+            value = Bounded(value, self.domain.lower, self.domain.upper)
+        if self.fixed:
+            value = Fixed(value)
+        return value if self.shared is None else Shared(self.shared, value)
+
+
+class Marker(eqx.Module):
+    """Stands in place of a number and says how it may be tuned. Markers nest."""
+
+    value: eqx.AbstractVar[Any]
+
+    def amend(self, mark: Mark) -> Mark:
+        raise NotImplementedError
+
+
+class Fixed(Marker):
+    """A value that is never tuned. Its gradient is zero."""
+
+    value: Any = None
+
+    def amend(self, mark: Mark) -> Mark:
+        return dataclasses.replace(mark, fixed=True)
+
+    def __repr__(self) -> str:
+        return f"Fixed({show(self.value)})"
+
+
+class Positive(Marker):
+    """A value that stays above zero, and is tuned on a logarithmic scale."""
+
+    value: Any
+
+    def __check_init__(self) -> None:
+        POSITIVE.check("A Positive value", unmark(self.value)[0])
+
+    def amend(self, mark: Mark) -> Mark:
+        return dataclasses.replace(mark, domain=mark.domain or POSITIVE)
+
+    def __repr__(self) -> str:
+        return f"Positive({show(self.value)})"
+
+
+class Bounded(Marker):
+    """A value that is tuned between `lower` and `upper`, both finite."""
+
+    value: Any = eqx.field()
+    lower: float = eqx.field(static=True, converter=float)
+    upper: float = eqx.field(static=True, converter=float)
+
+    def __check_init__(self) -> None:
+        if not -math.inf < self.lower < self.upper < math.inf:
+            raise ValueError(
+                "Bounded(value, lower, upper) needs finite bounds with lower < upper, "
+                f"but they are {self.lower} and {self.upper}."
+            )
+        self._domain().check("A Bounded value", unmark(self.value)[0])
+
+    def _domain(self) -> Domain:
+        return Domain(f"between {self.lower} and {self.upper}", self.lower, self.upper)
+
+    def amend(self, mark: Mark) -> Mark:
+        return dataclasses.replace(mark, domain=self._domain())
+
+    def __repr__(self) -> str:
+        return f"Bounded({show(self.value)}, {self.lower!r}, {self.upper!r})"
+
+
+class Shared(Marker):
+    """One value, called `name`, that is used wherever that name appears."""
+
+    name: str = eqx.field(static=True)
+    value: Any = None
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.isidentifier():
+            raise ValueError(
+                f"Shared takes a name first, as in Shared('width', 1.0), but got {self.name!r}."
+            )
+
+    def amend(self, mark: Mark) -> Mark:
+        return dataclasses.replace(mark, shared=self.name)
+
+    def __repr__(self) -> str:
+        return f"Shared({self.name!r}, {show(self.value)})"
+
+
+def unmark(value: Any) -> tuple[Any, Mark]:
+    """Split a value that may be wrapped in markers into the bare value and its mark."""
+    if not isinstance(value, Marker):
+        return value, Mark()
+    bare, mark = unmark(value.value)
+    return bare, value.amend(mark)
+
+
+def show(value: Any) -> str:
+    """Python source for a value, with arrays as lists and floats to the last digit."""
+    concrete = eqx.is_array(value) and not isinstance(value, jax.core.Tracer)
+    return repr(np.asarray(value).tolist() if concrete else value)

@@ -1,0 +1,86 @@
+"""Kernel values for users: one pair, or a whole matrix."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.parameters import describe, resolve
+
+
+def as_floats(values: ArrayLike) -> Array:
+    """`values` as a JAX array of float32 or wider. Integers would overflow in a formula."""
+    array = jnp.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
+    if jnp.issubdtype(array.dtype, jnp.complexfloating):
+        raise ValueError("Complex numbers are not supported. Use two real columns for each.")
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return array.astype(float)
+    return array if array.dtype.itemsize >= 4 else array.astype(jnp.float32)
+
+
+def as_rows(X: ArrayLike, name: str = "X") -> Float[Array, "n d"]:
+    """`X` as a float matrix with one point per row."""
+    rows = as_floats(X)
+    if rows.ndim != 2:
+        raise ValueError(
+            f"{name} must be a matrix with one row per point, but has shape {rows.shape}. "
+            f"For a single feature, use {name}.reshape(-1, 1)."
+        )
+    return rows
+
+
+def check_widths(left: int, right: int) -> None:
+    """Raise unless two sets of points have the same number of features."""
+    if left != right:
+        raise ValueError(f"Points with {left} features cannot be compared with points of {right}.")
+
+
+def central_row(X: Float[Array, "n d"]) -> Float[Array, " d"]:
+    """The row nearest to the mean. Unlike the mean, it is a valid input of any kernel."""
+    X = jax.lax.stop_gradient(X)
+    finite = jnp.where(jnp.isfinite(X), X, 0)
+    distances = jnp.sum((X - finite.mean(axis=0, keepdims=True)) ** 2, axis=1)
+    return finite[jnp.argmin(jnp.where(jnp.isnan(distances), jnp.inf, distances))]
+
+
+def pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
+    """`kernel(x, z)`, by the kernel's definition."""
+    x, z = jnp.atleast_1d(as_floats(x)), jnp.atleast_1d(as_floats(z))
+    if x.ndim != 1 or z.ndim != 1:
+        raise ValueError(
+            f"A kernel takes two points, but got shapes {x.shape} and {z.shape}. "
+            "For matrices, use jaxkern.gram(kernel, X, Z)."
+        )
+    check_widths(len(x), len(z))
+    dtype = jnp.promote_types(x.dtype, z.dtype)
+    return resolve(kernel, dtype).evaluate(x.astype(dtype), z.astype(dtype))
+
+
+def gram(kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None) -> Float[Array, "n m"]:
+    """The matrix of `kernel(x, z)` over the rows of `X` and of `Z`, which defaults to `X`.
+
+    >>> import jaxkern as jk
+    >>> jk.gram(jk.Linear() + 1.0, [[1.0], [2.0]]).tolist()
+    [[2.0, 3.0], [3.0, 5.0]]
+    """
+    X = as_rows(X)
+    Z = X if Z is None else as_rows(Z, "Z")
+    check_widths(X.shape[1], Z.shape[1])
+    dtype = jnp.promote_types(X.dtype, Z.dtype)
+    if not len(Z):
+        return jnp.zeros((len(X), 0), dtype)
+    require_kernel(kernel)
+    return _gram(kernel, X.astype(dtype), Z.astype(dtype))
+
+
+def require_kernel(kernel: Kernel) -> None:
+    """Raise unless `kernel` is a consistent kernel. Call it before `jit` hides the values."""
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"Expected a kernel such as jaxkern.Gaussian(), but got {kernel!r}.")
+    describe(kernel)
+
+
+@jax.jit
+def _gram(kernel: Kernel, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
+    kernel, origin = resolve(kernel, X.dtype), central_row(Z)
+    return kernel.block(kernel.prepare(X, origin), kernel.prepare(Z, origin))

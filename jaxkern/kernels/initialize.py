@@ -1,0 +1,84 @@
+"""Setting the lengths that a user left out from the data."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.fields import Parameter, store
+from jaxkern.kernels.gram import as_rows, require_kernel
+from jaxkern.kernels.parameters import describe, resolve, substitute
+
+
+def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -> Kernel:
+    """`kernel` with every length that was left out set from the spread of `X`.
+
+    The spread is the root of the features' summed variances, so `RBF()` on standardised data gets
+    `gamma = 1/d`. With `per_feature=True` each feature has its own. `weights` count as repeats.
+
+    >>> import jaxkern as jk
+    >>> jk.initialize(jk.Laplace(), [[0.0], [4.0]])
+    Laplace(sigma=2.0)
+    """
+    require_kernel(kernel)
+    if not any(map(_is_incomplete, kernel.walk())):
+        return kernel
+    X = as_rows(X)
+    weights = jnp.ones(len(X), X.dtype) if weights is None else jnp.asarray(weights, X.dtype)
+    # A shared length takes the value that a user gave it, or else the start of its first use.
+    given = {name: found.value for name, found in describe(kernel).items() if found.mark.shared}
+    kernel = substitute(kernel, given)
+    starts = iter(_starts(kernel, X, weights / weights.sum()))
+    shared: dict[str, Array] = {}
+
+    def fill(node: Kernel) -> Kernel:
+        values = {name: store(name, value) for name, value in next(starts).items()}
+        for name, found in node.own_parameters().items():
+            if found.mark.shared:
+                values[name] = shared.setdefault(found.mark.shared, values.get(name, found.value))
+        return node.with_own(values).map_parts(fill)
+
+    return fill(kernel)
+
+
+@jax.jit
+def _starts(kernel: Kernel, X: Float[Array, "n d"], share: Float[Array, " n"]) -> list[dict]:
+    """The missing values of each kernel in `kernel.walk()`."""
+    values = {}
+    for name, found in kernel.own_parameters().items():
+        if _is_missing(kernel, found):
+            each = getattr(kernel, "per_feature", False) and found.declaration.per_feature
+            values[name] = _start(found, kernel.spread(X, share), each)
+    starts = [values]
+    if kernel.parts:
+        # Only this kernel's own parameters are needed to map the rows for its parts.
+        bare = kernel.with_own(values).map_parts(lambda _: _Nothing())
+        X = resolve(bare, X.dtype).inputs(X)
+    for part in kernel.parts:
+        starts += _starts(part, X, share)
+    return starts
+
+
+def _start(found: Parameter, squares: Float[Array, " d"], each: bool) -> Array:
+    if found.value is not None:
+        return jnp.full(squares.shape, found.value, jnp.result_type(found.value))
+    total = jnp.where(squares.sum() > 0, squares.sum(), 1)
+    if each:
+        total = jnp.where(squares > 0, len(squares) * squares, total)
+    value = found.declaration.start * total ** (found.declaration.power / 2)
+    return jnp.clip(value, found.domain.lower, found.domain.upper)
+
+
+def _is_missing(kernel: Kernel, found: Parameter) -> bool:
+    each = getattr(kernel, "per_feature", False) and found.declaration.per_feature
+    return found.value is None or (each and np.ndim(found.value) == 0)
+
+
+def _is_incomplete(kernel: Kernel) -> bool:
+    return any(_is_missing(kernel, found) for found in kernel.own_parameters().values())
+
+
+class _Nothing(Kernel):
+    def evaluate(self, x: Array, z: Array) -> Array:
+        return jnp.zeros((), x.dtype)
