@@ -1,7 +1,10 @@
 from .cache import enable_cache as enable_cache
 from .estimators.search import GradientSearchCV as GradientSearchCV
 from .estimators.svc import SVC as SVC
+from .kernels.algebra import Exp as Exp
+from .kernels.algebra import Normalized as Normalized
 from .kernels.base import Kernel as Kernel
+from .kernels.definiteness import Validity as Validity
 from .kernels.domains import Bounded as Bounded
 from .kernels.domains import Fixed as Fixed
 from .kernels.domains import Positive as Positive
@@ -18,10 +21,12 @@ from .kernels.gram import gram as gram
 from .kernels.initialize import initialize as initialize
 from .kernels.parameters import parameters as parameters
 from .kernels.parameters import with_parameters as with_parameters
+from .kernels.precomputed import Precomputed as Precomputed
 from .kernels.radial import RBF as RBF
 from .kernels.radial import Gaussian as Gaussian
 from .kernels.radial import Laplace as Laplace
 from .kernels.radial import Radial as Radial
+from .kernels.validity import validity as validity
 from .machines.model import Model as Model
 from .machines.svc import fit_svc as fit_svc
 from .solver.status import Status as Status

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.kernels.definiteness import Validity
 from jaxkern.kernels.domains import Mark, Marker, show, unmark
 from jaxkern.kernels.fields import Declaration, Parameter, Static, is_tunable, store
 
@@ -29,10 +30,15 @@ class Kernel(eqx.Module):
     kernels, or a pytree whose floats are real parameters.
 
     `prepare` and `block` together are a faster way to many values of `evaluate`.
+
+    Attributes:
+        declared: The validity of the formula. Override `validity` where that depends on the
+            parameters or on the number of features.
     """
 
     marks: tuple[tuple[str, Mark], ...] = eqx.field(static=True, default=(), kw_only=True)
 
+    declared: ClassVar[Validity] = Validity.UNKNOWN
     precedence: ClassVar[int] = ATOM
     # Makes `numpy_scalar * kernel` defer to `__rmul__`.
     __array_ufunc__: ClassVar[None] = None
@@ -52,6 +58,29 @@ class Kernel(eqx.Module):
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
         """The rows that this kernel's parts are given when it is given `X`."""
         return X
+
+    def input_width(self, n_features: int) -> int:
+        """The number of columns of `inputs`."""
+        return n_features
+
+    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
+        """Raise if a row of `X`, whose values are known, is no input of this kernel."""
+        for part in self.parts:
+            part.check_points(X)
+
+    def validity(self, n_features: int) -> Validity:
+        """What holds for every Gram matrix over points with that many features."""
+        return self.declared
+
+    def remedy(self, n_features: int) -> str | None:
+        """What to use where this formula is not valid. With None, machines take it anyway."""
+        if self.validity(n_features) is Validity.CONDITIONALLY_PSD:
+            return "Use a PSD kernel, such as Gaussian()."
+        return None
+
+    def strictness(self, outer: str | None) -> str | None:
+        """The place that obliges the parts to be PSD, given the one that obliges this kernel."""
+        return None
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
         """Each feature's mean square, as this kernel sees it, under weights that sum to one."""
@@ -84,8 +113,13 @@ class Kernel(eqx.Module):
 
     __rmul__ = __mul__
 
+    def __pow__(self, exponent: int) -> "Kernel":
+        from jaxkern.kernels.algebra import Power
+
+        return Power(self, exponent)
+
     def on(self, columns: Any) -> "Kernel":
-        """This kernel applied to some columns only: numbers, a slice or a Boolean mask."""
+        """This kernel applied to some columns only: numbers, names, a slice or a mask."""
         from jaxkern.kernels.algebra import Columns
 
         return Columns(self, columns)
@@ -200,6 +234,8 @@ class ScaledInput(Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.per_feature, bool | np.bool_):
+            raise TypeError(f"per_feature must be True or False, but it is {self.per_feature!r}.")
         lengths = [p for p in self.own_parameters().values() if p.declaration.per_feature]
         if self.per_feature and not lengths:
             raise ValueError(f"{type(self).__name__} has no length to set per feature.")

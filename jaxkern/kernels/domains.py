@@ -124,8 +124,11 @@ class Bounded(Marker):
 class Shared(Marker):
     """One value, called `name`, that is used wherever that name appears."""
 
+    value: Any
     name: str = eqx.field(static=True)
-    value: Any = None
+
+    def __init__(self, name: str, value: Any = None) -> None:
+        self.name, self.value = name, value
 
     def __check_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.isidentifier():

@@ -1,13 +1,15 @@
 """Kernels that depend on the inner product alone."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, Points, ScaledInput
+from jaxkern.kernels.definiteness import Validity
 from jaxkern.kernels.distance import inner
 from jaxkern.kernels.domains import REAL, SIGNED
 from jaxkern.kernels.fields import length, parameter, whole_number
@@ -42,6 +44,12 @@ class Linear(DotProduct):
     def profile(self, product: Array) -> Array:
         return product + self.c
 
+    def validity(self, n_features: int) -> Validity:
+        return _by_sign(self, Validity.CONDITIONALLY_PSD)
+
+    def remedy(self, n_features: int) -> str | None:
+        return "Use Linear(c) with c ≥ 0."
+
 
 class Polynomial(DotProduct):
     """`(scale·x·z + c)^degree`."""
@@ -57,12 +65,21 @@ class Polynomial(DotProduct):
     def profile(self, product: Array) -> Array:
         return (product + self.c) ** self.degree
 
+    def validity(self, n_features: int) -> Validity:
+        low = {0: Validity.PSD, 1: Validity.CONDITIONALLY_PSD}
+        return _by_sign(self, low.get(self.degree, Validity.INDEFINITE))
+
+    def remedy(self, n_features: int) -> str | None:
+        # LIBSVM fits a polynomial whatever the sign of c.
+        return None
+
 
 class Tanh(DotProduct):
     """`tanh(scale·x·z + c)`, which is indefinite in general."""
 
     scale: Any = length(power=-2)
     c: Any = parameter(-1.0, domain=REAL)
+    declared: ClassVar[Validity] = Validity.INDEFINITE
 
     def profile(self, product: Array) -> Array:
         return jnp.tanh(product + self.c)
@@ -78,3 +95,19 @@ class Constant(Kernel):
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
         return X[:, :0]
+
+    def validity(self, n_features: int) -> Validity:
+        return _by_sign(self, Validity.CONDITIONALLY_PSD)
+
+    def remedy(self, n_features: int) -> str | None:
+        return "Use Constant(c) with c ≥ 0."
+
+
+def _by_sign(kernel: Kernel, negative: Validity) -> Validity:
+    """PSD if the kernel's `c` is not negative, and else `negative`."""
+    c = kernel.own_parameters()["c"]
+    if c.value is None or c.domain.lower >= 0:
+        return Validity.PSD
+    if isinstance(c.value, jax.core.Tracer):
+        return Validity.UNKNOWN
+    return Validity.PSD if c.value >= 0 else negative

@@ -1,7 +1,7 @@
 """How a kernel declares its parameters, and how their values are stored."""
 
 import dataclasses
-import operator
+import numbers
 from typing import Any
 
 import equinox as eqx
@@ -105,8 +105,8 @@ def is_tunable(leaf: Any) -> bool:
     return isinstance(leaf, float | Marker) or eqx.is_inexact_array(leaf)
 
 
-def whole_number(title: str, value: Any, least: int = 0) -> int:
+def whole_number(title: str, value: Any, least: int = 0, most: int = 1000) -> int:
     """`value` as an `int`, for a field that is structure and not a parameter."""
-    if not hasattr(value, "__index__") or value < least:
-        raise ValueError(f"{title} must be an integer of at least {least}, but it is {value!r}.")
-    return operator.index(value)
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise ValueError(f"{title} must be an integer from {least} to {most}, but it is {value!r}.")
+    return int(value)

@@ -1,16 +1,24 @@
 """Kernel values for users: one pair, or a whole matrix."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, resolve
 
 
 def as_floats(values: ArrayLike) -> Array:
     """`values` as a JAX array of float32 or wider. Integers would overflow in a formula."""
-    array = jnp.asarray(values.to_numpy() if hasattr(values, "to_numpy") else values)
+    if hasattr(values, "to_numpy"):
+        table = values.to_numpy()
+        # pandas gives objects for a table that mixes Booleans with numbers.
+        values = table.astype(float) if table.dtype == object else table
+    array = jnp.asarray(values)
     if jnp.issubdtype(array.dtype, jnp.complexfloating):
         raise ValueError("Complex numbers are not supported. Use two real columns for each.")
     if not jnp.issubdtype(array.dtype, jnp.floating):
@@ -45,6 +53,7 @@ def central_row(X: Float[Array, "n d"]) -> Float[Array, " d"]:
 
 def pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     """`kernel(x, z)`, by the kernel's definition."""
+    names = _common_names(x, z, "index")
     x, z = jnp.atleast_1d(as_floats(x)), jnp.atleast_1d(as_floats(z))
     if x.ndim != 1 or z.ndim != 1:
         raise ValueError(
@@ -52,6 +61,8 @@ def pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
             "For matrices, use jaxkern.gram(kernel, X, Z)."
         )
     check_widths(len(x), len(z))
+    kernel = bind_columns(kernel, names)
+    check_points(kernel, x[None], z[None])
     dtype = jnp.promote_types(x.dtype, z.dtype)
     return resolve(kernel, dtype).evaluate(x.astype(dtype), z.astype(dtype))
 
@@ -63,14 +74,41 @@ def gram(kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None) -> Float[Arra
     >>> jk.gram(jk.Linear() + 1.0, [[1.0], [2.0]]).tolist()
     [[2.0, 3.0], [3.0, 5.0]]
     """
+    kernel, X, Z = arguments(kernel, X, Z)
+    return _gram(kernel, X, Z) if len(Z) else jnp.zeros((len(X), 0), X.dtype)
+
+
+def arguments(
+    kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None
+) -> tuple[Kernel, Float[Array, "n d"], Float[Array, "m d"]]:
+    """A user's arguments, checked: the kernel with its columns bound, and rows of one dtype."""
+    require_kernel(kernel)
+    kernel = bind_columns(kernel, _common_names(X, Z, "columns"))
     X = as_rows(X)
     Z = X if Z is None else as_rows(Z, "Z")
     check_widths(X.shape[1], Z.shape[1])
+    check_points(kernel, X, Z)
     dtype = jnp.promote_types(X.dtype, Z.dtype)
-    if not len(Z):
-        return jnp.zeros((len(X), 0), dtype)
-    require_kernel(kernel)
-    return _gram(kernel, X.astype(dtype), Z.astype(dtype))
+    return kernel, X.astype(dtype), Z.astype(dtype)
+
+
+def check_points(kernel: Kernel, *sets: Float[ArrayLike, "n d"]) -> None:
+    """Raise if a row is no input of `kernel`. Traced rows cannot be checked."""
+    for X in sets:
+        if not isinstance(X, jax.core.Tracer):
+            kernel.check_points(np.asarray(X))
+
+
+def _common_names(left: Any, right: Any, axis: str) -> list[Any] | None:
+    """The feature names along `axis` of whichever arguments are pandas objects."""
+    labelled = [side for side in (left, right) if hasattr(side, "to_numpy") and hasattr(side, axis)]
+    names = [list(getattr(side, axis)) for side in labelled]
+    if names and names[0] != names[-1]:
+        raise ValueError(
+            f"The two sets of points have different columns: {names[0]} and {names[1]}. "
+            "Give them the same names in the same order."
+        )
+    return names[0] if names else None
 
 
 def require_kernel(kernel: Kernel) -> None:

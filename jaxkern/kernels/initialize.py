@@ -7,8 +7,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.fields import Parameter, store
-from jaxkern.kernels.gram import as_rows, require_kernel
-from jaxkern.kernels.parameters import describe, resolve, substitute
+from jaxkern.kernels.gram import arguments
+from jaxkern.kernels.parameters import resolve, spread_shared
 
 
 def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -> Kernel:
@@ -16,19 +16,18 @@ def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -
 
     The spread is the root of the features' summed variances, so `RBF()` on standardised data gets
     `gamma = 1/d`. With `per_feature=True` each feature has its own. `weights` count as repeats.
+    Columns that were chosen by name come back as numbers.
 
     >>> import jaxkern as jk
     >>> jk.initialize(jk.Laplace(), [[0.0], [4.0]])
     Laplace(sigma=2.0)
     """
-    require_kernel(kernel)
+    kernel, X, _ = arguments(kernel, X)
     if not any(map(_is_incomplete, kernel.walk())):
         return kernel
-    X = as_rows(X)
     weights = jnp.ones(len(X), X.dtype) if weights is None else jnp.asarray(weights, X.dtype)
     # A shared length takes the value that a user gave it, or else the start of its first use.
-    given = {name: found.value for name, found in describe(kernel).items() if found.mark.shared}
-    kernel = substitute(kernel, given)
+    kernel = spread_shared(kernel)
     starts = iter(_starts(kernel, X, weights / weights.sum()))
     shared: dict[str, Array] = {}
 

@@ -71,6 +71,12 @@ def substitute(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
     return _rewrite(kernel, values, Kernel.with_own)
 
 
+def spread_shared(kernel: Kernel) -> Kernel:
+    """A copy in which every use of a shared parameter has the value that one of them was given."""
+    shared = {name: found.value for name, found in describe(kernel).items() if found.mark.shared}
+    return substitute(kernel, shared)
+
+
 def resolve(kernel: Kernel, dtype: DTypeLike) -> Kernel:
     """The kernel as formulas see it: in `dtype`, with fixed and shared parameters enforced."""
     values = {}
@@ -134,12 +140,15 @@ def _names(kernel: Kernel) -> list[dict[str, str]]:
     ]
     marks = [mark for node in nodes for _, mark in node.marks]
     taken = collections.Counter({mark.shared for mark in marks})
-    names, position = [], 0
+    prefixes, position = [], 0
     for node in nodes:
         # A wrapper is named after the formulas inside it, so a new weight renames nothing.
         inside = labels[position : position + sum(not part.parts for part in node.walk())]
-        prefix = "_".join(inside) + "__" if len(labels) > 1 else ""
+        prefixes.append("_".join(inside) + "__" if len(labels) > 1 else "")
         position += not node.parts
+    names = []
+    # Repeated names are numbered from the inside out, for the same reason.
+    for node, prefix in zip(nodes[::-1], prefixes[::-1], strict=True):
         full = {}
         for own, found in node.own_parameters().items():
             name = prefix + own
@@ -147,7 +156,7 @@ def _names(kernel: Kernel) -> list[dict[str, str]]:
                 taken[name] += 1
             full[own] = found.mark.shared or (f"{name}_{taken[name]}" if taken[name] > 1 else name)
         names.append(full)
-    return names
+    return names[::-1]
 
 
 def _snake(name: str) -> str:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import ScaledInput
+from jaxkern.kernels.definiteness import Validity
 from jaxkern.kernels.distance import Centred, by_differences, root, squared_distances
 from jaxkern.kernels.fields import length
 
@@ -44,6 +45,7 @@ class Gaussian(Radial):
     """`exp(−r² / (2·sigma²))`."""
 
     sigma: Any = length(start=math.sqrt(0.5))
+    declared: ClassVar[Validity] = Validity.PSD
 
     def profile(self, u2: Array) -> Array:
         return jnp.exp(-0.5 * u2)
@@ -53,6 +55,7 @@ class RBF(Radial):
     """`exp(−gamma·r²)`: the Gaussian as LIBSVM and scikit-learn write it."""
 
     gamma: Any = length(power=-2)
+    declared: ClassVar[Validity] = Validity.PSD
 
     def profile(self, u2: Array) -> Array:
         return jnp.exp(-u2)
@@ -62,6 +65,7 @@ class Laplace(Radial):
     """`exp(−r / sigma)`."""
 
     sigma: Any = length()
+    declared: ClassVar[Validity] = Validity.PSD
     kinked: ClassVar[bool] = True
 
     def profile(self, u2: Array) -> Array:
