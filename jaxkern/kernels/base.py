@@ -135,7 +135,7 @@ class Kernel(eqx.Module):
             value = store(title, value)
             if value is None and not (declaration and declaration.power):
                 raise ValueError(f"{title} cannot be set from the data: give it a value.")
-            if declaration and np.ndim(value) > declaration.per_feature:
+            if declaration and not declaration.rank and np.ndim(value) > declaration.per_feature:
                 allowed = "one number" + " or one per feature" * declaration.per_feature
                 raise ValueError(f"{title} must be {allowed}, but has shape {np.shape(value)}.")
             Parameter(value, declaration or Declaration(), marks.get(name, Mark())).check(title)

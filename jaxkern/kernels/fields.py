@@ -21,12 +21,14 @@ class Declaration:
             leaves the kernel's shape unchanged.
         start: A value left out becomes `start * spread**power`, for the data's spread.
         per_feature: Whether it may hold one value per feature.
+        rank: Its number of axes, if it is not one number or one per feature.
     """
 
     domain: Domain = REAL
     power: float = 0.0
     start: float = 1.0
     per_feature: bool = False
+    rank: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
