@@ -1,5 +1,7 @@
 """A kernel matrix that is never stored: its blocks and products are computed on demand."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
@@ -13,8 +15,10 @@ from jaxkern.kernels.distance import Centred
 from jaxkern.kernels.gram import central_row
 from jaxkern.kernels.parameters import resolve
 
-# Columns per tile of a product.
-TILE = 256
+
+def tile_shape() -> tuple[int, int]:
+    """Rows and columns per tile of a product: a CPU's cache, or enough to fill a GPU."""
+    return (512, 256) if jax.default_backend() == "cpu" else (16384, 2048)
 
 
 class KernelMatrix(eqx.Module):
@@ -70,31 +74,54 @@ class KernelMatrix(eqx.Module):
         vector: Float[Array, " m *k"],
         support: Bool[Array, " m"],
         columns: Self | None = None,
+        wanted: Bool[Array, " n"] | None = None,
     ) -> Float[Array, " n *k"]:
         """The matrix, or its rows against `columns`, times a vector that is zero off `support`.
 
-        The work follows the size of `support`, and the memory that of one tile, in reverse mode
-        too.
+        Rows that are not `wanted` come out as zero. The work follows the sizes of `wanted` and
+        `support`, and the memory that of one tile, in reverse mode too.
         """
         columns = self if columns is None else columns
-        tiles, used = pack(support, min(TILE, len(support)))
+        height, width = tile_shape()
+        trailing = vector.shape[1:]
+        rows, needed = pack(jnp.ones(len(self), bool) if wanted is None else wanted, height)
+        strips = self.take(rows).points
+        zeros = jnp.zeros((*rows.shape, *trailing), vector.dtype)
 
-        @jax.checkpoint
-        def product(tile: Array, used: Array) -> Array:
-            def compute() -> Array:
-                part = jnp.where(used.reshape(-1, *[1] * (vector.ndim - 1)), vector[tile], 0)
-                return self.apply(columns.take(tile), part)
+        def keep(mask: Array, values: Array) -> Array:
+            return jnp.where(mask.reshape(*mask.shape, *[1] * len(trailing)), values, 0)
 
-            return lax.cond(used[0], compute, lambda: zeros)
+        def one_column(tile: Array, used: Array) -> Array:
+            right, part = columns.take(tile), keep(used, vector[tile])
 
-        zeros = jnp.zeros((len(self), *vector.shape[1:]), vector.dtype)
-        return lax.scan(lambda total, x: (total + product(*x), None), zeros, (tiles, used))[0]
+            def one_tile(points: Points) -> Array:
+                return type(self)(self.kernel, points).apply(right, part)
+
+            return lax.map(lambda x: _when(x[1], one_tile, zeros[0], x[0]), (strips, needed[:, 0]))
+
+        def add_column(total: Array, x: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + _when(x[1][0], one_column, zeros, *x), None
+
+        total = lax.scan(add_column, zeros, pack(support, width))[0]
+        return jnp.zeros((len(self), *trailing), vector.dtype).at[rows].add(keep(needed, total))
+
+
+def _when(condition: Array, compute: Callable[..., Array], otherwise: Array, *args: Any) -> Array:
+    """`compute(*args)` if `condition`. Reverse mode recomputes it, and so stores no tile."""
+
+    @partial(jax.checkpoint, prevent_cse=False)
+    def run(condition: Array, *args: Any) -> Array:
+        return lax.cond(condition, compute, lambda *_: jnp.zeros_like(otherwise), *args)
+
+    return run(condition, *args)
 
 
 def pack(mask: Bool[Array, " m"], width: int) -> tuple[Int[Array, "t w"], Bool[Array, "t w"]]:
     """The positions where `mask` holds, moved to the front of tiles, and which slots they fill."""
+    width = min(width, len(mask))
     size = -(-len(mask) // width) * width
-    order = jnp.argsort(~mask, stable=True).astype(jnp.int32)
+    # `top_k` keeps ties in order, and compiles and runs faster than a sort.
+    order = lax.top_k(mask.astype(jnp.float32), len(mask))[1]
     # Spare slots repeat the first position, whose kernel values are sure to be finite.
     used = jnp.arange(size) < mask.sum()
     order = jnp.where(used, jnp.pad(order, (0, size - len(mask))), order[0])

@@ -1,0 +1,1 @@
+"""scikit-learn's interface: validation, labels, dtypes and many classes."""

@@ -1,0 +1,1 @@
+"""Each machine states a problem and reads a model from its solution."""

@@ -1,0 +1,84 @@
+"""Checks on the arguments of the pure fitting functions. A traced value cannot be checked."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import Domain, unmark
+from jaxkern.kernels.fields import store
+from jaxkern.kernels.gram import arguments, as_floats
+from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.validity import require_valid
+from jaxkern.machines.batch import Batch
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """`value` as a NumPy array, or None if it is traced."""
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    return None if traced else np.asarray(value)
+
+
+def hyperparameter(name: str, given: Any, domain: Domain, *, infinite: bool = False) -> Any:
+    """One number without its markers. A fixed one has no gradient."""
+    value, mark = unmark(given)
+    value = store(name, value)
+    if value is None or np.ndim(value):
+        raise ValueError(f"{name} must be one number, but it is {given!r}.")
+    if concrete(value) is None:
+        return lax.stop_gradient(value) if mark.fixed else value
+    if not (infinite and value == np.inf):
+        domain.check(name, value)
+    return value
+
+
+def training_data(
+    kernel: Kernel, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, intercept: bool = True
+) -> tuple[Kernel, Batch]:
+    """A valid kernel with every length set, and finite data in the dtype of `X`."""
+    kernel, rows, _ = arguments(kernel, X)
+    if not rows.size:
+        raise ValueError(
+            f"X must have at least one row and one feature, but has shape {rows.shape}."
+        )
+    require_valid(kernel, rows.shape[1], intercept=intercept)
+    weights = np.ones(len(rows)) if weights is None else weights
+    for name, given in [("X", X), ("y", y), ("weights", weights)]:
+        values = concrete(given)
+        if values is not None and values.dtype.kind in "US":
+            raise ValueError(f"{name} must hold numbers. The estimators accept labels as text.")
+        if values is not None and not np.isfinite(values.astype(float)).all():
+            raise ValueError(f"{name} contains NaN or infinity. Drop those rows or fill them in.")
+    if (known := concrete(weights)) is not None and (known.min() < 0 or known.max() == 0):
+        raise ValueError("weights must not be negative, and at least one must be positive.")
+    batch = Batch(rows, _per_row("y", y, rows), _per_row("weights", weights, rows))
+    return initialize(kernel, rows, batch.weights), batch
+
+
+def _per_row(name: str, values: ArrayLike, X: Array) -> Array:
+    values = as_floats(values)
+    if values.shape != (len(X),):
+        raise ValueError(
+            f"{name} must have one entry for each of the {len(X)} rows of X, "
+            f"but has shape {values.shape}."
+        )
+    return jnp.asarray(values, X.dtype)
+
+
+def check_signs(y: ArrayLike, weights: ArrayLike | None) -> None:
+    """Raise unless the labels are −1 and +1, and both have weight."""
+    labels = concrete(y)
+    if labels is None:
+        return
+    for wrong in labels[np.abs(labels) != 1][:1]:
+        raise ValueError(
+            f"y must be -1 or +1, but holds {wrong}. Use 2 * y - 1 for labels 0 and 1, "
+            "or jaxkern.SVC for any labels."
+        )
+    known = None if weights is None else concrete(weights)
+    if len(np.unique(labels if known is None else labels[known > 0])) < 2:
+        raise ValueError("y has only one class with a positive weight. A classifier needs two.")

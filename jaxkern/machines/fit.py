@@ -1,0 +1,82 @@
+"""The pure fit of any machine that states a dual problem."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import POSITIVE
+from jaxkern.kernels.fields import whole_number
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.machines.arguments import concrete, hyperparameter
+from jaxkern.machines.batch import Batch
+from jaxkern.machines.machine import DualMachine, Warm
+from jaxkern.machines.model import Model
+from jaxkern.solver import pure
+from jaxkern.solver.dual import per_row
+from jaxkern.solver.implicit import moving
+
+MAX_ITER = 20_000
+
+
+def fit_dual(
+    machine: DualMachine,
+    kernel: Kernel,
+    batch: Batch,
+    tol: Any,
+    max_iter: Any,
+    init: Model | ArrayLike | None,
+    columns: Any = None,
+) -> Model:
+    """Solve the machine's problem on checked data. `columns` are a DataFrame's names."""
+    tol = hyperparameter("tol", tol, POSITIVE)
+    if concrete(max_iter) is not None:
+        max_iter = whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
+    start = init.warm if isinstance(init, Model) else None if init is None else jnp.asarray(init)
+    names = None if columns is None else tuple(columns)
+    return _fit(machine, kernel, batch, tol, max_iter, start, names)
+
+
+@jax.jit(static_argnums=6)
+def _fit(
+    machine: DualMachine,
+    kernel: Kernel,
+    batch: Batch,
+    tol: Array,
+    max_iter: Array,
+    init: Warm | Array | None,
+    columns: tuple | None,
+) -> Model:
+    X, y, weights = batch
+    machine, tol = jax.tree.map(lambda leaf: jnp.asarray(leaf, X.dtype), (machine, tol))
+    dual = machine.dual(y, weights)
+    given = init.widths if isinstance(init, Warm) else init
+    if given is not None and given.shape != dual.linear.shape:
+        raise ValueError(
+            f"init must come from the same machine on the same {len(X)} rows, with "
+            f"{len(dual)} variables, but has shape {given.shape}."
+        )
+    start = (
+        init.start(dual) if isinstance(init, Warm) else 0 * dual.linear if init is None else init
+    )
+    matrix = KernelMatrix.of(kernel, X)
+    solution = pure.solve(matrix, dual, start.astype(X.dtype), tol, jnp.int32(max_iter))
+    factor, intercept = machine.read(solution.offsets)
+    return Model(
+        kernel,
+        X,
+        factor * per_row(solution.variables, len(X)),
+        intercept,
+        solution.status,
+        solution.violation,
+        solution.gap,
+        solution.rounds,
+        per_row(moving(dual, solution.variables), len(X)),
+        lax.stop_gradient(Warm(solution, dual.upper - dual.lower)),
+        machine.classifies,
+        columns,
+    )

@@ -1,0 +1,147 @@
+"""What the estimators and the tuner ask of a machine, and how a dual problem answers."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import Domain
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.machines.batch import Batch
+from jaxkern.solver import host
+from jaxkern.solver.dual import Dual, per_row
+from jaxkern.solver.implicit import differentiable
+from jaxkern.solver.state import Solution
+from jaxkern.solver.status import Status
+
+
+class Trained(NamedTuple):
+    """A fit on a batch, in NumPy.
+
+    Attributes:
+        values: The model's value on every row of the batch, weightless ones too.
+        state: The machine's own record, for a warm start and for the derivative.
+    """
+
+    coef: Float[np.ndarray, " n"]
+    intercept: float
+    values: Float[np.ndarray, " n"]
+    status: Status
+    violation: float
+    gap: float
+    rounds: int
+    state: Any
+
+
+class Machine(eqx.Module):
+    """A way to fit. Its leaves are its hyperparameters, so changing one compiles nothing.
+
+    Attributes:
+        domains: Where each hyperparameter that can be tuned may lie.
+        classifies: Whether targets are −1 and +1, and only the sign of a value is a prediction.
+    """
+
+    domains: eqx.AbstractClassVar[dict[str, Domain]]
+    classifies: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def train(
+        self, kernel: Kernel, batch: Batch, options: host.Options, init: Trained | None = None
+    ) -> Trained:
+        """Fit from Python, with float64 enabled. `init` is an earlier fit on the same rows."""
+
+    @abc.abstractmethod
+    def values(
+        self, kernel: Kernel, batch: Batch, state: Any, wanted: Bool[Array, " n"]
+    ) -> Float[Array, " n"]:
+        """A fit's values, differentiable in the kernel and the machine on the `wanted` rows."""
+
+    @abc.abstractmethod
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        """Hyperparameters that suit these targets and a kernel of this centred mean diagonal."""
+
+    def pullback(
+        self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
+    ) -> tuple[Kernel, Self]:
+        """The gradient of `cotangent · values` in the kernel and the machine, from Python."""
+        return _pullback(kernel, self, batch, trained.state, cotangent)
+
+
+@jax.jit
+def _pullback(kernel: Kernel, machine: Machine, batch: Batch, state: Any, cotangent: Array) -> Any:
+    def total(kernel: Kernel, machine: Machine) -> Array:
+        return jnp.sum(cotangent * machine.values(kernel, batch, state, cotangent != 0))
+
+    # Integer leaves, such as a user's index arrays, have no gradient.
+    return eqx.filter_grad(lambda both: total(*both))((kernel, machine))
+
+
+class Warm(NamedTuple):
+    """A solution with the widths of the box that it was found in."""
+
+    solution: Solution
+    widths: Float[Array, " v"]
+
+    def start(self, dual: Dual, xp: Any = jnp) -> Float[Array, " v"]:
+        """The variables, stretched with the box so that those on a bound stay on it."""
+        widths = dual.upper - dual.lower
+        known = xp.isfinite(widths) & xp.isfinite(self.widths) & (self.widths > 0)
+        ratio = xp.where(known, widths, 1) / xp.where(known, self.widths, 1)
+        return xp.nan_to_num(self.solution.variables * ratio, posinf=0, neginf=0)
+
+
+class DualMachine(Machine):
+    """A machine that states a dual problem. It inherits the solver and the derivative."""
+
+    @abc.abstractmethod
+    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
+        """The problem for these targets. A row without weight gets a box without width."""
+
+    def read(self, offsets: Float[Array, " g"]) -> tuple[Any, Any]:
+        """The factor on the coefficients, and the intercept. It gets NumPy or JAX arrays."""
+        return 1.0, offsets.sum()
+
+    def train(
+        self, kernel: Kernel, batch: Batch, options: host.Options, init: Trained | None = None
+    ) -> Trained:
+        dual = jax.device_get(_dual(self, batch.y, batch.weights))
+        start = np.zeros(len(dual)) if init is None else init.state.start(dual, np)
+        solution = host.solve(kernel, batch.X, dual, start, options)
+        factor, intercept = self.read(solution.offsets)
+        return Trained(
+            factor * per_row(solution.variables, len(batch.y)),
+            float(intercept),
+            factor * solution.outputs + intercept,
+            Status(int(solution.status)),
+            float(solution.violation),
+            float(solution.gap),
+            int(solution.rounds),
+            Warm(solution, dual.upper - dual.lower),
+        )
+
+    def values(
+        self, kernel: Kernel, batch: Batch, state: Warm, wanted: Bool[Array, " n"]
+    ) -> Float[Array, " n"]:
+        matrix, dual = KernelMatrix.of(kernel, batch.X), self.dual(batch.y, batch.weights)
+        solution = state.solution
+        # Along a direction of less curvature than this, the solver stops anywhere in the box.
+        ridge = 0.1 * solution.violation / jnp.abs(solution.variables).max(initial=1e-300)
+        solution = differentiable(matrix, dual, solution, wanted, ridge, 2560, fixed_weights=True)
+        factor, intercept = self.read(solution.offsets)
+        return factor * solution.outputs + intercept
+
+
+@jax.jit
+def _dual(machine: DualMachine, y: Array, weights: Array) -> Dual:
+    return machine.dual(y, weights)
+
+
+def box_size(C: Array, weights: Float[Array, " n"]) -> Float[Array, " n"]:
+    """`C` times the weights. An infinite `C` leaves a weightless row out and has no derivative."""
+    hard = jnp.isposinf(C)
+    return jnp.where(hard & (weights > 0), jnp.inf, jnp.where(hard, 1, C) * weights)

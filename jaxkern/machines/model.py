@@ -1,0 +1,73 @@
+"""What a pure fit returns."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.gram import as_rows, central_row, check_points, check_widths
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.solver.status import Status
+
+
+class Model(eqx.Module):
+    """The function `f(x) = Σ coef[i]·kernel(x, X[i]) + intercept`. It is a pytree.
+
+    Attributes:
+        status: A `Status` as an integer array.
+        violation: The largest violation of the optimality conditions, which `tol` bounds.
+        gap: The duality gap: the objective is within this of its optimum.
+        rounds: How many blocks the solver worked on.
+        support: The rows whose coefficient, or its derivative, may differ from zero.
+        warm: What a later fit needs from `init=model`.
+    """
+
+    kernel: Kernel
+    X: Float[Array, "n d"]
+    coef: Float[Array, " n"]
+    intercept: Float[Array, ""]
+    status: Int[Array, ""]
+    violation: Float[Array, ""]
+    gap: Float[Array, ""]
+    rounds: Int[Array, ""]
+    support: Bool[Array, " n"]
+    warm: Any
+    classifies: bool = eqx.field(static=True, default=False)
+    columns: tuple | None = eqx.field(static=True, default=None)
+
+    @property
+    def converged(self) -> Bool[Array, ""]:
+        return self.status == Status.CONVERGED.value
+
+    def __call__(self, X: ArrayLike) -> Float[Array, " m"]:
+        """`f` on each row of `X`."""
+        if self.columns and hasattr(X, "columns") and tuple(X.columns) != self.columns:
+            raise ValueError(
+                f"The model was fitted on the columns {list(self.columns)}, but is given "
+                f"{list(X.columns)}. Give the same names in the same order."
+            )
+        X = as_rows(X)
+        check_widths(X.shape[1], self.X.shape[1])
+        check_points(self.kernel, X)
+        if not len(X):
+            return jnp.zeros(0, self.coef.dtype)
+        return expansion(self.kernel, self.X, self.coef, self.support, self.intercept, X)
+
+
+@jax.jit
+def expansion(
+    kernel: Kernel,
+    centres: Float[Array, "n d"],
+    coef: Float[Array, " n *k"],
+    support: Bool[Array, " n"],
+    intercept: Float[Array, " *k"],
+    X: Float[Array, "m d"],
+) -> Float[Array, " m *k"]:
+    """`gram(kernel, X, centres) @ coef + intercept`, in tiles, over the `support` only."""
+    dtype = jnp.result_type(X, centres)
+    centres, origin = centres.astype(dtype), central_row(centres).astype(dtype)
+    rows, columns = (KernelMatrix.of(kernel, side.astype(dtype), origin) for side in (X, centres))
+    return rows.times(coef.astype(dtype), support, columns) + intercept[None]

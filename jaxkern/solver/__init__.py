@@ -1,0 +1,1 @@
+"""One quadratic program, its projected-gradient loop and its implicit derivative."""

@@ -1,0 +1,116 @@
+"""The quadratic program that every exact SVM states, and its optimality conditions.
+
+    minimise  ½ βᵀKβ − pᵀβ   subject to   lower ≤ β ≤ upper  and a fixed sum over each group.
+
+Variable `i` belongs to row `i % n` of the kernel matrix `K`, so a row may have several. A row's
+coefficient is the sum of its variables, and `outputs` is `K` times the coefficients. The `pull`
+on a variable is the negative gradient, `p − Kβ`. At a solution, the pull on every free variable
+of a group is the same number: that group's `offset`.
+"""
+
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Dual(eqx.Module):
+    """A problem without its kernel matrix.
+
+    Attributes:
+        linear: `p`.
+        lower, upper: The box. It may be infinite, and has no width for a row that is left out.
+        totals: The sum over each group. There are none, one or two groups.
+        second: With two groups, which variables are in the second.
+    """
+
+    linear: Float[Array, " v"]
+    lower: Float[Array, " v"]
+    upper: Float[Array, " v"]
+    totals: Float[Array, " g"]
+    second: Bool[Array, " v"] | None = None
+
+    def __len__(self) -> int:
+        return len(self.linear)
+
+    @property
+    def member(self) -> Bool[Array, "g v"]:
+        """Which variables are in which group."""
+        if self.second is None:
+            return jnp.ones((len(self.totals), len(self)), bool)
+        return jnp.stack([~self.second, self.second])
+
+    def take(self, indices: Int[Array, " k"]) -> Self:
+        """The same constraints on some of the variables."""
+        second = None if self.second is None else self.second[indices]
+        return type(self)(
+            self.linear[indices], self.lower[indices], self.upper[indices], self.totals, second
+        )
+
+    def sums(self, values: Array) -> Float[Array, " g"]:
+        """The sum of `values` over each group."""
+        return jnp.where(self.member, values[None, :], 0).sum(axis=1)
+
+    def largest(self, values: Float[Array, " v"], mask: Array | None = None) -> Float[Array, " g"]:
+        """The largest of `values` in each group where `mask` holds, or minus infinity."""
+        among = self.member if mask is None else self.member & mask[None, :]
+        return jnp.where(among, values[None, :], -jnp.inf).max(axis=1)
+
+    def spread(self, values: Float[Array, " g"]) -> Float[Array, " v"]:
+        """Each variable's group's value, or zero when there are no groups."""
+        if self.second is None:
+            return jnp.broadcast_to(values.sum(), (len(self),))
+        return jnp.where(self.second, values[1], values[0])
+
+    def pull(self, outputs: Float[Array, " n"]) -> Float[Array, " v"]:
+        return self.linear - per_variable(outputs, len(self))
+
+    def free(self, variables: Float[Array, " v"]) -> Bool[Array, " v"]:
+        return (variables > self.lower) & (variables < self.upper)
+
+    def interval(self, variables: Array, pull: Array) -> tuple[Array, Array]:
+        """The least and the greatest offset that each group allows. They cross until it is solved."""
+        return (
+            self.largest(pull, variables < self.upper),
+            -self.largest(-pull, variables > self.lower),
+        )
+
+    def violation(self, variables: Array, pull: Array) -> Float[Array, ""]:
+        """LIBSVM's stopping measure: the largest violation of the optimality conditions."""
+        if not len(self.totals):
+            rising = jnp.where(variables < self.upper, pull, 0).max(initial=0)
+            return rising - jnp.where(variables > self.lower, pull, 0).min(initial=0)
+        least, greatest = self.interval(variables, pull)
+        return (least - greatest).max(initial=0)
+
+    def midpoints(self, variables: Array, pull: Array) -> Float[Array, " g"]:
+        """The middle of each group's interval, or its finite end."""
+        ends = jnp.stack(self.interval(variables, pull))
+        finite = ~jnp.isinf(ends)
+        return jnp.where(finite, ends, 0).sum(axis=0) / finite.sum(axis=0, dtype=ends.dtype).clip(1)
+
+    def offsets(self, variables: Array, pull: Array) -> Float[Array, " g"]:
+        """Each group's mean pull on its free variables, or without any its midpoint."""
+        free = self.free(variables)
+        count = self.sums(free.astype(pull.dtype))
+        mean = self.sums(jnp.where(free, pull, 0)) / count.clip(1)
+        return jnp.where(count > 0, mean, self.midpoints(variables, pull))
+
+    def gap(self, variables: Array, pull: Array) -> Float[Array, ""]:
+        """The duality gap. An infinite bound counts as the largest variable, which it equals."""
+        excess = pull - self.spread(self.offsets(variables, pull))
+        bound = jnp.where(excess > 0, self.upper, self.lower)
+        bound = jnp.where(jnp.isinf(bound), jnp.sign(bound) * jnp.abs(variables).max(), bound)
+        return jnp.sum(excess * (bound - variables))
+
+
+def per_row(values: Array, n_rows: int) -> Array:
+    """The sum of each row's variables. For a mask, whether it holds for any of them."""
+    copies = values.reshape(-1, n_rows)
+    return copies.any(axis=0) if values.dtype == bool else copies.sum(axis=0)
+
+
+def per_variable(values: Array, n_variables: int) -> Array:
+    """Each variable's row's value."""
+    return jnp.tile(values, n_variables // len(values))

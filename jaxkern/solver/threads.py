@@ -1,0 +1,50 @@
+"""Independent solves side by side. Compiled code releases the GIL, so threads are enough."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_worker = threading.local()
+
+
+def in_threads(
+    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None = None
+) -> list[Result]:
+    """`function` of each item, in float64, in order. An error or Ctrl-C stops all of them.
+
+    `n_jobs` counts threads as scikit-learn does, except that None means one per core.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    n_jobs = -1 if n_jobs is None else n_jobs
+    count = min(len(items), n_jobs if n_jobs > 0 else (cores or 1) + 1 + n_jobs)
+    if count <= 1 or hasattr(_worker, "cancelled"):
+        with jax.enable_x64(True):
+            return [function(item) for item in items]
+    cancelled, device = threading.Event(), jax.config.jax_default_device
+
+    def run(item: Item) -> Result:
+        _worker.cancelled = cancelled
+        stop_if_cancelled()
+        # Threads do not inherit these settings.
+        with jax.enable_x64(True), jax.default_device(device):
+            return function(item)
+
+    pool = ThreadPoolExecutor(count)
+    try:
+        return list(pool.map(run, items))
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def stop_if_cancelled() -> None:
+    """Raise in a thread of `in_threads` whose result is no longer awaited."""
+    if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+        raise CancelledError

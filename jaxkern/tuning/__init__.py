@@ -1,0 +1,1 @@
+"""Folds, validation losses and the descent over hyperparameters."""

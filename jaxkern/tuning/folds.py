@@ -1,0 +1,77 @@
+"""Splits of the rows into training and validation rows."""
+
+import numbers
+from typing import Any, TypeAlias
+
+import numpy as np
+from jaxtyping import ArrayLike, Int
+
+Fold: TypeAlias = tuple[Int[np.ndarray, " t"], Int[np.ndarray, " v"]]
+
+
+def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[Fold]:
+    """Pairs of training and validation row numbers. Make them outside `jit`.
+
+    Args:
+        cv: A number of folds, which are shuffled with a fixed seed and each get an even share of
+            every class, or of every range of a numeric target. Or a scikit-learn splitter, or
+            pairs of row numbers or masks.
+        groups: Rows of one group stay in one fold.
+        X: For a splitter that looks at the rows.
+
+    >>> import jaxkern as jk
+    >>> [len(validation) for _, validation in jk.folds([0, 0, 0, 1, 1, 1], cv=3)]
+    [2, 2, 2]
+    """
+    y = np.asarray(y)
+    rows = np.arange(len(y))
+    if isinstance(cv, numbers.Integral):
+        fold = _deal(y, int(cv)) if groups is None else _deal_groups(y, int(cv), groups)
+        return [(rows[fold != k], rows[fold == k]) for k in range(cv)]
+    if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
+        raise ValueError(
+            "cv must be a number of folds, a scikit-learn splitter or pairs of training and "
+            f"validation rows, but it is {cv!r}."
+        )
+    if hasattr(cv, "split"):
+        cv = cv.split(rows[:, None] if X is None else X, y, groups)
+    pairs = [(_numbers(train, rows), _numbers(validation, rows)) for train, validation in cv]
+    if not pairs:
+        raise ValueError("cv gave no folds. A generator can be used only once: pass a list.")
+    return pairs
+
+
+def _deal(y: np.ndarray, count: int) -> Int[np.ndarray, " n"]:
+    """Each row's fold, from dealing out the rows like cards, sorted by target."""
+    _check_count(count, len(y), "rows")
+    random = np.random.default_rng(0)
+    shuffled = random.permutation(len(y))
+    order = shuffled[np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")]
+    fold = np.empty(len(y), int)
+    fold[order] = np.arange(len(y)) % count
+    return fold
+
+
+def _deal_groups(y: np.ndarray, count: int, groups: Any) -> Int[np.ndarray, " n"]:
+    """Each row's fold, from dealing out whole groups by the target of their first row."""
+    if np.shape(groups) != (len(y),):
+        raise ValueError(f"groups must have one entry per row, {len(y)}, not {np.shape(groups)}.")
+    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+    _check_count(count, len(first), "groups")
+    return _deal(y[first], count)[group]
+
+
+def _check_count(count: int, available: int, what: str) -> None:
+    if not 2 <= count <= available:
+        raise ValueError(
+            f"cv must be at least 2 and at most the number of {what}, {available}, but is {count}."
+        )
+
+
+def _numbers(chosen: Any, rows: np.ndarray) -> np.ndarray:
+    if not np.size(chosen):
+        raise ValueError("Every fold needs at least one training row and one validation row.")
+    try:
+        return rows[np.asarray(chosen)]
+    except IndexError as error:
+        raise ValueError(f"A fold does not fit the {len(rows)} rows of the data: {error}") from None

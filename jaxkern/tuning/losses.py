@@ -1,0 +1,51 @@
+"""Losses of held-out values. Each is `loss(values, y, weights)`, a weighted mean."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+Loss: TypeAlias = Callable[[Array, Array, Array], Array]
+
+
+def log_loss(
+    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
+) -> Float[Array, ""]:
+    """The log loss of `sigmoid(slope·value)` at the best slope, with Platt's smoothed targets.
+
+    It ignores the scale of the values. The slope is not negative, so a model that is always wrong
+    scores as guessing does. There is no offset, which would hide a bad threshold.
+    """
+    share = weights / weights.sum()
+    positives, negatives = (jnp.sum((weights > 0) & side, dtype=y.dtype) for side in (y > 0, y < 0))
+    targets = jnp.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    values = jnp.where(weights > 0, values, 0)
+    size = lax.stop_gradient(jnp.abs(values).max())
+    values = values / jnp.where(size > 0, size, 1)
+
+    def newton(slope: Array, values: Array, share: Array) -> Array:
+        chance = jax.nn.sigmoid(slope * values)
+        rise = jnp.sum(share * values * (chance - targets))
+        bend = jnp.sum(share * values**2 * chance * (1 - chance))
+        return jnp.maximum(slope - rise / jnp.where(bend > 0, bend, 1), 0)
+
+    # The derivative in the slope is concave, so Newton's method climbs to its root from zero.
+    known = lax.stop_gradient((values, share))
+    slope = lax.fori_loop(0, 50, lambda _, slope: newton(slope, *known), jnp.zeros((), y.dtype))
+    # One more step, on the live values, makes second derivatives right.
+    logits = newton(slope, values, share) * values
+    return jnp.sum(share * (jax.nn.softplus(logits) - targets * logits))
+
+
+def squared_error(
+    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
+) -> Float[Array, ""]:
+    """The mean squared error."""
+    return jnp.average(jnp.where(weights > 0, values - y, 0) ** 2, weights=weights)
+
+
+def default_loss(classifies: bool) -> Loss:
+    return log_loss if classifies else squared_error

@@ -1,0 +1,95 @@
+"""The map between parameters in natural units and the unconstrained vector that is tuned."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxkern.kernels.fields import Parameter
+
+# A value on a bound has no finite coordinate, and one very near it has no gradient.
+_INSIDE = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class _Axis:
+    """One parameter's coordinates: logarithms, logits between two bounds, or scaled values."""
+
+    parameter: Parameter
+    where: slice
+
+    @property
+    def start(self) -> np.ndarray:
+        return np.asarray(self.parameter.value, float)
+
+    def encode(self, value: Any) -> np.ndarray:
+        domain, value = self.parameter.domain, np.broadcast_to(value, self.start.shape)
+        if domain.keeps_sign:
+            return np.log(np.abs(np.where(value == 0, 1, value)))
+        if np.isinf(domain.upper):
+            return value / self._unit()
+        lower, upper, value = map(self._warp, (domain.lower, domain.upper, value))
+        share = np.clip((value - lower) / (upper - lower), _INSIDE, 1 - _INSIDE)
+        return np.log(share / (1 - share))
+
+    def decode(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value, and its derivative in the coordinates."""
+        domain, coordinates = self.parameter.domain, coordinates.reshape(self.start.shape)
+        if domain.keeps_sign:
+            value = np.sign(self.start) * np.exp(coordinates)
+            return value, value
+        if np.isinf(domain.upper):
+            return coordinates * self._unit(), np.full(self.start.shape, self._unit())
+        lower, upper = self._warp(domain.lower), self._warp(domain.upper)
+        share = (1 + np.tanh(coordinates / 2)) / 2
+        value, slope = lower + share * (upper - lower), share * (1 - share) * (upper - lower)
+        if domain.lower > 0:
+            value, slope = np.exp(value), np.exp(value) * slope
+        return np.clip(value, domain.lower, domain.upper), slope
+
+    def _warp(self, value: Any) -> Any:
+        """Positive bounds may span decades, so they are crossed on a logarithmic scale."""
+        return np.log(value) if self.parameter.domain.lower > 0 else value
+
+    def _unit(self) -> float:
+        return float(np.sqrt(np.mean(self.start**2))) or 1.0
+
+
+def is_tuned(parameter: Parameter) -> bool:
+    """Whether it can move. One that keeps its sign cannot leave zero or infinity."""
+    value = np.asarray(parameter.value, float)
+    stuck = parameter.domain.keeps_sign and not (np.any(value) and np.isfinite(value).all())
+    return bool(value.size) and not (parameter.mark.fixed or stuck)
+
+
+class Space:
+    """Coordinates for the parameters that can move. Their given values are the `centre`."""
+
+    def __init__(self, parameters: Mapping[str, Parameter]) -> None:
+        self.axes: dict[str, _Axis] = {}
+        size = 0
+        for name, parameter in parameters.items():
+            if is_tuned(parameter):
+                self.axes[name] = _Axis(parameter, slice(size, size + np.size(parameter.value)))
+                size += np.size(parameter.value)
+        self.centre = self.encode({name: axis.start for name, axis in self.axes.items()})
+
+    def encode(self, values: Mapping[str, Any]) -> Float[np.ndarray, " p"]:
+        return self._join([axis.encode(values[name]) for name, axis in self.axes.items()])
+
+    def decode(self, point: Float[np.ndarray, " p"]) -> dict[str, Any]:
+        return {name: axis.decode(point[axis.where])[0][()] for name, axis in self.axes.items()}
+
+    def chain(
+        self, point: Float[np.ndarray, " p"], gradient: Mapping[str, Any]
+    ) -> Float[np.ndarray, " p"]:
+        """A gradient in natural units as a gradient in the coordinates."""
+        return self._join(
+            [gradient[name] * axis.decode(point[axis.where])[1] for name, axis in self.axes.items()]
+        )
+
+    @staticmethod
+    def _join(parts: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *map(np.ravel, parts)])

@@ -1,0 +1,70 @@
+"""A starting point that follows the units of the data."""
+
+import dataclasses
+from collections.abc import Collection
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern.kernels.algebra import Weighted
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.kernels.parameters import describe, resolve, substitute
+from jaxkern.machines.batch import Batch
+from jaxkern.tuning.setting import KERNEL, Setting
+from jaxkern.tuning.space import is_tuned
+
+# Rows on which the size of a kernel's values is estimated.
+_SAMPLE = 256
+
+
+def natural_start(setting: Setting, batch: Batch) -> Setting:
+    """`setting` with its lengths, weights and machine set from the data alone.
+
+    Each weighted term gets a centred mean diagonal of one, so the terms of a sum start level
+    whatever their units, and the machine is scaled to the whole kernel.
+    """
+    lengths = {
+        name: None
+        for name, found in describe(setting.kernel).items()
+        if found.declaration.power and is_tuned(found)
+    }
+    kernel = initialize(substitute(setting.kernel, lengths), batch.X, batch.weights)
+    X, y, weights = map(np.asarray, batch)
+    real = weights > 0
+    sample = np.random.default_rng(0).choice(len(X), _SAMPLE, p=weights / weights.sum())
+    levelled, variance = jax.device_get(_level(kernel, X[sample]))
+    values = {KERNEL + name: found.value for name, found in describe(levelled).items()}
+    values |= setting.machine.starts(y[real], weights[real], float(variance))
+    known = setting.parameters()
+    movable: Collection[str] = [name for name, found in known.items() if is_tuned(found)]
+    inside = {n: np.clip(values[n], known[n].domain.lower, known[n].domain.upper) for n in movable}
+    return dataclasses.replace(setting, kernel=kernel).with_values(inside)
+
+
+@jax.jit
+def _level(kernel: Kernel, X: Float[Array, "n d"]) -> tuple[Kernel, Float[Array, ""]]:
+    kernel = _with_level_weights(resolve(kernel, X.dtype), X)
+    return kernel, _variance(kernel, X)
+
+
+def _with_level_weights(kernel: Kernel, X: Float[Array, "n d"]) -> Kernel:
+    if kernel.parts:
+        inputs = kernel.inputs(X)
+        kernel = kernel.map_parts(lambda part: _with_level_weights(part, inputs))
+    if isinstance(kernel, Weighted):
+        mark = kernel.own_parameters()["weight"].mark
+        if not (mark.fixed or mark.shared):
+            weight = jnp.where(kernel.weight > 0, 1 / _variance(kernel.kernel, X), 0)
+            return kernel.with_own({"weight": weight})
+    return kernel
+
+
+def _variance(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, ""]:
+    """The rows' variance in the kernel's feature space, or one where that says nothing."""
+    entries = KernelMatrix.of(kernel, X).dense()
+    variance = jnp.diagonal(entries).mean() - entries.mean()
+    return jnp.where(variance > 1e-14 * jnp.abs(entries).mean(), variance, 1)

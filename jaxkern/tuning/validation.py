@@ -1,0 +1,103 @@
+"""The cross-validated loss as a pure function."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxkern.kernels.algebra import bind_columns
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.gram import as_floats, as_rows
+from jaxkern.machines.arguments import concrete
+from jaxkern.machines.model import Model
+from jaxkern.solver.status import Status
+from jaxkern.tuning.folds import folds as checked_folds
+from jaxkern.tuning.losses import Loss, default_loss
+
+
+def cv_loss(
+    fit: Callable[..., Model],
+    X: ArrayLike,
+    y: ArrayLike,
+    folds: Sequence[tuple[Any, Any]],
+    weights: ArrayLike | None = None,
+    loss: Loss | None = None,
+) -> Float[Array, ""]:
+    """The loss of the pooled held-out values. It is differentiable in all that `fit` depends on.
+
+    A fold whose training rows lack a class is left out. The loss is NaN if a fit fails or runs
+    out of iterations.
+
+    Args:
+        fit: `fit(X, y, weights=...)`, such as `partial(jaxkern.fit_svc, kernel, C=C)`. Folds are
+            padded to one size with weightless rows, so it is compiled once.
+        folds: Pairs of training and validation rows, from `jaxkern.folds`.
+        weights: They weight both the fits and the loss.
+        loss: `loss(values, y, weights)`. By default the log loss for a classifier, and otherwise
+            the mean squared error.
+    """
+    if "weights" in getattr(fit, "keywords", {}):
+        raise ValueError("Pass weights to cv_loss, which splits them among the folds.")
+    if "weights" not in (names := inspect.signature(fit).parameters) and not any(
+        found.kind is found.VAR_KEYWORD for found in names.values()
+    ):
+        raise TypeError("fit must take (X, y, weights), and pass the weights on to the machine.")
+    # Tracing once on all rows raises the machine's own errors, while values can still be seen.
+    model = jax.eval_shape(lambda: fit(X, y, weights=weights))
+    if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(folds)):
+        folds = checked_folds(np.zeros(np.shape(y)[0]), folds)
+    X = as_rows(X)
+    y = as_floats(y).astype(X.dtype)
+    weights = jnp.ones_like(y) if weights is None else as_floats(weights).astype(X.dtype)
+
+    def traceable(leaf: Any) -> Any:
+        if isinstance(leaf, Kernel):
+            return bind_columns(leaf, model.columns)
+        return np.asarray(leaf) if isinstance(leaf, float) else leaf
+
+    if isinstance(fit, functools.partial):
+        # As a pytree of arrays, a partial with new values finds its program already compiled.
+        fit = jax.tree_util.Partial(fit.func, *fit.args, **fit.keywords)
+        fit = jax.tree.map(traceable, fit, is_leaf=lambda leaf: isinstance(leaf, Kernel))
+    train, validation = (_stack(side) for side in zip(*folds, strict=True))
+    loss = loss or default_loss(model.classifies)
+    return _pooled(fit, loss, X, y, weights, train, validation)
+
+
+def _stack(lists: Sequence[Any]) -> tuple[Array, Array]:
+    """Lists of row numbers, each padded with its last one, and which entries are real."""
+    size = max(map(len, lists))
+    xp: Any = jnp if concrete(lists[0]) is None else np
+    rows = xp.stack([xp.pad(rows, (0, size - len(rows)), mode="edge") for rows in lists])
+    return rows, xp.asarray([np.arange(size) < len(rows) for rows in lists])
+
+
+@eqx.filter_jit
+def _pooled(
+    fit: Callable[..., Model],
+    loss: Loss,
+    X: Array,
+    y: Array,
+    weights: Array,
+    train: tuple[Array, Array],
+    validation: tuple[Array, Array],
+) -> Array:
+    def held_out(fold: tuple) -> tuple[Array, Array, Array]:
+        (rows, real), (tested, counted) = fold
+        used = jnp.where(real, weights[rows], 0)
+        model = fit(X[rows], y[rows], weights=used)
+        if model.classifies:
+            counted &= ((used > 0) & (y[rows] > 0)).any() & ((used > 0) & (y[rows] < 0)).any()
+        failed = counted.any() & (model.status > Status.ROUNDING.value)
+        return model(X[tested]), jnp.where(counted, weights[tested], 0), failed
+
+    values, shares, failed = lax.map(held_out, (train, validation))
+    total = loss(values.ravel(), y[validation[0]].ravel(), shares.ravel())
+    return total * jnp.where(failed.any(), jnp.nan, 1)
