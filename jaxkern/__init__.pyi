@@ -1,8 +1,12 @@
 from .cache import enable_cache as enable_cache
+from .estimators.feature_maps import Nystroem as Nystroem
+from .estimators.feature_maps import RandomFourierFeatures as RandomFourierFeatures
 from .estimators.search import GradientSearchCV as GradientSearchCV
 from .estimators.svc import SVC as SVC
 from .kernels.algebra import Exp as Exp
 from .kernels.algebra import Normalized as Normalized
+from .kernels.alignment import alignment as alignment
+from .kernels.alignment import center_gram as center_gram
 from .kernels.base import Kernel as Kernel
 from .kernels.bessel import Bessel as Bessel
 from .kernels.compact import GCS as GCS
@@ -10,6 +14,7 @@ from .kernels.compact import Circular as Circular
 from .kernels.compact import Compact as Compact
 from .kernels.compact import Spherical as Spherical
 from .kernels.compact import Triangular as Triangular
+from .kernels.contract import check_contract as check_contract
 from .kernels.definiteness import Validity as Validity
 from .kernels.domains import Bounded as Bounded
 from .kernels.domains import Fixed as Fixed
@@ -20,6 +25,7 @@ from .kernels.dot import DotProduct as DotProduct
 from .kernels.dot import Linear as Linear
 from .kernels.dot import Polynomial as Polynomial
 from .kernels.dot import Tanh as Tanh
+from .kernels.features import feature_map as feature_map
 from .kernels.featurewise import ANOVA as ANOVA
 from .kernels.featurewise import Periodic as Periodic
 from .kernels.featurewise import Spline as Spline
@@ -28,6 +34,8 @@ from .kernels.fields import parameter as parameter
 from .kernels.function import Function as Function
 from .kernels.gram import gram as gram
 from .kernels.initialize import initialize as initialize
+from .kernels.mercer import KernelReport as KernelReport
+from .kernels.mercer import check_kernel as check_kernel
 from .kernels.parameters import parameters as parameters
 from .kernels.parameters import with_parameters as with_parameters
 from .kernels.parse import parse as parse
@@ -42,6 +50,7 @@ from .kernels.radial import Matern as Matern
 from .kernels.radial import Multiquadric as Multiquadric
 from .kernels.radial import Radial as Radial
 from .kernels.radial import RationalQuadratic as RationalQuadratic
+from .kernels.sparse import sparse_gram as sparse_gram
 from .kernels.transforms import Projected as Projected
 from .kernels.transforms import Transformed as Transformed
 from .kernels.validity import validity as validity

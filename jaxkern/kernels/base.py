@@ -204,6 +204,11 @@ class Kernel(eqx.Module):
                 changes[field.name] = parts[0] if isinstance(value, Kernel) else type(value)(parts)
         return self.replace(**changes)
 
+    @classmethod
+    def is_builtin(cls) -> bool:
+        """Whether the formula is this package's. A user's subclass may have changed it."""
+        return cls.__module__.startswith(f"{__package__}.")
+
     def walk(self) -> Iterator["Kernel"]:
         """This kernel and every kernel inside it, parents first."""
         yield self

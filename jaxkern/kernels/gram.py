@@ -78,6 +78,14 @@ def gram(kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None) -> Float[Arra
     return _gram(kernel, X, Z) if len(Z) else jnp.zeros((len(X), 0), X.dtype)
 
 
+def by_definition(
+    kernel: Kernel, X: Float[Array, "n d"], Z: Float[Array, "m d"]
+) -> Float[Array, "n m"]:
+    """The Gram matrix from `evaluate` alone, a row at a time: the reference for every block."""
+    evaluate = resolve(kernel, X.dtype).evaluate
+    return jax.lax.map(lambda x: jax.vmap(lambda z: evaluate(x, z))(Z), X)
+
+
 def arguments(
     kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None
 ) -> tuple[Kernel, Float[Array, "n d"], Float[Array, "m d"]]:

@@ -71,7 +71,7 @@ def parse(text: str) -> Kernel:
 def kernel_classes() -> dict[str, type[Kernel]]:
     """Every kernel class that can be built, by name: ours, and those that the program defines."""
 
-    def below(kind: type) -> Iterator[type[Kernel]]:
+    def below(kind: Any) -> Iterator[type[Kernel]]:
         for child in kind.__subclasses__():
             yield child
             yield from below(child)
@@ -81,7 +81,7 @@ def kernel_classes() -> dict[str, type[Kernel]]:
         return not (inspect.isabstract(kind) or unfinished or kind.__name__.startswith("_"))
 
     # Ours come last, so that a user's class of the same name cannot change what a text means.
-    found = sorted(below(Kernel), key=lambda kind: kind.__module__.startswith(f"{__package__}."))
+    found = sorted(below(Kernel), key=lambda kind: kind.is_builtin())
     return {kind.__name__: kind for kind in found if is_concrete(kind)}
 
 

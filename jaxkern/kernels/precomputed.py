@@ -39,6 +39,7 @@ class Precomputed(Kernel):
             )
         if not isinstance(matrix, jax.core.Tracer):
             _check_entries(matrix)
+            matrix = (matrix + matrix.T) / 2
         object.__setattr__(self, "matrix", matrix)
 
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:

@@ -28,6 +28,12 @@ def require_valid(kernel: Kernel, n_features: int, *, intercept: bool = True) ->
     _require(spread_shared(kernel), n_features, None if intercept else "without an intercept")
 
 
+def require_psd(kernel: Kernel, n_features: int, place: str) -> None:
+    """As `require_valid`, in a `place` where conditionally PSD is not enough: "for PCA"."""
+    require_kernel(kernel)
+    _require(spread_shared(kernel), n_features, place)
+
+
 def _require(kernel: Kernel, n_features: int, strict: str | None) -> None:
     """`strict` names the place, if any, in which conditionally PSD is not enough."""
     if kernel.parts:

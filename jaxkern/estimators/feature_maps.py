@@ -1,0 +1,143 @@
+"""Approximate feature maps as scikit-learn transformers, for any linear model to follow."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import jax
+import numpy as np
+import scipy.linalg
+from jaxtyping import ArrayLike, Float
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxkern.kernels.algebra import bind_columns
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.gram import gram, require_kernel
+from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.parameters import resolve
+from jaxkern.kernels.radial import Gaussian
+from jaxkern.kernels.spectrum import sample_spectrum
+from jaxkern.kernels.validity import require_psd
+
+# Rows per block of kernel values.
+_TILE = 4096
+# Relative to the largest eigenvalue: below the first, one is rounding noise, and beyond the
+# second, a negative one is too large for a matrix that was only rounded to float32.
+_NULL, _NEGATIVE = 1e-12, 1e-6
+
+
+class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    def __init__(
+        self, kernel: Kernel | None = None, *, n_components: int = 100, random_state: Any = None
+    ) -> None:
+        self.kernel = kernel
+        self.n_components = n_components
+        self.random_state = random_state
+
+    def _start(self, X: ArrayLike) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
+        """The kernel with its lengths set, and the training rows, both checked."""
+        check_scalar(self.n_components, "n_components", numbers.Integral, min_val=1)
+        kernel = Gaussian() if self.kernel is None else self.kernel
+        require_kernel(kernel)
+        rows = validate_data(self, X, dtype=np.float64)
+        kernel = bind_columns(kernel, getattr(self, "feature_names_in_", None))
+        require_psd(kernel, rows.shape[1], "for a feature map")
+        with jax.enable_x64(True):
+            return jax.device_get(initialize(kernel, rows)), rows
+
+    def _rows(self, X: ArrayLike) -> Float[np.ndarray, "n d"]:
+        check_is_fitted(self, "kernel_")
+        return validate_data(self, X, dtype=np.float64, reset=False)
+
+
+class RandomFourierFeatures(_FeatureMap):
+    """Random waves whose inner products estimate a stationary kernel without bias.
+
+    The error falls as `1/√n_components`. The data only sets the lengths that were left out.
+
+    Args:
+        kernel: A stationary PSD kernel other than a compact one, or an expression of such. The
+            default is `Gaussian()`.
+        n_components: The number of output features.
+        random_state: Seeds the frequencies.
+
+    Attributes:
+        kernel_: The kernel, with its lengths set.
+        frequencies_, phases_, amplitude_: The features are
+            `amplitude_ * cos(X @ frequencies_.T + phases_)`.
+    """
+
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Draw the waves."""
+        kernel, rows = self._start(X)
+        rng, size = check_random_state(self.random_state), self.n_components
+        pairs = math.ceil(size / 2)
+        with jax.enable_x64(True):
+            frequencies, mass = sample_spectrum(resolve(kernel, float), pairs, rows.shape[1], rng)
+        # A sine beside each cosine cancels the noise of the phase. The phase is random all the
+        # same, so that the last of an odd number of features has no bias.
+        phases = rng.uniform(0, 2 * math.pi, (pairs, 1)) + np.array([0, math.pi / 2])
+        self.frequencies_ = np.repeat(frequencies, 2, axis=0)[:size]
+        self.phases_ = phases.ravel()[:size]
+        self.amplitude_ = math.sqrt(2 * mass / size)
+        self.kernel_, self._n_features_out = kernel, size
+        return self
+
+    def transform(self, X: ArrayLike) -> Float[np.ndarray, "n k"]:
+        """The features of each row."""
+        rows = self._rows(X)
+        return self.amplitude_ * np.cos(rows @ self.frequencies_.T + self.phases_)
+
+
+class Nystroem(_FeatureMap):
+    """The projection, in feature space, on the span of some training rows.
+
+    It takes any PSD kernel, and is exact between a landmark and any other row.
+
+    Args:
+        kernel: The default is `Gaussian()`.
+        n_components: The number of landmarks and of output features, at most that of the rows.
+        random_state: Seeds the choice of landmarks.
+
+    Attributes:
+        kernel_: The kernel, with its lengths set.
+        components_, component_indices_: The landmarks, and their row numbers.
+        normalization_: The inverse square root of the landmarks' Gram matrix, on its range.
+    """
+
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        """Choose the landmarks and factor their Gram matrix."""
+        kernel, rows = self._start(X)
+        chosen = check_random_state(self.random_state).permutation(len(rows))[: self.n_components]
+        values, vectors = scipy.linalg.eigh(_against(kernel, rows[chosen], rows[chosen]))
+        if values[0] < -_NEGATIVE * values[-1]:
+            raise ValueError(
+                f"{kernel!r} has no feature map: on this data its eigenvalues run from "
+                f"{values[0]:.3g} to {values[-1]:.3g}. Use a PSD kernel, such as Gaussian()."
+            )
+        kept = values > _NULL * values[-1]
+        self.normalization_ = (vectors[:, kept] / np.sqrt(values[kept])) @ vectors[:, kept].T
+        self.components_, self.component_indices_ = rows[chosen], chosen
+        self.kernel_, self._n_features_out = kernel, len(chosen)
+        return self
+
+    def transform(self, X: ArrayLike) -> Float[np.ndarray, "n k"]:
+        """The features of each row."""
+        rows = self._rows(X)
+        return _against(self.kernel_, rows, self.components_) @ self.normalization_
+
+
+def _against(kernel: Kernel, X: np.ndarray, landmarks: np.ndarray) -> Float[np.ndarray, "n k"]:
+    """The Gram matrix in float64. Tiles repeat their rows up to a few sizes, which compile once."""
+    size = min(max(2 ** (len(X) - 1).bit_length(), 128), _TILE)
+    K = np.empty((len(X), len(landmarks)))
+    with jax.enable_x64(True):
+        for start in range(0, len(X), size):
+            tile = X[start : start + size]
+            block = gram(kernel, np.resize(tile, (size, X.shape[1])), landmarks)
+            K[start : start + size] = np.asarray(block)[: len(tile)]
+    if not np.isfinite(K).all():
+        raise ValueError(f"{kernel!r} is not finite on this data. Scale the features.")
+    return K
