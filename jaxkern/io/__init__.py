@@ -1,0 +1,1 @@
+"""Files: tables and LIBSVM data, their preprocessing, and saved models."""
