@@ -1,0 +1,69 @@
+"""How a training file was read: what is needed to read another file the same way."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Task = Literal["classification", "regression"]
+Kind = Literal["number", "category", "date", "target", "unused"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    date_format: str = ""
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Plain data, which is saved with a model.
+
+    A table has `columns`: all of the file's, in order. A matrix has none, only a `width`, and in
+    LIBSVM text its first column has the index `first_index`.
+    """
+
+    format: str
+    target: str
+    task: Task
+    classes: tuple[str, ...]
+    width: int
+    columns: tuple[Column, ...] = ()
+    header: bool = False
+    decimal: str = "."
+    first_index: int = 1
+    sparse: bool = False
+
+    @property
+    def features(self) -> list[Column]:
+        return [column for column in self.columns if column.kind not in ("target", "unused")]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Schema":
+        try:
+            columns = tuple(Column(**column) for column in saved["columns"])
+            return cls(**{**saved, "classes": tuple(saved["classes"]), "columns": columns})
+        except (KeyError, TypeError) as error:
+            raise ValueError(
+                f"The saved description of the columns is damaged ({error}). Train the model again."
+            ) from error
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A file's rows, ready for a `Preprocessor`.
+
+    `X` is a data frame for a table, and otherwise a matrix, dense or CSR. `y` holds labels as
+    strings or a regression's floats, and is None for a file to predict. `lines` has each row's
+    line in the file. `notes` are sentences on what was inferred or left out.
+    """
+
+    X: Any
+    y: np.ndarray | None
+    lines: np.ndarray
+    schema: Schema
+    notes: list[str]
