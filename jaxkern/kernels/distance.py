@@ -1,10 +1,12 @@
 """Blocks of inner products and squared distances."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 # The expansion x² + z² − 2xz is wrong by about eps·x². These are the largest x², by size of the
 # dtype in bytes, at which that stays near 1e-5 in float32 and 1e-11 in float64.
@@ -22,6 +24,25 @@ class Centred(eqx.Module):
     rows: Float[Array, "n d"]
     norms: Float[Array, " n"]
     guarded: bool = eqx.field(static=True, default=True)
+
+
+def within_reach(points: Any) -> Bool[Array, ""]:
+    """Whether all the `Centred` rows in a pytree are near enough to need no guard."""
+    found = [leaf for leaf in jax.tree.leaves(points, is_leaf=_is_centred) if _is_centred(leaf)]
+    return jnp.all(jnp.array([x.norms.max() <= _REACH[x.rows.dtype.itemsize] for x in found]))
+
+
+def unguarded(points: Any) -> Any:
+    """A pytree whose `Centred` rows always take the matrix product, which compiles and fuses better."""
+    return jax.tree.map(
+        lambda leaf: Centred(leaf.rows, leaf.norms, False) if _is_centred(leaf) else leaf,
+        points,
+        is_leaf=_is_centred,
+    )
+
+
+def _is_centred(leaf: Any) -> bool:
+    return isinstance(leaf, Centred)
 
 
 def inner(A: Float[Array, "a d"], B: Float[Array, "b d"]) -> Float[Array, "a b"]:

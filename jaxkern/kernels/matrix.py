@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.kernels.base import Kernel, Points
-from jaxkern.kernels.distance import Centred
+from jaxkern.kernels.distance import unguarded
 from jaxkern.kernels.gram import central_row
 from jaxkern.kernels.parameters import resolve
 
@@ -43,6 +43,11 @@ class KernelMatrix(eqx.Module):
         taken = jax.tree.map(lambda leaf: jnp.take(leaf, rows, axis=0, mode="clip"), self.points)
         return type(self)(self.kernel, taken)
 
+    def window(self, start: Array | int, size: int) -> Self:
+        """The matrix over consecutive rows."""
+        taken = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), self.points)
+        return type(self)(self.kernel, taken)
+
     def dense(self, other: Self | None = None) -> Float[Array, "n m"]:
         """All entries between these rows and those of `other`, by default the same rows."""
         return self.kernel.block(self.points, (self if other is None else other).points)
@@ -52,13 +57,10 @@ class KernelMatrix(eqx.Module):
 
         Rounding after `prepare` keeps points apart that float32 inputs would merge.
         """
-
-        def lower(leaf: Any) -> Any:
-            if isinstance(leaf, Centred):
-                return Centred(lower(leaf.rows), lower(leaf.norms), guarded=False)
-            return leaf.astype(jnp.float32) if eqx.is_inexact_array(leaf) else leaf
-
-        return jax.tree.map(lower, self, is_leaf=lambda leaf: isinstance(leaf, Centred))
+        return jax.tree.map(
+            lambda leaf: leaf.astype(jnp.float32) if eqx.is_inexact_array(leaf) else leaf,
+            unguarded(self),
+        )
 
     def apply(self, columns: Self, vector: Float[Array, " m *k"]) -> Float[Array, " n *k"]:
         """One block, of these rows against `columns`, times a vector or a matrix."""

@@ -76,7 +76,7 @@ def _fit(
         solution.gap,
         solution.rounds,
         per_row(moving(dual, solution.variables), len(X)),
-        lax.stop_gradient(Warm(solution, dual.upper - dual.lower)),
+        lax.stop_gradient(Warm(solution, dual)),
         machine.classifies,
         columns,
     )

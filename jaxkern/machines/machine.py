@@ -1,6 +1,7 @@
 """What the estimators and the tuner ask of a machine, and how a dual problem answers."""
 
 import abc
+import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -14,8 +15,10 @@ from jaxkern.kernels.domains import Domain
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.batch import Batch
 from jaxkern.solver import host
+from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row
-from jaxkern.solver.implicit import differentiable
+from jaxkern.solver.host_matrix import HostMatrix
+from jaxkern.solver.implicit import differentiable, pull_back
 from jaxkern.solver.state import Solution
 from jaxkern.solver.status import Status
 
@@ -72,7 +75,7 @@ class Machine(eqx.Module):
         return _pullback(kernel, self, batch, trained.state, cotangent)
 
 
-@jax.jit
+@host_jit()
 def _pullback(kernel: Kernel, machine: Machine, batch: Batch, state: Any, cotangent: Array) -> Any:
     def total(kernel: Kernel, machine: Machine) -> Array:
         return jnp.sum(cotangent * machine.values(kernel, batch, state, cotangent != 0))
@@ -82,14 +85,18 @@ def _pullback(kernel: Kernel, machine: Machine, batch: Batch, state: Any, cotang
 
 
 class Warm(NamedTuple):
-    """A solution with the widths of the box that it was found in."""
+    """A solution with the problem that it solves."""
 
     solution: Solution
-    widths: Float[Array, " v"]
+    dual: Dual
 
-    def start(self, dual: Dual, xp: Any = jnp) -> Float[Array, " v"]:
+    @property
+    def widths(self) -> Float[Array, " v"]:
+        return self.dual.upper - self.dual.lower
+
+    def start(self, dual: Dual) -> Float[Array, " v"]:
         """The variables, stretched with the box so that those on a bound stay on it."""
-        widths = dual.upper - dual.lower
+        xp, widths = dual.xp, dual.upper - dual.lower
         known = xp.isfinite(widths) & xp.isfinite(self.widths) & (self.widths > 0)
         ratio = xp.where(known, widths, 1) / xp.where(known, self.widths, 1)
         return xp.nan_to_num(self.solution.variables * ratio, posinf=0, neginf=0)
@@ -110,8 +117,8 @@ class DualMachine(Machine):
         self, kernel: Kernel, batch: Batch, options: host.Options, init: Trained | None = None
     ) -> Trained:
         dual = jax.device_get(_dual(self, batch.y, batch.weights))
-        start = np.zeros(len(dual)) if init is None else init.state.start(dual, np)
-        solution = host.solve(kernel, batch.X, dual, start, options)
+        start = np.zeros(len(dual)) if init is None else init.state.start(dual)
+        solution = host.solve(HostMatrix(kernel, batch.X), dual, start, options)
         factor, intercept = self.read(solution.offsets)
         return Trained(
             factor * per_row(solution.variables, len(batch.y)),
@@ -121,24 +128,45 @@ class DualMachine(Machine):
             float(solution.violation),
             float(solution.gap),
             int(solution.rounds),
-            Warm(solution, dual.upper - dual.lower),
+            Warm(solution, dual),
         )
 
     def values(
         self, kernel: Kernel, batch: Batch, state: Warm, wanted: Bool[Array, " n"]
     ) -> Float[Array, " n"]:
         matrix, dual = KernelMatrix.of(kernel, batch.X), self.dual(batch.y, batch.weights)
-        solution = state.solution
-        # Along a direction of less curvature than this, the solver stops anywhere in the box.
-        ridge = 0.1 * solution.violation / jnp.abs(solution.variables).max(initial=1e-300)
-        solution = differentiable(matrix, dual, solution, wanted, ridge, 2560, fixed_weights=True)
+        solution = differentiable(matrix, dual, state.solution)
         factor, intercept = self.read(solution.offsets)
         return factor * solution.outputs + intercept
 
+    def pullback(
+        self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
+    ) -> tuple[Kernel, Self]:
+        dual, solution = trained.state.dual, trained.state.solution
+        by_read = (np.sum(cotangent * solution.outputs), cotangent.sum())
+        by_offsets = np.asarray(_read_back(self, solution.offsets, by_read))
+        by_outputs = cotangent * self.read(solution.offsets)[0]
+        matrix = HostMatrix(kernel, batch.X)
+        by_kernel, by_dual = pull_back(matrix, dual, solution, by_outputs, by_offsets)
+        return by_kernel, _dual_back(self, batch.y, batch.weights, by_dual)
 
-@jax.jit
+
+@host_jit()
 def _dual(machine: DualMachine, y: Array, weights: Array) -> Dual:
     return machine.dual(y, weights)
+
+
+@host_jit()
+def _dual_back(machine: DualMachine, y: Array, weights: Array, by_dual: Dual) -> DualMachine:
+    def arrays(machine: DualMachine) -> list[Array]:
+        return jax.tree.leaves(dataclasses.replace(machine.dual(y, weights), second=None))
+
+    return jax.vjp(arrays, machine)[1](jax.tree.leaves(by_dual))[0]
+
+
+@host_jit()
+def _read_back(machine: DualMachine, offsets: Array, by_read: tuple[Array, Array]) -> Array:
+    return jax.grad(lambda at: jnp.array(machine.read(at)) @ jnp.array(by_read))(offsets)
 
 
 def box_size(C: Array, weights: Float[Array, " n"]) -> Float[Array, " n"]:

@@ -5,9 +5,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.batch import pad
-from jaxkern.machines.model import expansion
+from jaxkern.solver.host_matrix import HostMatrix
 from jaxkern.solver.threads import in_threads
+
+# Rows that one thread takes at a time.
+_ROWS = 8192
 
 
 def predict(
@@ -21,18 +23,13 @@ def predict(
     """`gram(kernel, X, centres) @ coef + intercept`. Few shapes occur, so little is compiled."""
     if not len(centres):
         return np.tile(intercept, (len(X), 1))
-    size = max(256, 1 << (len(centres) - 1).bit_length())
-    if coef.shape[1] == 1:
-        coef, intercept = coef[:, 0], intercept[0]
-    support = np.arange(size) < len(centres)
+    vector, support = coef[:, 0] if coef.shape[1] == 1 else coef, np.ones(len(centres), bool)
     with jax.enable_x64(True):
-        model = jax.device_put(
-            (pad(centres, size, centres[0]), pad(coef, size), support, intercept)
-        )
-    height = 256 if len(X) <= 1024 else 2048
+        columns = HostMatrix(kernel, centres)
 
     def part(start: int) -> np.ndarray:
-        rows = X[start : start + height]
-        return np.asarray(expansion(kernel, *model, pad(rows, height, rows[0])))[: len(rows)]
+        rows = HostMatrix(columns.kernel, X[start : start + _ROWS], columns.origin)
+        return rows.times(vector, support, columns)
 
-    return np.concatenate(in_threads(part, range(0, len(X), height), n_jobs)).reshape(len(X), -1)
+    values = np.concatenate(in_threads(part, range(0, len(X), _ROWS), n_jobs))
+    return values.reshape(len(X), -1) + intercept

@@ -42,7 +42,7 @@ def solve_block(
         ahead_pull = old.pull + momentum * (old.pull - old.last_pull)
         rate = 1 / (old.curvature * scale)
         point, offsets = project(dual, ahead + rate * ahead_pull, rate, start, old.offsets)
-        pull = old.pull - jnp.matmul(point - old.point, matrix, precision="highest")
+        pull = old.pull - jnp.matmul(matrix, point - old.point, precision="highest")
         move = point - ahead
         bend, length, uphill = jnp.stack(
             [move * (ahead_pull - pull), move * move * scale, move * (old.point - point) * scale]

@@ -8,11 +8,13 @@ on a variable is the negative gradient, `p − Kβ`. At a solution, the pull on 
 of a group is the same number: that group's `offset`.
 """
 
-from typing import Self
+import math
+from typing import Any, Self
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
+
+from jaxkern.solver.arrays import namespace
 
 
 class Dual(eqx.Module):
@@ -35,11 +37,16 @@ class Dual(eqx.Module):
         return len(self.linear)
 
     @property
+    def xp(self) -> Any:
+        """The library of its arrays: `jax.numpy` or `numpy`."""
+        return namespace(self.linear)
+
+    @property
     def member(self) -> Bool[Array, "g v"]:
         """Which variables are in which group."""
         if self.second is None:
-            return jnp.ones((len(self.totals), len(self)), bool)
-        return jnp.stack([~self.second, self.second])
+            return self.xp.ones((len(self.totals), len(self)), bool)
+        return self.xp.stack([~self.second, self.second])
 
     def take(self, indices: Int[Array, " k"]) -> Self:
         """The same constraints on some of the variables."""
@@ -50,18 +57,18 @@ class Dual(eqx.Module):
 
     def sums(self, values: Array) -> Float[Array, " g"]:
         """The sum of `values` over each group."""
-        return jnp.where(self.member, values[None, :], 0).sum(axis=1)
+        return self.xp.where(self.member, values[None, :], 0).sum(axis=1)
 
     def largest(self, values: Float[Array, " v"], mask: Array | None = None) -> Float[Array, " g"]:
         """The largest of `values` in each group where `mask` holds, or minus infinity."""
         among = self.member if mask is None else self.member & mask[None, :]
-        return jnp.where(among, values[None, :], -jnp.inf).max(axis=1)
+        return self.xp.where(among, values[None, :], -math.inf).max(axis=1)
 
     def spread(self, values: Float[Array, " g"]) -> Float[Array, " v"]:
         """Each variable's group's value, or zero when there are no groups."""
         if self.second is None:
-            return jnp.broadcast_to(values.sum(), (len(self),))
-        return jnp.where(self.second, values[1], values[0])
+            return self.xp.broadcast_to(values.sum(), (len(self),))
+        return self.xp.where(self.second, values[1], values[0])
 
     def pull(self, outputs: Float[Array, " n"]) -> Float[Array, " v"]:
         return self.linear - per_variable(outputs, len(self))
@@ -70,7 +77,7 @@ class Dual(eqx.Module):
         return (variables > self.lower) & (variables < self.upper)
 
     def interval(self, variables: Array, pull: Array) -> tuple[Array, Array]:
-        """The least and the greatest offset that each group allows. They cross until it is solved."""
+        """The least and the greatest offset that each group allows. They cross until solved."""
         return (
             self.largest(pull, variables < self.upper),
             -self.largest(-pull, variables > self.lower),
@@ -79,30 +86,52 @@ class Dual(eqx.Module):
     def violation(self, variables: Array, pull: Array) -> Float[Array, ""]:
         """LIBSVM's stopping measure: the largest violation of the optimality conditions."""
         if not len(self.totals):
-            rising = jnp.where(variables < self.upper, pull, 0).max(initial=0)
-            return rising - jnp.where(variables > self.lower, pull, 0).min(initial=0)
+            rising = self.xp.where(variables < self.upper, pull, 0).max(initial=0)
+            return rising - self.xp.where(variables > self.lower, pull, 0).min(initial=0)
         least, greatest = self.interval(variables, pull)
         return (least - greatest).max(initial=0)
 
     def midpoints(self, variables: Array, pull: Array) -> Float[Array, " g"]:
         """The middle of each group's interval, or its finite end."""
-        ends = jnp.stack(self.interval(variables, pull))
-        finite = ~jnp.isinf(ends)
-        return jnp.where(finite, ends, 0).sum(axis=0) / finite.sum(axis=0, dtype=ends.dtype).clip(1)
+        ends = self.xp.stack(self.interval(variables, pull))
+        finite = ~self.xp.isinf(ends)
+        return self.xp.where(finite, ends, 0).sum(axis=0) / finite.sum(
+            axis=0, dtype=ends.dtype
+        ).clip(1)
+
+    def offset_shares(self, variables: Array, pull: Array) -> Float[Array, "g v"]:
+        """Each offset as an average of pulls: on the group's free variables, or without any on
+        those that end its interval."""
+        xp, member = self.xp, self.member
+        free = member & self.free(variables)[None, :]
+        least, greatest = self.interval(variables, pull)
+        ends = [
+            member & movable[None, :] & (pull[None, :] == end[:, None])
+            for end, movable in [
+                (least, variables < self.upper),
+                (greatest, variables > self.lower),
+            ]
+        ]
+
+        def normalised(shares: Array) -> Array:
+            shares = shares.astype(pull.dtype)
+            return shares / shares.sum(axis=1, keepdims=True).clip(1)
+
+        midpoint = normalised(normalised(ends[0]) + normalised(ends[1]))
+        return xp.where(free.any(axis=1, keepdims=True), normalised(free), midpoint)
 
     def offsets(self, variables: Array, pull: Array) -> Float[Array, " g"]:
-        """Each group's mean pull on its free variables, or without any its midpoint."""
-        free = self.free(variables)
-        count = self.sums(free.astype(pull.dtype))
-        mean = self.sums(jnp.where(free, pull, 0)) / count.clip(1)
-        return jnp.where(count > 0, mean, self.midpoints(variables, pull))
+        shares = self.offset_shares(variables, pull)
+        return self.xp.where(shares > 0, shares * pull[None, :], 0).sum(axis=1)
 
     def gap(self, variables: Array, pull: Array) -> Float[Array, ""]:
         """The duality gap. An infinite bound counts as the largest variable, which it equals."""
         excess = pull - self.spread(self.offsets(variables, pull))
-        bound = jnp.where(excess > 0, self.upper, self.lower)
-        bound = jnp.where(jnp.isinf(bound), jnp.sign(bound) * jnp.abs(variables).max(), bound)
-        return jnp.sum(excess * (bound - variables))
+        bound = self.xp.where(excess > 0, self.upper, self.lower)
+        bound = self.xp.where(
+            self.xp.isinf(bound), self.xp.sign(bound) * self.xp.abs(variables).max(), bound
+        )
+        return self.xp.sum(excess * (bound - variables))
 
 
 def per_row(values: Array, n_rows: int) -> Array:
@@ -113,4 +142,4 @@ def per_row(values: Array, n_rows: int) -> Array:
 
 def per_variable(values: Array, n_variables: int) -> Array:
     """Each variable's row's value."""
-    return jnp.tile(values, n_variables // len(values))
+    return namespace(values).tile(values, n_variables // len(values))

@@ -8,17 +8,17 @@ stops improving.
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.pure import MAX_STALLS, blank, conclude
-from jaxkern.solver.rounds import advance
-from jaxkern.solver.state import Solution, State, refresh
+from jaxkern.solver.host_matrix import HostMatrix
+from jaxkern.solver.rounds import advance, block_size
+from jaxkern.solver.state import MAX_STALLS, Solution, blank, conclude, refresh
 from jaxkern.solver.threads import stop_if_cancelled
 
 # Multiplications per compiled call, about a quarter of a second. Counting work and not seconds
@@ -39,30 +39,28 @@ class Options:
     progress: Callable[[int, float], None] | None = None
 
 
+@np.errstate(all="ignore")
 def solve(
-    kernel: Kernel,
-    X: Float[Array, "n d"],
-    dual: Dual,
-    start: Float[np.ndarray, " v"],
-    options: Options,
+    matrix: HostMatrix, dual: Dual, start: Float[np.ndarray, " v"], options: Options
 ) -> Solution:
     """Solve from `start`, which need not be feasible. Call it with float64 enabled."""
     tol, max_rounds = options.tol, options.max_rounds
-    matrix, state = _begin(kernel, X, start)
-    per_call = math.ceil(_WORK_PER_CALL / (256 * (len(X) + 2000) * (X.shape[1] + 40)))
+    state: Any = blank(start, len(matrix), block_size(len(dual)))
+    on_device = matrix.take(slice(None))
+    per_call = math.ceil(_WORK_PER_CALL / (256 * (len(matrix) + 2000) * (matrix.X.shape[1] + 40)))
     coarse, best, stalls = True, math.inf, 0
     while True:
-        state, solution = _check(matrix, dual, state, tol, max_rounds)
+        state = refresh(matrix, dual, jax.device_get(state))
         violation, rounds = float(state.violation), int(state.rounds)
         stalls += not violation < best / 2
         best = min(best, violation)
         if not violation > tol or not state.feasible or rounds >= max_rounds or stalls > MAX_STALLS:
-            return jax.device_get(solution)
+            return conclude(dual, state, tol, max_rounds)
         coarse = coarse and stalls == 0
         checked = state
         while True:
             until = min(rounds + per_call, max_rounds)
-            state = _advance(matrix, dual, state, 0.9 * tol, until, coarse)
+            state = _advance(on_device, dual, state, 0.9 * tol, until, coarse)
             rounds = int(state.rounds)
             stop_if_cancelled()
             if options.progress:
@@ -74,17 +72,4 @@ def solve(
             state = checked
 
 
-_advance = jax.jit(advance, static_argnums=5)
-
-
-@jax.jit
-def _begin(kernel: Kernel, X: Array, start: Array) -> tuple[KernelMatrix, State]:
-    return KernelMatrix.of(kernel, X), blank(start, len(X))
-
-
-@jax.jit
-def _check(
-    matrix: KernelMatrix, dual: Dual, state: State, tol: Array, max_rounds: Array
-) -> tuple[State, Solution]:
-    state = refresh(matrix, dual, state)
-    return state, conclude(dual, state, tol, max_rounds)
+_advance = host_jit(5)(advance)

@@ -3,53 +3,32 @@
 A variable on a bound moves with that bound. The free ones move so that each group keeps its sum
 and the pulls on its free variables stay equal, which is one linear system. A reverse pass costs
 that solve and one pass over kernel entries, whatever the number of parameters.
+
+`differentiable` gives JAX the forward rule, from which it derives every other mode. `pull_back` is
+that rule's transpose written out for NumPy, because JAX's takes seconds to trace and compile.
 """
 
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
+from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver.dual import Dual, per_row, per_variable
 from jaxkern.solver.free import FreeSystem
+from jaxkern.solver.host_matrix import HostMatrix
 from jaxkern.solver.state import Solution
 
-# Free variables that are factored. Their triangle takes 69 MB in float64.
-CAPACITY = 4096
 
-
-def differentiable(
-    matrix: KernelMatrix,
-    dual: Dual,
-    solution: Solution,
-    wanted: Bool[Array, " n"] | None = None,
-    ridge: Array | float = 0.0,
-    capacity: int = CAPACITY,
-    fixed_weights: bool = False,
-) -> Solution:
-    """`solution`, whose variables, outputs and offsets now depend on `matrix` and `dual`.
-
-    Args:
-        wanted: The rows whose outputs need a derivative. Fewer are cheaper.
-        ridge: Damps directions of less curvature, which a rough solution does not resolve.
-        fixed_weights: Promises that a box without width has no derivative, which saves work.
-    """
+def differentiable(matrix: KernelMatrix, dual: Dual, solution: Solution) -> Solution:
+    """`solution`, whose variables, outputs and offsets now depend on `matrix` and `dual`."""
     solution = lax.stop_gradient(solution)
-    variables, n_rows = solution.variables, len(matrix)
-    free = dual.free(variables)
-    # A box without width opens to the side that its variable is pulled to.
-    rises = dual.pull(solution.outputs) > dual.spread(solution.offsets)
-    on_upper = (variables >= dual.upper) & (rises | (variables > dual.lower))
-    # Without a free variable, the offset comes from rows on their bounds.
-    unpinned = (dual.sums(free.astype(variables.dtype)) == 0).any()
-    wanted = jnp.ones(n_rows, bool) if wanted is None else wanted | per_row(free, n_rows) | unpinned
-    ridge = lax.stop_gradient(jnp.asarray(ridge, variables.dtype))
-    support = per_row((variables != 0) | free if fixed_weights else moving(dual, variables), n_rows)
-    known = (variables, solution.outputs, free, on_upper, support, wanted, ridge)
-    variables, outputs = _solved(capacity, matrix, dual, known)
+    known = (solution.variables, solution.outputs, _on_upper(dual, solution))
+    variables, outputs = _solved(matrix, dual, known)
     offsets = dual.offsets(variables, dual.pull(outputs))
     return solution._replace(variables=variables, outputs=outputs, offsets=offsets)
 
@@ -59,34 +38,71 @@ def moving(dual: Dual, variables: Array) -> Bool[Array, " v"]:
     return (variables != 0) | dual.free(variables) | (dual.lower == dual.upper)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _solved(capacity: int, matrix: KernelMatrix, dual: Dual, known: tuple) -> tuple[Array, Array]:
+def _on_upper(dual: Dual, solution: Solution) -> Bool[Array, " v"]:
+    """A box without width opens to the side that its variable is pulled to."""
+    rises = dual.pull(solution.outputs) > dual.spread(solution.offsets)
+    return (solution.variables >= dual.upper) & (rises | (solution.variables > dual.lower))
+
+
+@jax.custom_jvp
+def _solved(matrix: KernelMatrix, dual: Dual, known: tuple) -> tuple[Array, Array]:
     return known[:2]
 
 
 @_solved.defjvp
-def _solved_jvp(capacity: int, primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    matrix, dual, known = primals
+def _solved_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    matrix, dual, (_, _, on_upper) = primals
     matrix_dot, dual_dot, _ = tangents
-    _, _, free, on_upper, support, wanted, ridge = known
-    # Calling the function itself, not reading `known`, gives derivatives of every order.
-    variables, outputs = _solved(capacity, *primals)
-    n_rows = len(matrix)
+    # Calling the function itself, not reading its argument, gives derivatives of every order.
+    variables, outputs = _solved(*primals)
+    n_rows, free = len(matrix), dual.free(variables)
     system = FreeSystem.of(matrix, dual, free)
 
     forced = jnp.where(free, 0, jnp.where(on_upper, dual_dot.upper, dual_dot.lower))
     forced = forced + system.on_pivots(dual_dot.totals - dual.sums(forced))
+    support = per_row(moving(dual, variables), n_rows)
     _, forced_outputs = jax.jvp(
-        lambda matrix, coef: matrix.times(coef, support, wanted=wanted),
+        lambda matrix, coef: matrix.times(coef, support),
         (matrix, per_row(variables, n_rows)),
         (matrix_dot, per_row(forced, n_rows)),
     )
     change = lax.custom_linear_solve(
         system.times,
         system.reduce(dual_dot.linear - per_variable(forced_outputs, len(dual))),
-        lambda _, target: system.solve(target, ridge, capacity),
+        lambda _, target: system.solve(target, 0.0, float(jnp.finfo(target.dtype).eps) ** 0.5),
         symmetric=True,
     )
     change = system.expand(change)
-    free_outputs = matrix.times(per_row(change, n_rows), per_row(free, n_rows), wanted=wanted)
+    free_outputs = matrix.times(per_row(change, n_rows), per_row(free, n_rows))
     return (variables, outputs), (forced + change, forced_outputs + free_outputs)
+
+
+def pull_back(
+    matrix: HostMatrix,
+    dual: Dual,
+    solution: Any,
+    by_outputs: Float[np.ndarray, " n"],
+    by_offsets: Float[np.ndarray, " g"],
+) -> tuple[Kernel, Dual]:
+    """Cotangents of the outputs and offsets as cotangents of the kernel and the problem."""
+    variables, n_rows = solution.variables, len(matrix)
+    free = dual.free(variables)
+    system = FreeSystem.of(matrix, dual, free)
+    by_pull = by_offsets @ dual.offset_shares(variables, dual.pull(solution.outputs))
+    by_outputs = by_outputs - per_row(by_pull, n_rows)
+    by_free = matrix.times(by_outputs, by_outputs != 0, wanted=per_row(free, n_rows))
+    # Along a direction of less curvature than this, the solver stops anywhere in the box.
+    ridge = 0.1 * solution.violation / np.abs(variables).max(initial=1e-300)
+    target = system.reduce(per_variable(by_free, len(dual)))
+    adjoint = system.expand(system.solve(target, ridge, tol=1e-3))
+    by_kernel, by_coef = matrix.pullback(
+        by_outputs - per_row(adjoint, n_rows),
+        per_row(variables, n_rows),
+        per_row(free | (variables != 0), n_rows),
+    )
+    by_forced = per_variable(by_coef, len(dual))
+    by_totals = system.at_pivots(by_forced)
+    by_bound = np.where(free | (variables == 0), 0, by_forced - dual.spread(by_totals))
+    on_upper = _on_upper(dual, solution)
+    by_dual = Dual(by_pull + adjoint, ~on_upper * by_bound, on_upper * by_bound, by_totals)
+    return by_kernel, by_dual

@@ -8,11 +8,7 @@ from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.implicit import differentiable
 from jaxkern.solver.rounds import advance, block_size
-from jaxkern.solver.state import Solution, State, refresh, rounding
-from jaxkern.solver.status import Status
-
-# Refreshes that fail to halve the violation, before rounding is blamed.
-MAX_STALLS = 3
+from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, refresh
 
 
 def solve(
@@ -39,47 +35,9 @@ def _iterate(
         return state.feasible & (going | jnp.isinf(best) & (state.violation == 0))
 
     # The first cycle only refreshes, since it starts without a violation.
-    state = blank(start, len(matrix))
+    state = blank(start, len(matrix), block_size(len(dual)))
     state = state._replace(
         entry_size=jnp.sqrt(jnp.mean(matrix.take(state.block % len(matrix)).dense() ** 2))
     )
     state = lax.while_loop(unfinished, cycle, (state, jnp.asarray(jnp.inf, start.dtype), 0))[0]
     return conclude(dual, state, tol, max_rounds)
-
-
-def blank(start: Float[Array, " v"], n_rows: int) -> State:
-    """A state that is ready for its first `refresh`."""
-    zero = jnp.zeros((), start.dtype)
-    block = jnp.arange(block_size(len(start)), dtype=jnp.int32)
-    outputs = jnp.zeros(n_rows, start.dtype)
-    return State(start, outputs, zero, block, jnp.int32(0), zero, zero, jnp.bool_(True))
-
-
-def conclude(dual: Dual, state: State, tol: Array, max_rounds: Array) -> Solution:
-    """The solution at a state that has just been refreshed."""
-    met = state.violation <= tol
-    status = jnp.select(
-        [
-            ~state.feasible,
-            ~jnp.isfinite(state.violation),
-            met & (rounding(state) <= tol),
-            ~met & (state.rounds >= max_rounds),
-        ],
-        [
-            Status.INFEASIBLE.value,
-            Status.NOT_FINITE.value,
-            Status.CONVERGED.value,
-            Status.MAX_ITER.value,
-        ],
-        Status.ROUNDING.value,
-    )
-    pull = dual.pull(state.outputs)
-    return Solution(
-        state.variables,
-        state.outputs,
-        jnp.where(status >= Status.NOT_FINITE.value, jnp.nan, dual.offsets(state.variables, pull)),
-        status.astype(jnp.int32),
-        state.violation,
-        dual.gap(state.variables, pull),
-        state.rounds,
-    )

@@ -1,13 +1,17 @@
 """The state of a solve, how it is checked, and the solution that is read from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.solver.arrays import namespace
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.projection import repair
+from jaxkern.solver.status import Status
+
+# Refreshes that fail to halve the violation, before rounding is blamed.
+MAX_STALLS = 3
 
 
 class State(NamedTuple):
@@ -43,16 +47,26 @@ class Solution(NamedTuple):
     rounds: Int[Array, ""]
 
 
-def refresh(matrix: KernelMatrix, dual: Dual, state: State) -> State:
-    """`state` made feasible, with its outputs computed afresh."""
+def blank(start: Any, n_rows: int, block_size: int) -> State:
+    """A state that is ready for its first `refresh`."""
+    xp = namespace(start)
+    zero, block = xp.zeros((), start.dtype), xp.arange(block_size, dtype=np.int32)
+    outputs = xp.zeros(n_rows, start.dtype)
+    return State(start, outputs, zero, block, xp.int32(0), zero, zero, xp.bool_(True))
+
+
+def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
+    """`state` made feasible, with its outputs computed afresh on all rows or the `wanted` ones."""
     variables, feasible = repair(dual, state.variables)
     coef = per_row(variables, len(matrix))
-    outputs = matrix.times(coef, coef != 0)
+    outputs = matrix.times(coef, coef != 0, wanted=wanted)
+    if wanted is not None:
+        outputs = dual.xp.where(wanted, outputs, state.outputs)
     return state._replace(
         variables=variables,
         outputs=outputs,
         violation=checked_violation(dual, variables, outputs),
-        drift=jnp.zeros_like(state.drift),
+        drift=dual.xp.zeros_like(state.drift),
         feasible=feasible,
     )
 
@@ -60,11 +74,34 @@ def refresh(matrix: KernelMatrix, dual: Dual, state: State) -> State:
 def checked_violation(dual: Dual, variables: Array, outputs: Array) -> Float[Array, ""]:
     """The violation, or NaN if a row in play is not finite. A maximum alone may skip a NaN."""
     pull = dual.pull(outputs)
-    finite = jnp.isfinite(pull + variables) | (dual.lower == dual.upper)
-    return jnp.where(finite.all(), dual.violation(variables, pull), jnp.nan)
+    finite = dual.xp.isfinite(pull + variables) | (dual.lower == dual.upper)
+    return dual.xp.where(finite.all(), dual.violation(variables, pull), np.nan)
 
 
 def rounding(state: State) -> Float[Array, ""]:
     """The error of freshly computed outputs: each term is rounded, in a random direction."""
-    eps = jnp.finfo(state.outputs.dtype).eps
-    return 2 * eps * state.entry_size * jnp.linalg.norm(state.variables)
+    eps = float(np.finfo(state.outputs.dtype).eps)
+    return 2 * eps * state.entry_size * (state.variables**2).sum() ** 0.5
+
+
+def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
+    """The solution at a state that has just been refreshed."""
+    xp, met = dual.xp, state.violation <= tol
+    status = Status.ROUNDING.value
+    for condition, cause in [
+        (~met & (state.rounds >= max_rounds), Status.MAX_ITER),
+        (met & (rounding(state) <= tol), Status.CONVERGED),
+        (~xp.isfinite(state.violation), Status.NOT_FINITE),
+        (~state.feasible, Status.INFEASIBLE),
+    ]:
+        status = xp.where(condition, cause.value, status)
+    pull = dual.pull(state.outputs)
+    return Solution(
+        state.variables,
+        state.outputs,
+        xp.where(status >= Status.NOT_FINITE.value, np.nan, dual.offsets(state.variables, pull)),
+        xp.asarray(status, np.int32),
+        state.violation,
+        dual.gap(state.variables, pull),
+        state.rounds,
+    )
