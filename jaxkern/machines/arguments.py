@@ -16,6 +16,8 @@ from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.batch import Batch
 
+SHARE = Domain("above 0 and at most 1", lower=0.0, upper=1.0, open_below=True)
+
 
 def concrete(value: Any) -> np.ndarray | None:
     """`value` as a NumPy array, or None if it is traced."""
@@ -37,7 +39,11 @@ def hyperparameter(name: str, given: Any, domain: Domain, *, infinite: bool = Fa
 
 
 def training_data(
-    kernel: Kernel, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, intercept: bool = True
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike | None,
+    weights: ArrayLike | None,
+    intercept: bool = True,
 ) -> tuple[Kernel, Batch]:
     """A valid kernel with every length set, and finite data in the dtype of `X`."""
     kernel, rows, _ = arguments(kernel, X)
@@ -46,6 +52,7 @@ def training_data(
             f"X must have at least one row and one feature, but has shape {rows.shape}."
         )
     require_valid(kernel, rows.shape[1], intercept=intercept)
+    y = np.zeros(len(rows)) if y is None else y
     weights = np.ones(len(rows)) if weights is None else weights
     for name, given in [("X", X), ("y", y), ("weights", weights)]:
         values = concrete(given)

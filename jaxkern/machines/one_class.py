@@ -1,0 +1,84 @@
+"""Novelty detection: a region that holds most of the rows."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import POSITIVE, Domain
+from jaxkern.machines.arguments import SHARE, hyperparameter, training_data
+from jaxkern.machines.batch import Batch
+from jaxkern.machines.fit import MAX_ITER, fit_dual
+from jaxkern.machines.machine import Trained
+from jaxkern.machines.model import Model
+from jaxkern.machines.tolerance import ScaledMachine
+from jaxkern.solver.dual import Dual
+from jaxkern.solver.host import Options
+
+
+class OneClass(ScaledMachine):
+    """Parts all but a share `nu` of the weight from the origin of the feature space."""
+
+    nu: Any
+    domains: ClassVar[dict[str, Domain]] = {"nu": SHARE}
+
+    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
+        zeros = jnp.zeros_like(weights)
+        return Dual(zeros, zeros, weights, (self.nu * weights.sum())[None])
+
+    def unit(self, y: Any, weights: Any) -> Any:
+        # The values are proportional to the sum of the coefficients.
+        return (self.nu * weights.sum()).clip(max=1)
+
+    def train(
+        self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
+    ) -> Trained:
+        fit = super().train(kernel, batch, options, init)
+        lift = float(_lift(fit.values, fit.intercept, fit.coef < batch.weights))
+        return fit._replace(intercept=fit.intercept + lift, values=fit.values + lift)
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {"nu": 0.5}
+
+
+def _lift(values: Any, intercept: Any, inliers: Any) -> Any:
+    """What must be added to the intercept, at most about `tol`, to put the `inliers` inside.
+
+    Free support vectors lie on the boundary. Left to rounding, half of them would be outliers,
+    however small `nu` is.
+    """
+    xp = values.__array_namespace__()
+    rounding = xp.finfo(values.dtype).eps ** 0.75 * abs(intercept)
+    return rounding - xp.where(inliers, values, 0).min(initial=0)
+
+
+def fit_one_class(
+    kernel: Kernel,
+    X: ArrayLike,
+    nu: Any = 0.5,
+    weights: ArrayLike | None = None,
+    tol: Any = 1e-3,
+    init: Model | ArrayLike | None = None,
+    max_iter: Any = MAX_ITER,
+) -> Model:
+    """Fit a function that is negative on at most a share `nu` of the rows, and far from them.
+
+    It is differentiable in the kernel, X, nu and the weights. `tol` shrinks with `nu` times the
+    total weight when that is below one. The rest is as for `fit_svc`.
+
+    >>> import jaxkern as jk
+    >>> model = jk.fit_one_class(jk.Gaussian(1.0), [[0.0], [0.5], [1.0]], nu=0.1)
+    >>> (model([[0.4], [3.0]]) >= 0).tolist()
+    [True, False]
+    """
+    machine = OneClass(hyperparameter("nu", nu, SHARE))
+    kernel, batch = training_data(kernel, X, None, weights)
+    tol = hyperparameter("tol", tol, POSITIVE) * machine.unit(batch.y, batch.weights)
+    model = fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))
+    values = model.warm.solution.outputs + model.intercept
+    lift = lax.stop_gradient(_lift(values, model.intercept, model.coef < batch.weights))
+    return eqx.tree_at(lambda model: model.intercept, model, model.intercept + lift)

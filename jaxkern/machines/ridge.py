@@ -1,0 +1,215 @@
+"""Kernel ridge regression, which is one linear system: `(W·K + alpha·I)·coef = W·y`.
+
+`K` is the Gram matrix and `W` the diagonal matrix of weights. With `S = √W`, the symmetric
+`S·K·S + alpha·I` is what is factored. It is stored, so memory grows with the square of the rows.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import NON_NEGATIVE, Domain
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.machines.arguments import hyperparameter, training_data
+from jaxkern.machines.batch import Batch
+from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.model import Model
+from jaxkern.solver.host import Options
+from jaxkern.solver.status import Status
+
+# One copy of the matrix takes 34 GB in float64.
+MAX_ROWS = 2**16
+
+
+class Ridge(Machine):
+    """Minimises `alpha·‖f‖² + Σ weight·(y − f(x))²`. `train` also takes several columns of `y`."""
+
+    alpha: Any
+    domains: ClassVar[dict[str, Domain]] = {"alpha": NON_NEGATIVE}
+
+    def train(
+        self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
+    ) -> Trained:
+        coef, values, violation, status = jax.device_get(_train(self, kernel, batch))
+        return Trained(coef, 0.0, values, Status(int(status)), float(violation), 0.0, 1, None)
+
+    def values(
+        self, kernel: Kernel, batch: Batch, state: Any, wanted: Bool[Array, " n"]
+    ) -> Float[Array, " n"]:
+        matrix = KernelMatrix.of(kernel, batch.X)
+        return matrix.times(self.coefficients(matrix, batch), batch.weights > 0, wanted=wanted)
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {"alpha": variance * weights.mean() / 10}
+
+    def coefficients(self, matrix: KernelMatrix, batch: Batch) -> Float[Array, " n"]:
+        """The solution. Its derivatives reuse the factor, and hold at a weight of zero too."""
+        _, y, weights = batch
+        real, everywhere = weights > 0, jnp.ones(len(y), bool)
+        shift = jnp.where(real | (self.alpha > 0), self.alpha, 1)
+        machine, fixed, known, damping = lax.stop_gradient((self, matrix, weights, shift))
+        root = jnp.sqrt(jnp.where(real, known, 1))
+        inverse = _solver(machine.system(fixed, known))
+
+        def solve(_: Any, target: Array) -> Array:
+            idle = jnp.where(real, 0, target / damping)
+            target = target / root - root * fixed.times(idle, idle != 0)
+            return jnp.where(real, root * inverse(jnp.where(real, target, 0)), idle)
+
+        def solve_transposed(_: Any, target: Array) -> Array:
+            found = inverse(jnp.where(real, root * target, 0))
+            idle = (target - fixed.times(root * found, real, wanted=~real)) / damping
+            return jnp.where(real, found / root, idle)
+
+        def times(coef: Array) -> Array:
+            return weights * matrix.times(coef, everywhere) + shift * coef
+
+        return lax.custom_linear_solve(times, weights * y, solve, solve_transposed)
+
+    def system(self, matrix: KernelMatrix, weights: Float[Array, " n"]) -> Float[Array, "n n"]:
+        """`S·K·S + alpha·I`, in which a row without weight is one of the identity."""
+        _check_size(len(weights))
+        root = _root(weights)
+        shift = jnp.diag(jnp.where(weights > 0, self.alpha, 1).astype(weights.dtype))
+        return root[:, None] * matrix.dense() * root[None, :] + shift
+
+    def leave_one_out(self, kernel: Kernel, batch: Batch) -> Float[Array, " n"]:
+        """Each row's value under the fit to all other rows, from one inverse and without a refit.
+
+        It is pure and differentiable in the kernel and the machine. A row without weight gets its
+        own target. With its gradient it takes about as long as five folds do with theirs.
+        """
+        X, y, weights = batch
+        root = _root(weights)
+        system = self.system(KernelMatrix.of(kernel, X), weights)
+        solution, diagonal = _solution_and_diagonal(system, root * y)
+        return y - solution / (jnp.where(weights > 0, root, 1) * diagonal)
+
+
+def _check_size(n_rows: int) -> None:
+    if n_rows > MAX_ROWS:
+        raise ValueError(
+            f"Kernel ridge stores a matrix over all pairs of rows, and takes at most {MAX_ROWS:,} "
+            "rows. Use SVR, which stores none, or a low-rank approximation."
+        )
+
+
+def _root(weights: Float[Array, " n"]) -> Float[Array, " n"]:
+    return jnp.where(weights > 0, jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
+
+
+def _solver(system: Float[Array, "n n"]) -> Callable[[Array], Array]:
+    """Solves by Cholesky, or by least squares if the matrix is indefinite or singular."""
+    factor = lax.linalg.cholesky(system, symmetrize_input=False)
+    # A pivot at the level of rounding is a zero that happened to come out positive.
+    noise = len(system) * jnp.finfo(system.dtype).eps * jnp.diagonal(system)
+    failed = ~(jnp.diagonal(factor) ** 2 > noise).all() & jnp.isfinite(system).all()
+
+    def solve(target: Array) -> Array:
+        def least_squares(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            # Depending on the loop's state keeps the compiler from moving this out of the loop.
+            inverse = jnp.linalg.pinv(jnp.where(carry[1], system, 0), hermitian=True)
+            return jnp.matmul(inverse, target, precision="highest"), jnp.bool_(False)
+
+        # Unlike a `cond`, a loop that is not entered costs nothing under `vmap`.
+        first = cho_solve((factor, True), target)
+        return lax.while_loop(lambda carry: carry[1], least_squares, (first, failed))[0]
+
+    return solve
+
+
+@jax.custom_jvp
+def _solution_and_diagonal(system: Array, target: Array) -> tuple[Array, Array]:
+    """The system's solution, and the diagonal of its inverse."""
+    inverse = _inverse(system)
+    return jnp.matmul(inverse, target, precision="highest"), jnp.diagonal(inverse)
+
+
+@_solution_and_diagonal.defjvp
+def _solution_and_diagonal_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    # Written out, the derivative takes one product of two matrices.
+    (system, target), (system_dot, target_dot) = primals, tangents
+    inverse = _inverse(system)
+    with jax.default_matmul_precision("highest"):
+        solution = inverse @ target
+        solution_dot = inverse @ (target_dot - system_dot @ solution)
+        diagonal_dot = -jnp.sum(inverse * (system_dot @ inverse), axis=0)
+    return (solution, jnp.diagonal(inverse)), (solution_dot, diagonal_dot)
+
+
+def _inverse(system: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    solve = _solver(lax.stop_gradient(system))
+    return lax.custom_linear_solve(
+        lambda columns: jnp.matmul(system, columns, precision="highest"),
+        jnp.eye(len(system), dtype=system.dtype),
+        lambda _, columns: solve(columns),
+        symmetric=True,
+    )
+
+
+def _assess(alpha: Array, batch: Batch, coef: Array, values: Array) -> tuple[Array, Array]:
+    """The largest residual of the system, relative to the targets, and the status."""
+    weights = batch.weights.reshape(-1, *[1] * (batch.y.ndim - 1))
+    size = jnp.abs(weights * batch.y).max()
+    residual = jnp.abs(weights * (batch.y - values) - alpha * coef).max()
+    violation = residual / jnp.where(size > 0, size, 1)
+    # Without a penalty the system may have no solution, and least squares is the answer.
+    met = (violation <= 1e-3) | (alpha == 0)
+    status = jnp.where(met, Status.CONVERGED.value, Status.ROUNDING.value)
+    finite = jnp.isfinite(values).all()
+    return violation, jnp.where(finite, status, Status.NOT_FINITE.value).astype(jnp.int32)
+
+
+@jax.jit
+def _train(machine: Ridge, kernel: Kernel, batch: Batch) -> tuple[Array, ...]:
+    X, y, weights = batch
+    matrix, root = KernelMatrix.of(kernel, X), _root(weights).reshape(-1, *[1] * (y.ndim - 1))
+    coef = root * _solver(machine.system(matrix, weights))(root * y)
+    values = matrix.times(coef, weights > 0)
+    return coef, values, *_assess(machine.alpha, batch, coef, values)
+
+
+def fit_ridge(
+    kernel: Kernel, X: ArrayLike, y: ArrayLike, alpha: Any = 1.0, weights: ArrayLike | None = None
+) -> Model:
+    """Fit by penalised least squares. It is differentiable in the kernel, X, y, alpha and weights.
+
+    As in scikit-learn there is no intercept: centre `y`, or add a constant to the kernel.
+
+    >>> import jaxkern as jk
+    >>> round(float(jk.fit_ridge(jk.Linear(), [[1.0]], [4.0], alpha=1.0)([[1.0]])[0]), 4)
+    2.0
+    """
+    machine = Ridge(hyperparameter("alpha", alpha, NON_NEGATIVE))
+    kernel, batch = training_data(kernel, X, y, weights, intercept=False)
+    return _fit(machine, kernel, batch, tuple(X.columns) if hasattr(X, "columns") else None)
+
+
+@jax.jit(static_argnums=3)
+def _fit(machine: Ridge, kernel: Kernel, batch: Batch, columns: tuple | None) -> Model:
+    machine = Ridge(jnp.asarray(machine.alpha, batch.X.dtype))
+    matrix, support = KernelMatrix.of(kernel, batch.X), jnp.ones(len(batch.y), bool)
+    coef = machine.coefficients(matrix, batch)
+    checked = lax.stop_gradient((machine.alpha, batch, coef, matrix.times(coef, support)))
+    violation, status = _assess(*checked)
+    zero = jnp.zeros((), coef.dtype)
+    return Model(
+        kernel,
+        batch.X,
+        coef,
+        intercept=zero,
+        status=status,
+        violation=violation,
+        gap=zero,
+        rounds=jnp.int32(1),
+        support=support,
+        warm=None,
+        columns=columns,
+    )

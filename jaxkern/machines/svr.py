@@ -1,0 +1,112 @@
+"""Regression within a tube. Each row has one variable for each side of the tube."""
+
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, Domain
+from jaxkern.machines.arguments import SHARE, hyperparameter, training_data
+from jaxkern.machines.fit import MAX_ITER, fit_dual
+from jaxkern.machines.machine import box_size
+from jaxkern.machines.model import Model
+from jaxkern.machines.tolerance import ScaledMachine
+from jaxkern.solver.dual import Dual
+
+# Up to this spread of the targets, the tolerance is never looser than LIBSVM's.
+_LARGEST_SPREAD = 1000
+
+
+class Tube(ScaledMachine):
+    """What the two regression machines share."""
+
+    def unit(self, y: Any, weights: Any) -> Any:
+        # LIBSVM's absolute tolerance stops at once on tiny targets, and never on huge ones.
+        spread = _spread(y, weights)
+        return y.__array_namespace__().clip(1.0, spread / _LARGEST_SPREAD, spread)
+
+
+class EpsilonTube(Tube):
+    """Minimises `½‖f‖² + C·Σ weight·max(0, |y − f(x)| − epsilon)`."""
+
+    C: Any
+    epsilon: Any
+    intercept: bool = eqx.field(static=True, default=True)
+    domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE, "epsilon": NON_NEGATIVE}
+
+    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
+        linear = jnp.concatenate([y - self.epsilon, y + self.epsilon])
+        return Dual(linear, *_box(self.C, weights), jnp.zeros(int(self.intercept), y.dtype))
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        spread = float(_spread(y, weights))
+        return {"C": spread / (variance * weights.mean()), "epsilon": spread / 10}
+
+
+class NuTube(Tube):
+    """As `EpsilonTube`, with the tube that leaves at most a share `nu` of the weight outside."""
+
+    C: Any
+    nu: Any
+    domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE, "nu": SHARE}
+
+    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
+        total = self.C * self.nu * weights.sum() / 2
+        second = jnp.arange(2 * len(y)) >= len(y)
+        return Dual(jnp.tile(y, 2), *_box(self.C, weights), jnp.stack([total, -total]), second)
+
+    def read(self, offsets: Float[Array, " g"]) -> tuple[Any, Any]:
+        # The offsets are the intercept plus and minus the tube's half-width.
+        return 1.0, offsets.mean()
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {"C": float(_spread(y, weights)) / (variance * weights.mean()), "nu": 0.5}
+
+
+def _box(C: Array, weights: Float[Array, " n"]) -> tuple[Float[Array, " v"], Float[Array, " v"]]:
+    size, zeros = box_size(C, weights), jnp.zeros_like(weights)
+    return jnp.concatenate([zeros, -size]), jnp.concatenate([size, zeros])
+
+
+def _spread(y: Any, weights: Any) -> Any:
+    """The targets' mean absolute deviation, or their size if they are all the same."""
+    xp = y.__array_namespace__()
+    share, typical = weights / weights.sum(), y[weights.argmax()]
+    # Subtracting one target first makes the spread of equal ones exactly zero.
+    spread = (share * abs(y - typical - (share * (y - typical)).sum())).sum()
+    return xp.where(spread > 0, spread, xp.where(typical == 0, 1, abs(typical)))
+
+
+def fit_svr(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    C: Any = 1.0,
+    epsilon: Any = 0.1,
+    weights: ArrayLike | None = None,
+    tol: Any = 1e-3,
+    init: Model | None = None,
+    max_iter: Any = MAX_ITER,
+    intercept: bool = True,
+) -> Model:
+    """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
+
+    It is differentiable in the kernel, X, y, C, epsilon and the weights. `tol` is in the units of
+    `y`, and follows the spread of `y` where that is below 1 or above 1000.
+
+    >>> import jaxkern as jk
+    >>> model = jk.fit_svr(jk.Linear(), [[0.0], [4.0]], [0.0, 4.0], epsilon=1.0)
+    >>> round(float(model([[4.0]])[0]), 2)
+    3.0
+    """
+    machine = EpsilonTube(
+        hyperparameter("C", C, POSITIVE, infinite=True),
+        hyperparameter("epsilon", epsilon, NON_NEGATIVE),
+        bool(intercept),
+    )
+    kernel, batch = training_data(kernel, X, y, weights, intercept)
+    tol = hyperparameter("tol", tol, POSITIVE) * machine.unit(batch.y, batch.weights)
+    return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))
