@@ -1,8 +1,13 @@
 from .cache import enable_cache as enable_cache
 from .estimators.feature_maps import Nystroem as Nystroem
 from .estimators.feature_maps import RandomFourierFeatures as RandomFourierFeatures
+from .estimators.one_class import OneClassSVM as OneClassSVM
+from .estimators.ridge import KernelRidge as KernelRidge
 from .estimators.search import GradientSearchCV as GradientSearchCV
 from .estimators.svc import SVC as SVC
+from .estimators.svc import NuSVC as NuSVC
+from .estimators.svr import SVR as SVR
+from .estimators.svr import NuSVR as NuSVR
 from .kernels.algebra import Exp as Exp
 from .kernels.algebra import Normalized as Normalized
 from .kernels.alignment import alignment as alignment
@@ -55,7 +60,10 @@ from .kernels.transforms import Projected as Projected
 from .kernels.transforms import Transformed as Transformed
 from .kernels.validity import validity as validity
 from .machines.model import Model as Model
+from .machines.one_class import fit_one_class as fit_one_class
+from .machines.ridge import fit_ridge as fit_ridge
 from .machines.svc import fit_svc as fit_svc
+from .machines.svr import fit_svr as fit_svr
 from .solver.status import Status as Status
 from .tuning.folds import folds as folds
 from .tuning.validation import cv_loss as cv_loss

@@ -1,4 +1,4 @@
-"""What every kernel estimator shares: its kernel arguments, its data, and its fits."""
+"""An estimator that fits machines: it makes problems of its data, and stores their solutions."""
 
 import abc
 import dataclasses
@@ -6,28 +6,20 @@ import numbers
 import warnings
 from typing import Any, Self
 
-import jax
 import numpy as np
 from jaxtyping import Float
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
-from jaxkern.estimators.named_kernels import named_kernel
-from jaxkern.kernels.algebra import bind_columns
+from jaxkern.estimators.kernel_model import KernelModel, count_rows
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import POSITIVE, Mark, unmark
-from jaxkern.kernels.initialize import initialize
-from jaxkern.kernels.parameters import parameters, with_parameters
-from jaxkern.kernels.validity import require_valid
-from jaxkern.machines.arguments import hyperparameter
+from jaxkern.kernels.domains import Mark, unmark
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.machine import Machine, Trained
-from jaxkern.machines.predict import predict
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 from jaxkern.solver.threads import in_threads
-from jaxkern.tuning.setting import KERNEL
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +28,10 @@ class Training:
 
     Attributes:
         kernel: With its columns bound and every length set.
+        X: The kernel's points, which are row numbers if it looks its values up.
         y: Numeric targets, or each row's class number.
         weights: The sample weights, without class weights.
+        data: The rows in the form in which they were given.
     """
 
     kernel: Kernel
@@ -45,126 +39,102 @@ class Training:
     y: np.ndarray
     weights: Float[np.ndarray, " n"]
     problems: list[Problem]
+    data: Any = None
 
 
-class KernelEstimator(BaseEstimator, abc.ABC):
-    """An estimator whose model is a kernel expansion. Its fitted state is NumPy and float64."""
-
-    kernel: Any
-    degree: Any
-    gamma: Any
-    coef0: Any
-    tol: Any
-    max_iter: Any
-    verbose: Any
-    n_jobs: int | None
+class KernelEstimator(KernelModel, abc.ABC):
+    """An estimator that fits one machine to each of its problems."""
 
     @abc.abstractmethod
     def _machine(self) -> Machine:
         """The machine, with its hyperparameters checked."""
 
     @abc.abstractmethod
-    def _problems(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[Problem]]:
-        """The targets as numbers, and the problems to solve."""
-
-    @abc.abstractmethod
     def _store(self, training: Training, fits: list[Trained]) -> None:
         """Set the fitted attributes."""
+
+    @abc.abstractmethod
+    def _centres(self) -> tuple[Any, Any]:
+        """The rows of the expansion, and their positions among the training rows."""
+
+    @abc.abstractmethod
+    def _coefficients(self) -> tuple[Float[np.ndarray, "s k"], Float[np.ndarray, " k"]]:
+        """Each machine's coefficients on the centres, and its intercept."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
         machine, options = self._machine(), self._options()
         training = self._training(X, y, sample_weight)
-
-        def train(problem: Problem) -> Trained:
-            return machine.train(training.kernel, problem.batch(training.X), options)
-
-        fits = in_threads(train, training.problems, self.n_jobs)
+        fits = self._train(machine, training, options)
         status = max(fit.status for fit in fits)
         if status >= Status.NOT_FINITE:
-            raise ValueError(status.explanation)
+            raise ValueError(self._explain(status))
         if status is not Status.CONVERGED:
             worst = max(fit.violation for fit in fits)
             message = f"The fit did not converge (violation {worst:.2g}, tol {options.tol:.2g}). "
-            warnings.warn(message + status.explanation, ConvergenceWarning, stacklevel=2)
-        self.kernel_, self.status_ = training.kernel, status
-        self.fit_status_ = int(status is not Status.CONVERGED)
-        self.shape_fit_ = training.X.shape
+            warnings.warn(message + self._explain(status), ConvergenceWarning, stacklevel=2)
+        self.status_, self.fit_status_ = status, int(status is not Status.CONVERGED)
+        self.shape_fit_ = getattr(training.data, "shape", (len(training.X),))
         self._store(training, fits)
+        self.kernel_ = self._decode(training.kernel)
         return self
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
-        found = super().get_params(deep)
-        if deep and isinstance(self.kernel, Kernel):
-            found |= {KERNEL + name: value for name, value in parameters(self.kernel).items()}
-        return found
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+        def train(problem: Problem) -> Trained:
+            return machine.train(training.kernel, problem.batch(training.X), options)
 
-    def set_params(self, **params: Any) -> Self:
-        """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
-        kernel = params.get("kernel", self.kernel)
-        inner = [name for name in params if name.startswith(KERNEL)]
-        if inner and isinstance(kernel, Kernel):
-            values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
-            params["kernel"] = with_parameters(kernel, values)
-        elif inner and isinstance(kernel, str):
-            raise ValueError(
-                f"{inner[0]} needs a kernel object such as jaxkern.Gaussian(). "
-                f"The kernel {kernel!r} takes gamma, degree and coef0."
-            )
-        return super().set_params(**params)
+        return in_threads(train, training.problems, self.n_jobs)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "kernel_")
+    def _explain(self, status: Status) -> str:
+        return status.explanation
 
     def _marks(self) -> dict[str, Mark]:
         return {name: unmark(getattr(self, name))[1] for name in self._machine().domains}
 
     def _options(self) -> Options:
-        options = Options(float(hyperparameter("tol", self.tol, POSITIVE)))
-        if not isinstance(self.max_iter, numbers.Integral) or self.max_iter < -1:
-            raise ValueError(f"max_iter must be -1 or a count, but it is {self.max_iter!r}.")
-        if self.max_iter >= 0:
-            options = dataclasses.replace(options, max_rounds=min(int(self.max_iter), 2**31 - 1))
-        if self.verbose:
-            options = dataclasses.replace(options, progress=_print_progress)
-        return options
+        return Options()
+
+    def _has_intercept(self) -> bool:
+        return bool(getattr(self, "fit_intercept", True))
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        # A failed fit must not leave an earlier model beside the new data's attributes.
-        vars(self).pop("kernel_", None)
-        X, y = validate_data(self, X, y, dtype=np.float64, order="C")
-        weights = _checked_weights(sample_weight, len(X))
+        data = self._training_rows(X)
+        n_rows = count_rows(data)
+        y, weights = self._targets(y, n_rows), checked_weights(sample_weight, n_rows)
         y, problems = self._problems(y, weights)
-        kernel = self.kernel
-        if not isinstance(kernel, Kernel):
-            kernel = named_kernel(kernel, self.gamma, self.degree, self.coef0, X, weights)
-        kernel = bind_columns(kernel, getattr(self, "feature_names_in_", None))
-        require_valid(kernel, X.shape[1])
-        kernel.check_points(X)
-        if any(value is None for value in parameters(kernel).values()) or _per_feature(kernel):
-            whole = Problem(np.arange(len(X)), weights, weights).batch(X)
-            with jax.enable_x64(True):
-                kernel = initialize(kernel, whole.X, whole.weights)
-        return Training(kernel, X, y, weights, problems)
+        kernel, points = self._encode(data, weights, self._has_intercept())
+        return Training(kernel, points, y, weights, problems, data)
+
+    def _targets(self, y: Any, n_rows: int) -> np.ndarray:
+        tags = get_tags(self).target_tags
+        if not tags.required:
+            return np.zeros(n_rows)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
+        if len(y) != n_rows:
+            raise ValueError(
+                f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}."
+            )
+        return y if tags.multi_output else column_or_1d(y, warn=True)
+
+    def _problems(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[Problem]]:
+        """The targets as numbers, and the problems to solve: by default one per column of `y`."""
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        rows = np.flatnonzero(weights)
+        return y, [Problem(rows, each[rows], weights[rows]) for each in y.reshape(len(y), -1).T]
 
     def _expansion(self, X: Any) -> Float[np.ndarray, "m k"]:
         """The value of each of the fitted machines on each row."""
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float64, order="C", reset=False)
-        self.kernel_.check_points(X)
-        return predict(self.kernel_, self.support_vectors_, *self._coefficients(), X, self.n_jobs)
-
-    @abc.abstractmethod
-    def _coefficients(self) -> tuple[Float[np.ndarray, "s k"], Float[np.ndarray, " k"]]:
-        """Each machine's coefficients on the support vectors, and its intercept."""
+        centres, columns = self._centres()
+        return self._expand(X, centres, *self._coefficients(), columns)
 
 
-def _per_feature(kernel: Kernel) -> bool:
-    return any(getattr(node, "per_feature", False) for node in kernel.walk())
-
-
-def _checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:
+def checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:
+    """One weight per row, of which none is negative and some are positive."""
     if sample_weight is None or isinstance(sample_weight, numbers.Real):
         sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
     weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
@@ -177,5 +147,7 @@ def _checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]
     return weights
 
 
-def _print_progress(rounds: int, violation: float) -> None:
-    print(f"round {rounds}: violation {violation:.3g}", flush=True)
+def checked_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, but it is {value!r}.")
+    return bool(value)

@@ -2,49 +2,112 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+import scipy.sparse
+from jaxtyping import Array, Float
 
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.algebra import Normalized
+from jaxkern.kernels.base import Kernel, ScaledInput
+from jaxkern.kernels.definiteness import Validity
 from jaxkern.kernels.dot import Linear, Polynomial, Tanh
+from jaxkern.kernels.fields import length
 from jaxkern.kernels.radial import RBF
 
 # The estimator's argument behind each parameter of these kernels.
 ARGUMENTS = {"kernel__gamma": "gamma", "kernel__scale": "gamma", "kernel__c": "coef0"}
 
 
+class Manhattan(ScaledInput):
+    """`exp(−gamma·Σ|x − z|)`, which scikit-learn calls "laplacian"."""
+
+    gamma: Any = length(power=-1)
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return jnp.exp(-jnp.sum(self.rescale(jnp.abs(x - z))))
+
+    def validity(self, n_features: int) -> Validity:
+        return Validity.PSD
+
+
+class AdditiveChi2(Kernel):
+    """`−Σ (x − z)² / (x + z)`, on features that are not negative."""
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return -_chi2(x, z)
+
+    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
+        _check_counts(X)
+
+
+class Chi2(ScaledInput):
+    """`exp(−gamma·Σ (x − z)² / (x + z))`, on features that are not negative."""
+
+    gamma: Any = length(power=-1)
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return jnp.exp(-_chi2(self.rescale(x), self.rescale(z)))
+
+    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
+        _check_counts(X)
+
+    def validity(self, n_features: int) -> Validity:
+        return Validity.PSD
+
+
+def _chi2(x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+    return jnp.sum((x - z) ** 2 / jnp.where(x + z > 0, x + z, 1))
+
+
+def _check_counts(X: Float[np.ndarray, "n d"]) -> None:
+    if X.min(initial=0) < 0:
+        raise ValueError("X contains negative values. A chi2 kernel is for counts and histograms.")
+
+
 def named_kernel(
-    name: Any,
-    gamma: Any,
-    degree: Any,
-    coef0: Any,
-    X: Float[np.ndarray, "n d"],
-    weights: Float[np.ndarray, " n"],
+    name: Any, gamma: Any, degree: Any, coef0: Any, X: Any, weights: Float[np.ndarray, " n"]
 ) -> Kernel:
-    """The kernel that scikit-learn means by these arguments."""
+    """The kernel that scikit-learn means by these arguments. `X` is dense or sparse."""
     match name:
         case "linear":
             return Linear()
         case "rbf":
-            return RBF(_gamma(gamma, X, weights))
-        case "poly":
-            return Polynomial(degree, _gamma(gamma, X, weights), coef0)
+            return RBF(resolved_gamma(gamma, X, weights))
+        case "poly" | "polynomial":
+            whole = isinstance(degree, float) and degree.is_integer()
+            scale = resolved_gamma(gamma, X, weights)
+            return Polynomial(int(degree) if whole else degree, scale, coef0)
         case "sigmoid":
-            return Tanh(_gamma(gamma, X, weights), coef0)
+            return Tanh(resolved_gamma(gamma, X, weights), coef0)
+        case "cosine":
+            return Normalized(Linear())
+        case "laplacian":
+            return Manhattan(resolved_gamma(gamma, X, weights))
+        case "chi2":
+            return Chi2(resolved_gamma(1.0 if gamma is None else gamma, X, weights))
+        case "additive_chi2":
+            return AdditiveChi2()
     raise ValueError(
-        "kernel must be a kernel such as jaxkern.Gaussian(), or one of 'linear', 'poly', 'rbf' "
-        f"and 'sigmoid', but it is {name!r}."
+        "kernel must be a kernel such as jaxkern.Gaussian(), a callable, or one of 'linear', "
+        "'poly', 'rbf', 'sigmoid', 'cosine', 'laplacian', 'chi2', 'additive_chi2' and "
+        f"'precomputed', but it is {name!r}."
     )
 
 
-def _gamma(gamma: Any, X: np.ndarray, weights: np.ndarray) -> Any:
-    if not isinstance(gamma, str):
+def resolved_gamma(gamma: Any, X: Any, weights: Float[np.ndarray, " n"]) -> Any:
+    """`gamma` as a number."""
+    if not (gamma is None or isinstance(gamma, str)):
         return gamma
-    if gamma == "auto":
+    if gamma in (None, "auto"):
         return 1 / X.shape[1]
     if gamma != "scale":
         raise ValueError(f"gamma must be 'scale', 'auto' or a positive number, not {gamma!r}.")
     # Weighted, so that weights equal repeated rows.
-    centred = X - np.average(X.mean(axis=1), weights=weights)
-    total = np.average(np.einsum("ij,ij->i", centred, centred), weights=weights)
+    mean = np.average(np.asarray(X.mean(axis=1)).ravel(), weights=weights)
+    if scipy.sparse.issparse(X):
+        squares = np.asarray(X.power(2).sum(axis=1)).ravel() - X.shape[1] * mean**2
+    else:
+        centred = X - mean
+        squares = np.einsum("ij,ij->i", centred, centred)
+    total = np.average(squares, weights=weights)
     return 1 / total if total > 0 else 1.0

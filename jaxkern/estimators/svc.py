@@ -1,41 +1,43 @@
-"""The support vector classifier."""
+"""The support vector classifiers."""
 
 from typing import Any
 
-import numpy as np
-from jaxtyping import Float
-from sklearn.base import ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
-
-from jaxkern.estimators import one_vs_one
-from jaxkern.estimators.base import KernelEstimator, Training
+from jaxkern.estimators.base import Training, checked_flag
+from jaxkern.estimators.classifier import Classifier
 from jaxkern.kernels.domains import POSITIVE
-from jaxkern.machines.arguments import hyperparameter
-from jaxkern.machines.batch import Problem
+from jaxkern.machines.arguments import SHARE, hyperparameter
 from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.nu_svc import NuMargin, largest_nu
 from jaxkern.machines.svc import SoftMargin
+from jaxkern.solver.host import Options
+from jaxkern.solver.status import Status
 
 
-class SVC(ClassifierMixin, KernelEstimator):
+class SVC(Classifier):
     """A support vector classifier with scikit-learn's arguments and attributes.
 
     Args:
-        kernel: Any jaxkern kernel, or one of scikit-learn's strings. Only a string reads `gamma`,
-            `degree` and `coef0`.
+        C: The price of a row inside the margin. Infinity asks for a hard margin.
+        kernel: Any jaxkern kernel, one of scikit-learn's strings, or a function of two sets of
+            rows that returns their Gram matrix. Only a string reads `gamma`, `degree` and `coef0`.
+        shrinking, cache_size: Accepted for scikit-learn's scripts. They have no effect.
         max_iter: The most rounds, each on one block of rows, or -1 for the solver's own limit.
+        probability: Calibrates on five folds. `predict` is then the most probable class.
+        random_state: Shuffles those folds. None gives the same ones every time.
         n_jobs: Threads for pairs of classes and for prediction. None means one per core.
 
     Attributes:
         kernel_: The kernel that was used, with every length set.
         status_: The worst `Status` among the pairs of classes.
-        gap_: The duality gap of each pair.
+        gap_, violation_: Each pair's duality gap, and its violation of the optimality conditions.
 
     >>> import jaxkern as jk
     >>> model = jk.SVC(kernel=jk.Linear()).fit([[0.0], [1.0], [3.0]], ["low", "low", "high"])
     >>> model.predict([[2.5]]).tolist()
     ['high']
     """
+
+    _unbounded = "this kernel cannot separate the classes, or only by a margin lost in rounding"
 
     def __init__(
         self,
@@ -45,11 +47,17 @@ class SVC(ClassifierMixin, KernelEstimator):
         degree: int = 3,
         gamma: Any = "scale",
         coef0: Any = 0.0,
+        shrinking: bool = True,
         tol: float = 1e-3,
-        class_weight: Any = None,
+        cache_size: float = 200,
         verbose: bool = False,
         max_iter: int = -1,
+        probability: bool = False,
+        class_weight: Any = None,
         decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        fit_intercept: bool = True,
         n_jobs: int | None = None,
     ) -> None:
         self.C = C
@@ -57,71 +65,84 @@ class SVC(ClassifierMixin, KernelEstimator):
         self.degree = degree
         self.gamma = gamma
         self.coef0 = coef0
+        self.shrinking = shrinking
         self.tol = tol
-        self.class_weight = class_weight
+        self.cache_size = cache_size
         self.verbose = verbose
         self.max_iter = max_iter
+        self.probability = probability
+        self.class_weight = class_weight
         self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.fit_intercept = fit_intercept
         self.n_jobs = n_jobs
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
-        """With two classes, a value that is positive for the second. With more, one per class,
-        or one per pair if `decision_function_shape` is "ovo"."""
-        values = self._expansion(X)
-        if len(self.classes_) == 2:
-            return -values[:, 0]
-        if self.decision_function_shape == "ovo":
-            return values
-        return one_vs_one.scores(values, len(self.classes_))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The class that wins most pairs."""
-        values = self._expansion(X)
-        return self.classes_[one_vs_one.votes(values, len(self.classes_)).argmax(axis=1)]
-
     def _machine(self) -> Machine:
-        if self.decision_function_shape not in ("ovr", "ovo"):
-            raise ValueError(
-                "decision_function_shape must be 'ovr' or 'ovo', "
-                f"but it is {self.decision_function_shape!r}."
-            )
-        return SoftMargin(hyperparameter("C", self.C, POSITIVE, infinite=True))
-
-    def _problems(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[Problem]]:
-        check_classification_targets(y)
-        # A class without weight is absent, as it would be if its rows were.
-        counted = weights > 0
-        self.classes_ = np.unique(y[counted])
-        if len(self.classes_) < 2:
-            raise ValueError(
-                "The rows that have weight hold only one class. A classifier needs two."
-            )
-        self.class_weight_ = compute_class_weight(
-            self.class_weight, classes=self.classes_, y=y[counted], sample_weight=weights[counted]
+        return SoftMargin(
+            hyperparameter("C", self.C, POSITIVE, infinite=True),
+            checked_flag("fit_intercept", self.fit_intercept),
         )
-        if not (np.isfinite(self.class_weight_) & (self.class_weight_ > 0)).all():
-            raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
-        labels = np.searchsorted(self.classes_, y).clip(max=len(self.classes_) - 1)
-        weights = weights * self.class_weight_[labels]
-        return labels, one_vs_one.pair_problems(labels, weights, len(self.classes_))
 
-    def _store(self, training: Training, fits: list[Trained]) -> None:
-        n_classes, coefs = len(self.classes_), [fit.coef for fit in fits]
-        support, table = one_vs_one.pack_coefficients(
-            training.y, training.problems, coefs, n_classes
-        )
-        self.support_ = support.astype(np.int32)
-        self.support_vectors_ = training.X[support]
-        self.n_support_ = np.bincount(training.y[support], minlength=n_classes).astype(np.int32)
-        self.dual_coef_ = self._sign() * table
-        self.intercept_ = self._sign() * np.array([fit.intercept for fit in fits])
-        self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
-        self.gap_ = np.array([fit.gap for fit in fits])
 
-    def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
-        coef = one_vs_one.unpack_coefficients(self.dual_coef_, self.n_support_)
-        return self._sign() * coef, self._sign() * self.intercept_
+class NuSVC(Classifier):
+    """As `SVC`, with `nu` in place of `C`.
 
-    def _sign(self) -> float:
-        """scikit-learn turns LIBSVM's signs round when there are two classes."""
-        return -1.0 if len(self.classes_) == 2 else 1.0
+    Args:
+        nu: At most this share of the rows is inside the margin or beyond it, and at least this
+            share are support vectors.
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: Any = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: Any = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        probability: bool = False,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.nu = nu
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.probability = probability
+        self.class_weight = class_weight
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _machine(self) -> NuMargin:
+        return NuMargin(hyperparameter("nu", self.nu, SHARE))
+
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+        nu, most = self._machine().nu, min(largest_nu(p.y, p.weights) for p in training.problems)
+        if nu > most * (1 + 1e-12):
+            raise ValueError(
+                f"The specified nu is infeasible: it is {nu}, and the smallest class allows "
+                f"at most {most:.6g}. Lower nu, or use class_weight='balanced'."
+            )
+        return super()._train(machine, training, options)
+
+    def _explain(self, status: Status) -> str:
+        if status is Status.ROUNDING:
+            return "The classes overlap too much to leave a margin at this nu. Raise nu."
+        return status.explanation

@@ -1,0 +1,205 @@
+"""What every kernel estimator shares: its kernel arguments, and the forms that its data takes.
+
+The machines see a kernel and dense rows. A Gram matrix, whether it was given or came from a
+callable, reaches them as row numbers and a kernel that looks the rows up.
+"""
+
+import numbers
+from functools import partial
+from typing import Any, Self
+
+import jax
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float
+from sklearn.base import BaseEstimator
+from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from jaxkern.estimators.named_kernels import named_kernel
+from jaxkern.kernels.algebra import bind_columns
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.parameters import parameters, with_parameters
+from jaxkern.kernels.precomputed import Precomputed
+from jaxkern.kernels.validity import require_valid
+from jaxkern.machines.batch import Problem, padded_size
+from jaxkern.machines.predict import predict
+from jaxkern.tuning.setting import KERNEL
+
+ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
+
+
+class KernelModel(BaseEstimator):
+    """An estimator whose model is a kernel expansion. Its fitted state is NumPy and float64.
+
+    Attributes:
+        kernel_: The kernel with every length set, or else "precomputed" or the user's callable.
+    """
+
+    kernel: Any
+    degree: Any
+    gamma: Any
+    coef0: Any
+    n_jobs: int | None
+    kernel_: Any
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
+        found = super().get_params(deep)
+        if deep and isinstance(self.kernel, Kernel):
+            found |= {KERNEL + name: value for name, value in parameters(self.kernel).items()}
+        return found
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
+        kernel = params.get("kernel", self.kernel)
+        inner = [name for name in params if name.startswith(KERNEL)]
+        if inner and isinstance(kernel, Kernel):
+            values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
+            params["kernel"] = with_parameters(kernel, values)
+        elif inner and isinstance(kernel, str):
+            raise ValueError(
+                f"{inner[0]} needs a kernel object such as jaxkern.Gaussian(). "
+                f"The kernel {kernel!r} takes gamma, degree and coef0."
+            )
+        return super().set_params(**params)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "kernel_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = is_precomputed(self.kernel)
+        tags.input_tags.sparse = True
+        return tags
+
+    def _training_rows(self, X: Any) -> Any:
+        """`X`, checked. It starts a fit."""
+        # A failed fit must not leave an earlier model beside the new data's attributes.
+        self.__dict__.pop("kernel_", None)
+        if self.n_jobs is not None and not (
+            isinstance(self.n_jobs, numbers.Integral) and self.n_jobs
+        ):
+            raise ValueError(f"n_jobs must be None or a non-zero integer, not {self.n_jobs!r}.")
+        return self._rows(X, self.kernel, reset=True)
+
+    def _rows(self, X: Any, kernel: Any, reset: bool) -> Any:
+        if is_callable(kernel):
+            # Its points may be anything, such as strings or graphs.
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        return validate_data(self, X, reset=reset, **ROWS)
+
+    def _encode(
+        self, X: Any, weights: Float[np.ndarray, " n"], intercept: bool = True
+    ) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
+        """The kernel and the rows that a machine is given for checked training data."""
+        kernel = self.kernel
+        if is_precomputed(kernel) or is_callable(kernel):
+            matrix = _dense(X) if is_precomputed(kernel) else self._call(kernel, X, X)
+            return _lookup(matrix, len(weights)), np.arange(float(len(weights)))[:, None]
+        if isinstance(kernel, Kernel):
+            kernel = bind_columns(kernel, getattr(self, "feature_names_in_", None))
+        else:
+            kernel = named_kernel(kernel, self.gamma, self.degree, self.coef0, X, weights)
+        require_valid(kernel, X.shape[1], intercept=intercept)
+        X = _dense(X)
+        kernel.check_points(X)
+        if any(value is None for value in parameters(kernel).values()) or _per_feature(kernel):
+            whole = Problem(np.arange(len(X)), weights, weights).batch(X)
+            with jax.enable_x64(True):
+                kernel = initialize(kernel, whole.X, whole.weights)
+        return kernel, X
+
+    def _decode(self, kernel: Kernel) -> Any:
+        """`kernel_`, for a kernel from `_encode`."""
+        return self.kernel if is_precomputed(self.kernel) or is_callable(self.kernel) else kernel
+
+    def _call(self, function: Any, X: Any, Z: Any) -> Float[np.ndarray, "m n"]:
+        """The Gram matrix from a user's callable."""
+        return _dense(check_array(function(X, Z), input_name="kernel(X, Z)", **ROWS))
+
+    def _expand(
+        self,
+        X: Any,
+        centres: Any,
+        coef: Float[np.ndarray, "s k"],
+        intercept: Float[np.ndarray, " k"],
+        columns: Any = slice(None),
+    ) -> Float[np.ndarray, "m k"]:
+        """The expansion over the `centres` on a user's rows.
+
+        With a Gram matrix, given or from a callable, `columns` chooses among the training rows.
+        """
+        check_is_fitted(self)
+        X = self._rows(X, self.kernel_, reset=False)
+        if is_callable(self.kernel_):
+            X = self._call(self.kernel_, X, centres)
+            if X.shape[1] != count_rows(centres):
+                raise ValueError(
+                    f"kernel(X, Z) must have a column for each of the {count_rows(centres)} rows "
+                    f"of Z, but has shape {X.shape}."
+                )
+        if not isinstance(self.kernel_, Kernel):
+            return X[:, columns] @ coef + intercept
+        return expand(self.kernel_, centres, coef, intercept, X, self.n_jobs)
+
+
+class PairwiseCallable(KernelModel):
+    """For the estimators whose callable takes two rows, and not two sets of rows."""
+
+    kernel_params: dict[str, Any] | None
+
+    def _rows(self, X: Any, kernel: Any, reset: bool) -> Any:
+        return validate_data(self, X, reset=reset, **ROWS)
+
+    def _call(self, function: Any, X: Any, Z: Any) -> Float[np.ndarray, "m n"]:
+        return super()._call(
+            partial(pairwise_kernels, metric=function, **self.kernel_params or {}), X, Z
+        )
+
+
+def expand(
+    kernel: Kernel,
+    centres: Any,
+    coef: Float[np.ndarray, "s k"],
+    intercept: Float[np.ndarray, " k"],
+    X: Any,
+    n_jobs: int | None,
+) -> Float[np.ndarray, "m k"]:
+    """`gram(kernel, X, centres) @ coef + intercept`, for dense or sparse rows."""
+    X = _dense(X)
+    kernel.check_points(X)
+    return predict(kernel, _dense(centres), coef, intercept, X, n_jobs)
+
+
+def is_precomputed(kernel: Any) -> bool:
+    return isinstance(kernel, str) and kernel == "precomputed"
+
+
+def is_callable(kernel: Any) -> bool:
+    """Whether it is a function in scikit-learn's manner, which Python calls."""
+    return callable(kernel) and not isinstance(kernel, Kernel | type)
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def _dense(X: Any) -> np.ndarray:
+    return X.toarray() if scipy.sparse.issparse(X) else X
+
+
+def _lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
+    if matrix.shape != (n_rows, n_rows):
+        raise ValueError(
+            f"A precomputed matrix must be a square matrix over the {n_rows} training rows, but "
+            f"has shape {matrix.shape}."
+        )
+    kernel = Precomputed(matrix)
+    return kernel.replace(matrix=np.pad(kernel.matrix, (0, padded_size(n_rows) - n_rows)))
+
+
+def _per_feature(kernel: Kernel) -> bool:
+    return any(getattr(node, "per_feature", False) for node in kernel.walk())

@@ -1,0 +1,77 @@
+"""The one-class SVM."""
+
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float, Int
+from sklearn.base import OutlierMixin
+
+from jaxkern.estimators.base import Training
+from jaxkern.estimators.svm import SupportVectorMachine
+from jaxkern.machines.arguments import SHARE, hyperparameter
+from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.one_class import OneClass
+
+
+class OneClassSVM(OutlierMixin, SupportVectorMachine):
+    """Novelty detection with scikit-learn's arguments. See `SVC` for those they share.
+
+    Args:
+        nu: At most this share of the training rows are outliers, and at least this share are
+            support vectors.
+        tol: It shrinks with `nu` times the total weight when that is below one.
+
+    >>> import jaxkern as jk
+    >>> jk.OneClassSVM(nu=0.1, gamma=0.5).fit([[0.0], [1.0]]).predict([[0.5], [3.0]]).tolist()
+    [1, -1]
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: Any = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: Any = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.nu = nu
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to the rows of `X`. `y` is ignored."""
+        return super().fit(X, y, sample_weight)
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, " m"]:
+        """A value that is negative for an outlier."""
+        return self._expansion(X)[:, 0]
+
+    def score_samples(self, X: Any) -> Float[np.ndarray, " m"]:
+        """`decision_function` without its intercept."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> Int[np.ndarray, " m"]:
+        """1 for an inlier and −1 for an outlier."""
+        return np.where(self.decision_function(X) >= 0, 1, -1).astype(np.intp)
+
+    def _machine(self) -> Machine:
+        return OneClass(hyperparameter("nu", self.nu, SHARE))
+
+    def _store(self, training: Training, fits: list[Trained]) -> None:
+        super()._store(training, fits)
+        self.offset_ = -self.intercept_

@@ -1,0 +1,104 @@
+"""Probabilities from decision values: a sigmoid for each pair of classes, then their coupling.
+
+The sigmoid is Platt's (1999), `1 / (1 + exp(A·value + B))`. The coupling is the second method of
+Wu, Lin and Weng (2004).
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from jaxkern.estimators.one_vs_one import pairs
+from jaxkern.machines.batch import Problem
+from jaxkern.machines.machine import Trained
+from jaxkern.solver.status import Status
+from jaxkern.solver.threads import in_threads
+from jaxkern.tuning.folds import folds
+
+_FOLDS = 5
+# No pair is ever certain, which keeps the coupling regular and every logarithm finite.
+_LEAST = 1e-12
+
+
+def calibrate(
+    train: Callable[[Problem, Trained], Trained],
+    problems: list[Problem],
+    fits: list[Trained],
+    seed: int,
+    n_jobs: int | None,
+) -> Float[np.ndarray, "2 k"]:
+    """`A` and `B` for each problem, from held-out values. `train` refits from a warm start."""
+    held_out = [fit.values[: len(p.rows)].copy() for p, fit in zip(problems, fits, strict=True)]
+    tasks = []
+    for k, problem in enumerate(problems):
+        order = np.random.default_rng(seed).permutation(len(problem.rows))
+        splits = folds(problem.y[order], min(_FOLDS, len(order)))
+        tasks += [(k, order[validation]) for _, validation in splits]
+
+    def hold_out(task: tuple[int, np.ndarray]) -> None:
+        k, rows = task
+        weights = problems[k].weights.copy()
+        weights[rows] = 0
+        # Rows that cannot be spared, such as a class's only one, keep the full fit's values.
+        if np.ptp(problems[k].y[weights > 0]):
+            # The same total weight gives values on the scale of the full fit's.
+            weights *= problems[k].weights.sum() / weights.sum()
+            fit = train(problems[k]._replace(weights=weights), fits[k])
+            if fit.status < Status.NOT_FINITE:
+                held_out[k][rows] = fit.values[rows]
+
+    in_threads(hold_out, tasks, n_jobs)
+    return np.transpose(
+        [sigmoid(values, p.y, p.weights) for values, p in zip(held_out, problems, strict=True)]
+    )
+
+
+def sigmoid(
+    values: Float[np.ndarray, " n"], y: Float[np.ndarray, " n"], weights: Float[np.ndarray, " n"]
+) -> tuple[float, float]:
+    """The most likely `A` and `B`. `A` is negative, so a larger value never speaks against +1."""
+    positives, negatives = np.sum(y > 0), np.sum(y < 0)
+    targets = np.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    share, centre, spread = weights / weights.sum(), values.mean(), values.std()
+    spread = spread if spread > 1e-12 * abs(centre) else 1.0
+    design = np.column_stack([(values - centre) / spread, np.ones(len(y))])
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = design @ line
+        value = share @ (np.logaddexp(0, logits) - targets * logits)
+        return value, (share * (expit(logits) - targets)) @ design
+
+    bounds, options = [(1e-6, None), (None, None)], {"ftol": 1e-15, "gtol": 1e-10}
+    slope, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=bounds, options=options).x
+    return -slope / spread, slope * centre / spread - offset
+
+
+def probabilities(
+    values: Float[np.ndarray, "m k"],
+    A: Float[np.ndarray, " k"],
+    B: Float[np.ndarray, " k"],
+    n_classes: int,
+) -> Float[np.ndarray, "m c"]:
+    """The class probabilities that agree best with those of the pairs."""
+    logits = A * values + B
+    wins, losses = (expit(side).clip(_LEAST, 1 - _LEAST) for side in (-logits, logits))
+    if n_classes == 2:
+        return np.hstack([wins, losses])
+    step = max(1, 2**22 // n_classes**2)
+    parts = [slice(start, start + step) for start in range(0, len(values), step)]
+    return np.concatenate([_couple(wins[part], losses[part], n_classes) for part in parts])
+
+
+def _couple(wins: np.ndarray, losses: np.ndarray, n_classes: int) -> Float[np.ndarray, "m c"]:
+    """Minimises the sum over pairs of `(loss·p[first] − win·p[second])²`, where `Σp = 1`."""
+    first, second = pairs(n_classes)
+    beats = np.zeros((len(wins), n_classes, n_classes))
+    beats[:, first, second], beats[:, second, first] = wins, losses
+    # Adding one to every entry changes the objective by a constant, and makes it definite.
+    system = 1 - beats * beats.transpose(0, 2, 1)
+    system[:, range(n_classes), range(n_classes)] += np.sum(beats**2, axis=1)
+    found = np.linalg.solve(system, np.ones(n_classes)).clip(_LEAST)
+    return found / found.sum(axis=1, keepdims=True)

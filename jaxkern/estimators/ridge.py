@@ -1,0 +1,101 @@
+"""Kernel ridge regression."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from jaxkern.estimators.base import KernelEstimator, Training
+from jaxkern.estimators.kernel_model import PairwiseCallable, is_precomputed
+from jaxkern.kernels.domains import NON_NEGATIVE, unmark
+from jaxkern.machines.arguments import hyperparameter
+from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.ridge import Ridge
+from jaxkern.solver.host import Options
+from jaxkern.solver.status import Status
+
+
+class KernelRidge(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEstimator):
+    """Kernel ridge regression with scikit-learn's arguments and attributes. It has no intercept.
+
+    Args:
+        alpha: The penalty: one number, or one for each column of `y`.
+        kernel: Any jaxkern kernel, one of scikit-learn's strings, or a function of two rows and
+            `kernel_params`.
+
+    >>> import jaxkern as jk
+    >>> jk.KernelRidge(alpha=1.0).fit([[1.0]], [4.0]).predict([[1.0]]).round(6).tolist()
+    [2.0]
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: Any = "linear",
+        gamma: Any = None,
+        degree: int = 3,
+        coef0: Any = 1,
+        kernel_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Any) -> Float[np.ndarray, " m *k"]:
+        """The fitted function on each row."""
+        values = self._expansion(X)
+        return values if self.dual_coef_.ndim == 2 else values[:, 0]
+
+    def _alphas(self) -> list[Any]:
+        given = np.ravel(self.alpha) if np.ndim(unmark(self.alpha)[0]) else [self.alpha]
+        if not len(given):
+            raise ValueError("alpha is empty. Give one number, or one for each column of y.")
+        return [hyperparameter("alpha", alpha, NON_NEGATIVE) for alpha in given]
+
+    def _machine(self) -> Machine:
+        return Ridge(self._alphas()[0])
+
+    def _has_intercept(self) -> bool:
+        return False
+
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+        alphas, problems = self._alphas(), training.problems
+        if len(alphas) not in (1, len(problems)):
+            raise ValueError(
+                f"y has {len(problems)} columns, but alpha has {len(alphas)} values. Give one "
+                "value, or one for each column."
+            )
+        if len(alphas) < len(problems):
+            # Targets with the same penalty share one factorisation.
+            problems = [problems[0]._replace(y=training.y[problems[0].rows])]
+        with jax.enable_x64(True):
+            return [
+                Ridge(alpha).train(training.kernel, problem.batch(training.X), options)
+                for alpha, problem in zip(alphas, problems, strict=True)
+            ]
+
+    def _explain(self, status: Status) -> str:
+        if status is Status.ROUNDING:
+            return "The linear system is singular to rounding. Scale the features, or raise alpha."
+        return status.explanation
+
+    def _store(self, training: Training, fits: list[Trained]) -> None:
+        rows, coef = training.problems[0].rows, np.column_stack([fit.coef for fit in fits])
+        self.dual_coef_ = np.zeros(training.y.shape)
+        self.dual_coef_.reshape(len(training.y), -1)[rows] = coef[: len(rows)]
+        self.X_fit_ = training.data if is_precomputed(self.kernel) else training.data.copy()
+
+    def _centres(self) -> tuple[Any, Any]:
+        return self.X_fit_, slice(None)
+
+    def _coefficients(self) -> tuple[Float[np.ndarray, "s k"], Float[np.ndarray, " k"]]:
+        coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+        return coef, np.zeros(coef.shape[1])

@@ -1,0 +1,118 @@
+"""The support vector regressors."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from sklearn.base import RegressorMixin
+
+from jaxkern.estimators.base import checked_flag
+from jaxkern.estimators.svm import SupportVectorMachine
+from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
+from jaxkern.machines.arguments import SHARE, hyperparameter
+from jaxkern.machines.machine import Machine
+from jaxkern.machines.svr import EpsilonTube, NuTube
+
+
+class Regressor(RegressorMixin, SupportVectorMachine):
+    """One machine, whose value is the prediction."""
+
+    def predict(self, X: Any) -> Float[np.ndarray, " m"]:
+        """The fitted function on each row."""
+        return self._expansion(X)[:, 0]
+
+
+class SVR(Regressor):
+    """Support vector regression with scikit-learn's arguments. See `SVC` for those they share.
+
+    Args:
+        epsilon: Errors up to this size cost nothing.
+        tol: In the units of the target. It follows the target's spread where that is below 1 or
+            above 1000.
+
+    >>> import jaxkern as jk
+    >>> model = jk.SVR(kernel="linear", epsilon=1.0).fit([[0.0], [4.0]], [0.0, 4.0])
+    >>> model.predict([[2.0], [4.0]]).round(2).tolist()
+    [2.0, 3.0]
+    """
+
+    _unbounded = "no function of this kernel stays within epsilon of every target"
+
+    def __init__(
+        self,
+        *,
+        C: Any = 1.0,
+        epsilon: Any = 0.1,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: Any = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        fit_intercept: bool = True,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.epsilon = epsilon
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.fit_intercept = fit_intercept
+        self.n_jobs = n_jobs
+
+    def _machine(self) -> Machine:
+        return EpsilonTube(
+            hyperparameter("C", self.C, POSITIVE, infinite=True),
+            hyperparameter("epsilon", self.epsilon, NON_NEGATIVE),
+            checked_flag("fit_intercept", self.fit_intercept),
+        )
+
+
+class NuSVR(Regressor):
+    """As `SVR`, with `nu` in place of `epsilon`.
+
+    Args:
+        nu: At most this share of the rows is outside the tube, and at least this share are
+            support vectors.
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: Any = 0.5,
+        C: Any = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: Any = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.nu = nu
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+
+    def _machine(self) -> Machine:
+        return NuTube(hyperparameter("C", self.C, POSITIVE), hyperparameter("nu", self.nu, SHARE))
