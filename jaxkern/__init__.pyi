@@ -2,6 +2,7 @@ from .cache import enable_cache as enable_cache
 from .estimators.feature_maps import Nystroem as Nystroem
 from .estimators.feature_maps import RandomFourierFeatures as RandomFourierFeatures
 from .estimators.one_class import OneClassSVM as OneClassSVM
+from .estimators.relevance import relevance as relevance
 from .estimators.ridge import KernelRidge as KernelRidge
 from .estimators.search import GradientSearchCV as GradientSearchCV
 from .estimators.svc import SVC as SVC
@@ -66,4 +67,5 @@ from .machines.svc import fit_svc as fit_svc
 from .machines.svr import fit_svr as fit_svr
 from .solver.status import Status as Status
 from .tuning.folds import folds as folds
+from .tuning.scoring import recall_at_precision as recall_at_precision
 from .tuning.validation import cv_loss as cv_loss

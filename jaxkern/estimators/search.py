@@ -1,35 +1,35 @@
 """The estimator that tunes another by gradient."""
 
+import contextlib
 import copy
-import itertools
+import math
 import time
 from collections.abc import Callable
 from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.base import KernelEstimator, Training
-from jaxkern.estimators.named_kernels import ARGUMENTS
-from jaxkern.kernels.algebra import weigh_terms
-from jaxkern.kernels.base import Kernel
+from jaxkern.estimators.progress import progress_bar
+from jaxkern.estimators.relevance import relevance
+from jaxkern.estimators.search_model import SearchModel
+from jaxkern.estimators.search_plan import Plan
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.fields import whole_number
-from jaxkern.kernels.parameters import describe, plain
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.machines.batch import Problem
-from jaxkern.tuning import descent
-from jaxkern.tuning.folds import folds
-from jaxkern.tuning.losses import default_loss
-from jaxkern.tuning.objective import Evaluation, Objective
-from jaxkern.tuning.setting import Setting
-from jaxkern.tuning.space import is_tuned
-from jaxkern.tuning.start import natural_start
-from jaxkern.tuning.tasks import make_tasks
+from jaxkern.solver.status import Status
+from jaxkern.tuning.checkpoint import Checkpoint, Journal
+from jaxkern.tuning.descent import LBFGS
+from jaxkern.tuning.run import Evaluation, Run
+from jaxkern.tuning.strategy import Descend
+
+
+class _Stop(Exception):
+    """Ends a search early. Its argument is the reason."""
 
 
 def _has(method: str) -> Callable[[Any], bool]:
@@ -37,124 +37,167 @@ def _has(method: str) -> Callable[[Any], bool]:
 
 
 class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
-    """Tunes C and every parameter of the kernel by descending a cross-validated loss.
+    """Tunes a machine and every parameter of its kernel by descending a cross-validated loss.
+
+    It ends with the best model that it saw, after Ctrl-C too.
 
     Args:
-        cv: A number of folds, a scikit-learn splitter, or pairs of row numbers.
+        estimator: One of jaxkern's classifiers or regressors, or a `Pipeline` that ends in one.
+            The earlier steps are fitted inside each fold.
+        cv: A number of folds, a scikit-learn splitter, or pairs of row numbers. None means five
+            folds, or for `KernelRidge` its leave-one-out error in closed form.
+        loss: "log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc", `recall_at_precision`,
+            "squared_error", "absolute_error", "alignment", "radius_margin", or a JAX function
+            `loss(values, y, weights)`. None means the log loss, or the squared error.
         optimizer: Any optax optimiser, in place of L-BFGS.
         max_iter: The most evaluations of the loss.
-        tol: Descent stops when its steps gain less than this, in nats over the whole data set.
+        max_time: No evaluation starts after this many seconds, but for the first.
+        max_samples: Tune on at most this many rows. The final fit takes all of them.
+        tol: Descent stops when its steps gain less than this, in nats per row.
+        refit: Whether to fit `best_estimator_`.
+        callback: Is given each entry of `history_` as it is made. Returning True ends the search.
+        checkpoint: A file that is written after each evaluation, and resumed from if it exists.
         n_jobs: Threads for the folds. None means one per core.
+        verbose: Whether to show a progress bar on standard error.
 
     Attributes:
         best_estimator_: The estimator with `best_params_`, fitted on all rows.
         best_params_: The tuned values, under the names that `set_params` takes.
-        best_loss_: The validation loss there. It was optimised, so it flatters.
-        history_: One dict per evaluation: `params`, `loss`, `accepted`, `status` and `seconds`.
+        best_loss_: The loss there. It was optimised, so it flatters: see `nested_score`.
+        best_index_: Its position in `history_`.
+        history_: One dict per evaluation: `params`, `loss`, `loss_name`, `metric`, `metric_name`,
+            `accepted` (the best so far), `status`, `stage`, `rows` and `seconds`.
+        shrinkage_: For each parameter with one value per feature, the spread that the data allowed
+            its logarithms. Zero means one shared length.
+        stop_reason_: "converged", "max_iter", "max_time", "callback" or "interrupted".
     """
 
     def __init__(
         self,
         estimator: Any,
         *,
-        cv: Any = 5,
+        cv: Any = None,
+        loss: Any = None,
         optimizer: Any = None,
         max_iter: int = 100,
-        tol: float = 0.25,
+        max_time: float | None = None,
+        max_samples: int | None = None,
+        tol: float = 1e-3,
+        refit: bool = True,
+        callback: Callable[[dict[str, Any]], Any] | None = None,
+        checkpoint: Any = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.estimator = estimator
         self.cv = cv
+        self.loss = loss
         self.optimizer = optimizer
         self.max_iter = max_iter
+        self.max_time = max_time
+        self.max_samples = max_samples
         self.tol = tol
+        self.refit = refit
+        self.callback = callback
+        self.checkpoint = checkpoint
         self.n_jobs = n_jobs
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Tune on folds of the rows, then fit on all of them."""
-        if not isinstance(self.estimator, KernelEstimator):
-            raise TypeError(
-                f"GradientSearchCV tunes jaxkern's estimators, such as jaxkern.SVC(), "
-                f"but got {self.estimator!r}."
-            )
-        whole_number("max_iter", self.max_iter, least=1, most=10**9)
-        hyperparameter("tol", self.tol, NON_NEGATIVE)
-        estimator = clone(self.estimator)
-        training = estimator._training(X, y, sample_weight)
-        with jax.enable_x64(True):
-            objective, starts = self._objective(estimator, training, groups)
-            best = self._descend(objective, starts)
-        self.best_params_, self.best_loss_ = self._arguments(objective, best), best.loss
-        estimator.set_params(**self.best_params_)
-        self.best_estimator_ = estimator.fit(X, y, sample_weight=sample_weight)
+        self._fit(X, y, sample_weight, groups)
         return self
 
-    def _objective(
-        self, estimator: KernelEstimator, training: Training, groups: Any
-    ) -> tuple[Objective, list[np.ndarray]]:
-        """The objective, and the points to start from: the data's, and the user's if any."""
-        given = Setting(weigh_terms(training.kernel), estimator._machine(), estimator._marks())
-        splits = folds(training.y, self.cv, groups, training.X)
-        classifies = given.machine.classifies
-        tasks = make_tasks(training.X, training.problems, splits, classifies)
-        whole = Problem(np.arange(len(training.X)), training.y, training.weights)
-        centre = natural_start(given, whole.batch(training.X))
-        loss, options = default_loss(classifies), estimator._options()
-        objective = Objective(centre, tasks, loss, options, self.n_jobs)
-        starts = [objective.space.centre]
-        if _has_own_start(estimator):
-            values = {name: found.value for name, found in given.parameters().items()}
-            starts.append(objective.space.encode(values))
-        return objective, starts
-
-    def _descend(self, objective: Objective, starts: list[np.ndarray]) -> Evaluation:
-        """The best evaluation. Every one is added to `history_`."""
-        self.history_: list[dict[str, Any]] = []
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Run:
         began = time.perf_counter()
+        # A failed search must not leave an earlier one's results beside its own history.
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        self._check_arguments()
+        model = SearchModel(self.estimator, X, y, sample_weight)
+        bar = progress_bar() if self.verbose else contextlib.nullcontext()
+        with jax.enable_x64(True), bar as show:
+            run = self._tune(Plan(model, self, groups), began, show)
+        self.best_params_ = model.arguments(run.best.setting, list(run.space.axes))
+        self.best_loss_ = run.best.measure.loss
+        self.shrinkage_ = {model.prefix + name: width for name, width in run.widths.items()}
+        if self.refit:
+            self.best_estimator_ = model.refit(self.best_params_)
+        return run
 
-        def record(found: Evaluation, accepted: bool) -> None:
+    def _check_arguments(self) -> None:
+        whole_number("max_iter", self.max_iter, least=1, most=10**9)
+        hyperparameter("tol", self.tol, NON_NEGATIVE)
+        if self.max_time is not None:
+            hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
+        if self.max_samples is not None:
+            whole_number("max_samples", self.max_samples, least=10, most=10**12)
+        if not (self.callback is None or callable(self.callback)):
+            raise TypeError(f"callback must be a function of one step, not {self.callback!r}.")
+
+    def _descent(self) -> Descend:
+        if self.optimizer is None:
+            return LBFGS(self.tol)
+        # Importing optax takes as long as tuning a small table does.
+        from jaxkern.tuning.optax_descent import OptaxDescent
+
+        return OptaxDescent(self.optimizer, self.tol)
+
+    def _tune(self, plan: Plan, began: float, show: Callable[[dict], None] | None) -> Run:
+        self.history_: list[dict[str, Any]] = []
+
+        def observe(run: Run, found: Evaluation) -> None:
             step = {
-                "params": self._arguments(objective, found),
-                "loss": found.loss,
-                "accepted": accepted,
-                "status": found.status,
+                "params": plan.model.arguments(found.setting, list(run.space.axes)),
+                "loss": found.measure.loss,
+                "loss_name": run.criterion.names[0],
+                "metric": found.measure.metric,
+                "metric_name": run.criterion.names[1],
+                "accepted": found is run.best and not found.failed,
+                "status": found.measure.status,
+                "stage": run.stage,
+                "rows": run.criterion.count,
                 "seconds": time.perf_counter() - began,
             }
+            if step["accepted"]:
+                self.best_index_ = len(self.history_)
             self.history_.append(step)
-            if self.verbose:
-                print(
-                    f"{len(self.history_):3}  loss {found.loss:.5f}  {step['params']}", flush=True
-                )
+            if show:
+                show(step)
+            if self.callback and self.callback(step) in (True,):
+                raise _Stop("callback")
+            if len(self.history_) >= self.max_iter:
+                raise _Stop("max_iter")
+            if time.perf_counter() - began > (math.inf if self.max_time is None else self.max_time):
+                raise _Stop("max_time")
 
-        best = objective.evaluate(starts[0])
-        record(best, True)
-        for start in starts[1 : self.max_iter]:
-            found = objective.evaluate(start, best)
-            record(found, found.value < best.value)
-            best = min(best, found, key=lambda each: each.value)
-        if not np.isfinite(best.value):
-            raise ValueError(f"Tuning cannot start. {best.status.explanation}")
-        if not len(best.point):
-            return best
-        if self.optimizer is None:
-            steps = descent.lbfgs(objective, best, self.tol)
-        else:
-            steps = descent.with_optax(objective, best, self.tol, self.optimizer)
-        for found, accepted in itertools.islice(steps, self.max_iter - len(self.history_)):
-            record(found, accepted)
-            best = min(best, found, key=lambda each: each.value)
-        return best
+        descend = self._descent()
+        journal = Journal()
+        if self.checkpoint is not None:
+            journal = Checkpoint(self.checkpoint, plan.fingerprint())
+        run = Run(plan.centre, journal, observe)
+        try:
+            plan.carry_out(run, descend)
+            self.stop_reason_ = "converged"
+        except _Stop as stop:
+            self.stop_reason_ = str(stop)
+        except KeyboardInterrupt:
+            if not self.history_ or run.best.failed:
+                raise
+            self.stop_reason_ = "interrupted"
+        if run.best.failed:
+            status = run.best.measure.status
+            cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
+            raise ValueError(f"Tuning failed at every point that it tried. {cause}")
+        return run
 
-    def _arguments(self, objective: Objective, found: Evaluation) -> dict[str, Any]:
-        """The tuned values under the names of the estimator's arguments."""
-        values, setting = dict(found.values), objective.centre
-        for name in setting.machine.domains:
-            if setting.source(name) in values:
-                values[name] = values[setting.source(name)]
-        names = {} if isinstance(self.estimator.kernel, Kernel) else ARGUMENTS
-        return {names.get(name, name): plain(value) for name, value in values.items()}
+    @property
+    def relevance_(self) -> dict[str, float]:
+        """Each column's share of the tuned model's variation, by name. See `relevance`."""
+        try:
+            return relevance(self._best())
+        except TypeError as error:
+            raise AttributeError(error) from None
 
     def predict(self, X: Any) -> np.ndarray:
         return self._best().predict(X)
@@ -192,23 +235,12 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         return len(self.history_)
 
     def _best(self) -> Any:
-        check_is_fitted(self, "best_estimator_")
+        message = None if self.refit else "With refit=False, %(name)s fits no final model."
+        check_is_fitted(self, "best_estimator_", msg=message)
         return self.best_estimator_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "best_estimator_")
 
     def __sklearn_tags__(self) -> Tags:
         return copy.deepcopy(get_tags(self.estimator))
-
-
-def _has_own_start(estimator: KernelEstimator) -> bool:
-    """Whether the user gave a value that `natural_start` replaces."""
-    defaults = type(estimator)()
-    if any(getattr(estimator, n) != getattr(defaults, n) for n in estimator._machine().domains):
-        return True
-    if not isinstance(estimator.kernel, Kernel):
-        return not isinstance(estimator.gamma, str)
-    return any(
-        found.value is not None
-        and is_tuned(found)
-        and (found.declaration.power or "weight" in name)
-        for name, found in describe(estimator.kernel).items()
-    )

@@ -1,113 +1,101 @@
-"""Descent on the objective. Each generator yields every evaluation, and whether it is a step.
+"""L-BFGS with backtracking, in NumPy.
 
-The line search is in Python, because `optax.lbfgs` traces the loss inside its own, which rules out
-warm starts, a history and Ctrl-C.
+`optax.lbfgs` traces the loss inside its line search, which rules out warm starts, and importing
+and compiling it takes longer than tuning a small table.
 """
 
-import functools
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+import collections
+from collections.abc import Callable
 
-import jax
 import numpy as np
-import optax
+from jaxtyping import Float
 
-from jaxkern.tuning.objective import Evaluation, Objective
+from jaxkern.tuning.prior import Prior
+from jaxkern.tuning.run import Evaluation, Run
 
-Steps: TypeAlias = Iterator[tuple[Evaluation, bool]]
-
-# No coordinate moves further in one step: a factor of 7 on a logarithmic scale.
+# The most that a coordinate moves in the first step and in any step: factors of 4.5 and 7.4.
+_FIRST_STEP = 1.5
 _LONGEST_STEP = 2.0
 # Evaluations in a row that gain less than the tolerance, before descent stops.
-_LBFGS_PATIENCE = 3
-_OPTAX_PATIENCE = 15
+_PATIENCE = 3
 
 
-def lbfgs(objective: Objective, current: Evaluation, tol: float) -> Steps:
-    """L-BFGS with backtracking. `tol` is a gain in nats over the whole data set."""
-    state, idle = _initial_memory(current.point), 0
-    while idle < _LBFGS_PATIENCE:
-        gradient = objective.gradient(current)
-        if not np.isfinite(gradient).all() or not gradient.any():
-            return
-        step, state = _direction(gradient, state, current.point)
-        step = -np.asarray(step)
-        if not step @ gradient < 0:
-            # A kink gave negative curvature. Forget it.
-            step, state = _direction(gradient, _initial_memory(current.point), current.point)
-            step = -np.asarray(step)
-        step = step * min(1.0, _LONGEST_STEP / np.abs(step).max())
-        while idle < _LBFGS_PATIENCE:
-            trial, slope = objective.evaluate(current.point + step, current), step @ gradient
-            gain = current.value - trial.value
-            idle = 0 if gain > tol else idle + 1
-            yield trial, gain > 0
-            if gain > 0:
-                current = trial
-                break
-            # The lowest point of the parabola through both values, kept from collapsing.
-            step = step * np.clip(slope / (2 * (slope + gain)), 0.2, 0.5)
+class LBFGS:
+    """Descends the loss plus a prior, until steps gain less than `tol` nats per row.
+
+    It remembers the curvature of the loss per row, apart from the prior's. So what it learned
+    still serves when the prior changes, or when a subsample gives way to all rows.
+    """
+
+    def __init__(self, tol: float) -> None:
+        self.tol = tol
+        self._pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=20)
+
+    def __call__(
+        self, run: Run, prior: Prior, current: Evaluation, curvature: np.ndarray | None = None
+    ) -> Evaluation:
+        """The point where it stops. `curvature` is a guess at the loss's in each coordinate."""
+        count, idle, reach = run.criterion.count, 0, _LONGEST_STEP if self._pairs else _FIRST_STEP
+        tol, gain = self.tol * count, np.inf
+        if curvature is None:
+            curvature = count * _flat(prior)
+
+        def value(found: Evaluation) -> float:
+            return found.measure.nats + prior.penalty(found.point)
+
+        while True:
+            gradient = run.gradient(current) + prior.gradient(current.point)
+            if not np.isfinite(gradient).all():
+                return current
+            pairs = [
+                (s, count * y + prior.gradient(prior.centre + s))
+                for s, y in self._pairs
+                if not s[~prior.free].any()
+            ]
+            step = -_inverse_hessian_times(gradient, pairs, lambda v: prior.step(v, curvature))
+            promised = -(step @ gradient) / 2
+            if promised <= tol / 100 or (promised < tol / 2 and gain < 4 * tol):
+                return current
+            step *= min(1.0, reach / np.abs(step).max())
+            reach = min(2 * reach, _LONGEST_STEP)
+            while True:
+                trial, slope = run.evaluate(current.point + step, current), step @ gradient
+                gain = value(current) - value(trial)
+                idle = 0 if gain > tol else idle + (not trial.failed)
+                if gain > 0:
+                    break
+                # The lowest point of the parabola through both values, kept from collapsing.
+                step = step * np.clip(slope / (2 * (slope + gain)), 0.25, 0.5)
+                reach = max(2 * np.abs(step).max(), _LONGEST_STEP / 4)
+                if idle >= _PATIENCE or -(step @ gradient) <= max(tol / 2, 1e-9):
+                    return current
+            if idle >= _PATIENCE:
+                return trial
+            self._pairs.append((step, (run.gradient(trial) - run.gradient(current)) / count))
+            current = trial
 
 
-def with_optax(
-    objective: Objective, current: Evaluation, tol: float, optimizer: optax.GradientTransformation
-) -> Steps:
-    """Steps of any optax optimiser on the mean loss. A step whose fit fails is halved."""
-    optimizer = optax.with_extra_args_support(optimizer)
-    state, best, idle = optimizer.init(current.point), current.value, 0
-    while idle < _OPTAX_PATIENCE:
-        gradient = objective.gradient(current) / objective.count
-        if not np.isfinite(gradient).all():
-            return
-        step, state = optimizer.update(
-            gradient,
-            state,
-            current.point,
-            value=current.value / objective.count,
-            grad=gradient,
-            value_fn=_traceable(objective, current),
-        )
-        while idle < _OPTAX_PATIENCE:
-            trial = objective.evaluate(current.point + np.asarray(step), current)
-            best, idle = (trial.value, 0) if trial.value < best - tol else (best, idle + 1)
-            yield trial, bool(np.isfinite(trial.value))
-            if np.isfinite(trial.value):
-                current = trial
-                break
-            step = step / 2
+def _flat(prior: Prior) -> Float[np.ndarray, " p"]:
+    """A low curvature per row, so that a direction which is not yet explored gets a long step."""
+    found = np.full(len(prior.centre), 0.003)
+    for where, _ in prior.groups:
+        found[where] /= len(found[where])
+    return found
 
 
-def _traceable(objective: Objective, near: Evaluation) -> Any:
-    """The mean objective as a JAX function, for an optimiser with a line search of its own."""
-
-    def on_host(bits: Any) -> np.ndarray:
-        with jax.enable_x64(True):
-            found = objective.evaluate(np.asarray(bits).ravel().view(np.float64), near)
-            slope = objective.gradient(found) if np.isfinite(found.value) else 0 * found.point
-        return (np.append(slope, found.value) / objective.count).view(np.uint32).reshape(-1, 2)
-
-    def both(point: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # A callback's thread does not inherit float64, so numbers cross as pairs of words.
-        shape = jax.ShapeDtypeStruct((len(point) + 1, 2), np.uint32)
-        bits = jax.pure_callback(on_host, shape, jax.lax.bitcast_convert_type(point, np.uint32))
-        numbers = jax.lax.bitcast_convert_type(bits, np.float64)
-        return numbers[-1], numbers[:-1]
-
-    function = jax.custom_vjp(lambda point: both(point)[0])
-    function.defvjp(both, lambda slope, cotangent: (cotangent * slope,))
-    return function
-
-
-@functools.cache
-def _memory() -> optax.GradientTransformation:
-    return optax.scale_by_lbfgs()
-
-
-@jax.jit
-def _initial_memory(point: Any) -> Any:
-    return _memory().init(point)
-
-
-@jax.jit
-def _direction(gradient: Any, state: Any, point: Any) -> Any:
-    return _memory().update(gradient, state, point)
+def _inverse_hessian_times(
+    vector: np.ndarray,
+    pairs: list[tuple[np.ndarray, np.ndarray]],
+    initial: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """The two-loop recursion, over pairs of a step `s` and the change `y` in the gradient."""
+    # A kink or a concave stretch gives a pair that no convex model fits.
+    pairs = [(s, y) for s, y in pairs if s @ y > 0]
+    shares = []
+    for s, y in reversed(pairs):
+        shares.append(s @ vector / (s @ y))
+        vector = vector - shares[-1] * y
+    vector = initial(vector)
+    for s, y in pairs:
+        vector = vector + (shares.pop() - y @ vector / (s @ y)) * s
+    return vector

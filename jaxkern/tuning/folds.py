@@ -8,6 +8,9 @@ from jaxtyping import ArrayLike, Int
 
 Fold: TypeAlias = tuple[Int[np.ndarray, " t"], Int[np.ndarray, " v"]]
 
+# A subsample takes this many rows of every class before it takes more of any.
+_RARE = 25
+
 
 def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[Fold]:
     """Pairs of training and validation row numbers. Make them outside `jit`.
@@ -41,14 +44,29 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
     return pairs
 
 
+def subsample(y: np.ndarray, size: int, classifies: bool) -> Int[np.ndarray, " k"]:
+    """`size` rows in their order, spread evenly over the targets. Rare classes are kept."""
+    if size >= len(y):
+        return np.arange(len(y))
+    order = _shuffled_then_sorted(y)
+    if not classifies:
+        return np.sort(order[np.linspace(0, len(y) - 1, size).astype(int)])
+    _, first, label, counts = np.unique(y[order], True, True, True)
+    rank = np.arange(len(y)) - first[label]
+    priority = np.where(rank < _RARE, rank - _RARE, (rank + 0.5) / counts[label])
+    return np.sort(order[np.argsort(priority, kind="stable")[:size]])
+
+
+def _shuffled_then_sorted(y: np.ndarray) -> Int[np.ndarray, " n"]:
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    return shuffled[np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")]
+
+
 def _deal(y: np.ndarray, count: int) -> Int[np.ndarray, " n"]:
     """Each row's fold, from dealing out the rows like cards, sorted by target."""
     _check_count(count, len(y), "rows")
-    random = np.random.default_rng(0)
-    shuffled = random.permutation(len(y))
-    order = shuffled[np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")]
     fold = np.empty(len(y), int)
-    fold[order] = np.arange(len(y)) % count
+    fold[_shuffled_then_sorted(y)] = np.arange(len(y)) % count
     return fold
 
 

@@ -19,9 +19,22 @@ def log_loss(
     It ignores the scale of the values. The slope is not negative, so a model that is always wrong
     scores as guessing does. There is no offset, which would hide a bad threshold.
     """
-    share = weights / weights.sum()
-    positives, negatives = (jnp.sum((weights > 0) & side, dtype=y.dtype) for side in (y > 0, y < 0))
-    targets = jnp.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    return jnp.average(row_log_losses(values, y, weights), weights=weights)
+
+
+def row_log_losses(
+    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
+) -> Float[Array, " n"]:
+    """Each row's term of `log_loss`."""
+    logits = calibrated(values, y, weights)
+    return jax.nn.softplus(logits) - _smoothed(y, weights) * logits
+
+
+def calibrated(
+    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
+) -> Float[Array, " n"]:
+    """The values times the slope that makes them the best log odds."""
+    share, targets = weights / weights.sum(), _smoothed(y, weights)
     values = jnp.where(weights > 0, values, 0)
     size = lax.stop_gradient(jnp.abs(values).max())
     values = values / jnp.where(size > 0, size, 1)
@@ -35,9 +48,13 @@ def log_loss(
     # The derivative in the slope is concave, so Newton's method climbs to its root from zero.
     known = lax.stop_gradient((values, share))
     slope = lax.fori_loop(0, 50, lambda _, slope: newton(slope, *known), jnp.zeros((), y.dtype))
-    # One more step, on the live values, makes second derivatives right.
-    logits = newton(slope, values, share) * values
-    return jnp.sum(share * (jax.nn.softplus(logits) - targets * logits))
+    # One more step, on the live values, gives the slope its derivative.
+    return newton(slope, values, share) * values
+
+
+def _smoothed(y: Float[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, " n"]:
+    positives, negatives = (jnp.sum((weights > 0) & side, dtype=y.dtype) for side in (y > 0, y < 0))
+    return jnp.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
 
 def squared_error(
@@ -47,5 +64,8 @@ def squared_error(
     return jnp.average(jnp.where(weights > 0, values - y, 0) ** 2, weights=weights)
 
 
-def default_loss(classifies: bool) -> Loss:
-    return log_loss if classifies else squared_error
+def absolute_error(
+    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
+) -> Float[Array, ""]:
+    """The mean absolute error."""
+    return jnp.average(jnp.abs(jnp.where(weights > 0, values - y, 0)), weights=weights)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxkern.kernels.algebra import Mapped, Power, Product, Sum, Weighted
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Mark
 from jaxkern.kernels.fields import Declaration, Parameter
@@ -66,5 +67,24 @@ class Setting:
             named[self.source(name)] = named.get(self.source(name), 0) + getattr(machine, name)
         return named
 
+    def sums(self) -> list[list[str]]:
+        """For each sum in the kernel, the names of the weights that can switch a term off."""
+        # With each value replaced by its position, a node can be asked for its weight's name.
+        names = list(describe(self.kernel))
+        numbered = substitute(self.kernel, {name: float(i) for i, name in enumerate(names)})
+        return [
+            [KERNEL + names[int(weight)] for term in node.terms for weight in _weights(term)[:1]]
+            for node in numbered.walk()
+            if isinstance(node, Sum)
+        ]
+
     def _mark(self, name: str) -> Mark:
         return self.marks.get(name, Mark())
+
+
+def _weights(term: Kernel) -> list[Any]:
+    """The weights that scale the whole of `term`."""
+    if isinstance(term, Weighted):
+        return [term.weight]
+    parts = term.parts if isinstance(term, Product | Mapped | Power) else ()
+    return [weight for part in parts for weight in _weights(part)]

@@ -1,16 +1,18 @@
 """The map between parameters in natural units and the unconstrained vector that is tuned."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxkern.kernels.fields import Parameter
 
 # A value on a bound has no finite coordinate, and one very near it has no gradient.
 _INSIDE = 0.01
+# The coordinate of a weight that is exactly zero: its exponential underflows.
+OFF = -1e4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,10 +26,15 @@ class _Axis:
     def start(self) -> np.ndarray:
         return np.asarray(self.parameter.value, float)
 
+    @property
+    def rate(self) -> float:
+        """A length is tuned as the logarithm of its square, however the kernel writes it."""
+        return abs(self.parameter.declaration.power) / 2 or 1.0
+
     def encode(self, value: Any) -> np.ndarray:
         domain, value = self.parameter.domain, np.broadcast_to(value, self.start.shape)
         if domain.keeps_sign:
-            return np.log(np.abs(np.where(value == 0, 1, value)))
+            return np.log(np.abs(np.where(value == 0, 1, value))) / self.rate
         if np.isinf(domain.upper):
             return value / self._unit()
         lower, upper, value = map(self._warp, (domain.lower, domain.upper, value))
@@ -38,8 +45,8 @@ class _Axis:
         """The value, and its derivative in the coordinates."""
         domain, coordinates = self.parameter.domain, coordinates.reshape(self.start.shape)
         if domain.keeps_sign:
-            value = np.sign(self.start) * np.exp(coordinates)
-            return value, value
+            value = np.sign(self.start) * np.exp(self.rate * coordinates)
+            return value, self.rate * value
         if np.isinf(domain.upper):
             return coordinates * self._unit(), np.full(self.start.shape, self._unit())
         lower, upper = self._warp(domain.lower), self._warp(domain.upper)
@@ -75,6 +82,27 @@ class Space:
                 self.axes[name] = _Axis(parameter, slice(size, size + np.size(parameter.value)))
                 size += np.size(parameter.value)
         self.centre = self.encode({name: axis.start for name, axis in self.axes.items()})
+
+    def per_feature(self) -> dict[str, slice]:
+        """Where the parameters lie that have one value for each of several features."""
+        return {
+            name: axis.where
+            for name, axis in self.axes.items()
+            if axis.parameter.declaration.per_feature and axis.start.size > 1
+        }
+
+    def narrowing(self) -> Float[np.ndarray, " p"]:
+        """The direction in which every length shrinks."""
+        powers = [
+            np.full(axis.start.shape, axis.parameter.declaration.power)
+            for axis in self.axes.values()
+        ]
+        return -np.sign(self._join(powers))
+
+    def mask(self, names: Collection[str]) -> Bool[np.ndarray, " p"]:
+        """The coordinates of some parameters."""
+        parts = [np.full(axis.start.shape, name in names) for name, axis in self.axes.items()]
+        return self._join(parts) > 0
 
     def encode(self, values: Mapping[str, Any]) -> Float[np.ndarray, " p"]:
         return self._join([axis.encode(values[name]) for name, axis in self.axes.items()])

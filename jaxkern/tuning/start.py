@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,19 @@ def natural_start(setting: Setting, batch: Batch) -> Setting:
     movable: Collection[str] = [name for name, found in known.items() if is_tuned(found)]
     inside = {n: np.clip(values[n], known[n].domain.lower, known[n].domain.upper) for n in movable}
     return dataclasses.replace(setting, kernel=kernel).with_values(inside)
+
+
+def with_equal_lengths(setting: Setting) -> dict[str, Any]:
+    """The values of `setting`, with each length per feature made the same for all features.
+
+    `natural_start` standardises the features. This start trusts the scales that they came in.
+    """
+    values = {}
+    for name, found in setting.parameters().items():
+        values[name], power = found.value, found.declaration.power
+        if found.declaration.per_feature and power and np.all(np.asarray(found.value) > 0):
+            values[name] = np.mean(found.value ** (2 / power)) ** (power / 2)
+    return values
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """A task is one fold of one problem, such as one pair of classes."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -19,36 +19,47 @@ class Task:
 
     Attributes:
         held_out: Each of the problem's rows' weight in the loss.
+        fold: The fold's number.
+        index: The problem's number.
     """
 
     X: Float[np.ndarray, "m d"]
     problem: Problem
     held_out: Float[np.ndarray, " k"]
+    fold: int = 0
+    index: int = 0
 
     def batch(self) -> Batch:
         return self.problem.batch(self.X)
 
 
 def make_tasks(
-    X: Float[np.ndarray, "m d"],
+    tables: Iterable[Float[np.ndarray, "m d"]],
     problems: Sequence[Problem],
     folds: Sequence[Fold],
     classifies: bool,
 ) -> list[Task]:
-    """Every problem on every fold, less those that lack a class or have nothing to validate."""
+    """Every problem on every fold, less those that lack a class or have nothing to validate.
+
+    Each fold has its own table, since a pipeline transforms the rows anew for each.
+    """
     tasks = []
-    for fold in folds:
-        train, validation = (np.bincount(rows, minlength=len(X)) for rows in fold)
-        for problem in problems:
+    for number, (X, fold) in enumerate(zip(tables, folds, strict=True)):
+        train, validation = (np.bincount(rows, minlength=X.shape[0]) for rows in fold)
+        for index, problem in enumerate(problems):
             weights, held_out = (
                 problem.weights * count[problem.rows] for count in (train, validation)
             )
             targets = problem.y[weights > 0]
             if held_out.any() and len(targets) and (not classifies or np.ptp(targets) > 0):
-                tasks.append(Task(X, problem._replace(weights=weights), held_out))
-    if not tasks:
-        raise ValueError(
-            "No fold can be both trained and validated. A classifier needs two classes among a "
-            "fold's training rows: use more rows, or shuffled folds."
-        )
+                tasks.append(Task(X, problem._replace(weights=weights), held_out, number, index))
     return tasks
+
+
+def restrict(problems: Sequence[Problem], rows: np.ndarray) -> list[Problem]:
+    """The problems on some rows only."""
+    kept = [np.isin(problem.rows, rows) for problem in problems]
+    return [
+        Problem(*(part[keep] for part in problem))
+        for problem, keep in zip(problems, kept, strict=True)
+    ]

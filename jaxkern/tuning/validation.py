@@ -19,7 +19,8 @@ from jaxkern.machines.arguments import concrete
 from jaxkern.machines.model import Model
 from jaxkern.solver.status import Status
 from jaxkern.tuning.folds import folds as checked_folds
-from jaxkern.tuning.losses import Loss, default_loss
+from jaxkern.tuning.losses import Loss
+from jaxkern.tuning.scoring import Scoring, scoring
 
 
 def cv_loss(
@@ -28,7 +29,7 @@ def cv_loss(
     y: ArrayLike,
     folds: Sequence[tuple[Any, Any]],
     weights: ArrayLike | None = None,
-    loss: Loss | None = None,
+    loss: str | Scoring | Loss | None = None,
 ) -> Float[Array, ""]:
     """The loss of the pooled held-out values. It is differentiable in all that `fit` depends on.
 
@@ -40,8 +41,8 @@ def cv_loss(
             padded to one size with weightless rows, so it is compiled once.
         folds: Pairs of training and validation rows, from `jaxkern.folds`.
         weights: They weight both the fits and the loss.
-        loss: `loss(values, y, weights)`. By default the log loss for a classifier, and otherwise
-            the mean squared error.
+        loss: A name such as "roc_auc", or `loss(values, y, weights)`. By default the log loss for
+            a classifier, and otherwise the mean squared error.
     """
     if "weights" in getattr(fit, "keywords", {}):
         raise ValueError("Pass weights to cv_loss, which splits them among the folds.")
@@ -67,8 +68,7 @@ def cv_loss(
         fit = jax.tree_util.Partial(fit.func, *fit.args, **fit.keywords)
         fit = jax.tree.map(traceable, fit, is_leaf=lambda leaf: isinstance(leaf, Kernel))
     train, validation = (_stack(side) for side in zip(*folds, strict=True))
-    loss = loss or default_loss(model.classifies)
-    return _pooled(fit, loss, X, y, weights, train, validation)
+    return _pooled(fit, scoring(loss, model.classifies).loss, X, y, weights, train, validation)
 
 
 def _stack(lists: Sequence[Any]) -> tuple[Array, Array]:

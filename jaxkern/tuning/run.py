@@ -1,0 +1,103 @@
+"""One run of the tuner: every evaluation passes through here, and the best one is kept."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxkern.tuning.checkpoint import Journal
+from jaxkern.tuning.criterion import Criterion, Gradient, Measure
+from jaxkern.tuning.setting import Setting
+from jaxkern.tuning.space import OFF, Space
+
+# What a term of a sum must gain to be kept, in nats: Akaike's price for a weight and a length.
+_TERM_PRICE = 2.0
+
+
+@dataclasses.dataclass(eq=False)
+class Evaluation:
+    """The fits and their loss at one point of the space."""
+
+    point: Float[np.ndarray, " p"]
+    setting: Setting
+    measure: Measure
+    fits: list[Any]
+    gradient: Float[np.ndarray, " p"] | None = None
+
+    @property
+    def failed(self) -> bool:
+        return not math.isfinite(self.measure.nats)
+
+    @property
+    def cost(self) -> float:
+        """What decides which evaluation is the best."""
+        return self.measure.nats - _TERM_PRICE * np.count_nonzero(self.point == OFF)
+
+
+class Run:
+    """Evaluates a criterion at points of a space.
+
+    Attributes:
+        observe: Is told of each evaluation, once `best` is up to date. It may raise to end the run.
+        stage: A word for what the tuner is doing.
+        widths: The chosen shrinkage of each parameter that has one value per feature.
+        freedom: The effective number of parameters in those values.
+    """
+
+    def __init__(
+        self, centre: Setting, journal: Journal, observe: Callable[["Run", Evaluation], None]
+    ) -> None:
+        self.centre, self.space = centre, Space(centre.parameters())
+        self.journal, self.observe, self.stage = journal, observe, "start"
+        self.widths: dict[str, float] = {}
+        self.freedom = 0.0
+        self.best: Evaluation
+
+    def turn_to(self, criterion: Criterion, point: Float[np.ndarray, " p"]) -> Evaluation:
+        """Go on with another criterion. Earlier losses cannot be compared with its own."""
+        found = self._evaluate(criterion, point, None)
+        self.criterion, self.best = criterion, found
+        self.observe(self, found)
+        return found
+
+    def evaluate(self, point: Float[np.ndarray, " p"], near: Evaluation) -> Evaluation:
+        """The loss at `point`. The fits start from those of `near`."""
+        found = self._evaluate(self.criterion, point, None if near.failed else near.fits)
+        if found.cost < self.best.cost:
+            self.best = found
+        self.observe(self, found)
+        return found
+
+    def gradient(self, at: Evaluation) -> Float[np.ndarray, " p"]:
+        """The gradient of the loss in nats."""
+
+        def parts() -> list[Gradient]:
+            found = self.criterion.gradients(at.setting, at.fits)
+            return [jax.tree.map(lambda *each: sum(each), *found)]
+
+        if at.gradient is None:
+            at.gradient = self.in_coordinates(at, parts)[0]
+        return at.gradient
+
+    def in_coordinates(
+        self, at: Evaluation, compute: Callable[[], list[Gradient]]
+    ) -> Float[np.ndarray, "k p"]:
+        """The gradients that `compute` gives, or that it gave before the run was killed."""
+        return self.journal.array(
+            lambda: np.array(
+                [self.space.chain(at.point, at.setting.by_name(*g)) for g in compute()]
+            )
+        )
+
+    def _evaluate(self, criterion: Criterion, point: np.ndarray, near: Any) -> Evaluation:
+        setting = self.centre.with_values(self.space.decode(point))
+
+        def compute() -> tuple[Measure, list[Any]]:
+            fits = criterion.fit(setting, near)
+            return criterion.measure(setting, fits), fits
+
+        return Evaluation(point, setting, *self.journal.evaluation(point, compute, near is None))

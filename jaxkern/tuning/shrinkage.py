@@ -1,0 +1,83 @@
+"""How far one length per feature may stray from a shared length, by empirical Bayes.
+
+Near the current point the loss is a parabola in each feature's offset from the shared length, with
+curvature `h`, the Fisher information. Let `b` be its downhill slope at an offset of zero. If the
+true offsets have variance `t²`, then `b` is normal with variance `k·h + h²·t²`, where `k·h` is the
+noise. The width is the `t` that makes the observed slopes most likely.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxkern.tuning.held_out import HeldOut
+from jaxkern.tuning.prior import WIDTH, Group, Prior
+from jaxkern.tuning.run import Evaluation, Run
+
+# The `k` above. A row's noise enters twice: as a held-out row, and as a training row for the rest.
+NOISE = 2.0
+# Gradients with random signs from which the information is estimated. Each task gives one a pass.
+_PROBES = 15
+# The evidence, in nats, that unties the lengths.
+_EVIDENCE = 1.0
+# The width for a criterion that is no likelihood, and so says nothing of its own noise.
+_FIXED_WIDTH = 0.5
+
+
+class Shrinkage(NamedTuple):
+    """The groups with their widths, each coordinate's curvature, and the offsets' freedom."""
+
+    groups: list[Group]
+    curvature: Float[np.ndarray, " p"] | None
+    freedom: float
+
+
+def choose_shrinkage(run: Run, prior: Prior, at: Evaluation) -> Shrinkage:
+    """The widths that the data support, judged at `at`."""
+    criterion = run.criterion
+    if not isinstance(criterion, HeldOut):
+        return Shrinkage([Group(where, _FIXED_WIDTH) for where, _ in prior.groups], None, 0.0)
+
+    def scores(seed: int | None) -> np.ndarray:
+        return run.in_coordinates(
+            at, functools.partial(criterion.scores, at.setting, at.fits, seed)
+        )
+
+    passes = math.ceil(_PROBES / max(len(criterion.tasks), 2))
+    probes = np.concatenate([scores(seed) for seed in range(passes)]) / math.sqrt(passes)
+    gradient = run.gradient(at) if criterion.is_likelihood else scores(None).sum(axis=0)
+    if not (np.isfinite(probes).all() and np.isfinite(gradient).all()):
+        return Shrinkage(list(prior.groups), None, run.freedom)
+    curvature, groups, freedom = np.sum(probes**2, axis=0), [], 0.0
+    for where, _ in prior.groups:
+        offsets = (at.point - prior.centre)[where]
+        information, slopes = _apart_from_shared(probes[:, where], gradient[where])
+        width = best_width(information * (offsets - offsets.mean()) - slopes, information)
+        groups.append(Group(where, width))
+        curvature[where] = information
+        freedom += np.sum(information * width**2 / (1 + information * width**2))
+    return Shrinkage(groups, curvature, freedom)
+
+
+def _apart_from_shared(
+    probes: Float[np.ndarray, "m d"], gradient: Float[np.ndarray, " d"]
+) -> tuple[Float[np.ndarray, " d"], Float[np.ndarray, " d"]]:
+    """Each offset's information and slope, once the shared length has adapted to it."""
+    shared = probes.sum(axis=1)
+    overlap = shared @ probes / (shared @ shared or 1)
+    information = np.sum((probes - np.outer(shared, overlap)) ** 2, axis=0)
+    return information * len(probes) / (len(probes) - 1), gradient - overlap * gradient.sum()
+
+
+def best_width(slopes: Float[np.ndarray, " d"], information: Float[np.ndarray, " d"]) -> float:
+    """The width of the prior on the offsets. It is zero unless the slopes exceed their noise."""
+    felt = information > 1e-12 * information.max()
+    slopes, information = slopes[felt], information[felt]
+    widths = np.append(0, np.geomspace(0.02, WIDTH, 50))
+    # The loss overstates its evidence by NOISE, so a prior beside it has the width t/√k.
+    variance = NOISE * (information + np.outer(widths, information) ** 2)
+    surprise = np.sum(np.log(variance) + slopes**2 / variance, axis=1) / 2
+    return float(widths[surprise.argmin()]) if surprise[0] - surprise.min() > _EVIDENCE else 0.0

@@ -1,0 +1,122 @@
+"""The order of the tuner's work: start, descend, leave a plateau, untie lengths, drop terms."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxkern.tuning.criterion import Criterion
+from jaxkern.tuning.prior import Group, Prior
+from jaxkern.tuning.run import Evaluation, Run
+from jaxkern.tuning.shrinkage import choose_shrinkage
+from jaxkern.tuning.space import OFF
+
+# Jumps off a plateau: how much the lengths narrow and the fit tightens, in coordinates.
+_JUMPS = [(0, 4), (2.5, 2), (5, 2), (-3, 4), (0, -4)]
+# A model that beats guessing by less than this, in nats or in nats per row, has found nothing.
+_SIGNAL, _SIGNAL_PER_ROW = 3.0, 0.01
+# The most rounds of choosing the shrinkage, and the growth of a width that is worth another.
+_ROUNDS, _GROWTH = 4, 1.3
+# Terms in a row that prove useful, before those with larger weights are taken to be useful too.
+_KEPT_IN_A_ROW = 2
+
+
+class Descend(Protocol):
+    def __call__(
+        self, run: Run, prior: Prior, current: Evaluation, curvature: np.ndarray | None = None
+    ) -> Evaluation: ...
+
+
+def tune(
+    run: Run,
+    criteria: Sequence[Criterion],
+    starts: Sequence[Float[np.ndarray, " p"]],
+    descend: Descend,
+    free: Bool[np.ndarray, " p"],
+) -> None:
+    """Leave the best evaluation of the last criterion in `run`. Earlier ones are cheap drafts."""
+    run.stage = "start"
+    run.turn_to(criteria[0], starts[0])
+    for start in starts[1:]:
+        run.evaluate(start, run.best)
+    if not free.any():
+        return
+    prior = _prior(run, free)
+    if not run.best.failed:
+        run.stage = "descend"
+        descend(run, prior, run.best)
+    _leave_plateau(run, prior, starts[0], descend)
+    for criterion in criteria[1:]:
+        run.stage = "descend"
+        if not run.turn_to(criterion, run.best.point).failed:
+            descend(run, prior, run.best)
+        else:
+            tune(run, [criterion], starts, descend, free)
+            return
+    if not run.best.failed:
+        _drop_terms(run, _untie(run, prior, descend), descend)
+
+
+def _prior(run: Run, free: np.ndarray) -> Prior:
+    """Centred on the data's start. Lengths are tied in the proportions of the best start."""
+    groups = [Group(where) for where in run.space.per_feature().values() if free[where].all()]
+    centre = run.space.centre.copy()
+    for where, _ in groups:
+        centre[where] = run.best.point[where] + np.mean((centre - run.best.point)[where])
+    return Prior(centre, free, groups)
+
+
+def _leave_plateau(run: Run, prior: Prior, start: np.ndarray, descend: Descend) -> None:
+    """If descent found nothing, jump far in a few directions, and go on from the best of them."""
+    stuck, criterion = run.best, run.criterion
+    signal = max(_SIGNAL, _SIGNAL_PER_ROW * criterion.count)
+    if not stuck.failed and not stuck.measure.nats > criterion.guessing() - signal:
+        return
+    run.stage = "explore"
+    tighter = run.space.mask(["C"]) * 1.0 - run.space.mask(["alpha", "nu"])
+    origin = np.where(prior.free, prior.centre, start)
+    moves = [(a * run.space.narrowing() + b * tighter) * prior.free for a, b in _JUMPS]
+    for move in {move.tobytes(): move for move in moves if move.any()}.values():
+        run.evaluate(origin + move, stuck)
+    if run.best is not stuck:
+        run.stage = "descend"
+        descend(run, prior, run.best)
+
+
+def _untie(run: Run, prior: Prior, descend: Descend) -> Prior:
+    """Widen the prior on lengths per feature for as long as the data support it."""
+    current, run.stage = run.best, "features"
+    names = {where.start: name for name, where in run.space.per_feature().items()}
+    for _ in range(_ROUNDS if prior.groups else 0):
+        groups, curvature, freedom = choose_shrinkage(run, prior, current)
+        pairs = list(zip(prior.groups, groups, strict=True))
+        wider = any(new.width > _GROWTH * old.width for old, new in pairs)
+        if wider:
+            groups = [max(pair, key=lambda group: group.width) for pair in pairs]
+            prior, run.freedom = dataclasses.replace(prior, groups=groups), freedom
+        run.widths = {names[where.start]: width for where, width in prior.groups}
+        if not wider:
+            break
+        current = descend(run, prior, current, curvature)
+    return prior
+
+
+def _drop_terms(run: Run, prior: Prior, descend: Descend) -> None:
+    """Set to zero each weight in a sum whose term does not earn its price, smallest first."""
+    run.stage, before, axes = "terms", run.best, run.space.axes
+    for names in run.centre.sums():
+        tuned = [axes[name] for name in names if name in axes]
+        weights = {axis.where.start for axis in tuned if axis.parameter.domain.keeps_sign}
+        # The start gave all terms one size, so a weight's offset from there is its term's size.
+        offsets = run.best.point - run.space.centre
+        order, kept = sorted(weights, key=offsets.__getitem__), 0
+        for index in order[: len(order) - (len(order) == len(names))]:
+            if prior.free[index] and kept < _KEPT_IN_A_ROW:
+                point = np.where(np.arange(len(offsets)) == index, OFF, run.best.point)
+                kept = 0 if run.evaluate(point, run.best) is run.best else kept + 1
+    if run.best is not before and math.isfinite(run.best.cost):
+        free = prior.free & (run.best.point != OFF)
+        descend(run, dataclasses.replace(prior, free=free), run.best)
