@@ -3,16 +3,20 @@
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE, Domain
 from jaxkern.machines.arguments import check_signs, hyperparameter, training_data
+from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.machine import DualMachine, box_size
 from jaxkern.machines.model import Model
+from jaxkern.machines.radius import Ball, ball_data, radius_margin_bound
 from jaxkern.solver.dual import Dual
 
 
@@ -31,6 +35,26 @@ class SoftMargin(DualMachine):
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"C": 1 / (variance * weights.mean())}
+
+    def radius_margin(
+        self,
+        kernel: Kernel,
+        batch: Batch,
+        coef: Float[Array, " n"],
+        values: Float[Array, " n"],
+        centre: Float[Array, " n"],
+    ) -> Float[Array, ""]:
+        """A smooth bound on the leave-one-out error: a loss that needs no folds.
+
+        It is pure, with first derivatives in the kernel and the machine. It scales like a share
+        of the rows but is often above one, so descend its logarithm.
+
+        Args:
+            coef, values: Those of `self.train(kernel, batch, options)`.
+            centre: The `coef` of `radius.enclosing_ball(kernel, batch, options)`.
+        """
+        around = centre if self.intercept else None
+        return radius_margin_bound(kernel, batch, self.C, coef, values, around)
 
 
 def fit_svc(
@@ -63,3 +87,38 @@ def fit_svc(
     kernel, batch = training_data(kernel, X, y, weights, intercept)
     check_signs(y, weights)
     return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))
+
+
+def radius_margin(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    C: Any = 1.0,
+    weights: ArrayLike | None = None,
+    tol: Any = 1e-3,
+) -> Float[Array, ""]:
+    """A bound on the leave-one-out error of `fit_svc`, or NaN if a fit does not converge.
+
+    It is `4·(R² + 1/C)·(‖f‖² + 2·C·Σ slack) / n`, where `R` is the radius of the smallest ball
+    that holds the rows in feature space. It has first derivatives in the kernel, X and C.
+
+    >>> import jaxkern as jk
+    >>> round(float(jk.radius_margin(jk.Linear(), [[-1.0], [1.0]], [-1, 1], C=np.inf)), 2)
+    2.0
+    """
+    machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True))
+    kernel, batch = training_data(kernel, X, y, weights)
+    check_signs(y, weights)
+    return _radius_margin(machine, kernel, batch, hyperparameter("tol", tol, POSITIVE))
+
+
+@jax.jit
+def _radius_margin(machine: SoftMargin, kernel: Kernel, batch: Batch, tol: Array) -> Array:
+    machine = SoftMargin(jnp.asarray(machine.C, batch.X.dtype))
+    fixed, shape, rows = lax.stop_gradient((machine, kernel, batch))
+    model = fit_dual(fixed, shape, rows, tol, MAX_ITER, None)
+    squares, unit = ball_data(shape, rows)
+    ball = fit_dual(Ball(), shape, rows._replace(y=squares), tol * unit, MAX_ITER, None)
+    values = model.warm.solution.outputs + model.intercept
+    bound = machine.radius_margin(kernel, batch, model.coef, values, ball.coef)
+    return bound * jnp.where(model.converged & ball.converged, 1, jnp.nan)

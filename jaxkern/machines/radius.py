@@ -1,0 +1,102 @@
+"""The smallest ball that holds the rows in feature space, and the bound that it gives.
+
+The ball's centre is `Σ centre[i]·φ(X[i])`, and its squared radius `R²` is the largest value of
+`centreᵀ·diag(K) − centreᵀ·K·centre` over shares that sum to one: a dual problem like any other.
+"""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import Domain
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.machines.batch import Batch
+from jaxkern.machines.machine import DualMachine, Trained
+from jaxkern.solver.compiling import host_jit
+from jaxkern.solver.dual import Dual
+from jaxkern.solver.host import Options
+
+
+class Ball(DualMachine):
+    """Its targets are the kernel's diagonal, and its coefficients are the ball's centre."""
+
+    domains: ClassVar[dict[str, Domain]] = {}
+
+    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
+        upper = (weights > 0).astype(y.dtype)
+        return Dual(y / 2, jnp.zeros_like(y), upper, jnp.ones(1, y.dtype))
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {}
+
+
+def enclosing_ball(
+    kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
+) -> Trained:
+    """The ball around the rows that have weight, from Python. Its `coef` is the centre."""
+    diagonal, unit = jax.device_get(_ball_data(kernel, batch))
+    options = dataclasses.replace(options, tol=options.tol * float(unit))
+    return Ball().train(kernel, batch._replace(y=diagonal), options, init)
+
+
+def farthest(ball: Trained, weights: Float[np.ndarray, " n"]) -> float:
+    """The squared distance from a ball's centre to the farthest row. It is never below `R²`."""
+    outputs = ball.state.solution.outputs
+    squares = 2 * (ball.state.dual.linear - outputs) + ball.coef @ outputs
+    return float(squares[weights > 0].max(initial=0))
+
+
+def ball_data(kernel: Kernel, batch: Batch) -> tuple[Float[Array, " n"], Float[Array, ""]]:
+    """The targets of `Ball`, and the factor on its tolerance: between `R²/16` and `R²/4`."""
+    matrix, real = KernelMatrix.of(kernel, batch.X), batch.weights > 0
+    squares, first = diagonal(matrix), jnp.argmax(real)
+    distances = squares + squares[first] - 2 * matrix.dense(matrix.take(first[None]))[:, 0]
+    unit = jnp.where(real, jnp.abs(distances), 0).max() / 16
+    rounding = jnp.finfo(squares.dtype).eps ** 0.5 * jnp.where(real, jnp.abs(squares), 0).max()
+    return squares, jnp.maximum(unit, jnp.where(rounding > 0, rounding, 1))
+
+
+_ball_data = host_jit()(ball_data)
+
+
+def diagonal(matrix: KernelMatrix) -> Float[Array, " n"]:
+    """The matrix's diagonal, from small square blocks."""
+    tiles = jnp.arange(-(-len(matrix) // 64) * 64).reshape(-1, 64).clip(max=len(matrix) - 1)
+    part = jax.checkpoint(lambda rows: jnp.diagonal(matrix.take(rows).dense()))
+    return lax.map(part, tiles).ravel()[: len(matrix)]
+
+
+def radius_margin_bound(
+    kernel: Kernel,
+    batch: Batch,
+    C: Any,
+    coef: Float[Array, " n"],
+    values: Float[Array, " n"],
+    centre: Float[Array, " n"] | None,
+) -> Float[Array, ""]:
+    """`4·(R² + 1/C)·(‖f‖² + 2·C·Σ weight·slack) / Σ weight`, given both solutions.
+
+    It is at least `(4·R²·Σ|coef| + Σ weight·slack) / Σ weight`, which bounds the leave-one-out
+    error, and for a hard margin it is `4·R²·‖f‖² / n`. Both factors are optimal values, so their
+    first derivatives hold the solutions fixed and need no linear solve. Without a `centre`, the
+    ball is around the origin, as it must be for a machine without an intercept.
+    """
+    X, y, weights = batch
+    coef, values, centre = lax.stop_gradient((coef, values, centre))
+    matrix, soft = KernelMatrix.of(kernel, X), jnp.isfinite(C)
+    both = jnp.stack([coef, 0 * coef if centre is None else centre], axis=1)
+    used = (both != 0).any(axis=1)
+    norm, offset = jnp.sum(both * matrix.times(both, used, wanted=used), axis=0)
+    squares = jnp.where(weights > 0, diagonal(matrix), 0)
+    radius = squares.max() if centre is None else jnp.sum(centre * squares) - offset
+    # The Lagrangian of the dual: each slack is the multiplier of its row's bound.
+    room = jnp.where(soft, C, 0) * weights - jnp.abs(coef)
+    slack = jnp.where(soft & (room <= 1e-6 * jnp.abs(coef)), jax.nn.relu(1 - y * values), 0)
+    objective = 2 * jnp.sum(y * coef + slack * room) - norm
+    return 4 * (radius + 1 / C) * objective / weights.sum()
