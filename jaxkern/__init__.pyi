@@ -1,7 +1,11 @@
 from .cache import enable_cache as enable_cache
+from .estimators.contributions import contributions as contributions
+from .estimators.diagnosis import Diagnosis as Diagnosis
+from .estimators.diagnosis import diagnose as diagnose
 from .estimators.feature_maps import Nystroem as Nystroem
 from .estimators.feature_maps import RandomFourierFeatures as RandomFourierFeatures
 from .estimators.one_class import OneClassSVM as OneClassSVM
+from .estimators.pca import KernelPCA as KernelPCA
 from .estimators.relevance import relevance as relevance
 from .estimators.ridge import KernelRidge as KernelRidge
 from .estimators.search import GradientSearchCV as GradientSearchCV
@@ -64,6 +68,7 @@ from .machines.model import Model as Model
 from .machines.one_class import fit_one_class as fit_one_class
 from .machines.ridge import fit_ridge as fit_ridge
 from .machines.svc import fit_svc as fit_svc
+from .machines.svc import radius_margin as radius_margin
 from .machines.svr import fit_svr as fit_svr
 from .solver.status import Status as Status
 from .tuning.folds import folds as folds

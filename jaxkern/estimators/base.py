@@ -94,6 +94,10 @@ class KernelEstimator(KernelModel, abc.ABC):
     def _options(self) -> Options:
         return Options()
 
+    def _sign(self) -> float:
+        """The factor from the machines' values to those that users see."""
+        return 1.0
+
     def _has_intercept(self) -> bool:
         return bool(getattr(self, "fit_intercept", True))
 

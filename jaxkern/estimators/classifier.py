@@ -105,14 +105,9 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         return labels, one_vs_one.pair_problems(labels, weights, len(self.classes_))
 
     def _store(self, training: Training, fits: list[Trained]) -> None:
-        n_classes, coefs = len(self.classes_), [fit.coef for fit in fits]
-        support, table = one_vs_one.pack_coefficients(
-            training.y, training.problems, coefs, n_classes
-        )
-        self._store_support(training, support, fits)
-        self.n_support_ = np.bincount(training.y[support], minlength=n_classes).astype(np.int32)
-        self.dual_coef_ = self._sign() * table
-        self.intercept_ = self._sign() * np.array([fit.intercept for fit in fits])
+        super()._store(training, fits)
+        counts = np.bincount(training.y[self.support_], minlength=len(self.classes_))
+        self.n_support_ = counts.astype(np.int32)
         self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
         sigmoids = self._calibrate(training, fits) if self.probability else np.empty((2, 0))
         self.probA_, self.probB_ = sigmoids.copy()
@@ -126,11 +121,15 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
         return calibrate(train, training.problems, fits, seed, self.n_jobs)
 
-    def _signed_coefficients(self) -> Float[np.ndarray, "s k"]:
-        return one_vs_one.unpack_coefficients(self.dual_coef_, self.n_support_)
+    def _pack(self, training: Training, values: list[np.ndarray]) -> Float[np.ndarray, "c-1 n"]:
+        return one_vs_one.pack(len(training.y), training.problems, values, len(self.classes_))
 
-    def _coefficients(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._sign() * self._signed_coefficients(), self._sign() * self.intercept_
+    def _unpack(self, table: Float[np.ndarray, "c-1 s"]) -> Float[np.ndarray, "s k"]:
+        return one_vs_one.unpack_coefficients(table, self.n_support_)
+
+    def _support(self, training: Training, table: np.ndarray) -> np.ndarray:
+        support = super()._support(training, table)
+        return support[np.argsort(training.y[support], kind="stable")]
 
     def _sign(self) -> float:
         """scikit-learn turns LIBSVM's signs round when there are two classes."""

@@ -1,7 +1,8 @@
 """What every kernel estimator shares: its kernel arguments, and the forms that its data takes.
 
 The machines see a kernel and dense rows. A Gram matrix, whether it was given or came from a
-callable, reaches them as row numbers and a kernel that looks the rows up.
+callable, reaches them as row numbers and a kernel that looks the rows up. So does a wide sparse
+matrix.
 """
 
 import numbers
@@ -18,11 +19,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from jaxkern.estimators.named_kernels import named_kernel
+from jaxkern.estimators.sparse_input import (
+    dense,
+    dense_parts,
+    initialize_wide,
+    is_wide,
+    row_numbers,
+)
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import parameters, with_parameters
 from jaxkern.kernels.precomputed import Precomputed
+from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.batch import Problem, padded_size
 from jaxkern.machines.predict import predict
@@ -97,28 +106,43 @@ class KernelModel(BaseEstimator):
         """The kernel and the rows that a machine is given for checked training data."""
         kernel = self.kernel
         if is_precomputed(kernel) or is_callable(kernel):
-            matrix = _dense(X) if is_precomputed(kernel) else self._call(kernel, X, X)
-            return _lookup(matrix, len(weights)), np.arange(float(len(weights)))[:, None]
+            return self._points(kernel, X)
         if isinstance(kernel, Kernel):
             kernel = bind_columns(kernel, getattr(self, "feature_names_in_", None))
         else:
             kernel = named_kernel(kernel, self.gamma, self.degree, self.coef0, X, weights)
         require_valid(kernel, X.shape[1], intercept=intercept)
-        X = _dense(X)
-        kernel.check_points(X)
         if any(value is None for value in parameters(kernel).values()) or _per_feature(kernel):
-            whole = Problem(np.arange(len(X)), weights, weights).batch(X)
-            with jax.enable_x64(True):
-                kernel = initialize(kernel, whole.X, whole.weights)
+            if is_wide(X):
+                kernel = initialize_wide(kernel, X, weights)
+            else:
+                X = dense(X)
+                whole = Problem(np.arange(len(X)), weights, weights).batch(X)
+                with jax.enable_x64(True):
+                    kernel = initialize(kernel, whole.X, whole.weights)
+        return self._points(kernel, X)
+
+    def _points(self, kernel: Any, X: Any) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
+        """As `_encode`, for a kernel that is ready."""
+        n_rows = count_rows(X)
+        if not isinstance(kernel, Kernel):
+            matrix = dense(X) if is_precomputed(kernel) else self._call(kernel, X, X)
+            return _lookup(matrix, n_rows), row_numbers(0, n_rows)
+        if is_wide(X):
+            return _on_wide(kernel, X), row_numbers(0, n_rows)
+        X = dense(X)
+        kernel.check_points(X)
         return kernel, X
 
     def _decode(self, kernel: Kernel) -> Any:
         """`kernel_`, for a kernel from `_encode`."""
-        return self.kernel if is_precomputed(self.kernel) or is_callable(self.kernel) else kernel
+        if is_precomputed(self.kernel) or is_callable(self.kernel):
+            return self.kernel
+        return kernel.kernel if isinstance(kernel, SparseRows) else kernel
 
     def _call(self, function: Any, X: Any, Z: Any) -> Float[np.ndarray, "m n"]:
         """The Gram matrix from a user's callable."""
-        return _dense(check_array(function(X, Z), input_name="kernel(X, Z)", **ROWS))
+        return dense(check_array(function(X, Z), input_name="kernel(X, Z)", **ROWS))
 
     def _expand(
         self,
@@ -169,9 +193,24 @@ def expand(
     n_jobs: int | None,
 ) -> Float[np.ndarray, "m k"]:
     """`gram(kernel, X, centres) @ coef + intercept`, for dense or sparse rows."""
-    X = _dense(X)
-    kernel.check_points(X)
-    return predict(kernel, _dense(centres), coef, intercept, X, n_jobs)
+    n_centres = centres.shape[0]
+    if is_wide(centres):
+        both = scipy.sparse.vstack([centres, scipy.sparse.csr_array(X)], format="csr")
+        rows = row_numbers(0, both.shape[0])
+        kernel = _on_wide(kernel, both)
+        return predict(kernel, rows[:n_centres], coef, intercept, rows[n_centres:], n_jobs)
+    centres, parts = dense(centres), []
+    for part in dense_parts(X):
+        kernel.check_points(part)
+        parts.append(predict(kernel, centres, coef, intercept, part, n_jobs))
+    return np.concatenate(parts)
+
+
+def _on_wide(kernel: Kernel, X: Any) -> SparseRows:
+    if not needs_only_products(kernel):
+        for part in dense_parts(X):
+            kernel.check_points(part)
+    return SparseRows.of(kernel, X)
 
 
 def is_precomputed(kernel: Any) -> bool:
@@ -187,10 +226,6 @@ def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
-def _dense(X: Any) -> np.ndarray:
-    return X.toarray() if scipy.sparse.issparse(X) else X
-
-
 def _lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
     if matrix.shape != (n_rows, n_rows):
         raise ValueError(
@@ -198,7 +233,10 @@ def _lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
             f"has shape {matrix.shape}."
         )
     kernel = Precomputed(matrix)
-    return kernel.replace(matrix=np.pad(kernel.matrix, (0, padded_size(n_rows) - n_rows)))
+    padded = np.pad(kernel.matrix, (0, padded_size(n_rows) - n_rows))
+    # On the device, it is not copied again for every compiled call.
+    with jax.enable_x64(True):
+        return kernel.replace(matrix=jax.device_put(padded))
 
 
 def _per_feature(kernel: Kernel) -> bool:

@@ -26,16 +26,14 @@ def pair_problems(
     return problems
 
 
-def pack_coefficients(
-    labels: Int[np.ndarray, " n"], problems: list[Problem], coefs: list[np.ndarray], n_classes: int
-) -> tuple[Int[np.ndarray, " s"], Float[np.ndarray, "c-1 s"]]:
-    """The support vectors sorted by class, and their coefficients against each other class."""
-    table = np.zeros((n_classes - 1, len(labels)))
-    for first, second, problem, coef in zip(*pairs(n_classes), problems, coefs, strict=True):
-        table[np.where(problem.y > 0, second - 1, first), problem.rows] = coef[: len(problem.rows)]
-    support = np.flatnonzero(table.any(axis=0))
-    support = support[np.argsort(labels[support], kind="stable")]
-    return support, table[:, support]
+def pack(
+    n_rows: int, problems: list[Problem], values: list[np.ndarray], n_classes: int
+) -> Float[np.ndarray, "c-1 n"]:
+    """Each row's value, such as its coefficient, in its pair with each other class."""
+    table = np.zeros((n_classes - 1, n_rows))
+    for first, second, problem, each in zip(*pairs(n_classes), problems, values, strict=True):
+        table[np.where(problem.y > 0, second - 1, first), problem.rows] = each[: len(problem.rows)]
+    return table
 
 
 def unpack_coefficients(

@@ -10,11 +10,13 @@ from jaxtyping import Float, Int
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.base import KernelEstimator, Training
-from jaxkern.estimators.kernel_model import is_callable, is_precomputed
+from jaxkern.estimators.kernel_model import count_rows, is_callable, is_precomputed
+from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.kernels.dot import Linear
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.summary import Summary
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 
@@ -35,16 +37,12 @@ class SupportVectorMachine(KernelEstimator):
         check_is_fitted(self)
         if type(self.kernel_) is not Linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
-        signed, vectors = self._signed_coefficients().T, self.support_vectors_
+        signed, vectors = self._sign() * self._coefficients()[0].T, self.support_vectors_
         sparse = scipy.sparse.issparse(vectors)
         coef: Any = (type(vectors)(signed) if sparse else signed) @ vectors
         # It is computed anew each time, so a change to it would be lost.
         (coef.data if sparse else coef).flags.writeable = False
         return coef
-
-    def _signed_coefficients(self) -> Float[np.ndarray, "s k"]:
-        """Each machine's coefficients, with the signs of `decision_function`."""
-        return self._coefficients()[0]
 
     def _options(self) -> Options:
         options = Options(float(hyperparameter("tol", self.tol, POSITIVE)))
@@ -64,29 +62,60 @@ class SupportVectorMachine(KernelEstimator):
         return fits
 
     def _store(self, training: Training, fits: list[Trained]) -> None:
-        (problem,), (fit,) = training.problems, fits
-        used = np.flatnonzero(fit.coef)
-        self._store_support(training, problem.rows[used], fits)
-        self.n_support_ = np.array([len(used)], np.int32)
-        self.dual_coef_, self.intercept_ = fit.coef[None, used], np.array([fit.intercept])
-        self.n_iter_ = fit.rounds
-
-    def _store_support(
-        self, training: Training, support: Int[np.ndarray, " s"], fits: list[Trained]
-    ) -> None:
-        self.support_ = support.astype(np.int32)
-        self.gap_ = np.array([fit.gap for fit in fits])
-        self.violation_ = np.array([fit.violation for fit in fits])
+        summaries = [Summary.of(fit.state, fit.coef) for fit in fits]
+        table = self._pack(training, [fit.coef for fit in fits])
+        support = self._support(training, table)
+        self.support_, self.dual_coef_ = support.astype(np.int32), self._sign() * table[:, support]
+        self.intercept_ = self._sign() * np.array([fit.intercept for fit in fits])
+        self.n_support_, self.n_iter_ = np.array([len(support)], np.int32), fits[0].rounds
+        self.slacks_ = self._pack(training, [each.slacks for each in summaries])[:, support]
+        self.at_bound_ = self._pack(training, [each.bound for each in summaries])[:, support] > 0
+        totals = np.transpose([(s.norm, s.penalty, s.gap, s.violation) for s in summaries]).copy()
+        self.squared_norm_, self.penalty_, self.gap_, self.violation_ = totals
+        self.n_rows_ = np.array([len(problem.rows) for problem in training.problems])
         looked_up = is_precomputed(self.kernel) or is_callable(self.kernel)
         self.support_vectors_ = np.empty((0, 0)) if looked_up else training.data[support]
         if is_callable(self.kernel):
             self.X_fit_ = training.data
 
+    def _pack(self, training: Training, values: list[np.ndarray]) -> Float[np.ndarray, "r n"]:
+        """Each machine's values on its rows, laid out as `dual_coef_` over all training rows."""
+        table, rows = np.zeros((1, len(training.X))), training.problems[0].rows
+        table[0, rows] = values[0][: len(rows)]
+        return table
+
+    def _unpack(self, table: Float[np.ndarray, "r s"]) -> Float[np.ndarray, "s k"]:
+        """A table that is laid out as `dual_coef_`, with one column per machine."""
+        return table.T
+
+    def _support(self, training: Training, table: np.ndarray) -> Int[np.ndarray, " s"]:
+        return np.flatnonzero(table.any(axis=0))
+
     def _centres(self) -> tuple[Any, Any]:
         return self.X_fit_ if is_callable(self.kernel_) else self.support_vectors_, self.support_
 
     def _coefficients(self) -> tuple[Float[np.ndarray, "s k"], Float[np.ndarray, " k"]]:
-        return self.dual_coef_.T, self.intercept_
+        return self._sign() * self._unpack(self.dual_coef_), self._sign() * self.intercept_
+
+    def _summaries(self) -> list[Summary]:
+        """Each machine's solution on the support vectors."""
+        rows = self._unpack(self.slacks_).T, self._unpack(self.at_bound_).T > 0
+        totals = (self.squared_norm_, self.penalty_, self.gap_, self.violation_)
+        return [Summary(*each) for each in zip(*rows, *map(np.ndarray.tolist, totals), strict=True)]
+
+    def _training_points(self, X: Any) -> tuple[Kernel, Float[np.ndarray, "n d"], bool]:
+        """The kernel and points of `X`, or else of the rows it kept, and whether those are all."""
+        if X is None and is_precomputed(self.kernel_):
+            raise ValueError(
+                "A model with a precomputed kernel keeps no rows. Pass its matrix as X."
+            )
+        rows = self._centres()[0] if X is None else self._rows(X, self.kernel_, reset=False)
+        whole = count_rows(rows) == self.shape_fit_[0]
+        if X is not None and not whole:
+            raise ValueError(
+                f"X must be the {self.shape_fit_[0]} training rows, but has {count_rows(rows)}."
+            )
+        return *self._points(self.kernel_, rows), whole
 
 
 def _print_progress(rounds: int, violation: float) -> None:

@@ -21,6 +21,7 @@ from jaxkern.machines.arguments import hyperparameter, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import Machine, Trained
 from jaxkern.machines.model import Model
+from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 
@@ -75,7 +76,7 @@ class Ridge(Machine):
 
     def system(self, matrix: KernelMatrix, weights: Float[Array, " n"]) -> Float[Array, "n n"]:
         """`S·K·S + alpha·I`, in which a row without weight is one of the identity."""
-        _check_size(len(weights))
+        check_size("Kernel ridge", len(weights))
         root = _root(weights)
         shift = jnp.diag(jnp.where(weights > 0, self.alpha, 1).astype(weights.dtype))
         return root[:, None] * matrix.dense() * root[None, :] + shift
@@ -93,11 +94,12 @@ class Ridge(Machine):
         return y - solution / (jnp.where(weights > 0, root, 1) * diagonal)
 
 
-def _check_size(n_rows: int) -> None:
+def check_size(method: str, n_rows: int) -> None:
+    """Raise if a matrix over all pairs of rows is too large to store."""
     if n_rows > MAX_ROWS:
         raise ValueError(
-            f"Kernel ridge stores a matrix over all pairs of rows, and takes at most {MAX_ROWS:,} "
-            "rows. Use SVR, which stores none, or a low-rank approximation."
+            f"{method} stores a matrix over all pairs of rows, and takes at most {MAX_ROWS:,} "
+            "rows. Use a linear model on the features of jaxkern.Nystroem."
         )
 
 
@@ -167,7 +169,7 @@ def _assess(alpha: Array, batch: Batch, coef: Array, values: Array) -> tuple[Arr
     return violation, jnp.where(finite, status, Status.NOT_FINITE.value).astype(jnp.int32)
 
 
-@jax.jit
+@host_jit()
 def _train(machine: Ridge, kernel: Kernel, batch: Batch) -> tuple[Array, ...]:
     X, y, weights = batch
     matrix, root = KernelMatrix.of(kernel, X), _root(weights).reshape(-1, *[1] * (y.ndim - 1))

@@ -1,0 +1,206 @@
+"""Any kernel on the rows of a sparse matrix that is too wide to be made dense.
+
+The rows live in the kernel, in segments of equal length, and a point is a row number. Radial and
+dot-product kernels, and all that the algebra makes of them, need only inner products, which cost
+in proportion to the non-zeros. Any other kernel gets one block's rows at a time, made dense.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxkern.kernels.algebra import Combination, Elementwise, Normalized, Wrapper
+from jaxkern.kernels.base import Kernel, Points
+from jaxkern.kernels.dot import Constant, DotProduct
+from jaxkern.kernels.fields import data
+from jaxkern.kernels.radial import Radial
+
+# Non-zeros per segment, segments per step, and rows that are spread into the look-up table at once.
+_SEGMENT, _STEP, _LANES = 16, 256, 32
+# Columns of the sketch from which a tuner takes its starting values.
+_SKETCH = 512
+# The most entries that are made dense at once: 1 GB.
+_MAX_DENSE = 2**27
+
+
+class SparseRows(Wrapper):
+    """`kernel(matrix[x], matrix[z])`. Build it with `of`.
+
+    Attributes:
+        starts: Each row's first segment, and lastly the end of the last row.
+        norms: Each row's squared norm.
+        width: More than any of `columns`.
+    """
+
+    columns: Any = data()
+    values: Any = data()
+    starts: Any = data()
+    norms: Any = data()
+    width: int = eqx.field(static=True)
+    n_features: int = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, kernel: Kernel, matrix: Any) -> Self:
+        """The kernel over the rows of a SciPy matrix. Few sizes occur, so little is compiled."""
+        matrix = scipy.sparse.csr_array(matrix, dtype=float, copy=True)
+        matrix.sum_duplicates()
+        (n_rows, n_features), columns = matrix.shape, matrix.indices
+        width = n_features
+        if needs_only_products(kernel):
+            # Hashed features leave most columns empty.
+            used, columns = np.unique(columns, return_inverse=True)
+            width = _rounded(len(used))
+        counts = np.diff(matrix.indptr)
+        starts = np.append(0, np.cumsum(-(-counts // _SEGMENT)))
+        slots = np.arange(matrix.nnz) + np.repeat(
+            starts[:-1] * _SEGMENT - matrix.indptr[:-1], counts
+        )
+        shape = (_rounded(int(starts[-1])), _SEGMENT)
+        packed_columns, packed_values = np.zeros(shape, np.int32), np.zeros(shape)
+        packed_columns.flat[slots], packed_values.flat[slots] = columns, matrix.data
+        spare = (0, _rounded(n_rows) - n_rows)
+        starts = np.pad(starts, spare, "edge").astype(np.int32)
+        norms = np.pad(matrix.power(2).sum(axis=1), spare)
+        with jax.enable_x64(True):
+            arrays = jax.device_put((packed_columns, packed_values, starts, norms))
+        return cls(kernel, *arrays, width, n_features)
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]
+
+    def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
+        # The empty floats carry the dtype in which blocks are wanted.
+        return lax.stop_gradient(X)[:, 0].astype(jnp.int32), X[:, :0]
+
+    def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
+        (left, like), (right, _) = A, B
+        if not needs_only_products(self.kernel):
+            X, Z = (self._dense(rows, self.width, like.dtype) for rows in (left, right))
+            return self.kernel.block(self.kernel.prepare(X, Z[0]), self.kernel.prepare(Z, Z[0]))
+        norms = lax.stop_gradient(jnp.asarray(self.norms, like.dtype))
+        x2, z2 = norms[left][:, None], norms[right][None, :]
+        # Rounding must not part a row from itself: a root would magnify that.
+        same = left[:, None] == right[None, :]
+        products = jnp.where(same, x2, self._products(left, right, like.dtype))
+        return _from_products(self.kernel, products, x2, z2, self.n_features)
+
+    def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
+        """The dense rows, or where only their inner products matter, a sketch that keeps those."""
+        width = _SKETCH if needs_only_products(self.kernel) else self.width
+        return self._dense(self.prepare(X, X[0])[0], width, X.dtype)
+
+    def input_width(self, n_features: int) -> int:
+        return self.n_features
+
+    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
+        """Users never see the row numbers."""
+
+    def _products(self, left: Int[Array, " a"], right: Int[Array, " b"], dtype: Any) -> Array:
+        """A few right rows are spread into a table, in which each left non-zero looks up a line."""
+        groups = jnp.pad(right, (0, -len(right) % _LANES), "edge").reshape(-1, _LANES)
+
+        def one_group(table: Array, rows: Array) -> tuple[Array, Array]:
+            def spread(table: Array, owner: Array, columns: Array, values: Array) -> Array:
+                return table.at[columns, owner[:, None]].add(values)
+
+            def clear(table: Array, owner: Array, columns: Array, values: Array) -> Array:
+                return table.at[columns, owner[:, None]].set(0)
+
+            def look_up(total: Array, owner: Array, columns: Array, values: Array) -> Array:
+                lines = (
+                    table.at[columns[:, i]].get(mode="promise_in_bounds") * values[:, i, None]
+                    for i in range(_SEGMENT)
+                )
+                return total.at[owner].add(sum(lines), indices_are_sorted=True)
+
+            table = self._fold(rows, spread, table)
+            total = self._fold(left, look_up, jnp.zeros((len(left), _LANES), dtype))
+            return self._fold(rows, clear, table), total
+
+        totals = lax.scan(one_group, jnp.zeros((self.width, _LANES), dtype), groups)[1]
+        return totals.transpose(1, 0, 2).reshape(len(left), -1)[:, : len(right)]
+
+    def _dense(self, rows: Int[Array, " k"], width: int, dtype: Any) -> Float[Array, "k width"]:
+        if width > _SKETCH and len(rows) * width > _MAX_DENSE:
+            raise ValueError(
+                f"{self.kernel!r} needs {len(rows)} rows of this sparse matrix at once, with all "
+                f"{width} columns. Use radial or dot-product kernels with one length and without "
+                "a choice of columns, or select features first."
+            )
+
+        def add(dense: Array, owner: Array, columns: Array, values: Array) -> Array:
+            if width < self.width:
+                # Columns that share a place get pseudo-random signs, and so cancel on average.
+                mixed = columns.astype(jnp.uint32) * np.uint32(2654435761)
+                mixed = (mixed ^ (mixed >> 15)) * np.uint32(2246822519)
+                values = jnp.where(mixed >> 31 == 1, values, -values)
+            return dense.at[owner[:, None], columns % width].add(values)
+
+        return self._fold(rows, add, jnp.zeros((len(rows), width), dtype))
+
+    def _fold(self, rows: Int[Array, " k"], step: Callable[..., Array], first: Array) -> Array:
+        """Run `step(carry, owner, columns, values)` over the segments of `rows`, some at a time.
+
+        `owner` is each segment's position in `rows`. Spare segments hold zeros.
+        """
+        starts, columns = jnp.asarray(self.starts), jnp.asarray(self.columns)
+        values = lax.stop_gradient(jnp.asarray(self.values))
+        ends = jnp.cumsum(starts[rows + 1] - starts[rows])
+        shifts = starts[rows + 1] - ends
+
+        def some(i: Array, carry: Array) -> Array:
+            slots = i * _STEP + jnp.arange(_STEP, dtype=ends.dtype)
+            owner = jnp.searchsorted(ends, slots, "right", method="scan_unrolled")
+            owner = owner.clip(max=len(rows) - 1)
+            segments = (slots + shifts[owner]).clip(max=len(columns) - 1)
+            found = jnp.where((slots < ends[-1])[:, None], values[segments], 0)
+            return step(carry, owner, columns[segments], found.astype(first.dtype))
+
+        return lax.fori_loop(0, -(-ends[-1] // _STEP), some, first)
+
+    def __repr__(self) -> str:
+        return f"SparseRows({self.kernel!r}, <{self.n_features} columns>)"
+
+
+def needs_only_products(kernel: Kernel) -> bool:
+    """Whether the kernel is a function of `x·z`, `x·x` and `z·z`."""
+    if isinstance(kernel, Radial | DotProduct):
+        # A subclass may have replaced the formula.
+        return (
+            type(kernel).evaluate in (Radial.evaluate, DotProduct.evaluate)
+            and not kernel.per_feature
+        )
+    known = isinstance(kernel, Combination | Elementwise | Normalized | Constant)
+    return known and all(map(needs_only_products, kernel.parts))
+
+
+def _from_products(kernel: Any, xz: Array, x2: Array, z2: Array, n_features: int) -> Array:
+    def of(part: Kernel, xz: Array = xz, x2: Array = x2, z2: Array = z2) -> Array:
+        return _from_products(part, xz, x2, z2, n_features)
+
+    if isinstance(kernel, Radial | DotProduct):
+        scale = kernel.rescale(jnp.ones(1, xz.dtype))[0] ** 2
+        if isinstance(kernel, DotProduct):
+            return kernel.profile(scale * xz)
+        return kernel.in_dimension(n_features).profile(scale * (x2 + z2 - 2 * xz).clip(0))
+    if isinstance(kernel, Combination):
+        return functools.reduce(kernel.join, map(of, kernel.terms))
+    if isinstance(kernel, Elementwise):
+        return kernel.profile(of(kernel.kernel))
+    if isinstance(kernel, Normalized):
+        squares = [jnp.abs(of(kernel.kernel, own, own, own)) for own in (x2, z2)]
+        left, right = (jnp.where(s > 0, lax.rsqrt(jnp.where(s > 0, s, 1)), 0) for s in squares)
+        return of(kernel.kernel) * left * right
+    return jnp.broadcast_to(kernel.c, xz.shape)
+
+
+def _rounded(size: int) -> int:
+    return max(256, 1 << (size - 1).bit_length())

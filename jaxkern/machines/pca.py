@@ -1,0 +1,51 @@
+"""The leading eigenvectors of a centred Gram matrix."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse.linalg
+from jaxtyping import Array, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.machines.batch import pad, padded_size
+from jaxkern.machines.ridge import check_size
+from jaxkern.solver.compiling import host_jit
+from jaxkern.solver.status import Status
+
+
+def components(
+    kernel: Kernel, X: Float[np.ndarray, "n d"], count: int, iteration: dict[str, Any] | None
+) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, "n k"], Float[np.ndarray, " n"]]:
+    """The largest eigenvalues, their vectors, and the row means of the Gram matrix.
+
+    An eigenvalue that is negative or lost in rounding comes back as zero. Each vector's largest
+    entry is positive. `iteration` holds options for ARPACK, or is None for a direct method.
+    """
+    n_rows = len(X)
+    check_size("Kernel PCA", n_rows)
+    matrix = np.array(
+        np.asarray(_gram(kernel, pad(X, padded_size(n_rows), X[0])))[:n_rows, :n_rows]
+    )
+    if not np.isfinite(matrix).all():
+        raise ValueError(Status.NOT_FINITE.explanation)
+    noise = 4 * n_rows * np.finfo(float).eps * max(matrix.max(), -matrix.min())
+    means = matrix.mean(axis=1)
+    matrix -= means[:, None]
+    matrix -= means - means.mean()
+    # ARPACK fails on a matrix of zeros.
+    if iteration is not None and matrix.any():
+        values, vectors = scipy.sparse.linalg.eigsh(matrix, count, which="LA", **iteration)
+    else:
+        wanted = None if count == n_rows else (n_rows - count, n_rows - 1)
+        values, vectors = scipy.linalg.eigh(matrix.T, subset_by_index=wanted, overwrite_a=True)
+    order = np.argsort(values)[::-1]
+    values, vectors = values[order], vectors[:, order]
+    signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
+    return np.where(values > noise, values, 0), vectors * signs, means
+
+
+@host_jit()
+def _gram(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, "n n"]:
+    return KernelMatrix.of(kernel, X).dense()
