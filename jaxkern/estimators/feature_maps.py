@@ -16,10 +16,11 @@ from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import gram, require_kernel
 from jaxkern.kernels.initialize import initialize
-from jaxkern.kernels.parameters import resolve
+from jaxkern.kernels.parameters import parameters, resolve, with_parameters
 from jaxkern.kernels.radial import Gaussian
 from jaxkern.kernels.spectrum import sample_spectrum
 from jaxkern.kernels.validity import require_psd
+from jaxkern.tuning.setting import KERNEL
 
 # Rows per block of kernel values.
 _TILE = 4096
@@ -36,11 +37,24 @@ class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.n_components = n_components
         self.random_state = random_state
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
+        inner = parameters(self.kernel) if deep and isinstance(self.kernel, Kernel) else {}
+        return super().get_params(deep) | {KERNEL + name: value for name, value in inner.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
+        if inner := [name for name in params if name.startswith(KERNEL)]:
+            values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
+            params["kernel"] = with_parameters(_chosen(params.get("kernel", self.kernel)), values)
+        return super().set_params(**params)
+
     def _start(self, X: ArrayLike) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
         """The kernel with its lengths set, and the training rows, both checked."""
         check_scalar(self.n_components, "n_components", numbers.Integral, min_val=1)
-        kernel = Gaussian() if self.kernel is None else self.kernel
-        require_kernel(kernel)
+        kernel = _chosen(self.kernel)
+        # A failed fit must not leave an earlier map beside the new data's attributes.
+        self.__dict__.pop("kernel_", None)
         rows = validate_data(self, X, dtype=np.float64)
         kernel = bind_columns(kernel, getattr(self, "feature_names_in_", None))
         require_psd(kernel, rows.shape[1], "for a feature map")
@@ -127,6 +141,12 @@ class Nystroem(_FeatureMap):
         """The features of each row."""
         rows = self._rows(X)
         return _against(self.kernel_, rows, self.components_) @ self.normalization_
+
+
+def _chosen(kernel: Any) -> Kernel:
+    kernel = Gaussian() if kernel is None else kernel
+    require_kernel(kernel)
+    return kernel
 
 
 def _against(kernel: Kernel, X: np.ndarray, landmarks: np.ndarray) -> Float[np.ndarray, "n k"]:

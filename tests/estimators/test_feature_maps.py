@@ -5,6 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import kernel_approximation
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxkern as jk
@@ -31,9 +34,9 @@ def test_passes_scikit_learns_checks(kind):
 @pytest.mark.parametrize(
     "text",
     [
-        *("Gaussian([1, 2, 3])", "RBF(0.3)", "Laplace(2)", "LaplaceRBF(0.4)", "Exponential(1.2)"),
-        *("Matern(2, 1.5)", "RationalQuadratic(3)", "InverseMultiquadric(2)", "ANOVA(0.4)"),
-        *("Bessel(1.5)", "Bessel(1.5, 3, 2)", "Periodic([1, 2, 3], 2.5)"),
+        *("Gaussian([1, 2, 3]) + RBF(0.3)", "LaplaceRBF(0.4) + Exponential(1.2)", "ANOVA(0.4)"),
+        *("Matern(2, 1.5)", "RationalQuadratic(3) + InverseMultiquadric(2)"),
+        *("Bessel(1.5) + Bessel(1.5, 3, 2)", "Periodic([1, 2, 3], 2.5)"),
         "3 * Gaussian(1).on([2, 2]) * Laplace(3) ** 2 + Normalized(2 * RBF(1)) + 0.5",
         "Projected(Gaussian(2), [[1, 0, 1], [0, 2, -1]])",
     ],
@@ -65,6 +68,14 @@ def test_close_points_far_from_zero_stay_distinct_through_a_pickle():
     rows = np.array([[1e9], [1e9 + 1]])
     features = pickle.loads(pickle.dumps(jk.Nystroem(jk.Gaussian(1.0)).fit(rows))).transform(rows)
     assert features[0] @ features[1] == pytest.approx(np.exp(-0.5), abs=1e-12)
+
+
+def test_a_search_reaches_the_kernels_parameters():
+    pipeline = make_pipeline(jk.RandomFourierFeatures(random_state=0), Ridge(1e-3))
+    grid = {"randomfourierfeatures__kernel__sigma": [0.01, 5.0]}
+    search = GridSearchCV(pipeline, grid, cv=2).fit(X, X[:, 0])
+    assert search.best_estimator_[0].get_params()["kernel__sigma"] == 5
+    assert search.best_score_ > 0.9
 
 
 def test_columns_go_by_name_and_lengths_come_from_the_data():
