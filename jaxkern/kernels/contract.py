@@ -12,7 +12,7 @@ from jaxkern.kernels.definiteness import Validity
 from jaxkern.kernels.gram import arguments, by_definition, gram
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.mercer import examine
-from jaxkern.kernels.parameters import describe, substitute
+from jaxkern.kernels.parameters import describe, resolve, substitute
 from jaxkern.kernels.validity import validity
 
 _ROWS = 24
@@ -50,22 +50,26 @@ def check_contract(kernel: Kernel, X: ArrayLike | None = None, *, n_features: in
 
 
 def _check_values(kernel: Kernel, X: Float[np.ndarray, "n d"]) -> None:
-    K, fast, picked, single = map(np.asarray, _values(kernel, X))
+    K, fast, single, whole, some = jax.device_get(_values(kernel, X))
     _expect(kernel, np.isfinite(K).all(), "has values that are not finite")
     report, declared = examine(K, tol=1e-10), validity(kernel, X.shape[1])
     _expect(kernel, report.symmetric, "is not symmetric")
     holds = {Validity.PSD: report.psd, Validity.CONDITIONALLY_PSD: report.conditionally_psd}
     _expect(kernel, holds.get(declared, True), f"declares that it is {declared}. {report}"[:-1])
     _expect(kernel, _close(fast, K, 1e-9), "has a block that differs from evaluate")
-    _expect(kernel, _close(picked, K[1::2], 1e-9), "prepares a row in a way that depends on others")
+    for every, picked in zip(whole, some, strict=True):
+        alone = every.shape[:1] == (len(X),) and _close(picked, every[1::2], 1e-9)
+        _expect(kernel, alone, "prepares a row in a way that depends on others")
     _expect(kernel, single.dtype == np.float32, f"turns float32 rows into {single.dtype} values")
     _expect(kernel, _close(single, K, 1e-3), "loses its accuracy in float32")
 
 
 @jax.jit
-def _values(kernel: Kernel, X: Array) -> tuple[Array, ...]:
+def _values(kernel: Kernel, X: Array) -> tuple[Any, ...]:
+    prepare = resolve(kernel, X.dtype).prepare
+    whole, some = (jax.tree.leaves(prepare(rows, X[0])) for rows in (X, X[1::2]))
     single = gram(kernel, X.astype(jnp.float32))
-    return by_definition(kernel, X, X), gram(kernel, X), gram(kernel, X[1::2], X), single
+    return by_definition(kernel, X, X), gram(kernel, X), single, whole, some
 
 
 def _check_derivatives(kernel: Kernel, X: np.ndarray, rng: np.random.Generator) -> None:
@@ -83,7 +87,7 @@ def _check_derivatives(kernel: Kernel, X: np.ndarray, rng: np.random.Generator) 
     _expect(kernel, np.isfinite(by_rows).all(), "has a gradient to the rows" + advice)
     for name in values:
         _expect(kernel, np.isfinite(by_values[name]).all(), f"has a gradient to {name}" + advice)
-        finite = np.isfinite(curvature[0][name]).all()
+        finite = np.isfinite(curvature[name]).all()
         _expect(kernel, finite, f"has a second derivative in {name}" + advice)
     reverse = sum(np.sum(by_values[name] * direction[name]) for name in values)
     difference = (at(_STEP)[0][0] - at(-_STEP)[0][0]) / (2 * _STEP)
@@ -98,12 +102,13 @@ def _derivatives(kernel: Kernel, values: dict, direction: dict, X: Array, weight
         return jnp.sum(weights * gram(substitute(kernel, values), X))
 
     first = jax.value_and_grad(total, argnums=(0, 1))
-    return jax.jvp(lambda values: first(values, X), (values,), (direction,))
+    found, (forward, (curvature, _)) = jax.jvp(lambda v: first(v, X), (values,), (direction,))
+    return found, (forward, curvature)
 
 
 def _close(found: np.ndarray, expected: np.ndarray, tol: float) -> bool:
-    same_shape = found.shape == expected.shape
-    return same_shape and np.abs(found - expected).max() <= tol * np.abs(expected).max()
+    allowed = tol * np.abs(expected).max(initial=0)
+    return found.shape == expected.shape and np.allclose(found, expected, rtol=0, atol=allowed)
 
 
 def _expect(kernel: Kernel, holds: Any, otherwise: str) -> None:

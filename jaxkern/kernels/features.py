@@ -26,7 +26,7 @@ def feature_map(kernel: Kernel, X: ArrayLike, *, degree: int = 8) -> Float[Array
 
     It is exact for linear, polynomial and constant kernels and whatever the algebra makes of them.
     `Gaussian`, `RBF` and `Exp` are their Taylor series about zero, up to `degree`. The Gaussian's
-    is accurate for rows within about `√(degree/3)·sigma` of zero, so centre the data.
+    is right to about 0.01 for rows within `√(degree/3)·sigma` of zero, so centre the data.
 
     >>> import jaxkern as jk
     >>> features = jk.feature_map(jk.Polynomial(2, scale=1.0, c=0.0), [[1.0, 3.0]])

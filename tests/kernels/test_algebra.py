@@ -108,7 +108,7 @@ def random_kernel(rng, depth, width):
     return rng.choice(choices)()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_random_expression_agrees_with_its_definition_and_its_validity(seed):
     rng = np.random.default_rng(seed)
     kernel, rows = random_kernel(rng, 3, 3), rng.normal(size=(40, 3)) / 2

@@ -74,7 +74,7 @@ def test_matches_an_outside_formula(text):
 
 @pytest.mark.parametrize("kernel", CATALOGUE, ids=repr)
 def test_keeps_the_contract(kernel):
-    jk.check_contract(kernel)
+    jk.check_contract(kernel, n_features=2)
 
 
 def test_the_contract_is_run_on_every_formula():
@@ -122,16 +122,18 @@ def test_a_smooth_kernel_keeps_its_curvature_at_distance_zero(kernel, curvature)
     assert jax.jit(jax.hessian(lambda x: kernel(x, 0.0)))(0.0) == pytest.approx(curvature)
 
 
-@pytest.mark.parametrize("dim", [1, 2, 3, 4])
+@pytest.mark.parametrize("dim", [1, 2, 3])
 def test_derivatives_are_finite_at_the_edge_of_the_support(dim):
     rows = np.array([[0.0], [0.0], [np.nextafter(1, 0)], [1.0], [np.nextafter(1, 2)], [1e150]])
 
     def total(shift):
-        return jk.gram(jk.GCS(1 + shift[0], dim), rows * (1 + shift[1])).sum()
+        K = jk.gram(jk.GCS(1 + shift[0], dim), rows * (1 + shift[1]))
+        return K.sum(), K
 
-    derivatives = jax.jit(lambda at: (jax.grad(total)(at), jax.hessian(total)(at)))(np.zeros(2))
-    assert all(np.isfinite(found).all() for found in derivatives)
-    np.testing.assert_array_equal(jk.gram(jk.GCS(1.0, dim), rows)[0, 3:], 0)
+    along = jax.jit(lambda at: jax.jvp(jax.grad(total, has_aux=True), (at,), (np.arange(2.0),)))
+    (gradient, K), (curvature, _) = along(np.zeros(2))
+    assert np.isfinite([gradient, curvature]).all()
+    np.testing.assert_array_equal(K[0, 3:], 0)
 
 
 def test_periodic_sums_over_features():

@@ -59,4 +59,4 @@ def test_a_new_kernel_needs_no_more_than_its_formula():
 )
 def test_a_broken_kernel_is_caught(kernel, message):
     with pytest.raises(AssertionError, match=message):
-        jk.check_contract(kernel)
+        jk.check_contract(kernel, n_features=2)
