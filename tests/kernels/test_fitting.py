@@ -31,5 +31,5 @@ def test_every_family_fits_as_in_libsvm_and_has_the_right_gradient():
     assert value == pytest.approx(libsvm.decision_function(K[30:]).sum(), rel=1e-5)
     for name, start in jk.parameters(kernel).items():
         steps = (jk.with_parameters(kernel, {name: start + step}) for step in (1e-5, -1e-5))
-        up, down = (score(moved)[0] for moved in steps)
+        up, down = (float(score(moved)[0]) for moved in steps)
         assert jk.parameters(gradient)[name] == pytest.approx((up - down) / 2e-5, rel=1e-4), name
