@@ -26,7 +26,8 @@ def error_rate(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
 
 def balanced_error_rate(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
     """One minus the mean of the two classes' recalls."""
-    return error_rate(values, y, sum(side / side.sum() for side in _sides(y, weights)))
+    positive, negative = _sides(y, weights)
+    return error_rate(values, y, positive / positive.sum() + negative / negative.sum())
 
 
 def f1_loss(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
