@@ -11,14 +11,13 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import datasets
 import joblib
 import numpy as np
 from sklearn import svm
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.preprocessing import scale
-
-import datasets
 
 RAETSCH = ["banana", "breast-cancer", "german", "image", "splice", "thyroid", "titanic", "waveform"]
 MADE = ["xor", "half-noise"]
@@ -126,7 +125,9 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="processes")
     parser.add_argument("--cache", help="a folder that keeps the peers' scores between runs")
     given = parser.parse_args()
-    print(f"| Data | Splits | {' | '.join(given.methods)} |\n|---|---|{'---|' * len(given.methods)}")
+    print(
+        f"| Data | Splits | {' | '.join(given.methods)} |\n|---|---|{'---|' * len(given.methods)}"
+    )
     means = {}
 
     def show(title, count, row):

@@ -4,11 +4,13 @@ from .estimators.diagnosis import Diagnosis as Diagnosis
 from .estimators.diagnosis import diagnose as diagnose
 from .estimators.feature_maps import Nystroem as Nystroem
 from .estimators.feature_maps import RandomFourierFeatures as RandomFourierFeatures
+from .estimators.nested import nested_score as nested_score
 from .estimators.one_class import OneClassSVM as OneClassSVM
 from .estimators.pca import KernelPCA as KernelPCA
 from .estimators.relevance import relevance as relevance
 from .estimators.ridge import KernelRidge as KernelRidge
 from .estimators.search import GradientSearchCV as GradientSearchCV
+from .estimators.selection import select_kernel as select_kernel
 from .estimators.svc import SVC as SVC
 from .estimators.svc import NuSVC as NuSVC
 from .estimators.svr import SVR as SVR

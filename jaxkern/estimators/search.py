@@ -28,6 +28,10 @@ from jaxkern.tuning.run import Evaluation, Run
 from jaxkern.tuning.strategy import Descend
 
 
+class TuningFailed(ValueError):
+    """No evaluation gave a loss."""
+
+
 class _Stop(Exception):
     """Ends a search early. Its argument is the reason."""
 
@@ -188,7 +192,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         if run.best.failed:
             status = run.best.measure.status
             cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
-            raise ValueError(f"Tuning failed at every point that it tried. {cause}")
+            raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
         return run
 
     @property

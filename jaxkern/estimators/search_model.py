@@ -74,11 +74,12 @@ class SearchModel:
         self.estimator.fit(self.features, self.y, sample_weight=self.sample_weight)
         return self.model
 
-    def tables(self, rows: np.ndarray, folds: Sequence[Fold]) -> Iterator[np.ndarray]:
-        """For each fold of `rows`, the points that the kernel sees."""
+    def tables(
+        self, points: np.ndarray, rows: np.ndarray, folds: Sequence[Fold]
+    ) -> Iterator[np.ndarray]:
+        """For each fold of `rows`, what the kernel sees in place of their final `points`."""
         if self.head is None:
-            whole = self.training.X
-            yield from [whole if len(rows) == len(whole) else whole[rows]] * len(folds)
+            yield from [points] * len(folds)
             return
         if isinstance(self.training.kernel, Precomputed):
             raise ValueError(

@@ -1,20 +1,30 @@
 """From a model, its data and a search's arguments to what the tuner works on."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from sklearn.model_selection import LeaveOneOut
 
 from jaxkern.estimators.search_model import SearchModel
 from jaxkern.kernels.algebra import weigh_terms
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe
+from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.machines.batch import Problem
+from jaxkern.machines.ridge import Ridge
+from jaxkern.machines.svr import Tube
+from jaxkern.tuning import alignment
 from jaxkern.tuning.checkpoint import fingerprint
+from jaxkern.tuning.criterion import Criterion
 from jaxkern.tuning.folds import Fold, folds, subsample
 from jaxkern.tuning.held_out import HeldOut
+from jaxkern.tuning.leave_one_out import LeftOut
 from jaxkern.tuning.run import Run
-from jaxkern.tuning.scoring import scoring
-from jaxkern.tuning.setting import Setting
+from jaxkern.tuning.scoring import WITHOUT_FOLDS, scoring
+from jaxkern.tuning.setting import KERNEL, Setting
 from jaxkern.tuning.space import Space, is_tuned
 from jaxkern.tuning.start import natural_start, with_equal_lengths
 from jaxkern.tuning.strategy import Descend, tune
@@ -27,8 +37,15 @@ _DRAFT = 2048
 _SAME = 0.2
 
 
+class Phase(NamedTuple):
+    """Criteria in the order of their use, and a test for the names of the parameters they tune."""
+
+    criteria: Sequence[Criterion]
+    moves: Callable[[str], bool] = lambda name: True
+
+
 class Plan:
-    """The centre of the space, the starts, and the criteria in the order of their use."""
+    """The centre of the space, the starts, and the phases of a search on the rows it uses."""
 
     def __init__(self, model: SearchModel, search: Any, groups: Any) -> None:
         self.model, self.search = model, search
@@ -39,37 +56,54 @@ class Plan:
         weighted = np.flatnonzero(training.weights)
         size = search.max_samples or len(weighted)
         self.rows = weighted[subsample(self.targets[weighted], size, self.classifies)]
+        self.X = training.X if len(self.rows) == len(self.targets) else training.X[self.rows]
         self.problems = [
             problem._replace(rows=np.searchsorted(self.rows, problem.rows))
             for problem in restrict(training.problems, self.rows)
         ]
         whole = Problem(self.rows, self.targets[self.rows], training.weights[self.rows])
         self.centre = natural_start(self.given, whole.batch(training.X))
-        self.criteria = self._held_out(search.loss, self._folds(groups))
+        self.groups = groups
+        if isinstance(machine := self.given.machine, Tube):
+            # A tolerance in proportion to the targets makes every step free of their units.
+            ratio = _deviation(whole) / float(machine.unit(whole.y, whole.weights)) or 1.0
+            self.options = dataclasses.replace(self.options, tol=self.options.tol * ratio)
+        self.phases = self._phases(search.loss)
 
     def carry_out(self, run: Run, descend: Descend) -> None:
-        tune(
-            run,
-            self.criteria,
-            self._starts(run.space),
-            descend,
-            np.ones(len(run.space.centre), bool),
-        )
+        """Leave the best evaluation in `run`."""
+        starts, space = self._starts(run.space), run.space
+        for criteria, moves in self.phases:
+            free = space.mask([name for name in space.axes if moves(name)])
+            tune(run, criteria, starts, descend, free)
+            starts = [run.best.point]
 
     def fingerprint(self) -> str:
         """A digest of all that decides where the search goes."""
-        training, search = self.model.training, self.search
-        tasks = [task for each in self.criteria for task in each.tasks]
-        tables = {id(task.X): task.X for task in tasks}
-        kernel = self.model.estimator.kernel
+        training, search, kernel = self.model.training, self.search, self.model.estimator.kernel
+        criteria = [each for criteria, _ in self.phases for each in criteria]
+        tasks = [task for each in criteria if isinstance(each, HeldOut) for task in each.tasks]
+        tables = {id(X): X for X in [self.X, *(task.X for task in tasks)]}
         return fingerprint(
             list(tables.values()),
-            [(task.problem, task.held_out) for task in tasks],
-            [node.matrix for node in training.kernel.walk() if hasattr(node, "matrix")],
+            [self.problems, [(task.problem, task.held_out) for task in tasks]],
+            [node.matrix for node in training.kernel.walk() if isinstance(node, Precomputed)],
             repr(kernel) if isinstance(kernel, Kernel | str) else "callable",
-            [repr(self.given.machine), repr(self.given.marks), [c.names for c in self.criteria]],
-            [search.tol, search.optimizer is None, self.options.tol, self.options.max_rounds],
+            [repr(self.given.machine), jax.tree.leaves(self.given.machine), repr(self.given.marks)],
+            [[each.names for each in criteria], search.tol, search.optimizer is None],
+            [self.options.tol, self.options.max_rounds],
         )
+
+    def _phases(self, loss: Any) -> list[Phase]:
+        if not isinstance(loss, str) or loss not in WITHOUT_FOLDS:
+            return [Phase(self._held_out(loss))]
+        rows = subsample(self.targets[self.rows], alignment.MAX_ROWS, self.classifies)
+        aligned = alignment.Alignment(self.X, restrict(self.problems, rows))
+        # Alignment knows no machine, so that is tuned afterwards, on folds.
+        return [
+            Phase([aligned], lambda name: name.startswith(KERNEL)),
+            Phase(self._held_out(None), lambda name: not name.startswith(KERNEL)),
+        ]
 
     def _starts(self, space: Space) -> list[np.ndarray]:
         """The data's start, the same with equal lengths, and the user's values if any."""
@@ -84,29 +118,34 @@ class Plan:
                 starts.append(point)
         return starts
 
-    def _folds(self, groups: Any) -> list[Fold]:
+    def _folds(self) -> list[Fold]:
         """The folds of all rows, as positions among those that are used."""
         cv = 5 if self.search.cv is None else self.search.cv
         position = np.full(len(self.targets), -1)
         position[self.rows] = np.arange(len(self.rows))
         moved = [
             [position[side][position[side] >= 0] for side in fold]
-            for fold in folds(self.targets, cv, groups, self.model.X)
+            for fold in folds(self.targets, cv, self.groups, self.model.X)
         ]
         return [(train, tested) for train, tested in moved if len(train) and len(tested)]
 
-    def _held_out(self, loss: Any, splits: list[Fold]) -> list[HeldOut]:
-        """The criterion on all rows that are used, after those on subsamples."""
+    def _held_out(self, loss: Any) -> list[HeldOut]:
+        """The criterion on all rows that are used, after any on a subsample."""
         targets, weights = self.targets[self.rows], self.model.training.weights[self.rows]
-        labels = targets if self.classifies else None
-        chosen = scoring(loss, self.classifies, len(getattr(self.model.estimator, "classes_", ())))
-        tables, criteria = list(self.model.tables(self.rows, splits)), []
+        n_classes = len(getattr(self.model.estimator, "classes_", ()))
+        chosen, labels = scoring(loss, self.classifies, n_classes), targets if n_classes else None
+        if closed := self._has_closed_form():
+            splits, tables = [(np.arange(len(targets)),) * 2], [self.X]
+        else:
+            splits = self._folds()
+            tables = list(self.model.tables(self.X, self.rows, splits))
+        kind, criteria = LeftOut if closed else HeldOut, []
         largest = max(len(problem.rows) for problem in self.problems)
         for size in [_DRAFT * len(targets) // largest] * (largest > 3 * _DRAFT) + [len(targets)]:
             problems = restrict(self.problems, subsample(targets, size, self.classifies))
             if tasks := make_tasks(tables, problems, splits, self.classifies):
                 criteria.append(
-                    HeldOut(tasks, chosen, self.options, labels, weights, self.search.n_jobs)
+                    kind(tasks, chosen, self.options, labels, weights, self.search.n_jobs)
                 )
         if not criteria:
             raise ValueError(
@@ -114,6 +153,22 @@ class Plan:
                 "a fold's training rows: use more rows, or shuffled folds."
             )
         return criteria
+
+    def _has_closed_form(self) -> bool:
+        """Whether leaving out single rows is allowed, and needs no refit."""
+        cv = self.search.cv
+        return (
+            isinstance(self.given.machine, Ridge)
+            and (cv is None or isinstance(cv, LeaveOneOut))
+            and self.groups is None
+            and self.model.head is None
+            and len(self.rows) > 1
+        )
+
+
+def _deviation(problem: Problem) -> float:
+    mean = np.average(problem.y, weights=problem.weights)
+    return float(np.average(np.abs(problem.y - mean), weights=problem.weights))
 
 
 def _has_own_start(estimator: Any) -> bool:

@@ -9,19 +9,22 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxkern.machines.batch import Batch, pad, padded_size
+from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import Trained
+from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 from jaxkern.solver.threads import in_threads
 from jaxkern.tuning.criterion import Criterion, Gradient, Measure
-from jaxkern.tuning.losses import Loss
+from jaxkern.tuning.likelihood import log_losses, squared_errors
+from jaxkern.tuning.losses import Loss, log_loss, squared_error
 from jaxkern.tuning.scoring import Scoring, scoring
 from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.tasks import Task
 
 # A trial that needs this many times the rounds of the fit it started from counts as failed.
 _PATIENCE = 30
+_IN_NUMPY: dict[Loss, Any] = {log_loss: log_losses, squared_error: squared_errors}
 
 
 @dataclasses.dataclass
@@ -52,12 +55,11 @@ class HeldOut(Criterion):
                 self._sign = float(self.y[0] * (2 * labels[0] - 1))
                 self.y = self._sign * self.y
             if self.scoring.balanced:
-                self.weights = self.weights / np.bincount(labels, self.weights)[labels].clip(1e-300)
+                self.weights = self.weights / np.bincount(labels, self.weights)[labels]
         # A row is evidence once in each of its problems, however many repeated folds it is in.
         problems = self._pool([np.full(len(task.held_out), task.index) for task in self.tasks])
-        seen = np.stack([self.rows, problems])[:, self.weights > 0]
-        self.count = len(np.unique(seen[0]))
-        self.terms = len(np.unique(np.ravel_multi_index(tuple(seen), seen.max(axis=1) + 1)))
+        self.count = len(np.unique(self.rows))
+        self.terms = len(np.unique(problems * len(self.sample_weights) + self.rows))
         self.is_likelihood = self.scoring is scoring(None, self.scoring.classifies)
         self.names, self._scale = (self.scoring.name, self.scoring.metric_name), 0.0
 
@@ -72,9 +74,10 @@ class HeldOut(Criterion):
 
     def measure(self, setting: Setting, fits: list[Trained]) -> Measure:
         status = max(fit.status for fit in fits)
-        values = self.values(fits)
-        loss, nats, _ = self._judge(self.scoring, values)
-        if status is not Status.CONVERGED or not np.isfinite(loss):
+        values, loss = self.values(fits), math.inf
+        if status is Status.CONVERGED:
+            loss, nats, _ = self._judge(self.scoring, values)
+        if not np.isfinite(loss):
             return Measure(math.inf, math.inf, math.nan, status)
         return Measure(loss, nats, self._metric(values), status)
 
@@ -97,6 +100,14 @@ class HeldOut(Criterion):
         constant = np.copysign(1, mean) if self.scoring.classifies else mean
         return self._judge(self.scoring, np.full(len(self.y), constant))[1]
 
+    def nats_by_row(self, fits: list[Trained]) -> Float[np.ndarray, " count"]:
+        """Each row's part in the default loss, up to a constant, for comparing two settings."""
+        each, _ = _IN_NUMPY[self.scoring.loss](self.values(fits), self.y, self.weights)
+        if self.scoring.power:
+            each = each / (2 * np.average(each, weights=self.weights) or 1)
+        rows = np.unique(self.rows)
+        return np.bincount(self.rows, each * self.weights)[rows] * self.terms / self.weights.sum()
+
     def values(self, fits: list[Trained]) -> Float[np.ndarray, " h"]:
         """The held-out values, in the order of `y`, `weights` and `rows`."""
         return self._sign * self._pool([fit.values for fit in fits])
@@ -112,12 +123,11 @@ class HeldOut(Criterion):
         return setting.machine.pullback(setting.kernel, batch, fit, cotangent)
 
     def _metric(self, values: np.ndarray) -> float:
-        real = self.weights > 0
-        values, y, rows = values[real], self.y[real], self.rows[real]
+        y, rows = self.y, self.rows
         if self.labels is not None and not self.scoring.ranks:
             # A row is right if it wins each of its pairs of classes.
             folds = self._pool([np.full(len(task.held_out), task.fold) for task in self.tasks])
-            _, first, case = np.unique(folds[real] * len(self.labels) + rows, True, True)
+            _, first, case = np.unique(folds * len(self.labels) + rows, True, True)
             wrong, rows = np.bincount(case, (values > 0) != (y > 0)) > 0, rows[first]
             values = self.labels[rows] ^ wrong
         y = y if self.labels is None else self.labels[rows]
@@ -126,7 +136,13 @@ class HeldOut(Criterion):
 
     def _judge(self, scoring: Scoring, values: np.ndarray) -> tuple[float, float, np.ndarray]:
         """The loss, the same in nats, and the derivative of that in each value."""
-        loss, slope = jax.device_get(_loss_and_slope(scoring.loss, values, self.y, self.weights))
+        if scoring.loss in _IN_NUMPY:
+            each, slope = _IN_NUMPY[scoring.loss](values, self.y, self.weights)
+            loss = np.average(each, weights=self.weights)
+        else:
+            loss, slope = jax.device_get(
+                _loss_and_slope(scoring.loss, values, self.y, self.weights)
+            )
         loss, rate = float(loss), float(self.terms)
         if scoring.power:
             size = max(loss, 1e-300)
@@ -150,8 +166,7 @@ class HeldOut(Criterion):
         return in_threads(one, range(len(self.tasks)), self.n_jobs)
 
     def _pool(self, per_task: Sequence[np.ndarray]) -> np.ndarray:
-        pooled = np.concatenate([a[i] for a, i in zip(per_task, self._tested, strict=True)])
-        return pad(pooled, padded_size(len(pooled)))
+        return np.concatenate([a[i] for a, i in zip(per_task, self._tested, strict=True)])
 
 
 def patient(options: Options, near: Sequence[Trained] | None) -> Options:
@@ -162,6 +177,6 @@ def patient(options: Options, near: Sequence[Trained] | None) -> Options:
     return dataclasses.replace(options, max_rounds=min(limit, options.max_rounds))
 
 
-@jax.jit(static_argnums=0)
+@host_jit(0)
 def _loss_and_slope(loss: Loss, values: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(loss)(values, y, weights)

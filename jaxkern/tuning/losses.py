@@ -1,7 +1,7 @@
 """Losses of held-out values. Each is `loss(values, y, weights)`, a weighted mean."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,22 +19,16 @@ def log_loss(
     It ignores the scale of the values. The slope is not negative, so a model that is always wrong
     scores as guessing does. There is no offset, which would hide a bad threshold.
     """
-    return jnp.average(row_log_losses(values, y, weights), weights=weights)
-
-
-def row_log_losses(
-    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
-) -> Float[Array, " n"]:
-    """Each row's term of `log_loss`."""
     logits = calibrated(values, y, weights)
-    return jax.nn.softplus(logits) - _smoothed(y, weights) * logits
+    each = jax.nn.softplus(logits) - smoothed_targets(y, weights) * logits
+    return jnp.average(each, weights=weights)
 
 
 def calibrated(
     values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
 ) -> Float[Array, " n"]:
     """The values times the slope that makes them the best log odds."""
-    share, targets = weights / weights.sum(), _smoothed(y, weights)
+    share, targets = weights / weights.sum(), smoothed_targets(y, weights)
     values = jnp.where(weights > 0, values, 0)
     size = lax.stop_gradient(jnp.abs(values).max())
     values = values / jnp.where(size > 0, size, 1)
@@ -52,9 +46,10 @@ def calibrated(
     return newton(slope, values, share) * values
 
 
-def _smoothed(y: Float[Array, " n"], weights: Float[Array, " n"]) -> Float[Array, " n"]:
-    positives, negatives = (jnp.sum((weights > 0) & side, dtype=y.dtype) for side in (y > 0, y < 0))
-    return jnp.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+def smoothed_targets(y: Any, weights: Any) -> Any:
+    """Platt's targets, which keep the slope finite. It takes NumPy or JAX arrays."""
+    positives, negatives = (((weights > 0) & side).sum(dtype=y.dtype) for side in (y > 0, y < 0))
+    return (y > 0) * (positives + 1) / (positives + 2) + (y <= 0) / (negatives + 2)
 
 
 def squared_error(

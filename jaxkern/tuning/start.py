@@ -15,6 +15,7 @@ from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.kernels.parameters import describe, resolve, substitute
 from jaxkern.machines.batch import Batch
+from jaxkern.solver.compiling import host_jit
 from jaxkern.tuning.setting import KERNEL, Setting
 from jaxkern.tuning.space import is_tuned
 
@@ -59,7 +60,7 @@ def with_equal_lengths(setting: Setting) -> dict[str, Any]:
     return values
 
 
-@jax.jit
+@host_jit()
 def _level(kernel: Kernel, X: Float[Array, "n d"]) -> tuple[Kernel, Float[Array, ""]]:
     kernel = _with_level_weights(resolve(kernel, X.dtype), X)
     return kernel, _variance(kernel, X)
