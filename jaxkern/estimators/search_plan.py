@@ -15,6 +15,7 @@ from jaxkern.kernels.parameters import describe
 from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.ridge import Ridge
+from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import Tube
 from jaxkern.tuning import alignment
 from jaxkern.tuning.checkpoint import fingerprint
@@ -22,6 +23,7 @@ from jaxkern.tuning.criterion import Criterion
 from jaxkern.tuning.folds import Fold, folds, subsample
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.leave_one_out import LeftOut
+from jaxkern.tuning.radius_margin import RadiusMargin
 from jaxkern.tuning.run import Run
 from jaxkern.tuning.scoring import WITHOUT_FOLDS, scoring
 from jaxkern.tuning.setting import KERNEL, Setting
@@ -97,6 +99,10 @@ class Plan:
     def _phases(self, loss: Any) -> list[Phase]:
         if not isinstance(loss, str) or loss not in WITHOUT_FOLDS:
             return [Phase(self._held_out(loss))]
+        if loss == "radius_margin":
+            if not isinstance(self.given.machine, SoftMargin):
+                raise ValueError("The radius-margin bound is for SVC. Use the default loss.")
+            return [Phase([RadiusMargin(self.X, self.problems, self.options, self.search.n_jobs)])]
         rows = subsample(self.targets[self.rows], alignment.MAX_ROWS, self.classifies)
         aligned = alignment.Alignment(self.X, restrict(self.problems, rows))
         # Alignment knows no machine, so that is tuned afterwards, on folds.

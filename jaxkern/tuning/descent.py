@@ -13,9 +13,11 @@ from jaxtyping import Float
 from jaxkern.tuning.prior import Prior
 from jaxkern.tuning.run import Evaluation, Run
 
-# The most that a coordinate moves in the first step and in any step: factors of 4.5 and 7.4.
-_FIRST_STEP = 1.5
+# The most that a coordinate moves in one step: a factor of 7.4.
 _LONGEST_STEP = 2.0
+# Curvatures per row. The first step, down the gradient, meets that across a valley. Later ones
+# assume that along its floor, so a direction which is not yet explored gets a long step.
+_STEEP, _FLAT = 0.04, 0.003
 # Evaluations in a row that gain less than the tolerance, before descent stops.
 _PATIENCE = 3
 
@@ -35,8 +37,8 @@ class LBFGS:
         self, run: Run, prior: Prior, current: Evaluation, curvature: np.ndarray | None = None
     ) -> Evaluation:
         """The point where it stops. `curvature` is a guess at the loss's in each coordinate."""
-        count, idle, reach = run.criterion.count, 0, _LONGEST_STEP if self._pairs else _FIRST_STEP
-        tol, gain = self.tol * count, np.inf
+        count, idle, reach = run.criterion.count, 0, _LONGEST_STEP
+        tol, gain, first = self.tol * count, np.inf, curvature is None and not self._pairs
         if curvature is None:
             curvature = count * _flat(prior)
 
@@ -56,8 +58,10 @@ class LBFGS:
             promised = -(step @ gradient) / 2
             if promised <= tol / 100 or (promised < tol / 2 and gain < 4 * tol):
                 return current
+            if first:
+                reach, first = np.clip(np.abs(step).max() * _FLAT / _STEEP, 0.5, 1.5), False
             step *= min(1.0, reach / np.abs(step).max())
-            reach = min(2 * reach, _LONGEST_STEP)
+            reach = min(3 * reach, _LONGEST_STEP)
             while True:
                 trial, slope = run.evaluate(current.point + step, current), step @ gradient
                 gain = value(current) - value(trial)
@@ -65,7 +69,7 @@ class LBFGS:
                 if gain > 0:
                     break
                 # The lowest point of the parabola through both values, kept from collapsing.
-                step = step * np.clip(slope / (2 * (slope + gain)), 0.25, 0.5)
+                step = step * np.clip(slope / (2 * (slope + gain)), 0.15, 0.5)
                 reach = max(2 * np.abs(step).max(), _LONGEST_STEP / 4)
                 if idle >= _PATIENCE or -(step @ gradient) <= max(tol / 2, 1e-9):
                     return current
@@ -76,8 +80,8 @@ class LBFGS:
 
 
 def _flat(prior: Prior) -> Float[np.ndarray, " p"]:
-    """A low curvature per row, so that a direction which is not yet explored gets a long step."""
-    found = np.full(len(prior.centre), 0.003)
+    """`_FLAT` for each coordinate, and for the mean of each group."""
+    found = np.full(len(prior.centre), _FLAT)
     for where, _ in prior.groups:
         found[where] /= len(found[where])
     return found

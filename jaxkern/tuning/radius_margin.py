@@ -1,0 +1,74 @@
+"""The radius-margin bound on the leave-one-out error, which needs one fit and no folds."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.machines.batch import Batch, Problem
+from jaxkern.machines.machine import Trained
+from jaxkern.machines.radius import enclosing_ball
+from jaxkern.machines.svc import SoftMargin
+from jaxkern.solver.compiling import host_jit
+from jaxkern.solver.host import Options
+from jaxkern.solver.status import Status
+from jaxkern.solver.threads import in_threads
+from jaxkern.tuning.criterion import Criterion, Gradient, Measure
+from jaxkern.tuning.held_out import patient
+from jaxkern.tuning.setting import Setting
+
+
+class RadiusMargin(Criterion):
+    """The mean of the problems' bounds. Its logarithm is what is descended.
+
+    A problem's fit is its machine, its enclosing ball, the bound, and the bound's gradient.
+    """
+
+    names = ("radius_margin", "radius_margin")
+
+    def __init__(
+        self,
+        X: Float[np.ndarray, "n d"],
+        problems: Sequence[Problem],
+        options: Options,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.X, self.problems, self.options, self.n_jobs = X, problems, options, n_jobs
+        self.count = len(np.unique(np.concatenate([problem.rows for problem in problems])))
+
+    def fit(self, setting: Setting, near: list[Any] | None) -> list[Any]:
+        kernel, machine = setting.kernel, setting.machine
+        options = patient(self.options, near and [fit for each in near for fit in each[:2]])
+
+        def one(i: int) -> tuple[Trained, Trained, Any, Gradient]:
+            batch, before = self.problems[i].batch(self.X), near[i] if near else (None, None)
+            model = machine.train(kernel, batch, options, before[0])
+            ball = enclosing_ball(kernel, batch, options, before[1])
+            found = _with_gradient(kernel, machine, batch, model.coef, model.values, ball.coef)
+            return model, ball, *jax.device_get(found)
+
+        return in_threads(one, range(len(self.problems)), self.n_jobs)
+
+    def measure(self, setting: Setting, fits: list[Any]) -> Measure:
+        status = max(fit.status for each in fits for fit in each[:2])
+        mean = float(np.mean([each[2] for each in fits]))
+        if status is not Status.CONVERGED or not 0 < mean < math.inf:
+            return Measure(math.inf, math.inf, math.nan, status)
+        return Measure(mean, self.count / 2 * math.log(mean), mean, status)
+
+    def gradients(self, setting: Setting, fits: list[Any]) -> list[Gradient]:
+        rate = self.count / 2 / sum(each[2] for each in fits)
+        return [jax.tree.map(lambda leaf: rate * leaf, each[3]) for each in fits]
+
+
+@host_jit()
+def _with_gradient(kernel: Kernel, machine: SoftMargin, batch: Batch, *solutions: Array) -> Any:
+    def bound(both: tuple[Kernel, SoftMargin]) -> Array:
+        return both[1].radius_margin(both[0], batch, *solutions)
+
+    return eqx.filter_value_and_grad(bound)((kernel, machine))
