@@ -129,7 +129,7 @@ class KernelModel(BaseEstimator):
             matrix = dense(X) if is_precomputed(kernel) else self._call(kernel, X, X)
             return _lookup(matrix, n_rows), row_numbers(0, n_rows)
         if is_wide(X):
-            return _on_wide(kernel, X), row_numbers(0, n_rows)
+            return _on_wide(kernel, X, store=True), row_numbers(0, n_rows)
         X = dense(X)
         kernel.check_points(X)
         return kernel, X
@@ -197,7 +197,7 @@ def expand(
     if is_wide(centres):
         both = scipy.sparse.vstack([centres, scipy.sparse.csr_array(X)], format="csr")
         rows = row_numbers(0, both.shape[0])
-        kernel = _on_wide(kernel, both)
+        kernel = _on_wide(kernel, both, store=False)
         return predict(kernel, rows[:n_centres], coef, intercept, rows[n_centres:], n_jobs)
     centres, parts = dense(centres), []
     for part in dense_parts(X):
@@ -206,11 +206,11 @@ def expand(
     return np.concatenate(parts)
 
 
-def _on_wide(kernel: Kernel, X: Any) -> SparseRows:
+def _on_wide(kernel: Kernel, X: Any, store: bool) -> SparseRows:
     if not needs_only_products(kernel):
         for part in dense_parts(X):
             kernel.check_points(part)
-    return SparseRows.of(kernel, X)
+    return SparseRows.of(kernel, X, store)
 
 
 def is_precomputed(kernel: Any) -> bool:

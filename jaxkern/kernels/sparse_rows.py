@@ -29,6 +29,8 @@ _SEGMENT, _STEP, _LANES = 16, 256, 32
 _SKETCH = 512
 # The most entries that are made dense at once: 1 GB.
 _MAX_DENSE = 2**27
+# The most rows whose inner products are stored: 540 MB.
+MAX_STORED = 8192
 
 
 class SparseRows(Wrapper):
@@ -37,6 +39,8 @@ class SparseRows(Wrapper):
     Attributes:
         starts: Each row's first segment, and lastly the end of the last row.
         norms: Each row's squared norm.
+        stored: All inner products, if they are kept. Viewing them as integers spares them the
+            solver's copy in float32.
         width: More than any of `columns`.
     """
 
@@ -44,20 +48,29 @@ class SparseRows(Wrapper):
     values: Any = data()
     starts: Any = data()
     norms: Any = data()
+    stored: Any = data()
     width: int = eqx.field(static=True)
     n_features: int = eqx.field(static=True)
 
     @classmethod
-    def of(cls, kernel: Kernel, matrix: Any) -> Self:
-        """The kernel over the rows of a SciPy matrix. Few sizes occur, so little is compiled."""
+    def of(cls, kernel: Kernel, matrix: Any, store: bool = False) -> Self:
+        """The kernel over the rows of a SciPy matrix. Few sizes occur, so little is compiled.
+
+        With `store`, the inner products of up to `MAX_STORED` rows are computed once and kept.
+        """
         matrix = scipy.sparse.csr_array(matrix, dtype=float, copy=True)
         matrix.sum_duplicates()
         (n_rows, n_features), columns = matrix.shape, matrix.indices
-        width = n_features
+        width, stored = n_features, None
         if needs_only_products(kernel):
             # Hashed features leave most columns empty.
             used, columns = np.unique(columns, return_inverse=True)
             width = _rounded(len(used))
+            if store and n_rows <= MAX_STORED:
+                compact = scipy.sparse.csr_array(
+                    (matrix.data, columns, matrix.indptr), (n_rows, width)
+                )
+                stored = _all_products(compact).view(np.int64)
         counts = np.diff(matrix.indptr)
         starts = np.append(0, np.cumsum(-(-counts // _SEGMENT)))
         slots = np.arange(matrix.nnz) + np.repeat(
@@ -70,7 +83,7 @@ class SparseRows(Wrapper):
         starts = np.pad(starts, spare, "edge").astype(np.int32)
         norms = np.pad(matrix.power(2).sum(axis=1), spare)
         with jax.enable_x64(True):
-            arrays = jax.device_put((packed_columns, packed_values, starts, norms))
+            arrays = jax.device_put((packed_columns, packed_values, starts, norms, stored))
         return cls(kernel, *arrays, width, n_features)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
@@ -104,7 +117,10 @@ class SparseRows(Wrapper):
         """Users never see the row numbers."""
 
     def _products(self, left: Int[Array, " a"], right: Int[Array, " b"], dtype: Any) -> Array:
-        """A few right rows are spread into a table, in which each left non-zero looks up a line."""
+        if self.stored is not None:
+            bits = jnp.asarray(self.stored)[right[None, :], left[:, None]]
+            return lax.bitcast_convert_type(bits, jnp.float64).astype(dtype)
+        # A few right rows are spread into a table, in which each left non-zero looks up a line.
         groups = jnp.pad(right, (0, -len(right) % _LANES), "edge").reshape(-1, _LANES)
 
         def one_group(table: Array, rows: Array) -> tuple[Array, Array]:
@@ -200,6 +216,22 @@ def _from_products(kernel: Any, xz: Array, x2: Array, z2: Array, n_features: int
         left, right = (jnp.where(s > 0, lax.rsqrt(jnp.where(s > 0, s, 1)), 0) for s in squares)
         return of(kernel.kernel) * left * right
     return jnp.broadcast_to(kernel.c, xz.shape)
+
+
+def _all_products(matrix: Any) -> Float[np.ndarray, "m p"]:
+    """`matrix @ matrix.T`, padded. Its few common columns hold most terms, and are made dense."""
+    n_rows = matrix.shape[0]
+    counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
+    common = np.argsort(counts)[-2048:]
+    common = common[counts[common] > n_rows / 20]
+    heavy, light = matrix[:, common].toarray(), matrix[:, np.setdiff1d(range(len(counts)), common)]
+    transposed, size = light.T.tocsr(), -(-n_rows // 512) * 512
+    # A row length that is a multiple of a large power of two would thrash the CPU's cache.
+    products = np.zeros((size, size + 8))
+    for start in range(0, n_rows, 512):
+        rows = slice(start, min(start + 512, n_rows))
+        products[rows, :n_rows] = heavy[rows] @ heavy.T + (light[rows] @ transposed).toarray()
+    return products
 
 
 def _rounded(size: int) -> int:
