@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from jaxkern.estimators.kernel_model import KernelModel, count_rows
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Mark, unmark
-from jaxkern.machines.batch import Problem
+from jaxkern.machines.batch import Batch, Problem
 from jaxkern.machines.machine import Machine, Trained
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
@@ -81,9 +81,12 @@ class KernelEstimator(KernelModel, abc.ABC):
 
     def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
         def train(problem: Problem) -> Trained:
-            return machine.train(training.kernel, problem.batch(training.X), options)
+            return self._solve(machine, training.kernel, problem.batch(training.X), options)
 
         return in_threads(train, training.problems, self.n_jobs)
+
+    def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
+        return machine.train(kernel, batch, options)
 
     def _explain(self, status: Status) -> str:
         return status.explanation

@@ -49,9 +49,9 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that wins most pairs, or with `probability=True` the most probable one."""
-        values = self._expansion(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        values = self._expansion(X)
         if self.probability and len(self.probA_):
             merit = self._probabilities(values)
         else:

@@ -94,6 +94,7 @@ def named_kernel(
     )
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def resolved_gamma(gamma: Any, X: Any, weights: Float[np.ndarray, " n"]) -> Any:
     """`gamma` as a number."""
     if not (gamma is None or isinstance(gamma, str)):
@@ -110,4 +111,6 @@ def resolved_gamma(gamma: Any, X: Any, weights: Float[np.ndarray, " n"]) -> Any:
         centred = X - mean
         squares = np.einsum("ij,ij->i", centred, centred)
     total = np.average(squares, weights=weights)
+    if not np.isfinite(total):
+        raise ValueError("The variance of X overflows. Scale the features.")
     return 1 / total if total > 0 else 1.0

@@ -90,6 +90,11 @@ class SparseRows(Wrapper):
         return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
+        if X.shape[1] != 1:
+            raise ValueError(
+                "These rows are not those of the wide sparse matrix that the kernel was made for. "
+                "Tune on that matrix itself, and not behind the pipeline that makes it."
+            )
         # The empty floats carry the dtype in which blocks are wanted.
         return lax.stop_gradient(X)[:, 0].astype(jnp.int32), X[:, :0]
 
