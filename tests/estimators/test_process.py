@@ -1,0 +1,91 @@
+"""What estimators do to the process that they run in."""
+
+import signal
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxkern as jk
+
+IMPORT_FIT_AND_FORK = """
+import jax
+from jax._src import xla_bridge
+
+flags = dict(jax.config.values)
+import jaxkern as jk
+
+for name in jk.__all__:
+    getattr(jk, name)
+assert not xla_bridge.backends_are_initialized()
+
+import numpy as np
+from sklearn.model_selection import GridSearchCV
+
+X = 1e9 + np.arange(20.0)[:, None]
+y = np.arange(20) % 2
+model = jk.SVC(gamma=10.0).fit(X, y)
+assert model.score(X, y) == 1 and model.decision_function(X).dtype == float
+search = GridSearchCV(model, {"C": [2.0]}, cv=2, n_jobs=2, error_score="raise").fit(X, y)
+assert search.score(X, y) == 1
+assert {name: jax.config.values[name] for name in flags} == flags
+"""
+
+LONG_FIT = """
+import signal
+import numpy as np
+import jaxkern as jk
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+random = np.random.default_rng(0)
+X, y = random.normal(size=(30_000, 4)), random.integers(3, size=30_000)
+try:
+    jk.SVC(C=1e6, verbose=True, n_jobs=2).fit(X, y)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+def test_importing_starts_nothing_and_a_parallel_search_after_a_fit_finishes():
+    subprocess.run([sys.executable, "-c", IMPORT_FIT_AND_FORK], check=True, timeout=300)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="There is no SIGINT to send.")
+def test_ctrl_c_stops_a_long_fit_at_its_next_step():
+    with subprocess.Popen(
+        [sys.executable, "-c", LONG_FIT], stdout=subprocess.PIPE, text=True
+    ) as fit:
+        try:
+            assert fit.stdout.readline().startswith("round")
+            fit.send_signal(signal.SIGINT)
+            rest = fit.communicate(timeout=60)[0]
+        finally:
+            fit.kill()
+    assert rest.endswith("stopped\n")
+    assert rest.count("round") <= 4
+
+
+def test_sweeps_do_not_recompile(table):
+    compiled = []
+
+    def listen(event, duration, **_):
+        compiled.append(event.endswith("backend_compile_duration"))
+
+    def sweep(gamma, Cs):
+        compiled.clear()
+        for i, C in enumerate(Cs):
+            model = jk.SVC(kernel=jk.Gaussian(gamma), C=C).fit(table.X[i:], table.two[i:])
+        for n_rows in range(1, 201):
+            model.predict(np.ones((n_rows, 4)))
+        return sum(compiled)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        jax.jit(lambda x: x + 1)(1.0)
+        assert sum(compiled) == 1
+        assert sweep(1.0, np.logspace(-2, 2, 50)) <= 10
+        assert sweep(2, [*np.logspace(-1.9, 1.9, 49), 3]) == 0
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

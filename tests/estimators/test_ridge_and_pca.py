@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import decomposition, kernel_ridge
+from sklearn.metrics.pairwise import rbf_kernel
+
+import jaxkern as jk
+
+
+@pytest.mark.filterwarnings("ignore:Singular matrix")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {},
+        {"kernel": "rbf", "gamma": 0.3, "alpha": 1e-3},
+        {"kernel": "polynomial", "degree": 2.0},
+        {"kernel": "sigmoid", "gamma": 1.0, "alpha": 0.01},
+        {"kernel": "laplacian"},
+        {"kernel": "chi2"},
+        {"kernel": "additive_chi2"},
+        {"kernel": "cosine"},
+        {"kernel": lambda x, z, c: (x @ z + c) ** 2, "kernel_params": {"c": 2}},
+    ],
+)
+def test_ridge_equals_scikit_learns(arguments, table):
+    ours, theirs = (
+        library.KernelRidge(**arguments).fit(abs(table.X), table.target, table.weights)
+        for library in (jk, kernel_ridge)
+    )
+    assert_allclose(ours.predict(abs(table.new)), theirs.predict(abs(table.new)), atol=1e-7)
+    assert_allclose(ours.dual_coef_, theirs.dual_coef_, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("alpha", [0.5, [0.1, 3.0]])
+def test_ridge_with_several_targets(alpha, table):
+    y, weights = np.column_stack([table.target, table.two]), table.weights * (table.X[:, 0] > -1)
+    ours, theirs = (
+        library.KernelRidge(alpha, kernel="rbf").fit(table.X, y, weights)
+        for library in (jk, kernel_ridge)
+    )
+    assert_allclose(ours.predict(table.new), theirs.predict(table.new), atol=1e-9, strict=True)
+    with pytest.raises(ValueError, match="2 columns, but alpha has 3"):
+        jk.KernelRidge([1, 2, 3]).fit(table.X, y)
+
+
+def test_ridge_without_a_penalty_is_least_squares(table):
+    weights = np.linalg.lstsq(table.X, table.target)[0]
+    found = jk.KernelRidge(alpha=0).fit(table.X, table.target).predict(table.new)
+    assert_allclose(found, table.new @ weights, atol=1e-9)
+
+
+def test_linear_kernel_pca_is_pca(table):
+    ours, theirs = jk.KernelPCA().fit(table.X + 100), decomposition.PCA().fit(table.X + 100)
+    assert_allclose(ours.eigenvalues_ / 149, theirs.explained_variance_)
+    assert_allclose(abs(ours.transform(table.new)), abs(theirs.transform(table.new)), rtol=1e-7)
+
+
+@pytest.mark.parametrize("solver", ["dense", "arpack"])
+def test_kernel_pca_equals_scikit_learns(solver, table):
+    ours, theirs = (
+        library.KernelPCA(4, kernel="rbf", eigen_solver=solver, fit_inverse_transform=True)
+        for library in (jk, decomposition)
+    )
+    assert_allclose(ours.fit_transform(table.X), theirs.fit_transform(table.X), atol=1e-9)
+    moved = theirs.transform(table.new)
+    assert_allclose(ours.transform(table.new), moved, atol=1e-9)
+    assert_allclose(ours.inverse_transform(moved), theirs.inverse_transform(moved), atol=1e-9)
+    given = jk.KernelPCA(4, kernel="precomputed").fit(rbf_kernel(table.X))
+    assert_allclose(given.transform(rbf_kernel(table.new, table.X)), moved, atol=1e-9)
+
+
+def test_components_beyond_the_rank_are_zero(table):
+    found = jk.KernelPCA(6).fit(table.X).transform(table.new)
+    assert found[:, :4].all()
+    assert not found[:, 4:].any()
+    assert jk.KernelPCA().fit(np.ones((5, 4))).transform(table.new).shape == (30, 0)

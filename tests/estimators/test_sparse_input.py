@@ -1,0 +1,68 @@
+import tracemalloc
+
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from sklearn import svm
+
+import jaxkern as jk
+from jaxkern.estimators.sparse_input import initialize_wide
+from jaxkern.kernels.sparse_rows import SparseRows
+
+
+def documents(n_rows, width, seed=0):
+    """Counts of words, of which a few are common. The first row is empty and the second long."""
+    random = np.random.default_rng(seed)
+    lengths = np.append([0, 5000], random.integers(1, 40, n_rows - 2))
+    rows = np.repeat(np.arange(n_rows), lengths).astype(np.int32)
+    words = (width ** random.uniform(size=len(rows))).astype(np.int32)
+    counts = scipy.sparse.coo_array((np.ones(len(rows)), (rows, words)), (n_rows, width)).tocsr()
+    return counts.log1p()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "store"),
+    [
+        (jk.Normalized(jk.Polynomial(2, 0.1)) * jk.Laplace(5.0) + 2 * jk.Linear() + 1.0, False),
+        (jk.Gaussian(5.0) ** 2 + jk.Linear(), True),
+        (jk.Gaussian(2.0).on([1, 2, 900]) + jk.RBF(np.linspace(0.01, 0.02, 1000)), True),
+    ],
+)
+def test_blocks_equal_those_of_dense_rows(kernel, store):
+    X, left, right = documents(50, 1000), np.arange(50), np.array([7, 1, 0, 7, *range(10, 45)])
+    found = jk.gram(SparseRows.of(kernel, X, store), left[:, None], right[:, None])
+    assert_allclose(found, jk.gram(kernel, X[left].toarray(), X[right].toarray()), atol=1e-7)
+
+
+def test_lengths_are_those_of_dense_rows():
+    X, weights = documents(50, 1000), np.arange(50.0)
+    kernel = jk.Gaussian() + jk.Polynomial()
+    expected = jax.tree.leaves(jk.initialize(kernel, X.toarray(), weights))
+    assert_allclose(jax.tree.leaves(initialize_wide(kernel, X, weights)), expected)
+
+
+def test_fifty_thousand_columns_fit_predict_and_tune_without_a_dense_copy():
+    X, new = documents(250, 50_000), documents(40, 50_000, seed=1)
+    y = X[:, [2, 3]].sum(axis=1) > X[:, [4, 5, 6]].sum(axis=1)
+    search = jk.GradientSearchCV(jk.SVC(tol=1e-6), max_iter=4).fit(X, y)
+    assert search.best_loss_ < search.history_[0]["loss"]
+    model, peer = search.best_estimator_, svm.SVC(tol=1e-6, **search.best_params_).fit(X, y)
+    assert_allclose(model.decision_function(new), peer.decision_function(new), atol=1e-3)
+    tracemalloc.start()
+    model.fit(X, y).predict(new)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 250 * 50_000 * 8 / 10
+    assert type(model.kernel_) is jk.RBF
+
+
+@pytest.mark.parametrize("form", [scipy.sparse.csc_matrix, scipy.sparse.coo_array])
+def test_narrow_sparse_rows_give_the_dense_model(form, table):
+    X = table.X * (table.X > 0)
+    sparse, dense = (
+        jk.SVR(tol=1e-8).fit(form(X), table.target),
+        jk.SVR(tol=1e-8).fit(X, table.target),
+    )
+    assert_allclose(sparse.predict(table.new), dense.predict(form(table.new)), atol=1e-6)

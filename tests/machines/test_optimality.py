@@ -1,0 +1,96 @@
+"""The optimality conditions on awkward random problems, recomputed from the fitted attributes."""
+
+import numpy as np
+import pytest
+from sklearn.metrics.pairwise import rbf_kernel
+
+import jaxkern as jk
+
+TOL = 1e-3
+SEEDS = range(8)
+
+
+def awkward(seed):
+    """Rows with duplicates, a rare class, weights of which some are zero, and a wide range of C."""
+    random = np.random.default_rng(seed)
+    n_rows = random.integers(70, 250)
+    X = random.normal(size=(n_rows, 4))
+    X[: n_rows // 5] = X[random.integers(n_rows, size=n_rows // 5)]
+    target = X[:, 0] * X[:, 1] + 0.3 * random.normal(size=n_rows)
+    signs = np.where(target > np.quantile(target, [0.5, 0.9][seed % 2]), 1, -1)
+    weights = random.choice([0, 0.1, 1, 5], n_rows, p=[0.2, 0.1, 0.6, 0.1])
+    return X, target, signs, weights, np.logspace(-4, 4, 8)[seed], 10 ** random.uniform(-1.5, 0.5)
+
+
+def recomputed(model, X):
+    """Every row's coefficient and value."""
+    coef = np.zeros(len(X))
+    coef[model.support_] = model.dual_coef_[0]
+    return coef, rbf_kernel(X, gamma=model.gamma) @ coef + model.intercept_[0]
+
+
+def assert_optimal(size, limit, shortfall, tol=TOL):
+    """A row falls short only if its coefficient is at the limit, and overshoots only at zero."""
+    assert (size >= 0).all()
+    assert (size <= limit * (1 + 1e-9)).all()
+    assert shortfall[size < limit * (1 - 1e-9)].max(initial=0) <= tol
+    assert shortfall[size > 0].min(initial=0) >= -tol
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_svc(seed, intercept):
+    X, _, y, weights, C, gamma = awkward(seed)
+    model = jk.SVC(C=C, gamma=gamma, fit_intercept=intercept).fit(X, y, weights)
+    coef, values = recomputed(model, X)
+    assert_optimal(y * coef, C * weights, 1 - y * values)
+    assert (coef.sum() if intercept else model.intercept_[0]) == pytest.approx(0, abs=1e-10 * C)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nu_svc(seed):
+    X, _, y, weights, _, gamma = awkward(seed)
+    nu = 0.8 * 2 * min(weights[y > 0].sum(), weights[y < 0].sum()) / weights.sum()
+    coef, values = recomputed(jk.NuSVC(nu=nu, gamma=gamma).fit(X, y, weights), X)
+    C = np.abs(coef).sum() / (nu * weights.sum())
+    assert_optimal(y * coef, C * weights, 1 - y * values)
+    assert coef.sum() == pytest.approx(0, abs=1e-10 * C)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_svr(seed):
+    X, y, _, weights, C, gamma = awkward(seed)
+    epsilon = [0.0, 0.1, 0.5][seed % 3]
+    coef, values = recomputed(jk.SVR(C=C, gamma=gamma, epsilon=epsilon).fit(X, y, weights), X)
+    for side in (1, -1):
+        assert_optimal((side * coef).clip(0), C * weights, side * (y - values) - epsilon)
+    assert coef.sum() == pytest.approx(0, abs=1e-10 * C)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_nu_svr(seed):
+    X, y, _, weights, C, gamma = awkward(seed)
+    coef, values = recomputed(jk.NuSVR(C=C, gamma=gamma, nu=0.2).fit(X, y, weights), X)
+    # The tube is as wide as the largest error of a row that is not at its limit.
+    epsilon = np.abs(y - values)[np.abs(coef) < C * weights * (1 - 1e-9)].max()
+    for side in (1, -1):
+        shortfall = side * (y - values) - epsilon
+        assert_optimal((side * coef).clip(0), C * weights, shortfall, 2 * TOL)
+    assert np.abs(coef).sum() == pytest.approx(0.2 * C * weights.sum())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_one_class(seed):
+    X, _, _, weights, _, gamma = awkward(seed)
+    nu = np.logspace(-6, 0, 8)[seed]
+    model = jk.OneClassSVM(nu=nu, gamma=gamma).fit(X, sample_weight=weights)
+    coef, values = recomputed(model, X)
+    assert_optimal(coef, weights, -values, TOL * min(1, nu * weights.sum()))
+    assert coef.sum() == pytest.approx(nu * weights.sum())
+    assert weights[model.predict(X) < 0].sum() <= nu * weights.sum()
+
+
+def test_large_C_and_a_wide_kernel():
+    X, _, y, *_ = awkward(0)
+    coef, values = recomputed(jk.SVC(C=1e5, gamma=1e-3).fit(X, y), X)
+    assert_optimal(y * coef, np.full(len(X), 1e5), 1 - y * values)
