@@ -1,5 +1,6 @@
 """The support vector regressors."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,13 @@ from sklearn.base import RegressorMixin
 
 from jaxkern.estimators.base import checked_flag
 from jaxkern.estimators.svm import SupportVectorMachine
+from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
-from jaxkern.machines.machine import Machine
-from jaxkern.machines.svr import EpsilonTube, NuTube
+from jaxkern.machines.batch import Batch
+from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.svr import EpsilonTube, NuTube, tightening
+from jaxkern.solver.host import Options
 
 
 class Regressor(RegressorMixin, SupportVectorMachine):
@@ -20,6 +24,10 @@ class Regressor(RegressorMixin, SupportVectorMachine):
     def predict(self, X: Any) -> Float[np.ndarray, " m"]:
         """The fitted function on each row."""
         return self._expansion(X)[:, 0]
+
+    def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
+        tol = options.tol * float(tightening(batch.y, batch.weights))
+        return super()._solve(machine, kernel, batch, dataclasses.replace(options, tol=tol))
 
 
 class SVR(Regressor):

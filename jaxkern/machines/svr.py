@@ -24,9 +24,8 @@ class Tube(ScaledMachine):
     """What the two regression machines share."""
 
     def unit(self, y: Any, weights: Any) -> Any:
-        # LIBSVM's absolute tolerance stops at once on tiny targets, and never on huge ones.
-        spread = _spread(y, weights)
-        return y.__array_namespace__().clip(1.0, spread / _LARGEST_SPREAD, spread)
+        # The tuner then takes the same steps in any units.
+        return _spread(y, weights)
 
 
 class EpsilonTube(Tube):
@@ -64,6 +63,14 @@ class NuTube(Tube):
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"C": float(_spread(y, weights)) / (variance * weights.mean()), "nu": 0.5}
+
+
+def tightening(y: Any, weights: Any) -> Any:
+    """The factor that turns a `Tube`'s relative tolerance into LIBSVM's absolute one.
+
+    It has limits, since an absolute one is met at once on tiny targets and never on huge ones.
+    """
+    return 1 / _spread(y, weights).clip(1, _LARGEST_SPREAD)
 
 
 def _box(C: Array, weights: Float[Array, " n"]) -> tuple[Float[Array, " v"], Float[Array, " v"]]:
@@ -108,5 +115,6 @@ def fit_svr(
         bool(intercept),
     )
     kernel, batch = training_data(kernel, X, y, weights, intercept)
-    tol = hyperparameter("tol", tol, POSITIVE) * machine.unit(batch.y, batch.weights)
+    unit = machine.unit(batch.y, batch.weights) * tightening(batch.y, batch.weights)
+    tol = hyperparameter("tol", tol, POSITIVE) * unit
     return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))

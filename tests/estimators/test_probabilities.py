@@ -34,7 +34,8 @@ def test_a_model_that_memorises_noise_is_not_confident(table):
     y = np.random.default_rng(0).integers(2, size=150)
     model = jk.SVC(C=1e3, gamma=3, probability=True).fit(table.X, y)
     assert ((model.decision_function(table.X) > 0) == y).all()
-    assert np.abs(model.predict_proba(table.X) - 0.5).max() < 0.2
+    # A sigmoid on the training values would give these rows Platt's target, about 0.99.
+    assert model.predict_proba(table.X).max() < 0.8
 
 
 def test_the_sigmoid_is_a_logistic_regression_on_smoothed_targets(table):

@@ -16,7 +16,7 @@ import jaxkern as jk
         {"kernel": "polynomial", "degree": 2.0},
         {"kernel": "sigmoid", "gamma": 1.0, "alpha": 0.01},
         {"kernel": "laplacian"},
-        {"kernel": "chi2"},
+        {"kernel": "chi2", "gamma": 0.5},
         {"kernel": "additive_chi2"},
         {"kernel": "cosine"},
         {"kernel": lambda x, z, c: (x @ z + c) ** 2, "kernel_params": {"c": 2}},

@@ -37,8 +37,9 @@ def test_no_support_vector():
 def test_unscaled_data():
     X = np.array([[1, 1e5, 0, 0], [2, 1e5, 0, 0]])
     model = jk.SVC(kernel=jk.Polynomial(2, scale=0.5, c=0))
-    with pytest.raises((ValueError, ConvergenceWarning), match="Scale the features"):
-        model.fit(X, [0, 1])
+    assert model.fit(X, [0, 1]).predict(X).tolist() == [0, 1]
+    with pytest.warns(ConvergenceWarning, match="Scale the features"):
+        model.fit(X * [1, 1e3, 1, 1], [0, 1])
 
 
 def test_points_that_float32_would_merge():
