@@ -101,8 +101,11 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         if not (np.isfinite(self.class_weight_) & (self.class_weight_ > 0)).all():
             raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
         labels = np.searchsorted(self.classes_, y).clip(max=len(self.classes_) - 1)
-        weights = weights * self.class_weight_[labels]
+        weights = weights * self._class_factors()[labels]
         return labels, one_vs_one.pair_problems(labels, weights, len(self.classes_))
+
+    def _class_factors(self) -> Float[np.ndarray, " c"]:
+        return self.class_weight_
 
     def _store(self, training: Training, fits: list[Trained]) -> None:
         super()._store(training, fits)

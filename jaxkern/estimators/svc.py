@@ -1,6 +1,9 @@
 """The support vector classifiers."""
 
+import warnings
 from typing import Any
+
+import numpy as np
 
 from jaxkern.estimators.base import Training, checked_flag
 from jaxkern.estimators.classifier import Classifier
@@ -91,6 +94,7 @@ class NuSVC(Classifier):
     Args:
         nu: At most this share of the rows is inside the margin or beyond it, and at least this
             share are support vectors.
+        class_weight: It has no effect, as in scikit-learn, and warns of that. Use `sample_weight`.
     """
 
     def __init__(
@@ -138,9 +142,16 @@ class NuSVC(Classifier):
         if nu > most * (1 + 1e-12):
             raise ValueError(
                 f"The specified nu is infeasible: it is {nu}, and the smallest class allows "
-                f"at most {most:.6g}. Lower nu, or use class_weight='balanced'."
+                f"at most {most:.6g}. Lower nu, or give that class more sample_weight."
             )
         return super()._train(machine, training, options)
+
+    def _class_factors(self) -> np.ndarray:
+        # Applying them would make nu infeasible in scripts that run under scikit-learn.
+        if np.ptp(self.class_weight_):
+            message = "class_weight has no effect on NuSVC, as in scikit-learn. Use sample_weight."
+            warnings.warn(message, stacklevel=5)
+        return np.ones(len(self.classes_))
 
     def _explain(self, status: Status) -> str:
         if status is Status.ROUNDING:

@@ -13,7 +13,7 @@ from jaxkern.estimators.probabilities import probabilities, sigmoid
 @pytest.mark.parametrize("sizes", [(60, 60), (100, 5), (30, 40, 50), (20, 20, 1), (1, 1), (2, 3)])
 def test_the_most_probable_class_is_predicted(kind, sizes, table):
     y = np.repeat(np.arange(len(sizes)), sizes)
-    model = kind(probability=True, class_weight="balanced" if kind is jk.NuSVC else None)
+    model = kind(probability=True, **{"nu": 0.09} if kind is jk.NuSVC else {})
     model.fit(table.X[: len(y)] + 0.3 * y[:, None], y)
     found = model.predict_proba(table.new)
     assert_array_equal(found.argmax(axis=1), model.predict(table.new))

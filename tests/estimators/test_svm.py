@@ -101,6 +101,12 @@ def test_a_nu_that_leaves_no_margin_is_not_passed_off_as_converged(table):
     assert model.fit_status_ == 1
 
 
+def test_nu_svc_says_that_it_ignores_class_weights(table):
+    with pytest.warns(UserWarning, match="Use sample_weight"):
+        model = jk.NuSVC(class_weight={0: 1, 1: 10}).fit(table.X, table.two)
+    assert_array_equal(model.dual_coef_, jk.NuSVC().fit(table.X, table.two).dual_coef_)
+
+
 def test_an_unconverged_fit_says_so(table):
     with pytest.warns(ConvergenceWarning, match="raise max_iter"):
         model = jk.SVC(max_iter=0).fit(table.X, table.two)
