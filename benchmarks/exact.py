@@ -5,8 +5,8 @@
 The reference is LIBSVM, through scikit-learn, at a tolerance of 1e-6. A kernel that it lacks is
 computed with NumPy and SciPy and given to it precomputed. Each line has the largest difference from
 the reference on the test rows: ours at 1e-6, ours at the default of 1e-3, and LIBSVM's own at 1e-3.
-LIBSVM stores kernel values in float32, which at large C limits the reference itself, so the last two
-columns have both solutions' violation of the optimality conditions at 1e-6, recomputed in float64.
+LIBSVM stores kernel values in float32, which at large C limits the reference itself, so the last
+two columns have each solution's violation of the optimality conditions at 1e-6, in float64.
 """
 
 import datasets

@@ -2,7 +2,7 @@
 
     python benchmarks/sparse_input.py [--rows 3000] [--on-the-fly]
 
-The rows are synthetic documents: about 110 distinct words each, drawn by Zipf's law, with unit norm.
+Rows are synthetic documents: about 110 distinct words each, drawn by Zipf's law, with unit norm.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Three ways to combine kernels: let their SVMs vote, stack them, or learn the kernels' sum.
 
-Run it with `python examples/ensembles.py`. It uses the breast cancer data that scikit-learn bundles.
+Run it with `python examples/ensembles.py`. It uses scikit-learn's breast cancer data.
 """
 
 import numpy as np

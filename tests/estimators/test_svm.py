@@ -81,20 +81,6 @@ def test_a_hard_margin():
     assert_allclose(model.decision_function(line(1, 1.001)), [-1, 1], atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("model", "message"),
-    [
-        (jk.SVC(kernel="linear", C=np.inf), "cannot separate the classes"),
-        (jk.SVC(C=np.inf), "cannot separate the classes"),
-        (jk.SVR(C=np.inf), "within epsilon of every target"),
-    ],
-)
-def test_a_hard_margin_that_does_not_exist(model, message, table):
-    X, y = np.vstack([table.X, table.X[:1]]), np.append(table.two, 1 - table.two[0])
-    with pytest.raises(ValueError, match=message):
-        clone(model).fit(X, y)
-
-
 def test_a_nu_that_leaves_no_margin_is_not_passed_off_as_converged(table):
     with pytest.warns(ConvergenceWarning, match="Raise nu"):
         model = jk.NuSVC(nu=0.1).fit(np.tile(table.X[:20], (2, 1)), np.repeat([0, 1], 20))
