@@ -1,17 +1,27 @@
 """Accelerated projected gradient on a block of variables whose kernel matrix is stored.
 
 The step adapts to the curvature that it meets, and the momentum restarts when it points uphill
-(O'Donoghue and Candès, 2015).
+(O'Donoghue and Candès, 2015). Where the last block was nearly flat, implicit steps go first.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.solver.arrays import dot
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.projection import project
+from jaxkern.solver.splitting import implicit_steps
+
+# Below this curvature, relative to the diagonal, explicit steps cost more than an inverse.
+FLAT = 0.01
+# The damping of implicit steps as a multiple of that curvature.
+_DAMPING = 20.0
+_IMPLICIT_STEPS = 120
+_STEPS = 300
+_STEPS_AFTER_IMPLICIT = 30
 
 
 class _Iterate(NamedTuple):
@@ -20,7 +30,7 @@ class _Iterate(NamedTuple):
     last_point: Array
     last_pull: Array
     age: Array
-    curvature: Array
+    stiffness: Array
     offsets: Array
     steps: Array
 
@@ -31,24 +41,39 @@ def solve_block(
     start: Float[Array, " q"],
     pull: Float[Array, " q"],
     tol: Array,
-    max_steps: int,
-) -> Float[Array, " q"]:
-    """Variables with the sums of `start` that violate the conditions by at most `tol`."""
+    curvature: Array,
+    dtype: Any,
+) -> tuple[Float[Array, " q"], Array]:
+    """Better variables with the sums of `start`, and the curvature along the way to them.
+
+    It stops at a violation of `tol`, or after a bounded number of steps. `curvature` is that of the
+    last block, and `dtype` that in which implicit steps may multiply.
+    """
     scale = _scales(matrix, centred=len(dual.totals) > 0)
+    # Taking out the offsets keeps a large common pull from cancelling in every projection.
+    pull = pull - dual.spread(dual.midpoints(start, pull))
+
+    def leap() -> tuple[Array, Array, Array]:
+        damping = _DAMPING * curvature.clip(100 * float(jnp.finfo(start.dtype).eps))
+        point = implicit_steps(matrix, scale, dual, start, pull, damping, _IMPLICIT_STEPS, dtype)
+        after = pull - dot(matrix, point - start)
+        better = jnp.sum((point - start) * (pull + after)) > 0
+        steps = jnp.where(better, _STEPS - _STEPS_AFTER_IMPLICIT, 0).astype(jnp.int32)
+        return jnp.where(better, point, start), jnp.where(better, after, pull), steps
 
     def step(old: _Iterate) -> _Iterate:
         momentum = old.age / (old.age + 3)
         ahead = old.point + momentum * (old.point - old.last_point)
         ahead_pull = old.pull + momentum * (old.pull - old.last_pull)
-        rate = 1 / (old.curvature * scale)
+        rate = 1 / (old.stiffness * scale)
         point, offsets = project(dual, ahead + rate * ahead_pull, rate, start, old.offsets)
-        pull = old.pull - jnp.matmul(matrix, point - old.point, precision="highest")
+        pull = old.pull - dot(matrix, point - old.point)
         move = point - ahead
         bend, length, uphill = jnp.stack(
             [move * (ahead_pull - pull), move * move * scale, move * (old.point - point) * scale]
         ).sum(axis=1)
         met = jnp.where(length > 0, bend / length, 0)
-        accept = met <= old.curvature
+        accept = met <= old.stiffness
         return _Iterate(
             jnp.where(accept, point, old.point),
             jnp.where(accept, pull, old.pull),
@@ -56,22 +81,23 @@ def solve_block(
             jnp.where(accept, old.pull, old.last_pull),
             jnp.where(accept, jnp.where(uphill > 0, 0, old.age + 1), old.age),
             jnp.where(
-                accept, (0.9 * old.curvature).clip(1e-9), jnp.maximum(2 * old.curvature, met)
+                accept, (0.9 * old.stiffness).clip(1e-9), jnp.maximum(2 * old.stiffness, met)
             ),
             offsets,
             old.steps + 1,
         )
 
     def unfinished(now: _Iterate) -> Array:
-        return (dual.violation(now.point, now.pull) > tol) & (now.steps < max_steps)
+        return (dual.violation(now.point, now.pull) > tol) & (now.steps < _STEPS)
 
-    # Taking out the offsets keeps a large common pull from cancelling in every projection.
-    pull = pull - dual.spread(dual.midpoints(start, pull))
-    zero = jnp.zeros((), start.dtype)
-    first = _Iterate(
-        start, pull, start, pull, zero, zero + 1, jnp.zeros_like(dual.totals), jnp.int32(0)
+    *first, steps = lax.cond(curvature < FLAT, leap, lambda: (start, pull, jnp.int32(0)))
+    zero, offsets = jnp.zeros((), start.dtype), jnp.zeros_like(dual.totals)
+    last = lax.while_loop(
+        unfinished, step, _Iterate(*first, *first, zero, zero + 1, offsets, steps)
     )
-    return lax.while_loop(unfinished, step, first).point
+    move = last.point - start
+    bend, length = jnp.stack([move * (pull - last.pull), move * move * scale]).sum(axis=1)
+    return last.point, jnp.where(length > 0, jnp.abs(bend) / length, curvature)
 
 
 def _scales(matrix: Float[Array, "q q"], centred: bool) -> Float[Array, " q"]:

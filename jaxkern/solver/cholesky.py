@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.solver.arrays import dot
+
 
 def tile_size() -> int:
     """The side of a tile: three fit a CPU core's cache, and one keeps a GPU busy."""
@@ -28,9 +30,6 @@ def solve(
 
     def at(i: Array, j: Array) -> Array:
         return i * (i + 1) // 2 + j
-
-    def dot(left: Array, right: Array) -> Array:
-        return jnp.matmul(left, right, precision="highest")
 
     def divide(values: Array, triangle: Array, transposed: bool) -> Array:
         return lax.linalg.triangular_solve(triangle, values, lower=True, transpose_a=transposed)

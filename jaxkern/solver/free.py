@@ -1,4 +1,4 @@
-"""The linear system on the free variables, which Newton steps and the derivative share.
+"""The linear system on the free variables, on which the derivative rests.
 
 A change that keeps each group's sum is fixed by all but one of the group's free variables: the
 `pivot` takes up the rest. With `Z` the map from those others to the whole change, the system is

@@ -12,18 +12,16 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
+from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver.compiling import host_jit
-from jaxkern.solver.dual import Dual
+from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host_matrix import HostMatrix
-from jaxkern.solver.rounds import advance, block_size
-from jaxkern.solver.state import MAX_STALLS, Solution, blank, conclude, refresh
+from jaxkern.solver.pace import Pace
+from jaxkern.solver.rounds import advance
+from jaxkern.solver.state import MAX_STALLS, Solution, blank, conclude, refresh, unsolved
 from jaxkern.solver.threads import stop_if_cancelled
-
-# Multiplications per compiled call, about a quarter of a second. Counting work and not seconds
-# keeps results the same from run to run.
-_WORK_PER_CALL = 1e10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Options:
     """
 
     tol: float = 1e-3
-    max_rounds: int = 1_000_000
+    max_rounds: int = 100_000
     progress: Callable[[int, float], None] | None = None
 
 
@@ -45,31 +43,68 @@ def solve(
 ) -> Solution:
     """Solve from `start`, which need not be feasible. Call it with float64 enabled."""
     tol, max_rounds = options.tol, options.max_rounds
-    state: Any = blank(start, len(matrix), block_size(len(dual)))
+    pace = Pace(len(dual), *matrix.X.shape)
     on_device = matrix.take(slice(None))
-    per_call = math.ceil(_WORK_PER_CALL / (256 * (len(matrix) + 2000) * (matrix.X.shape[1] + 40)))
-    coarse, best, stalls = True, math.inf, 0
-    while True:
-        state = refresh(matrix, dual, jax.device_get(state))
-        violation, rounds = float(state.violation), int(state.rounds)
-        stalls += not violation < best / 2
-        best = min(best, violation)
-        if not violation > tol or not state.feasible or rounds >= max_rounds or stalls > MAX_STALLS:
-            return conclude(dual, state, tol, max_rounds)
-        coarse = coarse and stalls == 0
-        checked = state
-        while True:
-            until = min(rounds + per_call, max_rounds)
-            state = _advance(on_device, dual, state, 0.9 * tol, until, coarse)
-            rounds = int(state.rounds)
-            stop_if_cancelled()
-            if options.progress:
-                options.progress(rounds, float(state.violation))
-            if rounds < until or rounds == max_rounds:
-                break
-        if coarse and math.isnan(state.violation):
-            # float32 overflowed. The next check counts as a stall, which raises the precision.
-            state = checked
+    state: Any = refresh(matrix, dual, blank(start, len(matrix), 0))
+    best, stalls = math.inf, 0
+    while unsolved(dual, state, tol, max_rounds) and stalls <= MAX_STALLS:
+        coarse = stalls < 2
+        moved = _run(on_device, dual, state, options, pace, coarse)
+        if coarse and not np.isfinite(moved.violation):
+            # float32 may have overflowed, so go back and use float64.
+            stalls = 2
+            continue
+        state = _checked(matrix, on_device, dual, moved, tol)
+        stalls += state.violation > best / 2
+        best = min(best, state.violation)
+    return conclude(dual, state, tol, max_rounds)
+
+
+def _run(
+    matrix: KernelMatrix, dual: Dual, state: Any, options: Options, pace: Pace, coarse: bool
+) -> Any:
+    """Rounds until the state needs a check. Aiming below `tol` leaves room for what that finds."""
+    goal, problem = 0.9 * options.tol, jax.device_put(dual)
+    while unsolved(dual, state, goal, options.max_rounds):
+        free, rounds = dual.free(state.variables), int(state.rounds)
+        pace.observe(rounds, state.violation, free.sum(), np.count_nonzero(state.variables))
+        if len(state.block) != pace.size:
+            block = np.argsort(~free, kind="stable")[: pace.size].astype(np.int32)
+            state = state._replace(block=block)
+        until = min(rounds + pace.rounds_per_call, options.max_rounds)
+        state = jax.tree.map(np.asarray, _advance(matrix, problem, state, goal, until, coarse))
+        stop_if_cancelled()
+        if options.progress:
+            options.progress(int(state.rounds), float(state.violation))
+        if state.rounds < until:
+            break
+    return state
 
 
 _advance = host_jit(5)(advance)
+
+
+def _checked(
+    matrix: HostMatrix, on_device: KernelMatrix, dual: Dual, state: Any, tol: float
+) -> Any:
+    """`state` with float64 outputs on every row whose rounding error could decide the result."""
+    if state.drift < tol / 2:
+        excess = dual.pull(state.outputs)
+        excess = excess - dual.spread(dual.midpoints(state.variables, excess))
+        near = (np.abs(excess) < 50 * tol) & (dual.lower < dual.upper)
+        wanted = per_row(near, len(matrix)) | _outlying(on_device)
+        fresh = refresh(matrix, dual, state, wanted)
+        # These rows measure the error. The others are a hundred times as far from violating.
+        if near.any() and np.abs(fresh.outputs - state.outputs).max() < tol / 2:
+            return fresh
+    return refresh(matrix, dual, state)
+
+
+def _outlying(matrix: KernelMatrix) -> Bool[np.ndarray, " n"]:
+    """Rows so far out, as the kernel sees them, that their rounding errors are not typical."""
+    outlying = np.zeros(len(matrix), bool)
+    for leaf in jax.tree.leaves(matrix.points):
+        rows = np.asarray(leaf, float).reshape(len(matrix), -1)
+        sizes = np.einsum("ij,ij->i", rows, rows) if leaf.ndim > 1 else np.abs(rows[:, 0])
+        outlying |= sizes > 10 * np.median(sizes)
+    return outlying

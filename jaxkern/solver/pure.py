@@ -7,8 +7,8 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.implicit import differentiable
-from jaxkern.solver.rounds import advance, block_size
-from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, refresh
+from jaxkern.solver.rounds import advance, block_sizes
+from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, refresh, unsolved
 
 
 def solve(
@@ -31,11 +31,11 @@ def _iterate(
 
     def unfinished(carry: tuple[State, Array, Array]) -> Array:
         state, best, stalls = carry
-        going = (state.violation > tol) & (state.rounds < max_rounds) & (stalls < MAX_STALLS)
-        return state.feasible & (going | jnp.isinf(best) & (state.violation == 0))
+        first = jnp.isinf(best) & (state.violation == 0)
+        return first | unsolved(dual, state, tol, max_rounds) & (stalls <= MAX_STALLS)
 
     # The first cycle only refreshes, since it starts without a violation.
-    state = blank(start, len(matrix), block_size(len(dual)))
+    state = blank(start, len(matrix), block_sizes(len(dual))[0])
     state = state._replace(
         entry_size=jnp.sqrt(jnp.mean(matrix.take(state.block % len(matrix)).dense() ** 2))
     )

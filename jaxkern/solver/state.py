@@ -20,8 +20,8 @@ class State(NamedTuple):
     Attributes:
         outputs: `Kβ`, kept up to date by adding each change.
         block: The variables that the last round worked on.
-        drift: The root of the summed squares of those changes since `refresh`. Times the
-            precision of the kernel values, it estimates the error in `outputs`.
+        drift: An estimate of the rounding error that `outputs` has gathered since `refresh`.
+        curvature: That of the objective along the last round's change, relative to the diagonal.
         entry_size: The root mean square of a row of kernel values, at its largest.
     """
 
@@ -31,6 +31,7 @@ class State(NamedTuple):
     block: Int[Array, " q"]
     rounds: Int[Array, ""]
     drift: Float[Array, ""]
+    curvature: Float[Array, ""]
     entry_size: Float[Array, ""]
     feasible: Bool[Array, ""]
 
@@ -52,7 +53,9 @@ def blank(start: Any, n_rows: int, block_size: int) -> State:
     xp = namespace(start)
     zero, block = xp.zeros((), start.dtype), xp.arange(block_size, dtype=np.int32)
     outputs = xp.zeros(n_rows, start.dtype)
-    return State(start, outputs, zero, block, xp.int32(0), zero, zero, xp.bool_(True))
+    return State(
+        start, outputs, zero, block, xp.int32(0), zero, xp.ones_like(zero), zero, xp.bool_(True)
+    )
 
 
 def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
@@ -82,6 +85,18 @@ def rounding(state: State) -> Float[Array, ""]:
     """The error of freshly computed outputs: each term is rounded, in a random direction."""
     eps = float(np.finfo(state.outputs.dtype).eps)
     return 2 * eps * state.entry_size * (state.variables**2).sum() ** 0.5
+
+
+def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array, ""]:
+    """Whether more rounds are needed, are allowed and can help.
+
+    Without bounds the problem may have no solution, and then its variables grow until rounding
+    swamps the outputs.
+    """
+    eps = float(np.finfo(state.outputs.dtype).eps)
+    swamped = rounding(state) > dual.xp.maximum(tol, eps ** (1 / 3))
+    diverged = swamped & dual.xp.isinf(dual.upper - dual.lower).any()
+    return (state.violation > tol) & (state.rounds < max_rounds) & state.feasible & ~diverged
 
 
 def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
