@@ -118,8 +118,13 @@ def kernels(folder, rows):
 
 def guide(folder, rows):
     X, y, X_test, y_test = datasets.load(folder, "svmguide1")
-    fixed = 100 * jk.SVC(C=1, gamma=0.25).fit(X, y).score(X_test, y_test)
-    print(f"svmguide1, C=1, gamma=0.25: {fixed:.3f} % (the guide has 96.15 %)")
+    print("svmguide1, C=1, gamma=0.25, where the guide has 96.15 %:")
+    for title, library in [("ours", jk), ("LIBSVM", svm)]:
+        for tol in (DEFAULT, TIGHT):
+            model = library.SVC(C=1, gamma=0.25, tol=tol).fit(X, y)
+            score, found = 100 * model.score(X_test, y_test), model.decision_function(X_test)
+            closest = found[np.abs(found).argmin()]
+            print(f"  {title} at {tol:g}: {score:.3f} %, closest test row at {closest:.1e}")
     search = jk.GradientSearchCV(jk.SVC()).fit(X, y)
     tuned = 100 * search.score(X_test, y_test)
     print(f"svmguide1, tuned: {tuned:.3f} % (the guide's grid has 96.875 %), {search.best_params_}")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.base import KernelEstimator
@@ -24,7 +24,7 @@ class Contributions(NamedTuple):
     """
 
     terms: tuple[Kernel, ...]
-    values: Float[np.ndarray, "m t *k"]
+    values: Float[np.ndarray | Array, "m t *k"]
     intercept: Any
 
 

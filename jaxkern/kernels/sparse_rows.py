@@ -49,8 +49,8 @@ class SparseRows(Wrapper):
     starts: Any = data()
     norms: Any = data()
     stored: Any = data()
-    width: int = eqx.field(static=True)
-    n_features: int = eqx.field(static=True)
+    width: int = eqx.field(static=True, kw_only=True)
+    n_features: int = eqx.field(static=True, kw_only=True)
 
     @classmethod
     def of(cls, kernel: Kernel, matrix: Any, store: bool = False) -> Self:
@@ -84,7 +84,7 @@ class SparseRows(Wrapper):
         norms = np.pad(matrix.power(2).sum(axis=1), spare)
         with jax.enable_x64(True):
             arrays = jax.device_put((packed_columns, packed_values, starts, norms, stored))
-        return cls(kernel, *arrays, width, n_features)
+        return cls(kernel, *arrays, width=width, n_features=n_features)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]

@@ -81,6 +81,25 @@ def test_a_hard_margin():
     assert_allclose(model.decision_function(line(1, 1.001)), [-1, 1], atol=1e-3)
 
 
+def test_a_hard_margin_that_takes_several_stages(table):
+    model = jk.SVR(C=np.inf, tol=1e-9).fit(table.X, table.target)
+    assert np.abs(model.predict(table.X) - table.target).max() == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    ("model", "repeats", "message"),
+    [
+        (jk.SVC(kernel="linear", C=np.inf), 0, "cannot separate the classes"),
+        (jk.SVC(C=np.inf), 1, "cannot separate the classes"),
+        (jk.SVR(C=np.inf), 1, "within epsilon of every target"),
+    ],
+)
+def test_a_hard_margin_that_does_not_exist(model, repeats, message, table):
+    X, y = np.vstack([table.X, table.X[:repeats]]), np.append(table.two, 1 - table.two[:repeats])
+    with pytest.raises(ValueError, match=message):
+        clone(model).fit(X, y)
+
+
 def test_a_nu_that_leaves_no_margin_is_not_passed_off_as_converged(table):
     with pytest.warns(ConvergenceWarning, match="Raise nu"):
         model = jk.NuSVC(nu=0.1).fit(np.tile(table.X[:20], (2, 1)), np.repeat([0, 1], 20))
