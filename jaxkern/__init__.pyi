@@ -11,6 +11,7 @@ from .estimators.relevance import relevance as relevance
 from .estimators.ridge import KernelRidge as KernelRidge
 from .estimators.search import GradientSearchCV as GradientSearchCV
 from .estimators.selection import select_kernel as select_kernel
+from .estimators.slow_fit import SlowFitWarning as SlowFitWarning
 from .estimators.svc import SVC as SVC
 from .estimators.svc import NuSVC as NuSVC
 from .estimators.svr import SVR as SVR

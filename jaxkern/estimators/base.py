@@ -81,9 +81,15 @@ class KernelEstimator(KernelModel, abc.ABC):
 
     def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
         def train(problem: Problem) -> Trained:
-            return self._solve(machine, training.kernel, problem.batch(training.X), options)
+            return self._solve(
+                machine, training.kernel, machine.batch(problem, training.X), options
+            )
 
         return in_threads(train, training.problems, self.n_jobs)
+
+    def _machine_on(self, y: np.ndarray, weights: np.ndarray) -> Machine:
+        """The machine for a table with these targets and weights."""
+        return self._machine()
 
     def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
         return machine.train(kernel, batch, options)

@@ -116,10 +116,10 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         self.probA_, self.probB_ = sigmoids.copy()
 
     def _calibrate(self, training: Training, fits: list[Trained]) -> Float[np.ndarray, "2 k"]:
-        machine, options = self._machine(), self._options()
+        machine, options = self._machine_on(training.y, training.weights), self._options()
 
         def train(problem: Problem, init: Trained) -> Trained:
-            return machine.train(training.kernel, problem.batch(training.X), options, init)
+            return machine.train(training.kernel, machine.batch(problem, training.X), options, init)
 
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
         return calibrate(train, training.problems, fits, seed, self.n_jobs)

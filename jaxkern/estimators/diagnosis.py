@@ -127,6 +127,8 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
             f"but got {type(model).__name__}."
         )
     check_is_fitted(model)
+    if hasattr(model, "landmarks_"):
+        raise TypeError("diagnose needs support vectors, which a fit with n_landmarks lacks.")
     ball = _ball(*model._training_points(X), model._has_intercept())
     found = [
         _diagnosis(model.support_, coef, summary, n_rows, ball, is_classifier(model), confidence)

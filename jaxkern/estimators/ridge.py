@@ -9,50 +9,26 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from jaxkern.estimators.base import KernelEstimator, Training
 from jaxkern.estimators.kernel_model import PairwiseCallable, is_precomputed
+from jaxkern.estimators.landmarks import Landmarks
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
 from jaxkern.machines.arguments import hyperparameter
+from jaxkern.machines.lowrank.machine import LowRankRidge
 from jaxkern.machines.machine import Machine, Trained
 from jaxkern.machines.ridge import Ridge
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 
 
-class KernelRidge(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEstimator):
-    """Kernel ridge regression with scikit-learn's arguments and attributes. It has no intercept.
+class LeastSquares(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEstimator):
+    """One ridge machine for each column of the target."""
 
-    Args:
-        alpha: The penalty: one number, or one for each column of `y`.
-        kernel: Any jaxkern kernel, one of scikit-learn's strings, or a function of two rows and
-            `kernel_params`.
-
-    >>> import jaxkern as jk
-    >>> jk.KernelRidge(alpha=1.0).fit([[1.0]], [4.0]).predict([[1.0]]).round(6).tolist()
-    [2.0]
-    """
-
-    def __init__(
-        self,
-        alpha: Any = 1,
-        *,
-        kernel: Any = "linear",
-        gamma: Any = None,
-        degree: int = 3,
-        coef0: Any = 1,
-        kernel_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.kernel_params = kernel_params
-        self.n_jobs = n_jobs
+    alpha: Any
 
     def predict(self, X: Any) -> Float[np.ndarray, " m *k"]:
         """The fitted function on each row."""
         values = self._expansion(X)
-        return values if self.dual_coef_.ndim == 2 else values[:, 0]
+        coef = getattr(self, "landmark_coef_" if hasattr(self, "landmarks_") else "dual_coef_")
+        return values if coef.ndim == 2 else values[:, 0]
 
     def _alphas(self) -> list[Any]:
         given = np.ravel(self.alpha) if np.ndim(unmark(self.alpha)[0]) else [self.alpha]
@@ -73,6 +49,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEsti
                 f"y has {len(problems)} columns, but alpha has {len(alphas)} values. Give one "
                 "value, or one for each column."
             )
+        if isinstance(machine, LowRankRidge):
+            return machine.train_each(training.kernel, training.X, problems, alphas, options)
         if len(alphas) < len(problems):
             # Targets with the same penalty share one factorisation.
             problems = [problems[0]._replace(y=training.y[problems[0].rows])]
@@ -99,3 +77,42 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEsti
     def _coefficients(self) -> tuple[Float[np.ndarray, "s k"], Float[np.ndarray, " k"]]:
         coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
         return coef, np.zeros(coef.shape[1])
+
+
+class KernelRidge(Landmarks, LeastSquares):
+    """Kernel ridge regression with scikit-learn's arguments and attributes. It has no intercept.
+
+    Args:
+        alpha: The penalty: one number, or one for each column of `y`.
+        kernel: Any jaxkern kernel, one of scikit-learn's strings, or a function of two rows and
+            `kernel_params`.
+        n_landmarks: As for `SVC`. `landmark_coef_` then has as many axes as `y`.
+
+    >>> import jaxkern as jk
+    >>> jk.KernelRidge(alpha=1.0).fit([[1.0]], [4.0]).predict([[1.0]]).round(6).tolist()
+    [2.0]
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: Any = "linear",
+        gamma: Any = None,
+        degree: int = 3,
+        coef0: Any = 1,
+        kernel_params: dict[str, Any] | None = None,
+        n_landmarks: int | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.kernel_params = kernel_params
+        self.n_landmarks = n_landmarks
+        self.n_jobs = n_jobs
+
+    def _store_rest(self, training: Training, fits: list[Trained]) -> None:
+        self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])

@@ -8,12 +8,14 @@ import jax
 import numpy as np
 from sklearn.model_selection import LeaveOneOut
 
+from jaxkern.estimators.landmarks import copyable
 from jaxkern.estimators.search_model import SearchModel
 from jaxkern.kernels.algebra import weigh_terms
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe
 from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.machines.batch import Problem
+from jaxkern.machines.lowrank.machine import LowRankTube
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import Tube
@@ -52,8 +54,7 @@ class Plan:
     def __init__(self, model: SearchModel, search: Any, groups: Any) -> None:
         self.model, self.search = model, search
         estimator, training = model.estimator, model.training
-        self.given = Setting(weigh_terms(training.kernel), estimator._machine(), estimator._marks())
-        self.options, self.classifies = estimator._options(), self.given.machine.classifies
+        self.options, self.classifies = estimator._options(), estimator._machine().classifies
         self.targets = training.y.reshape(len(training.y), -1)[:, 0]
         weighted = np.flatnonzero(training.weights)
         size = search.max_samples or len(weighted)
@@ -64,9 +65,11 @@ class Plan:
             for problem in restrict(training.problems, self.rows)
         ]
         whole = Problem(self.rows, self.targets[self.rows], training.weights[self.rows])
-        self.centre = natural_start(self.given, whole.batch(training.X))
+        machine = estimator._machine_on(whole.y, whole.weights)
+        self.given = Setting(weigh_terms(training.kernel), machine, estimator._marks())
+        self.centre = natural_start(self.given, copyable(whole, training.X).batch(training.X))
         self.groups = groups
-        if isinstance(machine := self.given.machine, Tube):
+        if isinstance(machine, Tube | LowRankTube):
             # A tolerance in proportion to the targets makes every step free of their units.
             ratio = _deviation(whole) / float(machine.unit(whole.y, whole.weights)) or 1.0
             self.options = dataclasses.replace(self.options, tol=self.options.tol * ratio)
@@ -101,7 +104,9 @@ class Plan:
             return [Phase(self._held_out(loss))]
         if loss == "radius_margin":
             if not isinstance(self.given.machine, SoftMargin):
-                raise ValueError("The radius-margin bound is for SVC. Use the default loss.")
+                raise ValueError(
+                    "The radius-margin bound is for an exact SVC. Use the default loss."
+                )
             return [Phase([RadiusMargin(self.X, self.problems, self.options, self.search.n_jobs)])]
         rows = subsample(self.targets[self.rows], alignment.MAX_ROWS, self.classifies)
         aligned = alignment.Alignment(self.X, restrict(self.problems, rows))

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxkern.estimators.base import Training, checked_flag
 from jaxkern.estimators.classifier import Classifier
+from jaxkern.estimators.landmarks import Landmarks
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
 from jaxkern.machines.machine import Machine, Trained
@@ -16,7 +17,7 @@ from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 
 
-class SVC(Classifier):
+class SVC(Landmarks, Classifier):
     """A support vector classifier with scikit-learn's arguments and attributes.
 
     Args:
@@ -27,6 +28,8 @@ class SVC(Classifier):
         max_iter: The most rounds, each on one block of rows, or -1 for the solver's own limit.
         probability: Calibrates on five folds. `predict` is then the most probable class.
         random_state: Shuffles those folds. None gives the same ones every time.
+        n_landmarks: Fits a low-rank model on this many of the rows, in time proportional to all
+            of them. It has `landmarks_` and `landmark_coef_` in place of support vectors.
         n_jobs: Threads for pairs of classes and for prediction. None means one per core.
 
     Attributes:
@@ -61,6 +64,7 @@ class SVC(Classifier):
         break_ties: bool = False,
         random_state: Any = None,
         fit_intercept: bool = True,
+        n_landmarks: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.C = C
@@ -79,6 +83,7 @@ class SVC(Classifier):
         self.break_ties = break_ties
         self.random_state = random_state
         self.fit_intercept = fit_intercept
+        self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
 
     def _machine(self) -> Machine:
@@ -86,6 +91,11 @@ class SVC(Classifier):
             hyperparameter("C", self.C, POSITIVE, infinite=True),
             checked_flag("fit_intercept", self.fit_intercept),
         )
+
+    def _store_rest(self, training: Training, fits: list[Trained]) -> None:
+        self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
+        sigmoids = self._calibrate(training, fits) if self.probability else np.empty((2, 0))
+        self.probA_, self.probB_ = sigmoids.copy()
 
 
 class NuSVC(Classifier):

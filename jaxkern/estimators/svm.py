@@ -17,7 +17,7 @@ from jaxkern.kernels.domains import POSITIVE
 from jaxkern.kernels.dot import Linear
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.batch import Batch
-from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.machine import DualMachine, Machine, Trained
 from jaxkern.machines.summary import Summary
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
@@ -41,7 +41,7 @@ class SupportVectorMachine(KernelEstimator):
         check_is_fitted(self)
         if type(self.kernel_) is not Linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
-        signed, vectors = self._sign() * self._coefficients()[0].T, self.support_vectors_
+        signed, vectors = self._sign() * self._coefficients()[0].T, self._centres()[0]
         sparse = scipy.sparse.issparse(vectors)
         coef: Any = (type(vectors)(signed) if sparse else signed) @ vectors
         # It is computed anew each time, so a change to it would be lost.
@@ -68,6 +68,8 @@ class SupportVectorMachine(KernelEstimator):
     def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
         fit = machine.train(kernel, batch, options)
         if fit.status is not Status.CONVERGED or np.count_nonzero(batch.weights) > _SMALL:
+            return fit
+        if not isinstance(machine, DualMachine):
             return fit
         # A few more rounds give the textbook's digits on an example that is checked by hand.
         rounds = min(_POLISH_ROUNDS, options.max_rounds - fit.rounds)

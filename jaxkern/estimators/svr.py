@@ -8,6 +8,7 @@ from jaxtyping import Float
 from sklearn.base import RegressorMixin
 
 from jaxkern.estimators.base import checked_flag
+from jaxkern.estimators.landmarks import Landmarks
 from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
@@ -30,7 +31,7 @@ class Regressor(RegressorMixin, SupportVectorMachine):
         return super()._solve(machine, kernel, batch, dataclasses.replace(options, tol=tol))
 
 
-class SVR(Regressor):
+class SVR(Landmarks, Regressor):
     """Support vector regression with scikit-learn's arguments. See `SVC` for those they share.
 
     Args:
@@ -61,6 +62,7 @@ class SVR(Regressor):
         verbose: bool = False,
         max_iter: int = -1,
         fit_intercept: bool = True,
+        n_landmarks: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.C = C
@@ -75,6 +77,7 @@ class SVR(Regressor):
         self.verbose = verbose
         self.max_iter = max_iter
         self.fit_intercept = fit_intercept
+        self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
 
     def _machine(self) -> Machine:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.batch import Batch
+from jaxkern.machines.batch import Batch, Problem
 from jaxkern.solver import host
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row
@@ -67,6 +67,10 @@ class Machine(eqx.Module):
     @abc.abstractmethod
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         """Hyperparameters that suit these targets and a kernel of this centred mean diagonal."""
+
+    def batch(self, problem: Problem, X: Any) -> Batch:
+        """A problem's rows of `X`, in the form in which `train` and `pullback` take them."""
+        return problem.batch(X)
 
     def pullback(
         self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]

@@ -19,6 +19,8 @@ from jaxkern.kernels.domains import NON_NEGATIVE, Domain
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.arguments import hyperparameter, training_data
 from jaxkern.machines.batch import Batch
+from jaxkern.machines.lowrank.loss import squares
+from jaxkern.machines.lowrank.pure import fit_low_rank
 from jaxkern.machines.machine import Machine, Trained
 from jaxkern.machines.model import Model
 from jaxkern.solver.compiling import host_jit
@@ -99,7 +101,7 @@ def check_size(method: str, n_rows: int) -> None:
     if n_rows > MAX_ROWS:
         raise ValueError(
             f"{method} stores a matrix over all pairs of rows, and takes at most {MAX_ROWS:,} "
-            "rows. Use a linear model on the features of jaxkern.Nystroem."
+            "rows. Use KernelRidge(n_landmarks=...), or a linear model on jaxkern.Nystroem."
         )
 
 
@@ -179,11 +181,17 @@ def _train(machine: Ridge, kernel: Kernel, batch: Batch) -> tuple[Array, ...]:
 
 
 def fit_ridge(
-    kernel: Kernel, X: ArrayLike, y: ArrayLike, alpha: Any = 1.0, weights: ArrayLike | None = None
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    alpha: Any = 1.0,
+    weights: ArrayLike | None = None,
+    n_landmarks: int | None = None,
 ) -> Model:
     """Fit by penalised least squares. It is differentiable in the kernel, X, y, alpha and weights.
 
     As in scikit-learn there is no intercept: centre `y`, or add a constant to the kernel.
+    `n_landmarks` is as for `fit_svc`.
 
     >>> import jaxkern as jk
     >>> round(float(jk.fit_ridge(jk.Linear(), [[1.0]], [4.0], alpha=1.0)([[1.0]])[0]), 4)
@@ -191,6 +199,9 @@ def fit_ridge(
     """
     machine = Ridge(hyperparameter("alpha", alpha, NON_NEGATIVE))
     kernel, batch = training_data(kernel, X, y, weights, intercept=False)
+    if n_landmarks is not None:
+        loss = squares(machine.alpha, batch.y, batch.weights)
+        return fit_low_rank(kernel, X, batch, loss, n_landmarks)
     return _fit(machine, kernel, batch, tuple(X.columns) if hasattr(X, "columns") else None)
 
 

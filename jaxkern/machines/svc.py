@@ -15,6 +15,8 @@ from jaxkern.machines.arguments import check_signs, hyperparameter, training_dat
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.hard_margin import train_hard
+from jaxkern.machines.lowrank.loss import hinge
+from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
 from jaxkern.machines.machine import DualMachine, Trained, box_size
 from jaxkern.machines.model import Model
 from jaxkern.machines.radius import Ball, ball_data, radius_margin_bound
@@ -76,6 +78,7 @@ def fit_svc(
     init: Model | ArrayLike | None = None,
     max_iter: Any = MAX_ITER,
     intercept: bool = True,
+    n_landmarks: int | None = None,
 ) -> Model:
     """Fit a classifier to labels −1 and +1. It is differentiable in the kernel, X, C and weights.
 
@@ -86,6 +89,7 @@ def fit_svc(
         init: A model fitted on the same rows, or its `coef`, to start from.
         max_iter: The most rounds, each on one block of rows. Check the model's `status`.
         intercept: Whether the model has one.
+        n_landmarks: Fits a low-rank model, whose `X` and `coef` are those of this many rows.
 
     >>> import jaxkern as jk
     >>> model = jk.fit_svc(jk.Linear(), [[-1.0], [1.0]], [-1, 1], C=0.25)
@@ -95,6 +99,11 @@ def fit_svc(
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), bool(intercept))
     kernel, batch = training_data(kernel, X, y, weights, intercept)
     check_signs(y, weights)
+    if n_landmarks is not None:
+        loss = hinge(check_price(machine.C), batch.y, batch.weights)
+        return fit_low_rank(
+            kernel, X, batch, loss, n_landmarks, tol, max_iter, init, intercept, True
+        )
     return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))
 
 

@@ -13,6 +13,8 @@ from jaxkern.machines.arguments import SHARE, hyperparameter, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.hard_margin import train_hard
+from jaxkern.machines.lowrank.loss import tube
+from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
 from jaxkern.machines.machine import Trained, box_size
 from jaxkern.machines.model import Model
 from jaxkern.machines.tolerance import ScaledMachine
@@ -108,6 +110,7 @@ def fit_svr(
     init: Model | None = None,
     max_iter: Any = MAX_ITER,
     intercept: bool = True,
+    n_landmarks: int | None = None,
 ) -> Model:
     """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
 
@@ -127,4 +130,7 @@ def fit_svr(
     kernel, batch = training_data(kernel, X, y, weights, intercept)
     unit = machine.unit(batch.y, batch.weights) * tightening(batch.y, batch.weights)
     tol = hyperparameter("tol", tol, POSITIVE) * unit
+    if n_landmarks is not None:
+        loss = tube(check_price(machine.C), machine.epsilon, batch.y, batch.weights)
+        return fit_low_rank(kernel, X, batch, loss, n_landmarks, tol, max_iter, init, intercept)
     return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))

@@ -68,7 +68,7 @@ class HeldOut(Criterion):
 
         def train(i: int) -> Trained:
             init = None if near is None else near[i]
-            return self._train(setting, self.tasks[i].batch(), options, init)
+            return self._train(setting, self.tasks[i].batch(setting.machine), options, init)
 
         return in_threads(train, range(len(self.tasks)), self.n_jobs)
 
@@ -158,7 +158,7 @@ class HeldOut(Criterion):
         parts = np.split(self._sign * cotangent, np.cumsum([len(each) for each in self._tested]))
 
         def one(i: int) -> Any:
-            batch = self.tasks[i].batch()
+            batch = self.tasks[i].batch(setting.machine)
             spread = np.zeros(len(batch.y))
             spread[self._tested[i]] = parts[i]
             return jax.device_get(self._pullback(setting, batch, fits[i], spread))

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxkern.machines.batch import Batch, Problem
+from jaxkern.machines.machine import Machine
 from jaxkern.tuning.folds import Fold
 
 
@@ -29,8 +30,8 @@ class Task:
     fold: int = 0
     index: int = 0
 
-    def batch(self) -> Batch:
-        return self.problem.batch(self.X)
+    def batch(self, machine: Machine) -> Batch:
+        return machine.batch(self.problem, self.X)
 
 
 def make_tasks(

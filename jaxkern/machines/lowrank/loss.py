@@ -1,0 +1,148 @@
+"""The primal objective `½·penalty·‖f‖² + Σ size·loss(target − f(x))`, row by row.
+
+The hinge and the tube are rounded to a parabola over a `width` on the losing side of each kink.
+A row on that parabola is in the *band*, and only such rows have curvature. A row's *pull* is minus
+its loss's slope, and is the dual variable of the exact machine. So the smoothed optimum meets the
+exact machine's optimality conditions to within `width`, which is what `tol` means in LIBSVM.
+
+Everything here takes NumPy or JAX arrays.
+"""
+
+from typing import Any, NamedTuple
+
+from jaxtyping import Array, Bool, Float
+
+from jaxkern.solver.arrays import namespace, while_loop
+
+_MAX_TRIALS = 60
+# Bounds a step along which the objective falls for ever, as it may with some rows left out.
+_LONGEST = 1e6
+
+
+class Pieces(NamedTuple):
+    """Which piece of its loss each row is on. With these fixed, the problem is linear.
+
+    Attributes:
+        side: In the band, the sign of the residual. Elsewhere, the pull in units of `size`.
+    """
+
+    band: Bool[Array, " n"]
+    side: Float[Array, " n"]
+
+
+class RowLoss(NamedTuple):
+    """A loss whose pull is `size` times a share from `lower` to `upper`, and zero in the tube."""
+
+    target: Any
+    size: Any
+    lower: Any
+    upper: Any
+    epsilon: Any
+    penalty: Any
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.target)
+
+    @property
+    def kinked(self) -> Any:
+        """Whether it is a hinge or a tube, and not a square."""
+        return self.xp.isfinite(self.upper[0])
+
+    def take(self, rows: Any) -> "RowLoss":
+        target, size, lower, upper = (part[rows] for part in self[:4])
+        return RowLoss(target, size, lower, upper, self.epsilon, self.penalty)
+
+    def excess(self, values: Any) -> Any:
+        """The part of each residual that lies outside the tube."""
+        residual = self.target - values
+        return residual - self.xp.clip(residual, -self.epsilon, self.epsilon)
+
+    def share(self, values: Any, width: Any) -> Any:
+        return self.xp.clip(self.excess(values) / width, self.lower, self.upper)
+
+    def pieces(self, values: Any, width: Any) -> Pieces:
+        xp, residual, share = self.xp, self.target - values, self.share(values, width)
+        band = (self.lower < share) & (share < self.upper) & (abs(residual) >= self.epsilon)
+        return Pieces(band & (self.size > 0), xp.where(band, xp.sign(residual), share))
+
+    def pull(self, values: Any, width: Any, pieces: Pieces) -> Any:
+        """The pulls, with each row held to its piece."""
+        excess = self.target - values - self.epsilon * pieces.side
+        return self.size * self.xp.where(pieces.band, excess / width, pieces.side)
+
+    def moved(self, old: Pieces, new: Pieces) -> Any:
+        """Which rows are on another piece. Without a tube, the band's two sides are one piece."""
+        turned = (old.side != new.side) & (~old.band | (self.epsilon > 0))
+        return ((old.band != new.band) | turned) & (self.size > 0)
+
+    def room(self, values: Any, width: Any, side: Any) -> tuple[Any, Any]:
+        """How far the value of a row outside the band can fall, and rise, before it enters."""
+        xp, residual, inf = self.xp, self.target - values, float("inf")
+
+        def toward(sign: int, limit: Any) -> Any:
+            edge = xp.where(side == 0, self.epsilon, -self.epsilon - width)
+            ahead = (side != sign) & ((side != 0) | (limit != 0)) & (self.size > 0)
+            return xp.where(ahead, edge - sign * residual, inf)
+
+        return toward(1, self.upper), toward(-1, self.lower)
+
+    def centring(self, values: Any, width: Any) -> Any:
+        """With no row in the band, an interval of intercepts is optimal: the way to its middle."""
+        xp, share = self.xp, self.share(values, width)
+        side = xp.round(share)
+        fall, rise = (each.min() for each in self.room(values, width, side))
+        slack = xp.finfo(share.dtype).eps ** 0.4
+        loose = (xp.where(self.size > 0, abs(share - side), 0).max() < slack) & (fall + rise > 0)
+        loose &= xp.isfinite(fall + rise)
+        return (xp.where(loose, rise, 0) - xp.where(loose, fall, 0)) / 2
+
+    def gap(self, values: Any, width: Any) -> Any:
+        """What smoothing leaves of the duality gap of the problem with kinks."""
+        xp, excess = self.xp, self.excess(values)
+        steepest = xp.clip(xp.sign(excess), self.lower, self.upper)
+        return xp.sum(self.size * (steepest - self.share(values, width)) * excess)
+
+    def step_length(self, values: Any, change: Any, width: Any, slope: Any, bend: Any) -> Any:
+        """The multiple of a step that minimises the objective, by a safeguarded Newton search.
+
+        Args:
+            change: What the whole step adds to the values.
+            slope, bend: The objective's first derivative along the step, and the penalty's second.
+        """
+        xp, start, weighted = self.xp, self.share(values, width), self.size * change
+        stiffness = weighted * change / width
+
+        def trial(length: Any, low: Any, high: Any, count: Any) -> tuple:
+            share = self.share(values + length * change, width)
+            first = slope + length * bend - xp.sum(weighted * (share - start))
+            curved = (self.lower < share) & (share < self.upper) & (share != 0)
+            second = bend + xp.sum(stiffness * curved)
+            low, high = xp.where(first < 0, length, low), xp.where(first < 0, high, length)
+            guess = length - first / xp.where(second > 0, second, xp.inf)
+            otherwise = xp.where(high < _LONGEST, (low + high) / 2, xp.minimum(4 * low, high))
+            guess = xp.where((low < guess) & (guess < high), guess, otherwise)
+            return length, first, guess, low, high, count + 1
+
+        def unfinished(carry: tuple) -> Any:
+            return (abs(carry[1]) > 1e-3 * abs(slope)) & (carry[-1] < _MAX_TRIALS) & (slope < 0)
+
+        one = xp.ones((), values.dtype)
+        carry = trial(one, 0 * one, _LONGEST * one, 0)
+        return while_loop(xp, unfinished, lambda carry: trial(*carry[2:]), carry)[0]
+
+
+def hinge(C: Any, y: Any, weights: Any) -> RowLoss:
+    xp = namespace(y)
+    return RowLoss(y, C * weights, xp.minimum(y, 0), xp.maximum(y, 0), 0.0, 1.0)
+
+
+def tube(C: Any, epsilon: Any, y: Any, weights: Any) -> RowLoss:
+    ones = namespace(y).ones_like(y)
+    return RowLoss(y, C * weights, -ones, ones, epsilon, 1.0)
+
+
+def squares(alpha: Any, y: Any, weights: Any) -> RowLoss:
+    """At a width of one, this is half the objective of ridge regression."""
+    endless = namespace(y).full_like(y, float("inf"))
+    return RowLoss(y, weights, -endless, endless, 0.0, alpha)
