@@ -67,6 +67,7 @@ from .kernels.sparse import sparse_gram as sparse_gram
 from .kernels.transforms import Projected as Projected
 from .kernels.transforms import Transformed as Transformed
 from .kernels.validity import validity as validity
+from .machines.distributed import shard_rows as shard_rows
 from .machines.model import Model as Model
 from .machines.one_class import fit_one_class as fit_one_class
 from .machines.ridge import fit_ridge as fit_ridge

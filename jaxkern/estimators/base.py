@@ -63,7 +63,7 @@ class KernelEstimator(KernelModel, abc.ABC):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
-        machine, options = self._machine(), self._options()
+        machine, options = self._placed_machine(), self._options()
         training = self._training(X, y, sample_weight)
         fits = self._train(machine, training, options)
         status = max(fit.status for fit in fits)
@@ -87,9 +87,14 @@ class KernelEstimator(KernelModel, abc.ABC):
 
         return in_threads(train, training.problems, self.n_jobs)
 
+    def _placed_machine(self) -> Machine:
+        """The machine, on the estimator's mesh if it has one."""
+        machine: Any = self._machine()
+        return machine if self._mesh() is None else dataclasses.replace(machine, mesh=self._mesh())
+
     def _machine_on(self, y: np.ndarray, weights: np.ndarray) -> Machine:
         """The machine for a table with these targets and weights."""
-        return self._machine()
+        return self._placed_machine()
 
     def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
         return machine.train(kernel, batch, options)

@@ -5,6 +5,7 @@ callable, reaches them as row numbers and a kernel that looks the rows up. So do
 matrix.
 """
 
+import copy
 import numbers
 from functools import partial
 from typing import Any, Self
@@ -12,6 +13,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 import scipy.sparse
+from jax.sharding import Mesh
 from jaxtyping import Float
 from sklearn.base import BaseEstimator
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -35,6 +37,7 @@ from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.batch import Problem, padded_size
 from jaxkern.machines.predict import predict
+from jaxkern.solver.mesh_matrix import checked_mesh
 from jaxkern.tuning.setting import KERNEL
 
 ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
@@ -74,6 +77,18 @@ class KernelModel(BaseEstimator):
                 f"The kernel {kernel!r} takes gamma, degree and coef0."
             )
         return super().set_params(**params)
+
+    def _mesh(self) -> Mesh | None:
+        return checked_mesh(getattr(self, "mesh", None))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A mesh names the devices of one process, so a pickled estimator has none."""
+        return {name: None if name == "mesh" else v for name, v in super().__getstate__().items()}
+
+    def __sklearn_clone__(self) -> Self:
+        """A mesh cannot be copied, so a clone shares it."""
+        twin = BaseEstimator.__sklearn_clone__(copy.copy(self))
+        return twin.set_params(mesh=self.mesh) if hasattr(self, "mesh") else twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "kernel_")
@@ -167,7 +182,7 @@ class KernelModel(BaseEstimator):
                 )
         if not isinstance(self.kernel_, Kernel):
             return X[:, columns] @ coef + intercept
-        return expand(self.kernel_, centres, coef, intercept, X, self.n_jobs)
+        return expand(self.kernel_, centres, coef, intercept, X, self.n_jobs, self._mesh())
 
 
 class PairwiseCallable(KernelModel):
@@ -191,6 +206,7 @@ def expand(
     intercept: Float[np.ndarray, " k"],
     X: Any,
     n_jobs: int | None,
+    mesh: Mesh | None = None,
 ) -> Float[np.ndarray, "m k"]:
     """`gram(kernel, X, centres) @ coef + intercept`, for dense or sparse rows."""
     n_centres = centres.shape[0]
@@ -198,11 +214,11 @@ def expand(
         both = scipy.sparse.vstack([centres, scipy.sparse.csr_array(X)], format="csr")
         rows = row_numbers(0, both.shape[0])
         kernel = _on_wide(kernel, both, store=False)
-        return predict(kernel, rows[:n_centres], coef, intercept, rows[n_centres:], n_jobs)
+        return predict(kernel, rows[:n_centres], coef, intercept, rows[n_centres:], n_jobs, mesh)
     centres, parts = dense(centres), []
     for part in dense_parts(X):
         kernel.check_points(part)
-        parts.append(predict(kernel, centres, coef, intercept, part, n_jobs))
+        parts.append(predict(kernel, centres, coef, intercept, part, n_jobs, mesh))
     return np.concatenate(parts)
 
 

@@ -12,6 +12,7 @@ from jaxkern.estimators.base import KernelEstimator, Training
 from jaxkern.estimators.kernel_model import expand, is_callable, is_precomputed
 from jaxkern.estimators.slow_fit import warn_if_slow
 from jaxkern.kernels.base import Kernel
+from jaxkern.machines.arguments import refuse_mesh
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.lowrank.machine import on_landmarks
 from jaxkern.machines.lowrank.pure import check_kernel, checked_count
@@ -40,7 +41,8 @@ class Landmarks(KernelEstimator):
 
     def _machine_on(self, y: np.ndarray, weights: np.ndarray) -> Machine:
         if self.n_landmarks is None:
-            return self._machine()
+            return super()._machine_on(y, weights)
+        refuse_mesh(self._mesh())
         rows, count = np.flatnonzero(weights), checked_count(self.n_landmarks)
         targets = y.reshape(len(y), -1)[rows, 0]
         return on_landmarks(self._machine(), rows[subsample(targets, count, is_classifier(self))])

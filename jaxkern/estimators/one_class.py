@@ -40,6 +40,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         verbose: bool = False,
         max_iter: int = -1,
         n_jobs: int | None = None,
+        mesh: Any = None,
     ) -> None:
         self.nu = nu
         self.kernel = kernel
@@ -52,6 +53,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         self.verbose = verbose
         self.max_iter = max_iter
         self.n_jobs = n_jobs
+        self.mesh = mesh
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. `y` is ignored."""

@@ -31,6 +31,7 @@ class SVC(Landmarks, Classifier):
         n_landmarks: Fits a low-rank model on this many of the rows, in time proportional to all
             of them. It has `landmarks_` and `landmark_coef_` in place of support vectors.
         n_jobs: Threads for pairs of classes and for prediction. None means one per core.
+        mesh: A JAX mesh with one axis, among whose devices the rows are split. It is not saved.
 
     Attributes:
         kernel_: The kernel that was used, with every length set.
@@ -66,6 +67,7 @@ class SVC(Landmarks, Classifier):
         fit_intercept: bool = True,
         n_landmarks: int | None = None,
         n_jobs: int | None = None,
+        mesh: Any = None,
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -85,6 +87,7 @@ class SVC(Landmarks, Classifier):
         self.fit_intercept = fit_intercept
         self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
+        self.mesh = mesh
 
     def _machine(self) -> Machine:
         return SoftMargin(
@@ -126,6 +129,7 @@ class NuSVC(Classifier):
         break_ties: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
+        mesh: Any = None,
     ) -> None:
         self.nu = nu
         self.kernel = kernel
@@ -143,6 +147,7 @@ class NuSVC(Classifier):
         self.break_ties = break_ties
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.mesh = mesh
 
     def _machine(self) -> NuMargin:
         return NuMargin(hyperparameter("nu", self.nu, SHARE))

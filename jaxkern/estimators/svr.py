@@ -64,6 +64,7 @@ class SVR(Landmarks, Regressor):
         fit_intercept: bool = True,
         n_landmarks: int | None = None,
         n_jobs: int | None = None,
+        mesh: Any = None,
     ) -> None:
         self.C = C
         self.epsilon = epsilon
@@ -79,6 +80,7 @@ class SVR(Landmarks, Regressor):
         self.fit_intercept = fit_intercept
         self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
+        self.mesh = mesh
 
     def _machine(self) -> Machine:
         return EpsilonTube(
@@ -111,6 +113,7 @@ class NuSVR(Regressor):
         verbose: bool = False,
         max_iter: int = -1,
         n_jobs: int | None = None,
+        mesh: Any = None,
     ) -> None:
         self.nu = nu
         self.C = C
@@ -124,6 +127,7 @@ class NuSVR(Regressor):
         self.verbose = verbose
         self.max_iter = max_iter
         self.n_jobs = n_jobs
+        self.mesh = mesh
 
     def _machine(self) -> Machine:
         return NuTube(hyperparameter("C", self.C, POSITIVE), hyperparameter("nu", self.nu, SHARE))

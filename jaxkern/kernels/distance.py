@@ -33,7 +33,7 @@ def within_reach(points: Any) -> Bool[Array, ""]:
 
 
 def unguarded(points: Any) -> Any:
-    """A pytree whose `Centred` rows always take the matrix product, which compiles and fuses better."""
+    """A pytree whose `Centred` rows always take the matrix product, which XLA fuses."""
     return jax.tree.map(
         lambda leaf: Centred(leaf.rows, leaf.norms, False) if _is_centred(leaf) else leaf,
         points,

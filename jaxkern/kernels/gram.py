@@ -101,10 +101,15 @@ def arguments(
 
 
 def check_points(kernel: Kernel, *sets: Float[ArrayLike, "n d"]) -> None:
-    """Raise if a row is no input of `kernel`. Traced rows cannot be checked."""
+    """Raise if a row is no input of `kernel`. Hidden rows cannot be checked."""
     for X in sets:
-        if not isinstance(X, jax.core.Tracer):
+        if not is_hidden(X):
             kernel.check_points(np.asarray(X))
+
+
+def is_hidden(value: Any) -> bool:
+    """Whether Python cannot read a value, because it is traced or other processes hold part."""
+    return isinstance(value, jax.core.Tracer) or not getattr(value, "is_fully_addressable", True)
 
 
 def _common_names(left: Any, right: Any, axis: str) -> list[Any] | None:

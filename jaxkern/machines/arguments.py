@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain, unmark
 from jaxkern.kernels.fields import store
-from jaxkern.kernels.gram import arguments, as_floats
+from jaxkern.kernels.gram import arguments, as_floats, is_hidden
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.batch import Batch
@@ -20,9 +20,8 @@ SHARE = Domain("above 0 and at most 1", lower=0.0, upper=1.0, open_below=True)
 
 
 def concrete(value: Any) -> np.ndarray | None:
-    """`value` as a NumPy array, or None if it is traced."""
-    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
-    return None if traced else np.asarray(value)
+    """`value` as a NumPy array, or None if it is traced or spans processes."""
+    return None if any(map(is_hidden, jax.tree.leaves(value))) else np.asarray(value)
 
 
 def hyperparameter(name: str, given: Any, domain: Domain, *, infinite: bool = False) -> Any:
@@ -89,3 +88,9 @@ def check_signs(y: ArrayLike, weights: ArrayLike | None) -> None:
     known = None if weights is None else concrete(weights)
     if len(np.unique(labels if known is None else labels[known > 0])) < 2:
         raise ValueError("y has only one class with a positive weight. A classifier needs two.")
+
+
+def refuse_mesh(mesh: Any) -> None:
+    """Raise if a low-rank fit is given a mesh."""
+    if mesh is not None:
+        raise ValueError("mesh serves exact fits only. Leave out either mesh or n_landmarks.")

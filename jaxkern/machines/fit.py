@@ -1,5 +1,6 @@
 """The pure fit of any machine that states a dual problem."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -11,7 +12,6 @@ from jaxtyping import Array, ArrayLike
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.kernels.fields import whole_number
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.arguments import concrete, hyperparameter
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import DualMachine, Warm
@@ -19,6 +19,7 @@ from jaxkern.machines.model import Model
 from jaxkern.solver import pure
 from jaxkern.solver.dual import per_row
 from jaxkern.solver.implicit import moving
+from jaxkern.solver.mesh_matrix import checked_mesh, everywhere, kernel_matrix
 
 MAX_ITER = 20_000
 
@@ -31,6 +32,7 @@ def fit_dual(
     max_iter: Any,
     init: Model | ArrayLike | None,
     columns: Any = None,
+    mesh: Any = None,
 ) -> Model:
     """Solve the machine's problem on checked data. `columns` are a DataFrame's names."""
     tol = hyperparameter("tol", tol, POSITIVE)
@@ -38,6 +40,7 @@ def fit_dual(
         max_iter = whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
     start = init.warm if isinstance(init, Model) else None if init is None else jnp.asarray(init)
     names = None if columns is None else tuple(columns)
+    machine = dataclasses.replace(machine, mesh=checked_mesh(mesh))
     return _fit(machine, kernel, batch, tol, max_iter, start, names)
 
 
@@ -53,7 +56,7 @@ def _fit(
 ) -> Model:
     X, y, weights = batch
     machine, tol = jax.tree.map(lambda leaf: jnp.asarray(leaf, X.dtype), (machine, tol))
-    dual = machine.dual(y, weights)
+    dual = machine.dual(*everywhere((y, weights), machine.mesh))
     given = init.widths if isinstance(init, Warm) else init
     if given is not None and given.shape != dual.linear.shape:
         raise ValueError(
@@ -63,7 +66,7 @@ def _fit(
     start = (
         init.start(dual) if isinstance(init, Warm) else 0 * dual.linear if init is None else init
     )
-    matrix = KernelMatrix.of(kernel, X)
+    matrix = kernel_matrix(kernel, X, machine.mesh)
     solution = pure.solve(matrix, dual, start.astype(X.dtype), tol, jnp.int32(max_iter))
     factor, intercept = machine.read(solution.offsets)
     return Model(
@@ -79,4 +82,5 @@ def _fit(
         lax.stop_gradient(Warm(solution, dual)),
         machine.classifies,
         columns,
+        machine.mesh,
     )

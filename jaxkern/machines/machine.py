@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.kernels.base import Kernel
@@ -17,7 +18,7 @@ from jaxkern.machines.batch import Batch, Problem
 from jaxkern.solver import host
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row
-from jaxkern.solver.host_matrix import HostMatrix
+from jaxkern.solver.host_mesh import host_matrix
 from jaxkern.solver.implicit import differentiable, pull_back
 from jaxkern.solver.state import Solution
 from jaxkern.solver.status import Status
@@ -107,7 +108,13 @@ class Warm(NamedTuple):
 
 
 class DualMachine(Machine):
-    """A machine that states a dual problem. It inherits the solver and the derivative."""
+    """A machine that states a dual problem. It inherits the solver and the derivative.
+
+    Attributes:
+        mesh: The devices among which the rows are split, from `checked_mesh`.
+    """
+
+    mesh: Mesh | None = eqx.field(static=True, default=None, kw_only=True)
 
     @abc.abstractmethod
     def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
@@ -122,7 +129,7 @@ class DualMachine(Machine):
     ) -> Trained:
         dual = jax.device_get(_dual(self, batch.y, batch.weights))
         start = np.zeros(len(dual)) if init is None else init.state.start(dual)
-        solution = host.solve(HostMatrix(kernel, batch.X), dual, start, options)
+        solution = host.solve(host_matrix(kernel, batch.X, self.mesh), dual, start, options)
         factor, intercept = self.read(solution.offsets)
         return Trained(
             factor * per_row(solution.variables, len(batch.y)),
@@ -150,7 +157,7 @@ class DualMachine(Machine):
         by_read = (np.sum(cotangent * solution.outputs), cotangent.sum())
         by_offsets = np.asarray(_read_back(self, solution.offsets, by_read))
         by_outputs = cotangent * self.read(solution.offsets)[0]
-        matrix = HostMatrix(kernel, batch.X)
+        matrix = host_matrix(kernel, batch.X, self.mesh)
         by_kernel, by_dual = pull_back(matrix, dual, solution, by_outputs, by_offsets)
         return by_kernel, _dual_back(self, batch.y, batch.weights, by_dual)
 

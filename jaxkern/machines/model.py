@@ -5,11 +5,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import as_rows, central_row, check_points, check_widths
-from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.solver.mesh_matrix import kernel_matrix
 from jaxkern.solver.status import Status
 
 
@@ -37,6 +38,7 @@ class Model(eqx.Module):
     warm: Any
     classifies: bool = eqx.field(static=True, default=False)
     columns: tuple | None = eqx.field(static=True, default=None)
+    mesh: Mesh | None = eqx.field(static=True, default=None)
 
     @property
     def converged(self) -> Bool[Array, ""]:
@@ -54,10 +56,10 @@ class Model(eqx.Module):
         check_points(self.kernel, X)
         if not len(X):
             return jnp.zeros(0, self.coef.dtype)
-        return expansion(self.kernel, self.X, self.coef, self.support, self.intercept, X)
+        return expansion(self.kernel, self.X, self.coef, self.support, self.intercept, X, self.mesh)
 
 
-@jax.jit
+@jax.jit(static_argnums=6)
 def expansion(
     kernel: Kernel,
     centres: Float[Array, "n d"],
@@ -65,9 +67,10 @@ def expansion(
     support: Bool[Array, " n"],
     intercept: Float[Array, " *k"],
     X: Float[Array, "m d"],
+    mesh: Mesh | None = None,
 ) -> Float[Array, " m *k"]:
     """`gram(kernel, X, centres) @ coef + intercept`, in tiles, over the `support` only."""
     dtype = jnp.result_type(X, centres)
     centres, origin = centres.astype(dtype), central_row(centres).astype(dtype)
-    rows, columns = (KernelMatrix.of(kernel, side.astype(dtype), origin) for side in (X, centres))
+    rows, columns = (kernel_matrix(kernel, Z.astype(dtype), mesh, origin) for Z in (X, centres))
     return rows.times(coef.astype(dtype), support, columns) + intercept[None]

@@ -64,6 +64,7 @@ def fit_one_class(
     tol: Any = 1e-3,
     init: Model | ArrayLike | None = None,
     max_iter: Any = MAX_ITER,
+    mesh: Any = None,
 ) -> Model:
     """Fit a function that is negative on at most a share `nu` of the rows, and far from them.
 
@@ -78,7 +79,7 @@ def fit_one_class(
     machine = OneClass(hyperparameter("nu", nu, SHARE))
     kernel, batch = training_data(kernel, X, None, weights)
     tol = hyperparameter("tol", tol, POSITIVE) * machine.unit(batch.y, batch.weights)
-    model = fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))
+    model = fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None), mesh)
     values = model.warm.solution.outputs + model.intercept
     lift = lax.stop_gradient(_lift(values, model.intercept, model.coef < batch.weights))
     return eqx.tree_at(lambda model: model.intercept, model, model.intercept + lift)

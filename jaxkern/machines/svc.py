@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE, Domain
-from jaxkern.machines.arguments import check_signs, hyperparameter, training_data
+from jaxkern.machines.arguments import check_signs, hyperparameter, refuse_mesh, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.hard_margin import train_hard
@@ -79,6 +79,7 @@ def fit_svc(
     max_iter: Any = MAX_ITER,
     intercept: bool = True,
     n_landmarks: int | None = None,
+    mesh: Any = None,
 ) -> Model:
     """Fit a classifier to labels −1 and +1. It is differentiable in the kernel, X, C and weights.
 
@@ -88,6 +89,7 @@ def fit_svc(
         tol: The largest violation of the optimality conditions that is accepted, as in LIBSVM.
         init: A model fitted on the same rows, or its `coef`, to start from.
         max_iter: The most rounds, each on one block of rows. Check the model's `status`.
+        mesh: A JAX mesh with one axis, among whose devices the rows are split.
         intercept: Whether the model has one.
         n_landmarks: Fits a low-rank model, whose `X` and `coef` are those of this many rows.
 
@@ -100,11 +102,12 @@ def fit_svc(
     kernel, batch = training_data(kernel, X, y, weights, intercept)
     check_signs(y, weights)
     if n_landmarks is not None:
+        refuse_mesh(mesh)
         loss = hinge(check_price(machine.C), batch.y, batch.weights)
         return fit_low_rank(
             kernel, X, batch, loss, n_landmarks, tol, max_iter, init, intercept, True
         )
-    return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))
+    return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None), mesh)
 
 
 def radius_margin(

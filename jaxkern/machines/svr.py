@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, Domain
-from jaxkern.machines.arguments import SHARE, hyperparameter, training_data
+from jaxkern.machines.arguments import SHARE, hyperparameter, refuse_mesh, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.hard_margin import train_hard
@@ -111,6 +111,7 @@ def fit_svr(
     max_iter: Any = MAX_ITER,
     intercept: bool = True,
     n_landmarks: int | None = None,
+    mesh: Any = None,
 ) -> Model:
     """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
 
@@ -131,6 +132,7 @@ def fit_svr(
     unit = machine.unit(batch.y, batch.weights) * tightening(batch.y, batch.weights)
     tol = hyperparameter("tol", tol, POSITIVE) * unit
     if n_landmarks is not None:
+        refuse_mesh(mesh)
         loss = tube(check_price(machine.C), machine.epsilon, batch.y, batch.weights)
         return fit_low_rank(kernel, X, batch, loss, n_landmarks, tol, max_iter, init, intercept)
-    return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None))
+    return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None), mesh)

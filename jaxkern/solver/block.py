@@ -4,7 +4,7 @@ The step adapts to the curvature that it meets, and the momentum restarts when i
 (O'Donoghue and Candès, 2015). Where the last block was nearly flat, implicit steps go first.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -16,10 +16,11 @@ from jaxkern.solver.projection import project
 from jaxkern.solver.splitting import implicit_steps
 
 # Below this curvature, relative to the diagonal, explicit steps cost more than an inverse.
-FLAT = 0.01
+_FLAT = 0.01
 # The damping of implicit steps as a multiple of that curvature.
-_DAMPING = 20.0
-_IMPLICIT_STEPS = 120
+_DAMPING = 40.0
+# Explicit steps quickly mend what implicit ones leave, up to this multiple of the tolerance.
+_SLACK = 50.0
 _STEPS = 300
 _STEPS_AFTER_IMPLICIT = 30
 
@@ -42,24 +43,23 @@ def solve_block(
     pull: Float[Array, " q"],
     tol: Array,
     curvature: Array,
-    dtype: Any,
 ) -> tuple[Float[Array, " q"], Array]:
     """Better variables with the sums of `start`, and the curvature along the way to them.
 
     It stops at a violation of `tol`, or after a bounded number of steps. `curvature` is that of the
-    last block, and `dtype` that in which implicit steps may multiply.
+    last block.
     """
     scale = _scales(matrix, centred=len(dual.totals) > 0)
     # Taking out the offsets keeps a large common pull from cancelling in every projection.
     pull = pull - dual.spread(dual.midpoints(start, pull))
+    floored = curvature.clip(100 * float(jnp.finfo(start.dtype).eps))
 
     def leap() -> tuple[Array, Array, Array]:
-        damping = _DAMPING * curvature.clip(100 * float(jnp.finfo(start.dtype).eps))
-        point = implicit_steps(matrix, scale, dual, start, pull, damping, _IMPLICIT_STEPS, dtype)
-        after = pull - dot(matrix, point - start)
-        better = jnp.sum((point - start) * (pull + after)) > 0
-        steps = jnp.where(better, _STEPS - _STEPS_AFTER_IMPLICIT, 0).astype(jnp.int32)
-        return jnp.where(better, point, start), jnp.where(better, after, pull), steps
+        damping = _DAMPING * floored
+        point = implicit_steps(matrix, scale, dual, start, pull, damping, _SLACK * tol)
+        point = jnp.where(jnp.isfinite(point).all(), point, start)
+        steps = jnp.where((point == start).all(), 0, _STEPS - _STEPS_AFTER_IMPLICIT)
+        return point, pull - dot(matrix, point - start), steps.astype(jnp.int32)
 
     def step(old: _Iterate) -> _Iterate:
         momentum = old.age / (old.age + 3)
@@ -74,15 +74,14 @@ def solve_block(
         ).sum(axis=1)
         met = jnp.where(length > 0, bend / length, 0)
         accept = met <= old.stiffness
+        stiffness = jnp.where(accept, 0.9 * old.stiffness, jnp.maximum(2 * old.stiffness, met))
         return _Iterate(
             jnp.where(accept, point, old.point),
             jnp.where(accept, pull, old.pull),
             jnp.where(accept, old.point, old.last_point),
             jnp.where(accept, old.pull, old.last_pull),
             jnp.where(accept, jnp.where(uphill > 0, 0, old.age + 1), old.age),
-            jnp.where(
-                accept, (0.9 * old.stiffness).clip(1e-9), jnp.maximum(2 * old.stiffness, met)
-            ),
+            stiffness.clip(1e-9),
             offsets,
             old.steps + 1,
         )
@@ -90,14 +89,17 @@ def solve_block(
     def unfinished(now: _Iterate) -> Array:
         return (dual.violation(now.point, now.pull) > tol) & (now.steps < _STEPS)
 
-    *first, steps = lax.cond(curvature < FLAT, leap, lambda: (start, pull, jnp.int32(0)))
+    *first, steps = lax.cond(curvature < _FLAT, leap, lambda: (start, pull, jnp.int32(0)))
     zero, offsets = jnp.zeros((), start.dtype), jnp.zeros_like(dual.totals)
-    last = lax.while_loop(
-        unfinished, step, _Iterate(*first, *first, zero, zero + 1, offsets, steps)
-    )
+    begun = _Iterate(*first, *first, zero, zero + 1, offsets, steps)
+    last = lax.while_loop(unfinished, step, begun)
     move = last.point - start
-    bend, length = jnp.stack([move * (pull - last.pull), move * move * scale]).sum(axis=1)
-    return last.point, jnp.where(length > 0, jnp.abs(bend) / length, curvature)
+    terms = [move * pull, move * (pull - last.pull), move * move * scale]
+    slope, bend, length = jnp.stack(terms).sum(axis=1)
+    # Implicit steps that have not settled can end uphill. They are dropped, and damped more.
+    uphill = (slope < bend / 2) & (steps > 0)
+    met = jnp.where(length > 0, jnp.abs(bend) / length, curvature)
+    return jnp.where(uphill, start, last.point), jnp.where(uphill, 10 * floored, met)
 
 
 def _scales(matrix: Float[Array, "q q"], centred: bool) -> Float[Array, " q"]:

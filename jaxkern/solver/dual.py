@@ -14,6 +14,7 @@ from typing import Any, Self
 import equinox as eqx
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxkern.solver import shards
 from jaxkern.solver.arrays import namespace
 
 
@@ -25,6 +26,7 @@ class Dual(eqx.Module):
         lower, upper: The box. It may be infinite, and has no width for a row that is left out.
         totals: The sum over each group. There are none, one or two groups.
         second: With two groups, which variables are in the second.
+        axis: During rounds on a mesh, the devices among which the variables are split.
     """
 
     linear: Float[Array, " v"]
@@ -32,6 +34,7 @@ class Dual(eqx.Module):
     upper: Float[Array, " v"]
     totals: Float[Array, " g"]
     second: Bool[Array, " v"] | None = None
+    axis: shards.Axis = eqx.field(static=True, default=None)
 
     def __len__(self) -> int:
         return len(self.linear)
@@ -50,10 +53,9 @@ class Dual(eqx.Module):
 
     def take(self, indices: Int[Array, " k"]) -> Self:
         """The same constraints on some of the variables."""
-        second = None if self.second is None else self.second[indices]
-        return type(self)(
-            self.linear[indices], self.lower[indices], self.upper[indices], self.totals, second
-        )
+        arrays = (self.linear, self.lower, self.upper, self.second)
+        linear, lower, upper, second = shards.take(arrays, indices, self.axis)
+        return type(self)(linear, lower, upper, self.totals, second)
 
     def sums(self, values: Array) -> Float[Array, " g"]:
         """The sum of `values` over each group."""
@@ -62,7 +64,7 @@ class Dual(eqx.Module):
     def largest(self, values: Float[Array, " v"], mask: Array | None = None) -> Float[Array, " g"]:
         """The largest of `values` in each group where `mask` holds, or minus infinity."""
         among = self.member if mask is None else self.member & mask[None, :]
-        return self.xp.where(among, values[None, :], -math.inf).max(axis=1)
+        return shards.largest(self.xp.where(among, values[None], -math.inf).max(axis=1), self.axis)
 
     def spread(self, values: Float[Array, " g"]) -> Float[Array, " v"]:
         """Each variable's group's value, or zero when there are no groups."""
@@ -87,7 +89,8 @@ class Dual(eqx.Module):
         """LIBSVM's stopping measure: the largest violation of the optimality conditions."""
         if not len(self.totals):
             rising = self.xp.where(variables < self.upper, pull, 0).max(initial=0)
-            return rising - self.xp.where(variables > self.lower, pull, 0).min(initial=0)
+            falling = self.xp.where(variables > self.lower, -pull, 0).max(initial=0)
+            return sum(shards.largest((rising, falling), self.axis))
         least, greatest = self.interval(variables, pull)
         return (least - greatest).max(initial=0)
 

@@ -71,7 +71,7 @@ class FreeSystem(NamedTuple):
         return self.reduce(per_variable(outputs, len(change)) + ridge * change)
 
     def solve(self, target: Float[Array, " v"], ridge: Any, tol: float) -> Float[Array, " v"]:
-        """The solution: by factoring, or for too many variables by iterating to a relative `tol`."""
+        """The solution, by factoring, or if it is too large by iterating to a relative `tol`."""
         count = self.others.sum()
         if self.dual.xp is np:
             room = next((size for size in HOST_CAPACITIES if size >= count), None)

@@ -14,12 +14,11 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host_matrix import HostMatrix
+from jaxkern.solver.mesh_matrix import advance
 from jaxkern.solver.pace import Pace
-from jaxkern.solver.rounds import advance
 from jaxkern.solver.state import MAX_STALLS, Solution, blank, conclude, refresh, unsolved
 from jaxkern.solver.threads import stop_if_cancelled
 
@@ -44,24 +43,23 @@ def solve(
     """Solve from `start`, which need not be feasible. Call it with float64 enabled."""
     tol, max_rounds = options.tol, options.max_rounds
     pace = Pace(len(dual), *matrix.X.shape)
-    on_device = matrix.take(slice(None))
     state: Any = refresh(matrix, dual, blank(start, len(matrix), 0))
     best, stalls = math.inf, 0
     while unsolved(dual, state, tol, max_rounds) and stalls <= MAX_STALLS:
         coarse = stalls < 2
-        moved = _run(on_device, dual, state, options, pace, coarse)
+        moved = _run(matrix, dual, state, options, pace, coarse)
         if coarse and not np.isfinite(moved.violation):
             # float32 may have overflowed, so go back and use float64.
             stalls = 2
             continue
-        state = _checked(matrix, on_device, dual, moved, tol)
+        state = _checked(matrix, dual, moved, tol)
         stalls += state.violation > best / 2
         best = min(best, state.violation)
     return conclude(dual, state, tol, max_rounds)
 
 
 def _run(
-    matrix: KernelMatrix, dual: Dual, state: Any, options: Options, pace: Pace, coarse: bool
+    matrix: HostMatrix, dual: Dual, state: Any, options: Options, pace: Pace, coarse: bool
 ) -> Any:
     """Rounds until the state needs a check. Aiming below `tol` leaves room for what that finds."""
     goal, problem = 0.9 * options.tol, jax.device_put(dual)
@@ -72,7 +70,8 @@ def _run(
             block = np.argsort(~free, kind="stable")[: pace.size].astype(np.int32)
             state = state._replace(block=block)
         until = min(rounds + pace.rounds_per_call, options.max_rounds)
-        state = jax.tree.map(np.asarray, _advance(matrix, problem, state, goal, until, coarse))
+        state = matrix.call(_advance, matrix.on_device, problem, state, goal, until, coarse)
+        state = jax.tree.map(np.asarray, state)
         stop_if_cancelled()
         if options.progress:
             options.progress(int(state.rounds), float(state.violation))
@@ -84,15 +83,13 @@ def _run(
 _advance = host_jit(5)(advance)
 
 
-def _checked(
-    matrix: HostMatrix, on_device: KernelMatrix, dual: Dual, state: Any, tol: float
-) -> Any:
+def _checked(matrix: HostMatrix, dual: Dual, state: Any, tol: float) -> Any:
     """`state` with float64 outputs on every row whose rounding error could decide the result."""
     if state.drift < tol / 2:
         excess = dual.pull(state.outputs)
         excess = excess - dual.spread(dual.midpoints(state.variables, excess))
         near = (np.abs(excess) < 50 * tol) & (dual.lower < dual.upper)
-        wanted = per_row(near, len(matrix)) | _outlying(on_device)
+        wanted = per_row(near, len(matrix)) | _outlying(matrix)
         fresh = refresh(matrix, dual, state, wanted)
         # These rows measure the error. The others are a hundred times as far from violating.
         if near.any() and np.abs(fresh.outputs - state.outputs).max() < tol / 2:
@@ -100,11 +97,11 @@ def _checked(
     return refresh(matrix, dual, state)
 
 
-def _outlying(matrix: KernelMatrix) -> Bool[np.ndarray, " n"]:
+def _outlying(matrix: HostMatrix) -> Bool[np.ndarray, " n"]:
     """Rows so far out, as the kernel sees them, that their rounding errors are not typical."""
     outlying = np.zeros(len(matrix), bool)
-    for leaf in jax.tree.leaves(matrix.points):
-        rows = np.asarray(leaf, float).reshape(len(matrix), -1)
+    for leaf in jax.tree.leaves(matrix.on_device.points):
+        rows = np.asarray(leaf, float)[: len(matrix)].reshape(len(matrix), -1)
         sizes = np.einsum("ij,ij->i", rows, rows) if leaf.ndim > 1 else np.abs(rows[:, 0])
         outlying |= sizes > 10 * np.median(sizes)
     return outlying

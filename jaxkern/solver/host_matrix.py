@@ -4,6 +4,7 @@ Tiles have one shape, so nothing is compiled again for another number of rows, a
 costs only its own size, and Ctrl-C is heard between tiles. Use it with float64 enabled.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,6 +41,15 @@ class HostMatrix:
 
     def __len__(self) -> int:
         return len(self.X)
+
+    @functools.cached_property
+    def on_device(self) -> Any:
+        """All rows, for compiled code."""
+        return self.take(slice(None))
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        """Run a compiled function that is given `on_device`."""
+        return function(*arguments)
 
     def take(self, rows: Int[np.ndarray, " k"] | slice) -> KernelMatrix:
         """Some rows on the device. Distances are guarded only if these rows need it."""
@@ -84,8 +94,7 @@ class HostMatrix:
         Arrays of the kernel that are no parameters come back as None.
         """
         height, width = tile_shape()
-        own = {id(p.value) for node in self.kernel.walk() for p in node.own_parameters().values()}
-        tuned, rest = eqx.partition(self.kernel, lambda leaf: id(leaf) in own)
+        tuned, rest = split_parameters(self.kernel)
         leaves, structure = jax.tree.flatten(tuned)
         totals, by_vector = [np.zeros(leaf.shape) for leaf in leaves], np.zeros(len(self))
         right = [
@@ -103,6 +112,12 @@ class HostMatrix:
                 by_vector[columns] += np.asarray(by_part)[: len(columns)]
                 totals = [a + np.asarray(b) for a, b in zip(totals, by_kernel, strict=True)]
         return jax.tree.unflatten(structure, totals), by_vector
+
+
+def split_parameters(kernel: Kernel) -> tuple[Kernel, Kernel]:
+    """A kernel's parameters, and its other arrays, such as a precomputed matrix."""
+    own = {id(p.value) for node in kernel.walk() for p in node.own_parameters().values()}
+    return eqx.partition(kernel, lambda leaf: id(leaf) in own)
 
 
 def _tiles(mask: Bool[np.ndarray, " n"], size: int) -> Iterator[tuple[Int[np.ndarray, " k"], int]]:

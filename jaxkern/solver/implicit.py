@@ -29,7 +29,8 @@ def differentiable(matrix: KernelMatrix, dual: Dual, solution: Solution) -> Solu
     solution = lax.stop_gradient(solution)
     known = (solution.variables, solution.outputs, _on_upper(dual, solution))
     variables, outputs = _solved(matrix, dual, known)
-    offsets = dual.offsets(variables, dual.pull(outputs))
+    # A failed solve keeps its NaN.
+    offsets = dual.offsets(variables, dual.pull(outputs)) + 0 * solution.offsets
     return solution._replace(variables=variables, outputs=outputs, offsets=offsets)
 
 

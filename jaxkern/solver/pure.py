@@ -7,7 +7,8 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.implicit import differentiable
-from jaxkern.solver.rounds import advance, block_sizes
+from jaxkern.solver.mesh_matrix import advance
+from jaxkern.solver.rounds import block_sizes
 from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, refresh, unsolved
 
 

@@ -2,10 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
 from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.solver import shards
 from jaxkern.solver.block import solve_block
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.state import State, checked_violation, unsolved
@@ -29,33 +31,44 @@ def advance(
 
     With `coarse`, outputs are updated from float32 kernel values where that is accurate enough.
     """
-    n_rows, dtype = len(matrix), state.outputs.dtype
+    n_rows, dtype, axis = len(matrix), state.outputs.dtype, dual.axis
     rough = matrix.coarse() if coarse else matrix
-    rough_dtype = jnp.float32 if coarse else dtype
-    eps, rough_eps = float(jnp.finfo(dtype).eps), float(jnp.finfo(rough_dtype).eps)
+    eps, rough_eps = (
+        float(np.finfo(dtype).eps),
+        float(np.finfo(np.float32 if coarse else dtype).eps),
+    )
 
     def one_round(state: State) -> State:
         pull = dual.pull(state.outputs)
         block = _choose(dual, state, pull)
-        rows, part, old = block % n_rows, dual.take(block), state.variables[block]
-        entries = matrix.take(rows).dense()
-        goal = jnp.maximum(tol / 2, _SHARE * part.violation(old, pull[block]))
-        new, curvature = solve_block(
-            entries, part, old, pull[block], goal, state.curvature, rough_dtype
-        )
+        rows = block // len(dual) * n_rows + block % n_rows
+        columns = KernelMatrix(matrix.kernel, shards.take(matrix.points, rows, axis))
+        part, (old, pull) = dual.take(block), shards.take((state.variables, pull), block, axis)
+        entries = columns.dense()
+        goal = jnp.maximum(tol / 2, _SHARE * part.violation(old, pull))
+        new, curvature = solve_block(entries, part, old, pull, goal, state.curvature)
         entry_size = jnp.sqrt(jnp.mean(entries**2, axis=1).max())
+        # Every device solves the block. Unlike processors round differently, so they settle on one.
+        new, curvature, entry_size = shards.largest((new, curvature, entry_size), axis)
         size = entry_size * jnp.linalg.norm(new - old)
         cheap = rough_eps * size < _NOISE * state.violation
-        updates = [lambda m=m: m.apply(m.take(rows), new - old) for m in (rough, matrix)]
-        outputs = state.outputs + (lax.cond(cheap, *updates) if coarse else updates[1]())
-        variables = state.variables.at[block].set(new, unique_indices=True)
+
+        def exactly() -> Array:
+            return matrix.apply(columns, new - old)
+
+        def roughly() -> Array:
+            return rough.apply(columns.coarse(), new - old)
+
+        outputs = state.outputs + (lax.cond(cheap, roughly, exactly) if coarse else exactly())
+        variables = state.variables.at[shards.local(block, len(dual), axis)].set(new, mode="drop")
+        drift = jnp.hypot(state.drift, size * jnp.where(cheap, rough_eps, eps))
         return state._replace(
             variables=variables,
             outputs=outputs,
             violation=checked_violation(dual, variables, outputs),
             block=block,
             rounds=state.rounds + 1,
-            drift=jnp.hypot(state.drift, size * jnp.where(cheap, rough_eps, eps)),
+            drift=shards.largest(drift, axis),
             entry_size=entry_size,
             curvature=curvature,
         )
@@ -71,21 +84,22 @@ def _choose(dual: Dual, state: State, pull: Array) -> Int[Array, " q"]:
 
     Each half of a block lists its older variables first, and they leave when too many are free.
     """
-    size = len(state.block)
-    if size == len(dual):
+    size, variables, axis = len(state.block), state.variables, dual.axis
+    if size == shards.count(dual, axis):
         return state.block
-    halves = state.block.reshape(2, -1)
-    free = dual.take(state.block).free(state.variables[state.block]).reshape(2, -1)
+    free = shards.take(dual.free(variables), state.block, axis).reshape(2, -1)
     room = size // 4 if size <= 256 else 3 * size // 8
     kept = free & (lax.cumsum(free.astype(jnp.int32), axis=1, reverse=True) <= room)
+    kept = jnp.where(kept, shards.local(state.block, len(dual), axis).reshape(2, -1), len(dual))
     # Descending scores above any violation keep their order.
-    huge = float(jnp.finfo(jnp.float32).max)
-    priority = jnp.where(
-        kept, jnp.linspace(huge, huge / 2, size // 2, dtype=jnp.float32)[None], -huge
-    )
-    excess = (pull - dual.spread(dual.midpoints(state.variables, pull))).astype(jnp.float32)
-    rising = jnp.where(state.variables < dual.upper, excess, -huge).at[halves[0]].max(priority[0])
-    rising = rising.at[halves[1]].min(jnp.where(kept[1], -jnp.inf, huge).astype(jnp.float32))
-    first = lax.top_k(rising, size // 2)[1]
-    falling = jnp.where(state.variables > dual.lower, -excess, -huge).at[halves[1]].max(priority[1])
-    return jnp.concatenate([first, lax.top_k(falling.at[first].set(-jnp.inf), size // 2)[1]])
+    huge = float(np.finfo(np.float32).max)
+    priority = np.linspace(huge, huge / 2, size // 2, dtype=np.float32)
+    excess = (pull - dual.spread(dual.midpoints(variables, pull))).astype(jnp.float32)
+
+    def best(movable: Array, scores: Array, keep: Array, skip: Array) -> Array:
+        scores = jnp.where(movable, scores, -huge).at[keep].set(priority, mode="drop")
+        return shards.top(scores.at[skip].set(-jnp.inf, mode="drop"), size // 2, axis)
+
+    rising = best(variables < dual.upper, excess, kept[0], kept[1])
+    falling = best(variables > dual.lower, -excess, kept[1], shards.local(rising, len(dual), axis))
+    return jnp.concatenate([rising, falling])

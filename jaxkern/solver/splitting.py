@@ -6,8 +6,6 @@ stable at any length. Alternating it with the projection on the box is Douglasâ€
 The inverse is formed once, after which a step costs one product, like an explicit one.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -17,6 +15,10 @@ from jaxkern.solver.dual import Dual
 from jaxkern.solver.projection import project
 
 _RELAXATION = 1.7
+# A variable that rests on its bound is damped this much more, which holds it there in fewer steps.
+_RESTING = 1000.0
+# Steps between two looks at the distance from feasibility, and the most looks.
+_STEPS, _LOOKS = 60, 10
 
 
 def implicit_steps(
@@ -26,39 +28,44 @@ def implicit_steps(
     start: Float[Array, " q"],
     pull: Float[Array, " q"],
     damping: Array,
-    steps: int,
-    dtype: Any,
+    tol: Array,
 ) -> Float[Array, " q"]:
     """A feasible point near the block's solution. It is NaN if the matrix is too indefinite.
 
     Args:
         scale: Each variable's own curvature, by which the damping is multiplied.
         pull: Less the offsets.
-        dtype: That of the repeated product, whose rounding only follows the size of each change.
+        tol: The disturbance of the pull that may be left for explicit steps to mend.
     """
-    unit = lax.rsqrt(scale)
+    resting = jnp.where(pull > 0, dual.upper, dual.lower) == start
+    unit = lax.rsqrt(scale * jnp.where(resting, jnp.minimum(_RESTING, 1 / damping).clip(1), 1))
     normals = jnp.where(dual.member, unit[None, :], 0)
     normals = normals * lax.rsqrt(jnp.sum(normals**2, axis=1, keepdims=True).clip(1e-30))
     identity = jnp.eye(len(start), dtype=matrix.dtype)
     scaled = along_planes(unit[:, None] * matrix * unit[None, :], normals)
     factor = lax.linalg.cholesky(scaled / damping + identity, symmetrize_input=False)
     half = lax.linalg.triangular_solve(factor, identity, lower=True, left_side=True)
-    # The first step's push is far larger than its result, so it needs full precision.
+    inverse = dot(half.T, half) - dot(normals.T, normals)
     lower, upper = (dual.lower - start) / unit, (dual.upper - start) / unit
     push = unit * pull / damping
-    held = jnp.where(jnp.where(push > 0, upper, lower) == 0, push, 0)
-    first = dot(dot(half, push - held), half) - dot(dot(normals, push - held), normals)
-    half, low_normals = half.astype(dtype), normals.astype(dtype)
-    inverse = dot(half.T, half) - dot(low_normals.T, low_normals)
 
-    def step(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        shadow, boxed, smooth = carry
-        moved = shadow + _RELAXATION * (smooth - boxed)
-        clipped = jnp.clip(moved, lower, upper)
-        change = 2 * (clipped - boxed) - (moved - shadow)
-        return moved, clipped, smooth + dot(inverse, change.astype(dtype))
+    def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        boxed = jnp.clip(carry[0], lower, upper)
+        apart = dot(inverse, push + 2 * boxed - carry[0]) - boxed
+        return carry[0] + _RELAXATION * apart, apart
 
-    shadow = lax.fori_loop(0, steps, step, (held, jnp.zeros_like(held), first))[0]
+    def some_steps(carry: tuple) -> tuple:
+        shadow, apart = lax.fori_loop(0, _STEPS, step, (carry[0], carry[0]))
+        # What the projection will cut off disturbs the pull by about this much.
+        cut = jnp.where((shadow <= lower) | (shadow >= upper), apart * unit * scale, 0)
+        return shadow, jnp.abs(cut).max(), carry[2] + 1
+
+    # The iterate is the change plus, beyond the box, the force that a bound exerts.
+    shadow = lax.while_loop(
+        lambda carry: (carry[1] > tol) & (carry[2] < _LOOKS),
+        some_steps,
+        (jnp.where(resting, push, 0), jnp.asarray(jnp.inf, start.dtype), 0),
+    )[0]
     return project(dual, start + unit * shadow, unit**2, start, jnp.zeros_like(dual.totals))[0]
 
 

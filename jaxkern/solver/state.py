@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxkern.solver import shards
 from jaxkern.solver.arrays import namespace
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.projection import repair
@@ -21,7 +22,7 @@ class State(NamedTuple):
         outputs: `Kβ`, kept up to date by adding each change.
         block: The variables that the last round worked on.
         drift: An estimate of the rounding error that `outputs` has gathered since `refresh`.
-        curvature: That of the objective along the last round's change, relative to the diagonal.
+        curvature: The objective's along the last round's change, relative to the diagonal.
         entry_size: The root mean square of a row of kernel values, at its largest.
     """
 
@@ -78,24 +79,26 @@ def checked_violation(dual: Dual, variables: Array, outputs: Array) -> Float[Arr
     """The violation, or NaN if a row in play is not finite. A maximum alone may skip a NaN."""
     pull = dual.pull(outputs)
     finite = dual.xp.isfinite(pull + variables) | (dual.lower == dual.upper)
-    return dual.xp.where(finite.all(), dual.violation(variables, pull), np.nan)
+    faults = shards.total((~finite).sum(), dual.axis)
+    return dual.xp.where(faults, np.nan, dual.violation(variables, pull))
 
 
-def rounding(state: State) -> Float[Array, ""]:
+def rounding(dual: Dual, state: State) -> Float[Array, ""]:
     """The error of freshly computed outputs: each term is rounded, in a random direction."""
     eps = float(np.finfo(state.outputs.dtype).eps)
-    return 2 * eps * state.entry_size * (state.variables**2).sum() ** 0.5
+    return 2 * eps * state.entry_size * shards.total((state.variables**2).sum(), dual.axis) ** 0.5
 
 
 def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array, ""]:
     """Whether more rounds are needed, are allowed and can help.
 
-    Without bounds the problem may have no solution, and then its variables grow until rounding
-    swamps the outputs.
+    Without bounds the problem may have no solution, and its variables then grow for ever. It is
+    given up once more than half the digits of the outputs cancel.
     """
-    eps = float(np.finfo(state.outputs.dtype).eps)
-    swamped = rounding(state) > dual.xp.maximum(tol, eps ** (1 / 3))
-    diverged = swamped & dual.xp.isinf(dual.upper - dual.lower).any()
+    xp, eps = dual.xp, float(np.finfo(state.outputs.dtype).eps)
+    unbounded = shards.total(xp.isinf(dual.upper - dual.lower).sum(), dual.axis) > 0
+    targets = shards.largest(xp.abs(dual.linear).max(), dual.axis)
+    diverged = unbounded & (rounding(dual, state) > eps**0.45 * targets) & (targets > 0)
     return (state.violation > tol) & (state.rounds < max_rounds) & state.feasible & ~diverged
 
 
@@ -105,7 +108,7 @@ def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
     status = Status.ROUNDING.value
     for condition, cause in [
         (~met & (state.rounds >= max_rounds), Status.MAX_ITER),
-        (met & (rounding(state) <= tol), Status.CONVERGED),
+        (met & (rounding(dual, state) <= tol), Status.CONVERGED),
         (~xp.isfinite(state.violation), Status.NOT_FINITE),
         (~state.feasible, Status.INFEASIBLE),
     ]:

@@ -1,0 +1,124 @@
+"""Time to fit, once compiled, beside LIBSVM and oneDAL. Every fit of ours is checked in float64.
+
+python benchmarks/fit.py --data FOLDER [--sets magic,casp] [--C 1] [--cap 30] [--out FILE]
+"""
+
+import json
+import time
+
+import datasets
+import numpy as np
+from sklearn.metrics.pairwise import rbf_kernel
+from timing import Worker, best_time, describe_machine, geometric_mean
+
+SETS = "spambase,phoneme,ring,banana,magic,letter,letter26,a9a,shirts,casp"
+
+
+def load(folder, name):
+    if name != "casp":
+        return datasets.load(folder, name)
+    X, y, X_test, y_test = datasets.load(folder, name, rows=20_000)
+    return datasets.Split(X, (y - y.mean()) / y.std(), X_test, (y_test - y.mean()) / y.std())
+
+
+def estimator(library, name, C):
+    if library == "jaxkern":
+        import jaxkern as module
+    elif library == "oneDAL":
+        from sklearnex import svm as module
+    else:
+        from sklearn import svm as module
+    return (module.SVR if name == "casp" else module.SVC)(C=C)
+
+
+def warm_up():
+    for library in ("LIBSVM", "oneDAL"):
+        estimator(library, "", 1.0).fit(np.arange(8.0).reshape(4, 2), [0, 0, 1, 1])
+
+
+def time_peer(library, folder, name, C):
+    X, y, *_ = load(folder, name)
+    return best_time(lambda: estimator(library, name, C).fit(X, y))[0]
+
+
+def violation(model, X, y):
+    """LIBSVM's stopping measure at its worst over the machines, from NumPy's kernel values."""
+    gamma, worst = 1 / (X.shape[1] * X.var()), 0.0
+    for rows, coef, targets, margin in _machines(model, y):
+        centres, weights = X[rows[coef != 0]], coef[coef != 0]
+        parts = np.array_split(X[rows], 1 + len(rows) // 1000)
+        pull = targets - np.concatenate([rbf_kernel(p, centres, gamma) @ weights for p in parts])
+        regression = not hasattr(model, "classes_")
+        rises = coef < np.where(regression | (targets > 0), model.C, 0)
+        falls = coef > np.where(regression | (targets < 0), -model.C, 0)
+        up, down = (
+            pull + np.where(coef < 0, 1, -1) * margin,
+            pull + np.where(coef > 0, -1, 1) * margin,
+        )
+        worst = max(worst, up[rises].max() - down[falls].min())
+    return worst
+
+
+def _machines(model, y):
+    table = np.zeros((len(model.dual_coef_), len(y)))
+    table[:, model.support_] = model.dual_coef_
+    if not hasattr(model, "classes_"):
+        yield np.arange(len(y)), table[0], y, model.epsilon
+        return
+    labels, sign = np.searchsorted(model.classes_, y), -1 if len(model.classes_) == 2 else 1
+    for first, second in zip(*np.triu_indices(len(model.classes_), 1), strict=True):
+        rows = np.flatnonzero((labels == first) | (labels == second))
+        is_first = labels[rows] == first
+        coef = sign * table[np.where(is_first, second - 1, first), rows]
+        yield rows, coef, np.where(is_first, 1.0, -1.0), 0.0
+
+
+def measure(folder, name, C, worker, cap):
+    X, y, *_ = load(folder, name)
+
+    def fit():
+        return estimator("jaxkern", name, C).fit(X, y)
+
+    start = time.perf_counter()
+    model = fit()
+    first = ours = time.perf_counter() - start
+    # A long fit is not repeated, so its time includes compiling.
+    if first < cap:
+        ours, model = best_time(fit)
+    row = {"set": name, "C": C, "rows": len(X), "first": first, "jaxkern": ours}
+    row |= {"violation": violation(model, X, y), "support": len(model.support_), "cap": cap}
+    return row | {p: worker.run(cap, time_peer, p, folder, name, C) for p in ("LIBSVM", "oneDAL")}
+
+
+def ratio(row, peer):
+    """How many times faster we are. A peer that was stopped counts as its cap."""
+    return (row[peer] or row["cap"]) / row["jaxkern"]
+
+
+def main():
+    parser = datasets.arguments(__doc__)
+    parser.add_argument("--sets", default=SETS)
+    parser.add_argument("--C", type=float, nargs="+", default=[1, 100, 10_000])
+    parser.add_argument("--cap", type=float, default=30, help="seconds that a peer may take")
+    parser.add_argument("--out", help="a file to append JSON lines to")
+    arguments = parser.parse_args()
+    print(describe_machine())
+    print("| Data | C | First fit | jaxkern | LIBSVM | oneDAL | Violation |")
+    worker, rows = Worker(warm_up), []
+    for name in arguments.sets.split(","):
+        for C in arguments.C:
+            rows.append(row := measure(arguments.data, name, C, worker, arguments.cap))
+            times = [row[key] for key in ("first", "jaxkern", "LIBSVM", "oneDAL")]
+            cells = [f"{each:.3g}" if each else f"> {arguments.cap:g}" for each in times]
+            print(f"| {name} | {C:g} | {' | '.join(cells)} | {row['violation']:.1e} |", flush=True)
+            if arguments.out:
+                with open(arguments.out, "a") as file:
+                    print(json.dumps(row), file=file)
+    worker.close()
+    for peer in ("LIBSVM", "oneDAL"):
+        ratios = [ratio(row, peer) for row in rows]
+        print(f"{peer}: {geometric_mean(ratios):.2f} times faster, {min(ratios):.2f} at worst")
+
+
+if __name__ == "__main__":
+    main()

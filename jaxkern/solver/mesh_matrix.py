@@ -1,0 +1,152 @@
+"""A kernel matrix whose rows are spread over the devices of a mesh.
+
+Each device holds its own rows' features and computes their kernel values. Vectors, which are
+smaller by the number of features, are whole on every device, except during rounds.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.gram import central_row
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.solver import rounds
+from jaxkern.solver.dual import Dual
+from jaxkern.solver.state import State
+
+AXIS = "rows"
+
+
+def checked_mesh(mesh: Any) -> Mesh | None:
+    """The same devices along one automatic axis, whatever the name and the type of the user's."""
+    if mesh is None:
+        return None
+    if not isinstance(mesh, Mesh) or len(mesh.axis_names) != 1:
+        raise ValueError(
+            "mesh must be a JAX mesh with one axis, such as "
+            f"jax.make_mesh((jax.device_count(),), ('rows',)), but it is {mesh!r}."
+        )
+    return Mesh(mesh.devices, (AXIS,))
+
+
+def by_rows(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(AXIS))
+
+
+def everywhere(tree: Any, mesh: Mesh | None) -> Any:
+    """Traced arrays, whole on every device."""
+    if mesh is None:
+        return tree
+    return lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def kernel_matrix(
+    kernel: Kernel, X: Float[Array, "n d"], mesh: Mesh | None, origin: Array | None = None
+) -> Any:
+    """The matrix over `X`: a `KernelMatrix`, or with a mesh a `MeshMatrix`."""
+    if mesh is None:
+        return KernelMatrix.of(kernel, X, origin)
+    padded = jnp.pad(X, ((0, -len(X) % mesh.size), (0, 0)), mode="edge")
+    origin = central_row(X) if origin is None else origin
+    whole = KernelMatrix.of(kernel, lax.with_sharding_constraint(padded, by_rows(mesh)), origin)
+    return MeshMatrix(whole.kernel, whole.points, len(X), mesh)
+
+
+class MeshMatrix(eqx.Module):
+    """The methods of `KernelMatrix` on rows that are padded to a multiple of the devices."""
+
+    kernel: Kernel
+    points: Any
+    n_rows: int = eqx.field(static=True)
+    mesh: Mesh = eqx.field(static=True)
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def take(self, rows: Int[Array, " k"]) -> KernelMatrix:
+        return everywhere(KernelMatrix(self.kernel, self.points).take(rows), self.mesh)
+
+    def times(
+        self,
+        vector: Float[Array, " m *k"],
+        support: Bool[Array, " m"],
+        columns: "MeshMatrix | None" = None,
+        wanted: Bool[Array, " n"] | None = None,
+    ) -> Float[Array, " n *k"]:
+        """The devices pass their columns round a ring, so none holds more than two shares."""
+        columns = self if columns is None else columns
+        wanted = jnp.ones(len(self), bool) if wanted is None else wanted
+        ring = [(i, (i + 1) % self.mesh.size) for i in range(self.mesh.size)]
+
+        def on_device(whole: tuple, shares: tuple) -> Array:
+            (kernel, vector, support, wanted), (points, visiting) = whole, shares
+            rows, needed = KernelMatrix(kernel, points), self._share(wanted)
+
+            def add(carry: tuple, _: None) -> tuple[tuple, None]:
+                total, (visiting, part, used) = carry
+                total = total + rows.times(part, used, KernelMatrix(kernel, visiting), needed)
+                return (total, lax.ppermute((visiting, part, used), AXIS, ring)), None
+
+            zeros = jnp.zeros((len(rows), *vector.shape[1:]), vector.dtype)
+            first = (visiting, columns._share(vector), columns._share(support))
+            total = lax.scan(add, (zeros, first), length=len(ring))[0][0]
+            return lax.all_gather(total, AXIS, tiled=True)[: len(self)]
+
+        whole = (self.kernel, vector, support, wanted)
+        return self._map(on_device, whole, (self.points, columns.points))
+
+    def advance(self, dual: Dual, state: State, *limits: Any, coarse: bool = False) -> State:
+        """`rounds.advance`, with each device keeping only its own variables and outputs."""
+        copies, block = len(dual) // len(self), state.block
+        if len(block) == len(dual):
+            padded = copies * (len(self) + -len(self) % self.mesh.size)
+            state = state._replace(block=jnp.arange(padded, dtype=block.dtype))
+
+        def split(values: Array) -> Array:
+            return self._share(values.reshape(-1, len(self)).T).T.ravel()
+
+        def join(values: Array, copies: int) -> Array:
+            joined = lax.all_gather(values.reshape(copies, -1), AXIS, axis=1, tiled=True)
+            return joined[:, : len(self)].ravel()
+
+        def on_device(whole: tuple, points: Any) -> State:
+            kernel, dual, state, limits = whole
+            # Padding gets a box without width.
+            own = jax.tree.map(split, dataclasses.replace(dual, totals=None))
+            own = dataclasses.replace(own, totals=dual.totals, axis=AXIS)
+            state = state._replace(variables=split(state.variables), outputs=split(state.outputs))
+            state = rounds.advance(KernelMatrix(kernel, points), own, state, *limits, coarse=coarse)
+            variables, outputs = join(state.variables, copies), join(state.outputs, 1)
+            return state._replace(variables=variables, outputs=outputs)
+
+        state = self._map(on_device, (self.kernel, dual, state, limits), self.points)
+        return state._replace(block=block) if len(block) == len(dual) else state
+
+    def _share(self, values: Array) -> Array:
+        """This device's part of an array with one entry per row, padded with zeros."""
+        padding = [(0, -len(self) % self.mesh.size)] + [(0, 0)] * (values.ndim - 1)
+        shares = jnp.pad(values, padding).reshape(self.mesh.size, -1, *values.shape[1:])
+        return shares[lax.axis_index(AXIS)]
+
+    def _map(self, function: Callable[[Any, Any], Any], whole: Any, shares: Any) -> Any:
+        specs = (PartitionSpec(), PartitionSpec(AXIS))
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+        )(whole, shares)
+
+
+def advance(
+    matrix: Any, dual: Dual, state: State, tol: Array, until: Array, coarse: bool = False
+) -> State:
+    """`rounds.advance`, on one device or on a mesh."""
+    if isinstance(matrix, MeshMatrix):
+        return matrix.advance(dual, state, tol, until, coarse=coarse)
+    return rounds.advance(matrix, dual, state, tol, until, coarse)

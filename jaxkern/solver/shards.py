@@ -1,0 +1,59 @@
+"""Reading and writing entries of an array that is split evenly among devices.
+
+These run inside `shard_map`, where `axis` names the devices, and entries are numbered device by
+device. With `axis=None` there is one device, and each is the plain operation. None of them
+exchanges more than the entries that are asked for.
+"""
+
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+Axis: TypeAlias = str | None
+
+
+def largest(value: Any, axis: Axis) -> Any:
+    """The largest of the devices' values."""
+    return value if axis is None else lax.pmax(value, axis)
+
+
+def total(value: Any, axis: Axis) -> Any:
+    """The sum of the devices' values."""
+    return value if axis is None else lax.psum(value, axis)
+
+
+def count(array: Any, axis: Axis) -> int:
+    """The number of entries on all devices."""
+    return len(array) * (1 if axis is None else lax.axis_size(axis))
+
+
+def local(positions: Int[Array, " k"], length: int, axis: Axis) -> Int[Array, " k"]:
+    """Positions on this device. Those of other devices are out of range, so writes drop them."""
+    if axis is None:
+        return positions
+    return jnp.where(positions // length == lax.axis_index(axis), positions % length, length)
+
+
+def take(tree: Any, positions: Int[Array, " k"], axis: Axis) -> Any:
+    """Some entries of each array, on every device."""
+
+    def take_from(array: Array) -> Array:
+        if axis is None:
+            return array[positions]
+        mine = array.at[local(positions, len(array), axis)].get(mode="fill", fill_value=0)
+        return lax.psum(mine, axis).astype(array.dtype)
+
+    return jax.tree.map(take_from, tree)
+
+
+def top(scores: Float[Array, " n"], k: int, axis: Axis) -> Int[Array, " k"]:
+    """The positions of the `k` highest scores, from each device's own `k` highest."""
+    values, positions = lax.top_k(scores, min(k, len(scores)))
+    if axis is None:
+        return positions
+    positions = positions + lax.axis_index(axis) * len(scores)
+    values, positions = lax.all_gather((values, positions), axis, tiled=True)
+    return positions[lax.top_k(values, k)[1]]

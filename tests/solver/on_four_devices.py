@@ -1,0 +1,71 @@
+"""Run by test_mesh.py, since the number of devices is fixed when JAX starts. Prints JSON."""
+
+import json
+import pickle
+
+import jax
+import numpy as np
+from jax.extend.core import jaxprs_in_params
+from sklearn.base import clone
+
+import jaxkern as jk
+from jaxkern.machines.batch import Problem
+from jaxkern.machines.svc import SoftMargin
+from jaxkern.solver.mesh_matrix import advance, checked_mesh, kernel_matrix
+from jaxkern.solver.state import blank
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_enable_x64", True)
+mesh = jax.make_mesh((4,), ("any_name",))
+random = np.random.default_rng(0)
+X = random.normal(size=(1001, 3))
+signal = X[:, 0] * X[:, 1] + 0.3 * random.normal(size=len(X))
+found = {}
+
+classifier = clone(jk.SVC(C=3.0, gamma=0.5, tol=1e-8, mesh=mesh)).fit(X, signal > 0)
+found["classifier"] = classifier.decision_function(X[:50]).tolist()
+found["unpickled_mesh"] = pickle.loads(pickle.dumps(classifier)).mesh
+
+# Three devices divide neither the rows nor their padded number.
+three = jax.sharding.Mesh(jax.devices()[:3], ("x",))
+regressor = jk.NuSVR(gamma=0.5, tol=1e-8, mesh=three).fit(X[:200], signal[:200])
+found["regressor"] = regressor.predict(X[:50]).tolist()
+
+held_out = np.arange(len(X)) % 5 == 0
+batch = Problem(np.arange(len(X)), np.sign(signal), 1.0 * ~held_out).batch(X)
+for name, devices in [("mesh", checked_mesh(mesh)), ("single", None)]:
+    machine = SoftMargin(np.float64(3.0), mesh=devices)
+    fit = machine.train(jk.RBF(0.5), batch, classifier._options())
+    gradient = machine.pullback(jk.RBF(0.5), batch, fit, batch.y * (batch.weights == 0))
+    found[f"{name}_gradient"] = [float(leaf) for leaf in jax.tree.leaves(gradient)]
+
+
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def bytes_per_round(n_rows):
+    """The size of the results of all collective operations inside the loop of rounds."""
+
+    def run(X, y):
+        dual = SoftMargin(1.0).dual(y, y * y)
+        matrix = kernel_matrix(jk.RBF(0.5), X, checked_mesh(mesh))
+        return advance(matrix, dual, blank(0 * y, n_rows, 256), 1e-3, 10)
+
+    whole = jax.make_jaxpr(run)(np.ones((n_rows, 20)), np.ones(n_rows)).jaxpr
+    loop = next(each for each in equations(whole) if each.primitive.name == "while")
+    return sum(
+        result.aval.size * result.aval.dtype.itemsize
+        for inner in jaxprs_in_params(loop.params)
+        for each in equations(inner)
+        if each.primitive.name.startswith(("psum", "pmax", "all_", "ppermute"))
+        for result in each.outvars
+    )
+
+
+found["bytes"] = [bytes_per_round(n) for n in (4000, 400_000)]
+print(json.dumps(found))

@@ -1,0 +1,93 @@
+"""The implicit derivative against closed forms and finite differences."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxkern as jk
+from jaxkern.machines.batch import Problem
+from jaxkern.machines.svc import SoftMargin
+from jaxkern.solver.host import Options
+
+# Every closed-form case has four rows, so that all share one compiled program.
+KERNEL_CASES = {
+    "two points": ([0, 1, 0, 1], [-1, 1, -1, 1], [1, 1, 0, 0], (1, 1, 0, 10), 2),
+    "duplicates": ([0, 1, 0, 1], [-1, 1, -1, 1], [1, 1, 1, 1], (1, 1, 0, 10), 2),
+    "both bound": ([-1, 1, 0, 0], [-1, 1, 1, 1], [1, 1, 0, 0], (1, 0, 1, 0.25), 0.5),
+    "none free": ([0, 1, 3, 7], [-1, -1, 1, 1], [1, 1, 1, 1], (1, 0, 1, 0.01), 0),
+}
+
+
+@jax.jit
+@jax.value_and_grad
+def one_value(setting, x, y, weights, at):
+    sigma, gaussian, linear, C = setting
+    kernel = gaussian * jk.Gaussian(sigma) + linear * jk.Linear()
+    return jk.fit_svc(kernel, x[:, None], y, C, weights, tol=1e-10)(at.reshape(1, 1))[0]
+
+
+@pytest.mark.parametrize(
+    ("case", "value", "by_sigma", "by_C"),
+    [
+        ("two points", 1.197540, 2.01168, 0),
+        ("duplicates", 1.197540, 2.01168, 0),
+        ("both bound", 0.25, 0, 1),
+        ("none free", -0.315, 0, -31.5),
+    ],
+)
+def test_closed_forms(case, value, by_sigma, by_C):
+    x, y, weights, setting, at = (np.array(each, float) for each in KERNEL_CASES[case])
+    found, gradient = one_value(setting, x, y, weights, at)
+    assert found == pytest.approx(value, abs=1e-6)
+    assert gradient[0] == pytest.approx(by_sigma, abs=1e-5)
+    assert gradient[3] == pytest.approx(by_C, abs=1e-8)
+
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.normal(size=(40, 3))
+Y = np.sign(X[:, 0] * X[:, 1] + 0.3 * RANDOM.normal(size=40))
+SHIFT, TILT = RANDOM.normal(size=X.shape), RANDOM.uniform(-1, 1, size=40)
+POINT = np.array([0.4, 3.0, 0.0, 0.0])
+
+
+def decision(point):
+    """A decision value by the kernel's width, C, and one direction each in X and the weights."""
+    gamma, C, shift, tilt = point
+    model = jk.fit_svc(jk.RBF(gamma), X + shift * SHIFT, Y, C, 1 + tilt * TILT, tol=1e-13)
+    return model(np.full((1, 3), 0.3))[0]
+
+
+def differences(function, point, step):
+    steps = step * np.eye(len(point))
+    return np.array([function(point + e) - function(point - e) for e in steps]) / (2 * step)
+
+
+def test_forward_mode_and_second_derivatives_match_finite_differences():
+    value = jax.jit(decision)
+    # Forward over reverse, as in `jax.hessian`, with the gradient kept.
+    hessian, gradient = jax.jit(jax.jacfwd(lambda p: (jax.grad(decision)(p),) * 2, has_aux=True))(
+        POINT
+    )
+    expected = differences(value, POINT, 1e-5)
+    assert np.abs(expected).min() > 1e-3
+    np.testing.assert_allclose(gradient, expected, rtol=1e-5)
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(decision))(POINT), expected, rtol=1e-5)
+    second = differences(lambda p: differences(value, p, 1e-4), POINT, 1e-4)
+    np.testing.assert_allclose(hessian, second, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("C", [1e-3, 3.0, 1e3], ids=["none free", "some free", "none bound"])
+def test_the_tuners_gradient_matches_finite_differences(C):
+    held_out = np.arange(40) % 4 == 0
+    # Equal classes leave no variable free at a tiny C.
+    y = np.where(held_out, Y, np.resize([1.0, 1.0, -1.0, 1.0, -1.0, -1.0, 1.0, -1.0], 40))
+    batch = Problem(np.arange(40), y, 1.0 * ~held_out).batch(X)
+    cotangent = np.pad(TILT * held_out, (0, len(batch.y) - 40))
+
+    def train(point):
+        return SoftMargin(point[1]).train(jk.RBF(point[0]), batch, Options(tol=1e-11))
+
+    point = np.array([0.4, C])
+    found = SoftMargin(point[1]).pullback(jk.RBF(0.4), batch, train(point), cotangent)
+    expected = differences(lambda p: cotangent @ train(p).values, point, 1e-5)
+    np.testing.assert_allclose(jax.tree.leaves(found), expected, rtol=1e-4, atol=1e-5)

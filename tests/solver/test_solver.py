@@ -1,0 +1,171 @@
+"""The two drivers against LIBSVM and against the optimality conditions, recomputed in NumPy."""
+
+import jax
+import numpy as np
+import pytest
+from sklearn import svm
+from sklearn.metrics.pairwise import rbf_kernel
+
+import jaxkern as jk
+from jaxkern.solver import free, host
+from jaxkern.solver.dual import Dual
+from jaxkern.solver.free import FreeSystem
+from jaxkern.solver.host_matrix import HostMatrix
+from jaxkern.solver.pace import Pace
+from jaxkern.solver.projection import project, repair
+from jaxkern.solver.threads import in_threads
+
+
+def noisy_xor(n, seed=0, noise=0.3):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n, 3))
+    return X, np.sign(X[:, 0] * X[:, 1] + noise * random.normal(size=n))
+
+
+def soft_margin(y, C):
+    return Dual(y, np.minimum(0, C * y), np.maximum(0, C * y), np.zeros(1))
+
+
+def true_violation(K, dual, variables):
+    pull = dual.linear - K @ variables
+    return pull[variables < dual.upper].max() - pull[variables > dual.lower].min()
+
+
+def solve(X, dual, gamma, start=None, **options):
+    start = np.zeros(len(dual)) if start is None else start
+    return host.solve(HostMatrix(jk.RBF(gamma), X), dual, start, host.Options(**options))
+
+
+@pytest.mark.parametrize(
+    ("C", "gamma", "tol"),
+    [(1e-3, 0.3, 1e-3), (1, 0.3, 1e-9), (1e4, 0.3, 1e-3), (1e5, 1e-3, 1e-3), (100, 5.0, 1e-3)],
+)
+def test_the_conditions_hold_in_float64(C, gamma, tol):
+    X, y = noisy_xor(768)
+    X[:40], y[20:40] = X[40:80], -y[60:80]
+    dual, K = soft_margin(y, C), rbf_kernel(X, gamma=gamma)
+    found = solve(X, dual, gamma, tol=tol)
+    variables = found.variables
+    assert found.status == jk.Status.CONVERGED
+    assert true_violation(K, dual, variables) <= tol
+    assert (dual.lower <= variables).all()
+    assert (variables <= dual.upper).all()
+    assert abs(variables.sum()) <= 1e-12 * np.abs(variables).sum()
+    slacks = np.maximum(0, 1 - y * (K @ variables + found.offsets[0]))
+    gap = variables @ K @ variables + C * slacks.sum() - y @ variables
+    assert found.gap == pytest.approx(gap, abs=1e-8 * (y @ variables))
+
+
+def test_a_warm_start_at_the_solution_takes_no_round():
+    X, y = noisy_xor(768)
+    first = solve(X, soft_margin(y, 10.0), 0.3)
+    assert first.rounds > 0
+    assert solve(X, soft_margin(y, 10.0), 0.3, first.variables).rounds == 0
+
+
+def test_running_out_of_rounds_is_reported():
+    X, y = noisy_xor(768)
+    found = solve(X, soft_margin(y, 10.0), 0.3, max_rounds=2)
+    assert (found.status, found.rounds) == (jk.Status.MAX_ITER, 2)
+
+
+def test_a_problem_without_a_solution_ends_quickly():
+    X, y = noisy_xor(768)
+    X[0], y[0] = X[1], -y[1]
+    dual = Dual(y, np.where(y > 0, 0, -np.inf), np.where(y > 0, np.inf, 0), np.zeros(1))
+    found = solve(X, dual, 0.3)
+    assert found.status == jk.Status.ROUNDING
+    assert found.rounds < 300
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_projection_and_repair_are_feasible_and_the_projection_is_nearest(seed):
+    random = np.random.default_rng(seed)
+    lower, upper = -random.exponential(size=30), random.exponential(size=30)
+    lower[:3], upper[2:5], lower[5:8], upper[5:8] = -np.inf, np.inf, 0, 0
+    second = random.random(30) < 0.5
+    dual = Dual(np.zeros(30), lower, upper, random.normal(size=2), second)
+    anchor, feasible = repair(dual, 3 * random.normal(size=30))
+    point, rate = 3 * random.normal(size=30), random.exponential(size=30)
+    with np.errstate(all="ignore"):
+        nearest, _ = project(dual, point, rate, anchor, np.zeros(2))
+    assert feasible
+    for each in (anchor, nearest):
+        np.testing.assert_allclose([each[~second].sum(), each[second].sum()], dual.totals)
+        assert ((lower <= each) & (each <= upper)).all()
+    for group in (second, ~second):
+        pull = (point - nearest) / rate
+        assert (
+            pull[group & (nearest < upper)].max() <= pull[group & (nearest > lower)].min() + 1e-12
+        )
+
+
+def test_a_sum_that_the_box_cannot_reach_is_infeasible():
+    assert not repair(Dual(np.zeros(2), np.zeros(2), np.ones(2), np.array([3.0])), np.zeros(2))[1]
+
+
+@pytest.mark.parametrize("capacities", [free.HOST_CAPACITIES, ()], ids=["factored", "iterated"])
+def test_the_free_system_equals_the_bordered_one(capacities, monkeypatch):
+    monkeypatch.setattr(free, "HOST_CAPACITIES", capacities)
+    X, y = noisy_xor(768)
+    chosen = np.random.default_rng(0).random(768) < 0.4
+    system = FreeSystem.of(HostMatrix(jk.RBF(0.3), X), soft_margin(y, 1.0), chosen)
+    found = system.expand(system.solve(system.reduce(y), 0.1, 1e-12))
+    size = chosen.sum()
+    bordered = np.ones((size + 1, size + 1))
+    bordered[:-1, :-1], bordered[-1, -1] = rbf_kernel(X[chosen], gamma=0.3) + 0.1 * np.eye(size), 0
+    expected = np.linalg.solve(bordered, np.append(y[chosen], 0))[:-1]
+    np.testing.assert_allclose(found[chosen], expected, atol=1e-7)
+    assert not found[~chosen].any()
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="The sizes are a CPU's.")
+def test_blocks_grow_only_when_progress_is_slow_with_many_free_variables():
+    def size_after(violation, n_free, n_support):
+        pace = Pace(10_000, 10_000, 10)
+        pace.observe(0, 2.0, 0, 1000)
+        pace.observe(16, violation, n_free, n_support)
+        return pace.size
+
+    assert size_after(1.0, 600, 1000) == 512
+    assert size_after(0.01, 600, 1000) == size_after(1.0, 50, 1000) == 256
+    assert size_after(1.0, 600, 3000) == 256
+
+
+def test_threads_keep_order_and_float64_and_pass_on_errors():
+    assert in_threads(lambda i: (i, jax.config.jax_enable_x64), range(3), 2) == [
+        (i, True) for i in range(3)
+    ]
+    with pytest.raises(ZeroDivisionError):
+        in_threads(lambda i: 1 / i, range(3), 2)
+
+
+def test_the_pure_driver_matches_libsvm_for_a_batch_of_settings():
+    X, y = noisy_xor(300)
+    settings = np.array([[0.3, 0.1], [0.3, 1e3], [2.0, 1.0]])
+
+    def fit(setting):
+        model = jk.fit_svc(jk.RBF(setting[0]), X, y, C=setting[1], tol=1e-8)
+        return model(X), model.converged
+
+    values, converged = jax.jit(jax.vmap(fit))(settings)
+    assert converged.all()
+    for found, (gamma, C) in zip(values, settings, strict=True):
+        expected = svm.SVC(C=C, gamma=gamma, tol=1e-8).fit(X, y).decision_function(X)
+        # LIBSVM's float32 kernel values put an error on its side that grows with C.
+        np.testing.assert_allclose(found, expected, atol=1e-5 + 1e-5 * C)
+
+
+def test_float32_is_followed_and_its_limits_are_reported():
+    X, y = noisy_xor(300)
+    fit = jax.jit(lambda C, rounds: jk.fit_svc(jk.RBF(0.3), np.float32(X), y, C, max_iter=rounds))
+    with jax.enable_x64(False):
+        easy, hard, short, wrong = fit(1.0, 999), fit(1e5, 999), fit(1.0, 1), fit(-1.0, 999)
+    assert easy.coef.dtype == np.float32
+    assert easy.converged
+    coef = np.asarray(easy.coef, float)
+    assert true_violation(rbf_kernel(X, gamma=0.3), soft_margin(y, 1.0), coef) <= 1e-3
+    assert hard.status == jk.Status.ROUNDING
+    assert short.status == jk.Status.MAX_ITER
+    assert wrong.status == jk.Status.INFEASIBLE
+    assert np.isnan(wrong.intercept)
