@@ -165,7 +165,8 @@ def _support(model: Any, X: Any) -> np.ndarray:
         kept = np.asarray(model.X)[rows]
     else:
         head, estimator, _ = split_pipeline(model)
-        rows, kept = getattr(estimator, "support_", []), getattr(estimator, "support_vectors_", [])
+        rows = getattr(estimator, "support_", np.empty(0, int))
+        kept = getattr(estimator, "support_vectors_", np.empty((0, 0)))
         X = X if head is None else head.transform(X)
     given, kept = np.asarray(dense(X)), dense(kept)
     if len(kept) and np.max(rows) < len(given) and np.allclose(given[rows], kept):
