@@ -5,7 +5,9 @@ READY := $(VENV)/.installed
 .PHONY: demo test lint
 
 demo: $(READY)
-	$(VENV)/bin/python examples/demo.py
+	$(VENV)/bin/python examples/demo_data.py build/demo/breast_cancer.csv
+	$(VENV)/bin/jaxkern tune build/demo/breast_cancer.csv --target diagnosis \
+		-o build/demo/model.jk --report build/demo/report.html
 
 test: $(READY)
 	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile

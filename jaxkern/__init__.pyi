@@ -1,3 +1,4 @@
+from . import plot as plot
 from .cache import enable_cache as enable_cache
 from .estimators.contributions import contributions as contributions
 from .estimators.diagnosis import Diagnosis as Diagnosis
@@ -16,6 +17,8 @@ from .estimators.svc import SVC as SVC
 from .estimators.svc import NuSVC as NuSVC
 from .estimators.svr import SVR as SVR
 from .estimators.svr import NuSVR as NuSVR
+from .io.saved import load as load
+from .io.saved import save as save
 from .kernels.algebra import Exp as Exp
 from .kernels.algebra import Normalized as Normalized
 from .kernels.alignment import alignment as alignment

@@ -1,0 +1,216 @@
+"""The commands and their help. Each imports its work only when it runs."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+import jaxkern
+from jaxkern.cli import options as o
+from jaxkern.cli.terminal import say
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input ends in one line on standard error."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            return app(list(arguments) or ["--help"], "jaxkern", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        say(f"Error: {getattr(error, 'format_message', error.__str__)()} See --help.")
+        return 2
+    except OSError as error:
+        say(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
+    except ValueError as error:
+        say(f"Error: {error}")
+    except MemoryError:
+        say("Error: The memory ran out. Use fewer rows or columns, --max-samples or --landmarks.")
+    return 1
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"jaxkern {version('jaxkern')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Support vector machines whose kernels are tuned by gradient.
+
+    Start with: jaxkern tune data.csv --target label -o model.jk
+    """
+
+
+def _use_cache() -> None:
+    # Without a private folder to keep programs in, they are compiled in each run.
+    with contextlib.suppress(OSError, RuntimeError):
+        jaxkern.enable_cache()
+
+
+@app.command()
+def tune(
+    train: o.Train,
+    target: o.Target = None,
+    task: o.Task = None,
+    test: o.Test = None,
+    drop: o.Drop = None,
+    keep: o.Keep = None,
+    categorical: o.Categorical = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = "utf-8",
+    kernel: o.Kernel = "Gaussian()",
+    scale: o.Scale = True,
+    balanced: o.Balanced = False,
+    probability: o.Probability = False,
+    landmarks: o.Landmarks = None,
+    cv: o.Folds = 5,
+    loss: o.Loss = None,
+    max_time: o.MaxTime = None,
+    max_samples: o.MaxSamples = None,
+    output: o.Save = None,
+    report: o.Report = None,
+    estimate: o.Estimate = True,
+    json: o.Json = False,
+) -> None:
+    """Learn C and the kernel's parameters, report how well they do, and save the model."""
+    _train(
+        o.Job(
+            train,
+            test,
+            o.Dialect(header, decimal, encoding),
+            o.Roles(target, task and task.value, drop, keep, categorical),
+            o.Design(kernel, scale, balanced, probability, landmarks),
+            o.Search(cv, loss, max_time, max_samples),
+            estimate,
+            o.Outputs(output, report, json),
+        )
+    )
+
+
+@app.command()
+def fit(
+    train: o.Train,
+    target: o.Target = None,
+    task: o.Task = None,
+    test: o.Test = None,
+    drop: o.Drop = None,
+    keep: o.Keep = None,
+    categorical: o.Categorical = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = "utf-8",
+    kernel: o.Kernel = "Gaussian()",
+    price: o.Price = None,
+    epsilon: o.Epsilon = None,
+    scale: o.Scale = True,
+    balanced: o.Balanced = False,
+    probability: o.Probability = False,
+    landmarks: o.Landmarks = None,
+    output: o.Save = None,
+    report: o.Report = None,
+    estimate: o.Estimate = True,
+    json: o.Json = False,
+) -> None:
+    """Fit with the values that you give, without tuning."""
+    _train(
+        o.Job(
+            train,
+            test,
+            o.Dialect(header, decimal, encoding),
+            o.Roles(target, task and task.value, drop, keep, categorical),
+            o.Design(kernel, scale, balanced, probability, landmarks, price, epsilon),
+            None,
+            estimate,
+            o.Outputs(output, report, json),
+        )
+    )
+
+
+def _train(job: o.Job) -> None:
+    _use_cache()
+    from jaxkern.cli import train
+
+    train.run(job)
+
+
+@app.command()
+def predict(
+    model: o.Model,
+    file: o.File,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = "utf-8",
+    output: o.Predictions = None,
+    probabilities: o.Probabilities = False,
+    score: o.Score = False,
+    json: o.Json = False,
+) -> None:
+    """Print one prediction for each row of a file."""
+    _use_cache()
+    from jaxkern.cli import predict
+
+    dialect = o.Dialect(header, decimal, encoding)
+    predict.run(model, file, dialect, output, probabilities=probabilities, score=score, json=json)
+
+
+@app.command()
+def show(model: o.Model, json: o.Json = False) -> None:
+    """Describe a saved model, with the report from its training."""
+    from jaxkern.cli import inspection
+
+    inspection.show(model, json)
+
+
+@app.command()
+def check(
+    file: o.File,
+    kernel: o.Kernel,
+    target: o.Target = None,
+    drop: o.Drop = None,
+    keep: o.Keep = None,
+    categorical: o.Categorical = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = "utf-8",
+    scale: o.Scale = True,
+    json: o.Json = False,
+) -> None:
+    """Test whether a kernel is valid on a file's rows. The exit status is 3 if it is not."""
+    _use_cache()
+    from jaxkern.cli import inspection
+
+    dialect, roles = (
+        o.Dialect(header, decimal, encoding),
+        o.Roles(target, None, drop, keep, categorical),
+    )
+    if not inspection.check(file, dialect, roles, kernel, scale, json):
+        raise typer.Exit(3)
+
+
+@app.command()
+def export(
+    model: o.Model,
+    output: o.Exported,
+    data: o.Rows = None,
+    header: o.Header = None,
+    decimal: o.Decimal = None,
+    encoding: o.Encoding = "utf-8",
+    json: o.Json = False,
+) -> None:
+    """Write a model and its scaling for LIBSVM's svm-predict and svm-scale."""
+    from jaxkern.cli import export
+
+    export.run(model, output, data, o.Dialect(header, decimal, encoding), json)

@@ -1,0 +1,112 @@
+"""From the options to a pipeline. A kernel names a file's columns, and a model sees features."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from jaxkern.cli.options import Design
+from jaxkern.estimators.svc import SVC
+from jaxkern.estimators.svr import SVR
+from jaxkern.io.names import listing, locate
+from jaxkern.io.preprocess import Preprocessor
+from jaxkern.io.schema import Dataset
+from jaxkern.kernels.algebra import Columns, Mapped
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.featurewise import Periodic
+from jaxkern.kernels.parse import parse
+
+# LIBSVM's and scikit-learn's words.
+_NAMED = {"rbf": "RBF()", "linear": "Linear()", "poly": "Polynomial()", "sigmoid": "Tanh()"}
+_MOST_SHOWN = 6
+
+
+def read_kernel(text: str, scale: bool) -> Kernel:
+    kernel = parse(_NAMED.get(text, text))
+    if scale and any(isinstance(node, Periodic) for node in kernel.walk()):
+        raise ValueError(
+            "A period is in its column's own units, which standardising would change. "
+            "Add --no-scale, and give the other columns per_feature=True."
+        )
+    return kernel
+
+
+def pipeline(design: Design, kernel: Kernel, data: Dataset) -> Pipeline:
+    """The model to tune. `kernel` is one from `on_features`."""
+    common: dict[str, Any] = {"kernel": kernel}
+    if design.landmarks:
+        common["n_landmarks"] = design.landmarks
+    if data.schema.task == "classification":
+        if design.epsilon is not None:
+            raise ValueError("--epsilon is for regression. Remove it, or add --task regression.")
+        weights = "balanced" if design.balanced else None
+        estimator: Any = SVC(probability=design.probability, class_weight=weights, **common)
+    elif design.balanced or design.probability:
+        raise ValueError(
+            "--balanced and --probability are for classes. Remove them, or add "
+            "--task classification."
+        )
+    else:
+        estimator = SVR(**common)
+    return Pipeline([("prepare", Preprocessor(design.scale)), ("svm", estimator)])
+
+
+def untuned(design: Design, model: Pipeline, y: np.ndarray) -> dict[str, float]:
+    """The values that `fit` uses. For regression they are LIBSVM's on a standardised target."""
+    if isinstance(model[-1], SVC):
+        return {"svm__C": 1.0 if design.C is None else design.C}
+    spread = float(np.std(y)) or 1.0
+    return {
+        "svm__C": spread if design.C is None else design.C,
+        "svm__epsilon": spread / 10 if design.epsilon is None else design.epsilon,
+    }
+
+
+def on_features(kernel: Kernel, sources: Sequence[str]) -> Kernel:
+    """`kernel` with each column in `on` replaced by its features. `sources` are their columns."""
+    if isinstance(kernel, Columns):
+        columns = list(dict.fromkeys(sources))
+        chosen = [_column(given, columns) for given in kernel.columns]
+        features = [j for name in chosen for j, source in enumerate(sources) if source == name]
+        inner = on_features(kernel.kernel, [sources[j] for j in features])
+        return inner.on(features)
+    if isinstance(kernel, Mapped):
+        return kernel
+    return kernel.map_parts(lambda part: on_features(part, sources))
+
+
+def on_columns(kernel: Kernel, sources: Sequence[str]) -> Kernel:
+    """The inverse of `on_features`."""
+    if isinstance(kernel, Columns):
+        chosen = [sources[j] for j in kernel.positions(len(sources))]
+        return on_columns(kernel.kernel, chosen).on(list(dict.fromkeys(chosen)))
+    if isinstance(kernel, Mapped):
+        return kernel
+    return kernel.map_parts(lambda part: on_columns(part, sources))
+
+
+def in_short(expression: str) -> str:
+    """A kernel's expression with four digits, and a count in place of a long list of numbers."""
+    number = r"-?\d+\.\d+(?:e[+-]\d+)?|-?\d+e[+-]\d+"
+    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+
+    def shorten(found: re.Match[str]) -> str:
+        if found["list"]:
+            return f"[{found[0].count(',') + 1} values]"
+        return f"{float(found[0]):.4g}" if found["number"] else found[0]
+
+    many = rf"\[(?:(?:{number}), ){{{_MOST_SHOWN},}}(?:{number})\]"
+    return re.sub(rf"{quoted}|(?P<list>{many})|(?P<number>{number})", shorten, expression)
+
+
+def _column(given: int | str, columns: list[str]) -> str:
+    if isinstance(given, str):
+        return columns[locate([given], columns)[0]]
+    if not -len(columns) <= given < len(columns):
+        raise ValueError(
+            f"The kernel uses column {given}, but it is given {len(columns)}, numbered from 0: "
+            f"{listing(columns)}. Name the column instead."
+        )
+    return columns[given]

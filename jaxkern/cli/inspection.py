@@ -1,0 +1,42 @@
+"""The commands `show` and `check`."""
+
+from pathlib import Path
+
+from jaxkern.cli import design, files, report, terminal
+from jaxkern.cli.options import Dialect, Roles
+from jaxkern.cli.tables import for_terminal
+from jaxkern.estimators.sparse_input import dense
+from jaxkern.io.preprocess import Preprocessor
+from jaxkern.io.saved import read_saved
+from jaxkern.kernels.mercer import check_kernel
+from jaxkern.tuning.folds import subsample
+
+# The most rows that are checked, and the most entries that are made dense for it.
+_ROWS, _ENTRIES = 2000, 2**24
+
+
+def show(path: Path, json: bool) -> None:
+    saved = read_saved(path)
+    found = saved.report or terminal.plain(report.of_model(saved.model))
+    terminal.write(terminal.as_json(found)) if json else terminal.show(for_terminal(found))
+
+
+def check(path: Path, dialect: Dialect, roles: Roles, text: str, scale: bool, json: bool) -> bool:
+    """Whether an SVM's dual is convex with this kernel on the features that training would see."""
+    kernel = design.read_kernel(text, scale)
+    data = files.training_data(path, dialect, roles)
+    prepared = Preprocessor(scale).fit(data.X)
+    terminal.say(*prepared.notes(data.X))
+    X, sources = prepared.transform(data.X), list(prepared.feature_sources())
+    assert data.y is not None
+    rows = subsample(data.y, min(_ROWS, max(2, _ENTRIES // len(sources))), classifies=False)
+    found = check_kernel(design.on_features(kernel, sources), dense(X[rows]))
+    if json:
+        names = ("symmetric", "psd", "conditionally_psd", "min_eigenvalue", "max_eigenvalue")
+        facts = {"kernel": repr(kernel), "rows": len(rows)} | {n: getattr(found, n) for n in names}
+        terminal.write(terminal.as_json(facts))
+    elif found.conditionally_psd:
+        terminal.write(f"{found} Fitting an SVM to them is a convex problem.\n")
+    else:
+        terminal.write(f"{found} An SVM may stop at a local optimum: prefer another kernel.\n")
+    return found.conditionally_psd

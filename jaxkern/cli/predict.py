@@ -1,0 +1,74 @@
+"""The command `predict`."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxkern.cli import files, report, terminal
+from jaxkern.cli.options import Dialect
+from jaxkern.cli.tables import for_terminal
+from jaxkern.io.atomic import write_atomically
+
+# A spreadsheet runs a cell that starts like this, unless it is a number.
+_FORMULA = re.compile(r"(?![+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")
+
+
+def run(
+    path: Path,
+    file: Path,
+    dialect: Dialect,
+    output: Path | None,
+    *,
+    probabilities: bool,
+    score: bool,
+    json: bool,
+) -> None:
+    if score and (output or probabilities):
+        raise ValueError("--score prints scores and no predictions. Use it alone, or with --json.")
+    files.check_outputs([output], [path, file])
+    (model, *_), schema = files.open_model(path)
+    if probabilities and not hasattr(model, "predict_proba"):
+        raise ValueError(f"{path} has no probabilities. Train a classifier with --probability.")
+    data = files.later_data(file, schema, dialect, labelled=score)
+    X = files.as_given(model, data.X)
+    terminal.say(*(f"{file}: {note}" for note in files.preprocessing_notes(model, X)))
+    predicted = model.predict(X)
+    if data.y is not None:
+        found = report.of_predictions(data.y, {"model": predicted}, "test", schema.classes)
+        found = terminal.plain(found)
+        terminal.write(terminal.as_json(found)) if json else terminal.show(for_terminal(found))
+        return
+    chances = {}
+    if probabilities:
+        by_class = dict(zip(map(str, model.classes_), model.predict_proba(X).T, strict=True))
+        chances = {label: by_class[label] for label in schema.classes}
+    if json:
+        found = {"predictions": predicted, "lines": data.lines}
+        text = terminal.as_json(found | ({"probabilities": chances} if chances else {}))
+    elif chances or (output and output.suffix.lower() == ".csv"):
+        text = _table(data.lines, predicted, chances)
+    else:
+        text = "".join(terminal.printable(_joined(each)) + "\n" for each in predicted)
+    write_atomically(output, text.encode()) if output else terminal.write(text)
+
+
+def _table(lines: np.ndarray, predicted: np.ndarray, chances: dict[str, np.ndarray]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["line", "prediction", *(f"p({terminal.printable(c)})" for c in chances)])
+    cells = (_as_text(terminal.printable(_joined(each))) for each in predicted)
+    writer.writerows(zip(lines, cells, *(each.tolist() for each in chances.values()), strict=True))
+    return text.getvalue()
+
+
+def _joined(prediction: Any) -> str:
+    """A model from Python may predict several targets."""
+    return " ".join(map(str, prediction)) if np.ndim(prediction) else str(prediction)
+
+
+def _as_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell

@@ -1,0 +1,76 @@
+"""The report as plain data: what `--json` prints, and what a model file keeps."""
+
+import collections
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from jaxkern.cli.design import on_columns
+from jaxkern.cli.scores import details, headline, scores
+from jaxkern.estimators.relevance import relevance
+from jaxkern.estimators.search_model import split_pipeline
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import unmark
+
+Report = dict[str, Any]
+
+# Relevance works on dense rows.
+_WIDEST = 5000
+_MOST_RELEVANT = 1000
+
+
+def of_model(model: Any) -> Report:
+    """What a fitted model says about itself."""
+    if isinstance(model, Kernel):
+        return {"kernel": repr(model)}
+    estimator = split_pipeline(getattr(model, "best_estimator_", model))[1]
+    kernel = getattr(estimator, "kernel_", None)
+    settings = estimator.get_params(deep=False)
+    found = {
+        "estimator": type(estimator).__name__,
+        "features": getattr(estimator, "n_features_in_", None),
+        "kernel": kernel and repr(kernel),
+        **{n: unmark(settings[n])[0] for n in ("C", "nu", "epsilon", "alpha") if n in settings},
+    }
+    if hasattr(estimator, "_centres") and kernel:
+        name = "landmarks" if settings.get("n_landmarks") else "support_vectors"
+        found[name] = len(estimator._coefficients()[0])
+    return found | (of_search(model) if hasattr(model, "history_") else {})
+
+
+def of_pipeline(model: Pipeline) -> Report:
+    """As `of_model`, in terms of the file's columns."""
+    prepare, estimator = model[0], model[-1]
+    sources = list(prepare.feature_sources())
+    found = of_model(model) | {"kernel": repr(on_columns(estimator.kernel_, sources))}
+    if len(sources) <= _WIDEST:
+        # Alone, the estimator numbers its features. Their names need not be distinct.
+        shares: Any = collections.Counter()
+        for feature, share in relevance(estimator).items():
+            shares[sources[int(feature.removeprefix("x"))]] += share
+        found["relevance"] = dict(shares.most_common(_MOST_RELEVANT))
+    return found
+
+
+def of_search(search: Any) -> Report:
+    return {
+        "tuning": {
+            "loss_name": search.history_[-1]["loss_name"],
+            "loss": search.best_loss_,
+            "evaluations": len(search.history_),
+            "stop_reason": search.stop_reason_,
+        }
+    }
+
+
+def of_predictions(
+    y: np.ndarray, predicted: dict[str, np.ndarray], source: str, classes: tuple[str, ...]
+) -> Report:
+    """`predicted` holds the model's predictions under "model", and any baselines'."""
+    found = {name: scores(y, each, classes) for name, each in predicted.items()}
+    return {
+        "test_score" if source == "test" else "held_out_score": headline(found["model"]),
+        "scores": {"source": source, "rows": len(y), **found}
+        | details(y, predicted["model"], classes),
+    }

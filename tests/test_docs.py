@@ -1,0 +1,47 @@
+"""The Python code in the README and in docs/ runs.
+
+A page's ```python blocks run in order, in one namespace, in an empty folder. A block that starts
+with >>> is a doctest. One right below the line `<!-- not run: REASON -->` is only compiled.
+"""
+
+import doctest
+import re
+import sys
+import textwrap
+import types
+from pathlib import Path
+
+import jax
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^(?: *<!-- (not run): .+ -->\n+)?( *)```python\n((?:.*\n)*?)\2```$", re.M)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
+)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    # Dataclasses look their module up.
+    module = types.ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", module)
+    text = page.read_text("utf-8")
+    blocks = list(BLOCK.finditer(text))
+    assert len(blocks) == text.count("```python")
+    # As in a new user's process.
+    with jax.enable_x64(False):
+        for block in blocks:
+            source, line = textwrap.dedent(block[3]), text.count("\n", 0, block.start(3))
+            if source.startswith(">>>"):
+                test = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), line)
+                test.globs = vars(module)
+                runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+                assert not runner.run(test, clear_globs=False).failed
+                continue
+            # The blank lines make a traceback point at the page's own line.
+            code = compile("\n" * line + source, page, "exec")
+            if not block[1]:
+                exec(code, vars(module))
