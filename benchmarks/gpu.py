@@ -14,7 +14,7 @@ CASES = "magic:1,magic:100,a9a:1,shirts:100,rings:1,fashion:10"
 
 
 def load(folder, name):
-    """`rings` is synthetic: 200,000 rows of 20 features, labelled by the length of the first five."""
+    """`rings` is synthetic: 200,000 rows of 20 features, labelled by the first five's norm."""
     if name != "rings":
         return datasets.load(folder, name)
     random = np.random.default_rng(0)

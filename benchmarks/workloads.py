@@ -1,0 +1,146 @@
+"""The work around a plain fit: prediction, other kernels, gradients, memory, and the limit.
+
+python benchmarks/workloads.py --data FOLDER [--parts predict,kernels,lengths,limit,memory,fashion]
+"""
+
+import resource
+import time
+
+import datasets
+import numpy as np
+from timing import Worker, best_time, describe_machine
+
+
+def predict(folder):
+    """100,000 rows through a model that each library fitted at C = 1."""
+    from sklearn.svm import SVC
+    from sklearnex.svm import SVC as OneDAL
+
+    import jaxkern as jk
+
+    for name in ("phoneme", "spambase", "magic"):
+        X, y, X_test, _ = datasets.load(folder, name)
+        rows = X_test[np.random.default_rng(0).integers(len(X_test), size=100_000)]
+        models = [kind().fit(X, y) for kind in (jk.SVC, SVC, OneDAL)]
+        models[0].predict(rows[:10_000])
+        ours, libsvm, dal = (best_time(lambda m=m, Z=rows: m.predict(Z))[0] for m in models)
+        print(f"predict {name}: jaxkern {ours:.3f} s, LIBSVM {libsvm:.2f} s, oneDAL {dal:.3f} s")
+
+
+def kernels(folder):
+    """Kernels that scikit-learn needs a NumPy callable for, on 10,000 rows of magic."""
+    import jax.numpy as jnp
+    from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
+    from sklearn.svm import SVC
+
+    import jaxkern as jk
+
+    def three(X, Z):
+        product = X @ Z.T
+        return rbf_kernel(X, Z, gamma=0.1) + 0.1 * product + (0.1 * product + 1) ** 2
+
+    def cauchy(X, Z):
+        return 1 / (1 + euclidean_distances(X, Z, squared=True) / 10)
+
+    X, y, X_test, _ = datasets.load(folder, "magic", rows=10_000)
+    own = jk.Function(lambda width, x, z: 1 / (1 + jnp.sum((x - z) ** 2) / width), 10.0)
+    for title, kernel, function in [
+        ("sum of three", jk.RBF(0.1) + 0.1 * jk.Linear() + jk.Polynomial(2, 0.1), three),
+        ("Function", own, cauchy),
+    ]:
+        jk.SVC(kernel=kernel).fit(X, y)
+        ours, model = best_time(lambda k=kernel: jk.SVC(kernel=k).fit(X, y))
+        theirs, peer = best_time(lambda k=function: SVC(kernel=k).fit(X, y))
+        apart = np.abs(model.decision_function(X_test) - peer.decision_function(X_test)).max()
+        print(f"{title}: jaxkern {ours:.2f} s, callable {theirs:.2f} s, values within {apart:.0e}")
+
+
+def lengths(folder):
+    """The 5-fold loss and its gradient on 3,000 rows of 100 features, with 1 and 100 lengths."""
+    from functools import partial
+
+    import jax
+
+    import jaxkern as jk
+
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, 100))
+    y = np.sign(X[:, :5].sum(axis=1) + random.normal(size=len(X)))
+    folds = jk.folds(y)
+    both = jax.jit(jax.value_and_grad(lambda k: jk.cv_loss(partial(jk.fit_svc, k), X, y, folds)))
+    for sigma in (10.0, np.full(100, 10.0)):
+        work = lambda sigma=sigma: jax.block_until_ready(both(jk.Gaussian(sigma)))  # noqa: E731
+        work()
+        print(f"loss and gradient, {np.size(sigma)} lengths: {best_time(work, 5)[0]:.2f} s")
+
+
+def limit(folder):
+    """A fit in passes over its n × (support vectors) entries, and a pass in the machine's rates."""
+    import jax
+
+    import jaxkern as jk
+    from jaxkern.kernels.matrix import KernelMatrix
+
+    def seconds(function, *arguments):
+        compiled, arguments = jax.jit(function), jax.device_put(arguments)
+        jax.block_until_ready(compiled(*arguments))
+        return best_time(lambda: jax.block_until_ready(compiled(*arguments)))[0]
+
+    square = np.ones((2048, 2048), np.float32)
+    flops = 2 * 2048**3 / seconds(lambda A: A @ A, square)
+    exps = square.size / seconds(lambda A: jax.numpy.exp(A).sum(axis=1), square)
+    print(f"float32: {flops / 1e9:.0f} GFLOP/s in products, {exps / 1e9:.1f} G exp/s")
+    for name in ("magic", "shirts"):
+        X, y, *_ = datasets.load(folder, name)
+        matrix = KernelMatrix.of(jk.RBF(1 / X.shape[1]), jax.numpy.float32(X)).coarse()
+        block = seconds(lambda m, v: m.apply(m.window(0, 256), v), matrix, square[0, :256])
+        per_entry, ideal = block / (256 * len(X)), 2 * X.shape[1] / flops + 1 / exps
+        print(f"{name}: a pass takes {per_entry / ideal:.1f} times its products and exps")
+        for C in (1, 100):
+            jk.SVC(C=C).fit(X, y)
+            fit, model = best_time(lambda C=C, X=X, y=y: jk.SVC(C=C).fit(X, y))
+            print(f"  C = {C}: {fit / (per_entry * len(X) * len(model.support_)):.1f} passes")
+
+
+def _peak(n_rows, task):
+    import jaxkern as jk
+
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows, 10))
+    y = np.sum(X[:, :3] ** 2, axis=1) + 0.2 * random.normal(size=n_rows) > 2.37
+    start = time.perf_counter()
+    model = jk.GradientSearchCV(jk.SVC(), max_iter=2) if task == "tune" else jk.SVC()
+    model.fit(X, y).predict(X)
+    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def memory(folder):
+    """Peak memory of a process that fits, or tunes for two evaluations, and then predicts."""
+    for n_rows, task in [(25_000, "fit"), (100_000, "fit"), (100_000, "tune")]:
+        worker = Worker(int)
+        seconds, peak = worker.run(None, _peak, n_rows, task)
+        worker.close()
+        print(f"{task} and predict on {n_rows} rows: {peak:.2f} GB, {seconds:.0f} s", flush=True)
+
+
+def fashion(folder):
+    """All ten classes of Fashion-MNIST at C = 10, compilation included."""
+    from sklearn.svm import SVC
+
+    import jaxkern as jk
+
+    X, y, X_test, y_test = datasets.load(folder, "fashion")
+    for title, model in [("jaxkern", jk.SVC(C=10)), ("LIBSVM", SVC(C=10))]:
+        seconds, _ = best_time(lambda model=model: model.fit(X, y), budget=0)
+        accuracy = model.score(X_test[:2000], y_test[:2000])
+        print(f"{title}: {seconds:.1f} s, {accuracy:.2%} of the first 2,000 test rows", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (predict, kernels, lengths, limit, memory, fashion)}
+    parser = datasets.arguments(__doc__)
+    parser.add_argument("--parts", default=",".join(parts))
+    arguments = parser.parse_args()
+    print(describe_machine())
+    for name in arguments.parts.split(","):
+        parts[name](arguments.data)
