@@ -5,17 +5,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.search_model import feature_names, split_pipeline
+from jaxkern.estimators.sparse_input import dense, is_wide
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.batch import pad, padded_size
 from jaxkern.machines.model import expansion
 
 _ROWS = 512
+_MOST_ENTRIES = 50_000_000
 
 
 def relevance(model: Any) -> dict[str, float]:
@@ -39,7 +40,12 @@ def relevance(model: Any) -> dict[str, float]:
             "nor a Python callable."
         )
     centres, (coef, _) = estimator._centres()[0], estimator._coefficients()
-    centres = centres.toarray() if scipy.sparse.issparse(centres) else centres
+    if is_wide(centres) and max(_ROWS, centres.shape[0]) * centres.shape[1] > _MOST_ENTRIES:
+        raise TypeError(
+            f"Relevance makes the support vectors dense, and takes at most {_MOST_ENTRIES:,} "
+            "entries. With the linear kernel, read coef_."
+        )
+    centres = dense(centres)
     variation = np.zeros(estimator.n_features_in_)
     if len(centres):
         random, size = np.random.default_rng(0), padded_size(len(centres))

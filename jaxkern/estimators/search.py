@@ -72,7 +72,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         history_: One dict per evaluation: `params`, `loss`, `loss_name`, `metric`, `metric_name`,
             `accepted` (the best so far), `status`, `stage`, `rows` and `seconds`.
         shrinkage_: For each parameter with one value per feature, the spread that the data allowed
-            its logarithms. Zero means one shared length.
+            the logarithms of its squared lengths. Below about 0.3 they are nearly shared.
         stop_reason_: "converged", "max_iter", "max_time", "callback" or "interrupted".
     """
 

@@ -1,5 +1,6 @@
 """The model that a search tunes: one of our estimators, alone or at the end of a pipeline."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,13 +11,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 
 from jaxkern.estimators.base import KernelEstimator
+from jaxkern.estimators.kernel_model import ROWS, is_precomputed
 from jaxkern.estimators.named_kernels import ARGUMENTS
 from jaxkern.kernels.algebra import Columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, plain
 from jaxkern.kernels.precomputed import Precomputed
+from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.setting import Setting
+from jaxkern.tuning.tasks import Table
 
 
 def split_pipeline(model: Any) -> tuple[Pipeline | None, Any, str]:
@@ -76,47 +80,59 @@ class SearchModel:
 
     def tables(
         self, points: np.ndarray, rows: np.ndarray, folds: Sequence[Fold]
-    ) -> Iterator[np.ndarray]:
+    ) -> Iterator[Table]:
         """For each fold of `rows`, what the kernel sees in place of their final `points`."""
         if self.head is None:
-            yield from [points] * len(folds)
+            yield from [Table(points)] * len(folds)
             return
-        if isinstance(self.training.kernel, Precomputed):
+        if is_precomputed(self.estimator.kernel):
             raise ValueError(
-                "A pipeline's earlier steps change the rows in every fold, so its kernel cannot be "
-                "precomputed or a Python callable. Use a kernel object such as jaxkern.Function."
+                "A pipeline's earlier steps are fitted anew in every fold, so its kernel cannot be "
+                "'precomputed'. Pass the Gram matrix to the estimator alone, or use a callable."
             )
+        kernel = self.estimator._decode(self.training.kernel)
         for train, validation in folds:
             head, (X, y) = clone(self.blank), (self.X, self.y)
             # As in a real fit: a target encoder's fit_transform differs from its transform.
             fitted = head.fit_transform(*(_safe_indexing(part, rows[train]) for part in (X, y)))
-            parts = [fitted, head.transform(_safe_indexing(X, rows[validation]))]
-            found = self._aligned(head, np.vstack([_dense(part) for part in parts]))
+            tested = head.transform(_safe_indexing(X, rows[validation]))
+            parts = [check_array(part, **ROWS) for part in (fitted, tested)]
+            sparse = scipy.sparse.issparse(parts[0])
+            features = scipy.sparse.vstack(parts, format="csr") if sparse else np.vstack(parts)
+            own, found = self.estimator._points(kernel, self._aligned(head, features))
             # Rows outside the fold have no weight, so any valid point can stand for them.
             position = np.zeros(len(rows), int)
             position[np.concatenate([train, validation])] = np.arange(len(found))
-            yield found[position]
+            yield Table(found[position], functools.partial(_bind, own))
 
-    def _aligned(self, head: Pipeline, table: np.ndarray) -> np.ndarray:
-        """A fold's features in the final model's columns, if the kernel tells columns apart."""
-        kernel, width = self.training.kernel, self.training.X.shape[1]
+    def _aligned(self, head: Pipeline, features: Any) -> Any:
+        """A fold's features in the final model's columns, as far as that is possible."""
+        kernel, width = self.training.kernel, self.estimator.n_features_in_
+        own, final = _names_out(head), _names_out(self.head)
+        if own is not None and final is not None and own != final and set(own) <= set(final):
+            # A category or a word that this fold lacks is a column of zeros.
+            place = {name: j for j, name in enumerate(final)}
+            moves = np.arange(len(own)), [place[name] for name in own]
+            return features @ scipy.sparse.csr_array((np.ones(len(own)), moves), (len(own), width))
         by_column = any(isinstance(node, Columns) for node in kernel.walk()) or any(
             np.ndim(found.value) and (found.declaration.per_feature or found.declaration.rank)
             for found in describe(kernel).values()
         )
-        own, final = _names_out(head), _names_out(self.head)
-        if own is not None and final is not None and own != final and set(own) <= set(final):
-            # A category that this fold lacks is a column of zeros, which keeps the shape too.
-            aligned, place = np.zeros((len(table), width)), {n: j for j, n in enumerate(final)}
-            aligned[:, [place[name] for name in own]] = table
-            return aligned
-        if by_column and (own != final or table.shape[1] != width):
+        if by_column and (own != final or features.shape[1] != width):
             raise ValueError(
                 "The pipeline gives other features in one fold than on all rows, so a kernel with "
                 "a length per feature, or on chosen columns, cannot be tuned behind it. Use one "
                 "shared length, or drop the step that selects features."
             )
-        return table
+        return features
+
+
+def _bind(own: Kernel, kernel: Kernel) -> Kernel:
+    """`kernel`'s parameters, on the data that a fold's `own` kernel holds."""
+    kernel = kernel.kernel if isinstance(kernel, SparseRows) else kernel
+    if isinstance(own, SparseRows):
+        return own.replace(kernel=kernel)
+    return own if isinstance(own, Precomputed) else kernel
 
 
 def _names_out(head: Any) -> list[str] | None:
@@ -125,8 +141,3 @@ def _names_out(head: Any) -> list[str] | None:
     except AttributeError:
         # Some transformers name nothing, and a pipeline shows that only when it is asked.
         return None
-
-
-def _dense(part: Any) -> np.ndarray:
-    part = check_array(part, accept_sparse=True, dtype=np.float64)
-    return part.toarray() if scipy.sparse.issparse(part) else part

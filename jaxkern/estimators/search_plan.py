@@ -13,9 +13,7 @@ from jaxkern.estimators.search_model import SearchModel
 from jaxkern.kernels.algebra import weigh_terms
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe
-from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.machines.batch import Problem
-from jaxkern.machines.lowrank.machine import LowRankTube
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import Tube
@@ -30,9 +28,10 @@ from jaxkern.tuning.run import Run
 from jaxkern.tuning.scoring import WITHOUT_FOLDS, scoring
 from jaxkern.tuning.setting import KERNEL, Setting
 from jaxkern.tuning.space import Space, is_tuned
-from jaxkern.tuning.start import natural_start, with_equal_lengths
+from jaxkern.tuning.start import is_length, natural_start, with_equal_lengths
 from jaxkern.tuning.strategy import Descend, tune
-from jaxkern.tuning.tasks import make_tasks, restrict
+from jaxkern.tuning.tasks import Table, make_tasks, restrict
+from jaxkern.tuning.unit_free import UnitFree
 
 # A problem of more than three times this many rows is first tuned on this many. For a smaller one,
 # compiling for a second shape costs more than it saves.
@@ -67,12 +66,8 @@ class Plan:
         whole = Problem(self.rows, self.targets[self.rows], training.weights[self.rows])
         machine = estimator._machine_on(whole.y, whole.weights)
         self.given = Setting(weigh_terms(training.kernel), machine, estimator._marks())
-        self.centre = natural_start(self.given, copyable(whole, training.X).batch(training.X))
-        self.groups = groups
-        if isinstance(machine, Tube | LowRankTube):
-            # A tolerance in proportion to the targets makes every step free of their units.
-            ratio = _deviation(whole) / float(machine.unit(whole.y, whole.weights)) or 1.0
-            self.options = dataclasses.replace(self.options, tol=self.options.tol * ratio)
+        self.batch = copyable(whole, training.X).batch(training.X)
+        self.centre, self.groups = natural_start(self.given, self.batch), groups
         self.phases = self._phases(search.loss)
 
     def carry_out(self, run: Run, descend: Descend) -> None:
@@ -88,11 +83,11 @@ class Plan:
         training, search, kernel = self.model.training, self.search, self.model.estimator.kernel
         criteria = [each for criteria, _ in self.phases for each in criteria]
         tasks = [task for each in criteria if isinstance(each, HeldOut) for task in each.tasks]
-        tables = {id(X): X for X in [self.X, *(task.X for task in tasks)]}
+        tables = {id(X): X for X in [self.X, *(task.table.X for task in tasks)]}
         return fingerprint(
             list(tables.values()),
             [self.problems, [(task.problem, task.held_out) for task in tasks]],
-            [node.matrix for node in training.kernel.walk() if isinstance(node, Precomputed)],
+            [_data(node) for node in training.kernel.walk()],
             repr(kernel) if isinstance(kernel, Kernel | str) else "callable",
             [repr(self.given.machine), jax.tree.leaves(self.given.machine), repr(self.given.marks)],
             [[each.names for each in criteria], search.tol, search.optimizer is None],
@@ -120,9 +115,9 @@ class Plan:
         """The data's start, the same with equal lengths, and the user's values if any."""
         candidates = [with_equal_lengths(self.centre)]
         if _has_own_start(self.model.estimator):
-            candidates.append(
-                {name: found.value for name, found in self.given.parameters().items()}
-            )
+            # A good length must not be lost because the C beside it does not suit the data.
+            suited = natural_start(self.given, self.batch, keep_lengths=True)
+            candidates += [suited.values(), self.given.values()]
         starts = [space.centre]
         for point in map(space.encode, candidates):
             if all(np.abs(point - known).max(initial=0) > _SAME for known in starts):
@@ -146,11 +141,12 @@ class Plan:
         n_classes = len(getattr(self.model.estimator, "classes_", ()))
         chosen, labels = scoring(loss, self.classifies, n_classes), targets if n_classes else None
         if closed := self._has_closed_form():
-            splits, tables = [(np.arange(len(targets)),) * 2], [self.X]
+            splits, tables = [(np.arange(len(targets)),) * 2], [Table(self.X)]
         else:
             splits = self._folds()
             tables = list(self.model.tables(self.X, self.rows, splits))
-        kind, criteria = LeftOut if closed else HeldOut, []
+        kind = LeftOut if closed else UnitFree if isinstance(self.given.machine, Tube) else HeldOut
+        criteria = []
         largest = max(len(problem.rows) for problem in self.problems)
         for size in [_DRAFT * len(targets) // largest] * (largest > 3 * _DRAFT) + [len(targets)]:
             problems = restrict(self.problems, subsample(targets, size, self.classifies))
@@ -177,9 +173,9 @@ class Plan:
         )
 
 
-def _deviation(problem: Problem) -> float:
-    mean = np.average(problem.y, weights=problem.weights)
-    return float(np.average(np.abs(problem.y - mean), weights=problem.weights))
+def _data(kernel: Kernel) -> list[Any]:
+    """The arrays in which a kernel looks its rows up."""
+    return [getattr(kernel, f.name) for f in dataclasses.fields(kernel) if "data" in f.metadata]
 
 
 def _has_own_start(estimator: Any) -> bool:
@@ -191,8 +187,6 @@ def _has_own_start(estimator: Any) -> bool:
     if not isinstance(estimator.kernel, Kernel):
         return not isinstance(estimator.gamma, str | None)
     return any(
-        found.value is not None
-        and is_tuned(found)
-        and (found.declaration.power or "weight" in name)
+        found.value is not None and is_tuned(found) and (is_length(found) or "weight" in name)
         for name, found in describe(estimator.kernel).items()
     )

@@ -1,10 +1,11 @@
-"""L-BFGS with backtracking, in NumPy.
+"""L-BFGS in a trust region, in NumPy.
 
 `optax.lbfgs` traces the loss inside its line search, which rules out warm starts, and importing
 and compiling it takes longer than tuning a small table.
 """
 
 import collections
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -31,6 +32,7 @@ class LBFGS:
 
     def __init__(self, tol: float) -> None:
         self.tol = tol
+        self._curvature: np.ndarray | float = 0.0
         self._pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=20)
 
     def __call__(
@@ -38,45 +40,58 @@ class LBFGS:
     ) -> Evaluation:
         """The point where it stops. `curvature` is a guess at the loss's in each coordinate."""
         count, idle, reach = run.criterion.count, 0, _LONGEST_STEP
-        tol, gain, first = self.tol * count, np.inf, curvature is None and not self._pairs
-        if curvature is None:
-            curvature = count * _flat(prior)
+        tol, gain = self.tol * count, np.inf
+        if curvature is not None:
+            self._curvature = curvature / count
 
         def value(found: Evaluation) -> float:
             return found.measure.nats + prior.penalty(found.point)
 
-        while True:
-            gradient = run.gradient(current) + prior.gradient(current.point)
-            if not np.isfinite(gradient).all():
-                return current
-            pairs = [
-                (s, count * y + prior.gradient(prior.centre + s))
-                for s, y in self._pairs
-                if not s[~prior.free].any()
-            ]
-            step = -_inverse_hessian_times(gradient, pairs, lambda v: prior.step(v, curvature))
+        while np.isfinite(gradient := run.gradient(current) + prior.gradient(current.point)).all():
+            step = self._step(gradient, prior, count, 0.0)
+            if not self._pairs and gain == np.inf:
+                reach = np.clip(np.abs(step).max() * _FLAT / _STEEP, 0.5, 1.5)
+            # Damping shortens a step in its flat directions, and leaves the steep ones theirs.
+            damping = _FLAT * count / 4
+            while np.abs(step).max() > reach:
+                step, damping = self._step(gradient, prior, count, damping), 1.3 * damping
             promised = -(step @ gradient) / 2
-            if promised <= tol / 100 or (promised < tol / 2 and gain < 4 * tol):
-                return current
-            if first:
-                reach, first = np.clip(np.abs(step).max() * _FLAT / _STEEP, 0.5, 1.5), False
-            step *= min(1.0, reach / np.abs(step).max())
-            reach = min(3 * reach, _LONGEST_STEP)
-            while True:
-                trial, slope = run.evaluate(current.point + step, current), step @ gradient
-                gain = value(current) - value(trial)
-                idle = 0 if gain > tol else idle + (not trial.failed)
-                if gain > 0:
+            if promised <= max(tol / 100, 1e-9) or (promised < tol / 2 and gain < 4 * tol):
+                break
+            trial = run.evaluate(current.point + step, current)
+            gain, before = value(current) - value(trial), current
+            if gain > 0:
+                current, reach = trial, min(3 * reach, _LONGEST_STEP)
+            else:
+                reach = np.abs(step).max() / 2
+            if not trial.failed:
+                idle = 0 if gain > tol else idle + 1
+                if idle >= _PATIENCE:
                     break
-                # The lowest point of the parabola through both values, kept from collapsing.
-                step = step * np.clip(slope / (2 * (slope + gain)), 0.15, 0.5)
-                reach = max(2 * np.abs(step).max(), _LONGEST_STEP / 4)
-                if idle >= _PATIENCE or -(step @ gradient) <= max(tol / 2, 1e-9):
-                    return current
-            if idle >= _PATIENCE:
-                return trial
-            self._pairs.append((step, (run.gradient(trial) - run.gradient(current)) / count))
-            current = trial
+                self._learn(run, before, trial, rejected=gain <= 0)
+        return current
+
+    def _learn(self, run: Run, start: Evaluation, end: Evaluation, rejected: bool) -> None:
+        """Note the curvature along a step. A rejected one shows where not to go, often a kink."""
+        s, y = end.point - start.point, run.gradient(end) - run.gradient(start)
+        if rejected:
+            # Beyond a wall the loss may be flat again, so the values can say more than the slopes.
+            bend = 2 * (end.measure.nats - start.measure.nats - s @ run.gradient(start))
+            y = y + max(bend - s @ y, 0) / (s @ s) * s
+        # A concave stretch gives a pair that no convex model fits.
+        if np.isfinite(y).all() and s @ y > 0:
+            self._pairs.append((s, y / run.criterion.count))
+
+    def _step(self, gradient: np.ndarray, prior: Prior, count: int, damping: float) -> np.ndarray:
+        """The step to the minimum of the quadratic model."""
+        prior = dataclasses.replace(prior, damping=damping)
+        curvature = count * np.maximum(_flat(prior), self._curvature)
+        pairs = [
+            (s, count * y + prior.gradient(prior.centre + s))
+            for s, y in self._pairs
+            if not s[~prior.free].any()
+        ]
+        return -_inverse_hessian_times(gradient, pairs, lambda v: prior.step(v, curvature))
 
 
 def _flat(prior: Prior) -> Float[np.ndarray, " p"]:
@@ -93,8 +108,6 @@ def _inverse_hessian_times(
     initial: Callable[[np.ndarray], np.ndarray],
 ) -> np.ndarray:
     """The two-loop recursion, over pairs of a step `s` and the change `y` in the gradient."""
-    # A kink or a concave stretch gives a pair that no convex model fits.
-    pairs = [(s, y) for s, y in pairs if s @ y > 0]
     shares = []
     for s, y in reversed(pairs):
         shares.append(s @ vector / (s @ y))

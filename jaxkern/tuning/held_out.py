@@ -68,7 +68,8 @@ class HeldOut(Criterion):
 
         def train(i: int) -> Trained:
             init = None if near is None else near[i]
-            return self._train(setting, self.tasks[i].batch(setting.machine), options, init)
+            batch = self.tasks[i].batch(setting.machine)
+            return self._train(self._own(setting, i), batch, options, init)
 
         return in_threads(train, range(len(self.tasks)), self.n_jobs)
 
@@ -111,6 +112,9 @@ class HeldOut(Criterion):
     def values(self, fits: list[Trained]) -> Float[np.ndarray, " h"]:
         """The held-out values, in the order of `y`, `weights` and `rows`."""
         return self._sign * self._pool([fit.values for fit in fits])
+
+    def _own(self, setting: Setting, i: int) -> Setting:
+        return dataclasses.replace(setting, kernel=self.tasks[i].table.bind(setting.kernel))
 
     def _train(
         self, setting: Setting, batch: Batch, options: Options, init: Trained | None
@@ -161,7 +165,7 @@ class HeldOut(Criterion):
             batch = self.tasks[i].batch(setting.machine)
             spread = np.zeros(len(batch.y))
             spread[self._tested[i]] = parts[i]
-            return jax.device_get(self._pullback(setting, batch, fits[i], spread))
+            return jax.device_get(self._pullback(self._own(setting, i), batch, fits[i], spread))
 
         return in_threads(one, range(len(self.tasks)), self.n_jobs)
 

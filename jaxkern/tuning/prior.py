@@ -25,11 +25,16 @@ class Group(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Prior:
-    """A normal distribution about `centre`, over the coordinates that are `free`."""
+    """A normal distribution about `centre`, over the coordinates that are `free`.
+
+    Attributes:
+        damping: A precision added in every direction, by which descent shortens a step.
+    """
 
     centre: Float[np.ndarray, " p"]
     free: Bool[np.ndarray, " p"]
     groups: Sequence[Group] = ()
+    damping: float = 0.0
 
     def penalty(self, point: Float[np.ndarray, " p"]) -> float:
         """The negative log density, less a constant."""
@@ -37,11 +42,11 @@ class Prior:
 
     def gradient(self, point: Float[np.ndarray, " p"]) -> Float[np.ndarray, " p"]:
         offset = np.where(self.free, point - self.centre, 0)
-        found = offset / WIDTH**2
+        found = offset * self._precision(WIDTH)
         for where, width in self.groups:
             found[where] = found[where].mean() / len(found[where])
             if width:
-                found[where] += (offset[where] - offset[where].mean()) / width**2
+                found[where] += (offset[where] - offset[where].mean()) * self._precision(width)
         return found
 
     def step(
@@ -49,11 +54,14 @@ class Prior:
     ) -> Float[np.ndarray, " p"]:
         """A gradient over the curvature of the loss and the prior, in the directions allowed."""
         gradient = np.where(self.free, gradient, 0)
-        found = gradient / (curvature + WIDTH**-2)
+        found = gradient / (curvature + self._precision(WIDTH))
         for where, width in self.groups:
             part = gradient[where]
-            found[where] = part.sum() / (curvature[where].sum() + WIDTH**-2)
+            found[where] = part.sum() / (curvature[where].sum() + self._precision(WIDTH))
             if width:
-                own = (part - part.mean()) / (curvature[where] + width**-2)
+                own = (part - part.mean()) / (curvature[where] + self._precision(width))
                 found[where] += own - own.mean()
         return np.where(self.free, found, 0)
+
+    def _precision(self, width: float) -> float:
+        return width**-2 + self.damping

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -74,13 +73,9 @@ class Run:
 
     def gradient(self, at: Evaluation) -> Float[np.ndarray, " p"]:
         """The gradient of the loss in nats."""
-
-        def parts() -> list[Gradient]:
-            found = self.criterion.gradients(at.setting, at.fits)
-            return [jax.tree.map(lambda *each: sum(each), *found)]
-
         if at.gradient is None:
-            at.gradient = self.in_coordinates(at, parts)[0]
+            parts = self.in_coordinates(at, lambda: self.criterion.gradients(at.setting, at.fits))
+            at.gradient = parts.sum(axis=0)
         return at.gradient
 
     def in_coordinates(

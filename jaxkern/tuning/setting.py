@@ -39,6 +39,9 @@ class Setting:
         }
         return of_machine | of_kernel
 
+    def values(self) -> dict[str, Any]:
+        return {name: found.value for name, found in self.parameters().items()}
+
     def source(self, name: str) -> str:
         """The name under which one of the machine's hyperparameters is tuned."""
         shared = self._mark(name).shared

@@ -3,10 +3,9 @@
 Near the current point the loss is a parabola in each feature's offset from the shared length, with
 curvature `h`, the Fisher information. Let `b` be its downhill slope at an offset of zero. If the
 true offsets have variance `t²`, then `b` is normal with variance `k·h + h²·t²`, where `k·h` is the
-noise. The width is the `t` that makes the observed slopes most likely.
+noise. The observed slopes give `t` a posterior, whose geometric mean sets the width.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -17,12 +16,13 @@ from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.prior import WIDTH, Group, Prior
 from jaxkern.tuning.run import Evaluation, Run
 
-# The `k` above. A row's noise enters twice: as a held-out row, and as a training row for the rest.
-NOISE = 2.0
+# The `k` above. It is 1 for a true likelihood. Here a row's noise also enters as a training row for
+# the other folds, which can double it. On features that are all alike it measured 1.2 to 1.7.
+NOISE = 1.5
 # Gradients with random signs from which the information is estimated. Each task gives one a pass.
 _PROBES = 15
-# The evidence, in nats, that unties the lengths.
-_EVIDENCE = 1.0
+# The widths that are equally likely beforehand. The least leaves lengths within a few per cent.
+_WIDTHS = np.geomspace(0.1, WIDTH, 60)
 # The width for a criterion that is no likelihood, and so says nothing of its own noise.
 _FIXED_WIDTH = 0.5
 
@@ -41,14 +41,8 @@ def choose_shrinkage(run: Run, prior: Prior, at: Evaluation) -> Shrinkage:
     if not isinstance(criterion, HeldOut):
         return Shrinkage([Group(where, _FIXED_WIDTH) for where, _ in prior.groups], None, 0.0)
 
-    def scores(seed: int | None) -> np.ndarray:
-        return run.in_coordinates(
-            at, functools.partial(criterion.scores, at.setting, at.fits, seed)
-        )
-
-    passes = math.ceil(_PROBES / max(len(criterion.tasks), 2))
-    probes = np.concatenate([scores(seed) for seed in range(passes)]) / math.sqrt(passes)
-    gradient = run.gradient(at) if criterion.is_likelihood else scores(None).sum(axis=0)
+    probes = information_probes(run, criterion, at, _PROBES)
+    gradient = run.gradient(at) if criterion.is_likelihood else _scores(run, criterion, at).sum(0)
     if not (np.isfinite(probes).all() and np.isfinite(gradient).all()):
         return Shrinkage(list(prior.groups), None, run.freedom)
     curvature, groups, freedom = np.sum(probes**2, axis=0), [], 0.0
@@ -62,6 +56,19 @@ def choose_shrinkage(run: Run, prior: Prior, at: Evaluation) -> Shrinkage:
     return Shrinkage(groups, curvature, freedom)
 
 
+def information_probes(
+    run: Run, criterion: HeldOut, at: Evaluation, count: int
+) -> Float[np.ndarray, "m p"]:
+    """About `count` random gradients, whose squares sum to each coordinate's information."""
+    passes = math.ceil(count / max(len(criterion.tasks), 2))
+    probes = [_scores(run, criterion, at, seed) for seed in range(passes)]
+    return np.concatenate(probes) / math.sqrt(passes)
+
+
+def _scores(run: Run, criterion: HeldOut, at: Evaluation, seed: int | None = None) -> np.ndarray:
+    return run.in_coordinates(at, lambda: criterion.scores(at.setting, at.fits, seed))
+
+
 def _apart_from_shared(
     probes: Float[np.ndarray, "m d"], gradient: Float[np.ndarray, " d"]
 ) -> tuple[Float[np.ndarray, " d"], Float[np.ndarray, " d"]]:
@@ -73,11 +80,10 @@ def _apart_from_shared(
 
 
 def best_width(slopes: Float[np.ndarray, " d"], information: Float[np.ndarray, " d"]) -> float:
-    """The width of the prior on the offsets. It is zero unless the slopes exceed their noise."""
+    """The width of the prior on the offsets. It is small unless the slopes exceed their noise."""
     felt = information > 1e-12 * information.max()
     slopes, information = slopes[felt], information[felt]
-    widths = np.append(0, np.geomspace(0.02, WIDTH, 50))
-    # The loss overstates its evidence by NOISE, so a prior beside it has the width t/√k.
-    variance = NOISE * (information + np.outer(widths, information) ** 2)
+    # The loss overstates its evidence by `k`, so a prior beside it has the width t/√k.
+    variance = NOISE * (information + np.outer(_WIDTHS, information) ** 2)
     surprise = np.sum(np.log(variance) + slopes**2 / variance, axis=1) / 2
-    return float(widths[surprise.argmin()]) if surprise[0] - surprise.min() > _EVIDENCE else 0.0
+    return float(np.exp(np.average(np.log(_WIDTHS), weights=np.exp(surprise.min() - surprise))))

@@ -93,10 +93,8 @@ class Space:
 
     def narrowing(self) -> Float[np.ndarray, " p"]:
         """The direction in which every length shrinks."""
-        powers = [
-            np.full(axis.start.shape, axis.parameter.declaration.power)
-            for axis in self.axes.values()
-        ]
+        declared = [(axis.start.shape, axis.parameter.declaration) for axis in self.axes.values()]
+        powers = [np.full(shape, each.power * each.per_feature) for shape, each in declared]
         return -np.sign(self._join(powers))
 
     def mask(self, names: Collection[str]) -> Bool[np.ndarray, " p"]:

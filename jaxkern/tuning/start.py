@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.algebra import Weighted
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.fields import Parameter
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.kernels.parameters import describe, resolve, substitute
@@ -23,7 +24,12 @@ from jaxkern.tuning.space import is_tuned
 _SAMPLE = 256
 
 
-def natural_start(setting: Setting, batch: Batch) -> Setting:
+def is_length(parameter: Parameter) -> bool:
+    """Whether it scales a kernel's input. A period has units too, but no spread can suggest it."""
+    return bool(parameter.declaration.power and parameter.declaration.per_feature)
+
+
+def natural_start(setting: Setting, batch: Batch, keep_lengths: bool = False) -> Setting:
     """`setting` with its lengths, weights and machine set from the data alone.
 
     Each weighted term gets a centred mean diagonal of one, so the terms of a sum start level
@@ -32,7 +38,7 @@ def natural_start(setting: Setting, batch: Batch) -> Setting:
     lengths = {
         name: None
         for name, found in describe(setting.kernel).items()
-        if found.declaration.power and is_tuned(found)
+        if is_length(found) and is_tuned(found) and not keep_lengths
     }
     kernel = initialize(substitute(setting.kernel, lengths), batch.X, batch.weights)
     X, y, weights = map(np.asarray, batch)
@@ -55,7 +61,7 @@ def with_equal_lengths(setting: Setting) -> dict[str, Any]:
     values = {}
     for name, found in setting.parameters().items():
         values[name], power = found.value, found.declaration.power
-        if found.declaration.per_feature and power and np.all(np.asarray(found.value) > 0):
+        if is_length(found) and np.all(np.asarray(found.value) > 0):
             values[name] = np.mean(found.value ** (2 / power)) ** (power / 2)
     return values
 

@@ -9,10 +9,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxkern.tuning.criterion import Criterion
+from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.prior import Group, Prior
 from jaxkern.tuning.run import Evaluation, Run
-from jaxkern.tuning.shrinkage import choose_shrinkage
+from jaxkern.tuning.setting import KERNEL
+from jaxkern.tuning.shrinkage import choose_shrinkage, information_probes
 from jaxkern.tuning.space import OFF
+from jaxkern.tuning.start import is_length
 
 # Jumps off a plateau: how much the lengths narrow and the fit tightens, in coordinates.
 _JUMPS = [(0, 4), (2.5, 2), (5, 2), (-3, 4), (0, -4)]
@@ -47,7 +50,7 @@ def tune(
     prior = _prior(run, free)
     if not run.best.failed:
         run.stage = "descend"
-        descend(run, prior, run.best)
+        descend(run, prior, run.best, _steepness(run))
     _leave_plateau(run, prior, starts[0], descend)
     for criterion in criteria[1:]:
         run.stage = "descend"
@@ -67,6 +70,25 @@ def _prior(run: Run, free: np.ndarray) -> Prior:
     for where, _ in groups:
         centre[where] = run.best.point[where] + np.mean((centre - run.best.point)[where])
     return Prior(centre, free, groups)
+
+
+def _steepness(run: Run) -> Float[np.ndarray, " p"] | None:
+    """The curvature in the parameters whose effect has no known scale, such as a period.
+
+    Over many cycles a period must move by thousandths, and would hold all the others back.
+    """
+    weights = [name for names in run.centre.sums() for name in names]
+    unknown = run.space.mask(
+        [
+            name
+            for name, axis in run.space.axes.items()
+            if name.startswith(KERNEL) and name not in weights and not is_length(axis.parameter)
+        ]
+    )
+    if not unknown.any() or not isinstance(run.criterion, HeldOut):
+        return None
+    probes = information_probes(run, run.criterion, run.best, 5)
+    return np.where(unknown, np.nan_to_num(np.sum(probes**2, axis=0)), 0)
 
 
 def _leave_plateau(run: Run, prior: Prior, start: np.ndarray, descend: Descend) -> None:

@@ -12,11 +12,11 @@ from jaxkern.tuning.losses import calibrated
 # A row counts as positive by the sigmoid of this many times its log odds.
 _SHARPNESS = 2.0
 # Ranks are blurred over this share of the values' standard deviation, on a grid of so many cells.
-_BLUR = 0.1
+_BLUR = 0.05
 _CELLS = 512
 # The recall that one unit of missing precision costs, and the precision over which that sets in.
 _SHORTFALL_PRICE = 5.0
-_SHORTFALL_BLUR = 0.01
+_SHORTFALL_BLUR = 0.002
 
 
 def error_rate(values: Array, y: Array, weights: Array) -> Float[Array, ""]:

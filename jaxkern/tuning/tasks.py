@@ -1,22 +1,34 @@
 """A task is one fold of one problem, such as one pair of classes."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxkern.kernels.base import Kernel
 from jaxkern.machines.batch import Batch, Problem
 from jaxkern.machines.machine import Machine
 from jaxkern.tuning.folds import Fold
+
+
+class Table(NamedTuple):
+    """The points that one fold's kernel sees. A pipeline transforms the rows anew for each fold.
+
+    Attributes:
+        bind: Gives a kernel this fold's data, if the points are row numbers that it looks up.
+    """
+
+    X: Float[np.ndarray, "m d"]
+    bind: Callable[[Kernel], Kernel] = lambda kernel: kernel
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     """A problem whose validation rows have no training weight.
 
-    Keeping those rows in the batch gives their values at no cost, and gives every fold the shape
-    of the final fit, so all of them share one compiled program.
+    Keeping those rows in the batch gives their values at no cost.
 
     Attributes:
         held_out: Each of the problem's rows' weight in the loss.
@@ -24,36 +36,35 @@ class Task:
         index: The problem's number.
     """
 
-    X: Float[np.ndarray, "m d"]
+    table: Table
     problem: Problem
     held_out: Float[np.ndarray, " k"]
     fold: int = 0
     index: int = 0
 
     def batch(self, machine: Machine) -> Batch:
-        return machine.batch(self.problem, self.X)
+        return machine.batch(self.problem, self.table.X)
 
 
 def make_tasks(
-    tables: Iterable[Float[np.ndarray, "m d"]],
+    tables: Iterable[Table],
     problems: Sequence[Problem],
     folds: Sequence[Fold],
     classifies: bool,
 ) -> list[Task]:
-    """Every problem on every fold, less those that lack a class or have nothing to validate.
-
-    Each fold has its own table, since a pipeline transforms the rows anew for each.
-    """
+    """Every problem on every fold, less those that lack a class or have nothing to validate."""
     tasks = []
-    for number, (X, fold) in enumerate(zip(tables, folds, strict=True)):
-        train, validation = (np.bincount(rows, minlength=X.shape[0]) for rows in fold)
+    for number, (table, fold) in enumerate(zip(tables, folds, strict=True)):
+        train, validation = (np.bincount(rows, minlength=len(table.X)) for rows in fold)
         for index, problem in enumerate(problems):
             weights, held_out = (
                 problem.weights * count[problem.rows] for count in (train, validation)
             )
             targets = problem.y[weights > 0]
             if held_out.any() and len(targets) and (not classifies or np.ptp(targets) > 0):
-                tasks.append(Task(X, problem._replace(weights=weights), held_out, number, index))
+                tasks.append(
+                    Task(table, problem._replace(weights=weights), held_out, number, index)
+                )
     return tasks
 
 

@@ -1,0 +1,67 @@
+"""Train a neural network inside a kernel, through the SVM, with an optax loop.
+
+Two of twelve features hold a pair of rings, and the rest are noise that drowns a plain Gaussian
+kernel. The loss is that of held-out rows, so the network cannot win by memorising labels.
+
+Usage: python examples/deep_kernel.py
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import jaxkern as jk
+
+FEATURES, HIDDEN, OUTPUTS = 12, 16, 2
+
+
+def rings(size, random):
+    X = random.normal(size=(size, FEATURES))
+    return X, np.where(np.hypot(X[:, 0], X[:, 1]) > 1.18, 1.0, -1.0)
+
+
+def network(layers, x):
+    return jnp.tanh(x @ layers["inner"] + layers["bias"]) @ layers["outer"]
+
+
+def kernel(layers):
+    return jk.Transformed(jk.Gaussian(1.0), network, layers)
+
+
+def main(steps=80):
+    random = np.random.default_rng(0)
+    (X, y), (X_test, y_test) = rings(240, random), rings(1000, random)
+    layers = {
+        "inner": 0.2 * random.normal(size=(FEATURES, HIDDEN)),
+        "bias": random.normal(size=HIDDEN),
+        "outer": 0.3 * random.normal(size=(HIDDEN, OUTPUTS)),
+    }
+    folds, optimizer = jk.folds(y, cv=3), optax.adam(0.03)
+
+    def loss(layers):
+        held_out = jk.cv_loss(partial(jk.fit_svc, kernel(layers), C=1.0), X, y, folds)
+        # Inputs that do not help are driven to zero together.
+        return held_out + 0.02 * jnp.linalg.norm(layers["inner"], axis=1).sum()
+
+    @jax.jit
+    def step(layers, state):
+        value, gradient = jax.value_and_grad(loss)(layers)
+        updates, state = optimizer.update(gradient, state)
+        return optax.apply_updates(layers, updates), state, value
+
+    state = optimizer.init(layers)
+    for number in range(steps):
+        layers, state, value = step(layers, state)
+        if number % 20 == 0:
+            print(f"step {number:2}: loss {value:.3f}")
+    accuracy = jk.SVC(kernel=kernel(layers)).fit(X, y).score(X_test, y_test)
+    plain = jk.SVC().fit(X, y).score(X_test, y_test)
+    print(f"Test accuracy: {accuracy:.3f} with the network, {plain:.3f} without.")
+    return accuracy, plain
+
+
+if __name__ == "__main__":
+    main()
