@@ -50,7 +50,8 @@ class RadiusMargin(Criterion):
             model = machine.train(kernel, batch, options, before[0])
             ball = enclosing_ball(kernel, batch, options, before[1])
             found = _with_gradient(kernel, machine, batch, model.coef, model.values, ball.coef)
-            return model, ball, *jax.device_get(found)
+            bound, gradient = jax.device_get(found)
+            return model, ball, bound, gradient
 
         return in_threads(one, range(len(self.problems)), self.n_jobs)
 
