@@ -1,7 +1,7 @@
 """The kernel between rows and landmarks, a tile at a time, from Python with float64 enabled.
 
-Rows are read as their tile is reached, and Ctrl-C is heard between tiles. Only the program that
-makes a tile depends on the kernel, and none depends on the number of rows.
+Rows are read as their tile is reached, and Ctrl-C is heard between tiles. No compiled program
+depends on the number of rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,7 +31,7 @@ _AHEAD = 8
 
 
 def tile_height() -> int:
-    return 512 if jax.default_backend() == "cpu" else 16384
+    return 256 if jax.default_backend() == "cpu" else 16384
 
 
 class LandmarkMatrix:
@@ -48,7 +48,7 @@ class LandmarkMatrix:
         self._origin, columns, near = _prepare(self.kernel, landmarks)
         # Distances need their guard only between two points that are both far out.
         self._guard = not near
-        self._columns = columns if self._guard else unguarded(columns)
+        self._fixed = columns if self._guard else unguarded(columns), self._origin
         own = self._blocks(np.arange(len(landmarks)), landmarks)
         self.gram = np.concatenate(list(own))[: len(landmarks)]
         self._whiten, jitter = _whitening(self.gram)
@@ -64,8 +64,8 @@ class LandmarkMatrix:
 
         def times(point: np.ndarray) -> np.ndarray:
             coef, parts = jax.device_put(self.coefficients(point)), []
-            for block in kept or self._blocks(rows, self.X):
-                parts.append(_times(block, coef))
+            for tile in kept or self._read(rows, self.X):
+                parts.append(_times(tile, coef) if kept else _apply(*self._fixed, tile, coef))
                 if len(parts) > _AHEAD:
                     parts[-_AHEAD] = np.asarray(parts[-_AHEAD])
             return np.concatenate(parts)[: len(rows)] + point[-1]
@@ -74,13 +74,21 @@ class LandmarkMatrix:
 
     def total(self, rows: Int[np.ndarray, " k"], weights: Float[np.ndarray, " k"]) -> np.ndarray:
         """The weighted sum of some rows' features."""
-        summed = self._sum(_add_total, np.zeros(len(self.landmarks)), rows, weights)
+        summed = self._sum(
+            _add_total,
+            np.zeros(len(self.landmarks)),
+            self._read(rows, self.X),
+            weights,
+            *self._fixed,
+        )
         return np.append(np.asarray(summed) @ self.whiten, weights.sum())
 
     def curvature(self, rows: Int[np.ndarray, " k"], weights: Float[np.ndarray, " k"]) -> Any:
         """The weighted sum of their outer products."""
         zeros = np.zeros((len(self.landmarks) + 1,) * 2)
-        return np.asarray(self._sum(_add_curvature, zeros, rows, weights, self._whiten))
+        return np.asarray(
+            self._sum(_add_curvature, zeros, self._blocks(rows, self.X), weights, self._whiten)
+        )
 
     def pullback(
         self,
@@ -111,14 +119,15 @@ class LandmarkMatrix:
             stop_if_cancelled()
             yield values[start : start + self.height]
 
-    def _blocks(self, rows: np.ndarray, X: Any) -> Iterator[Array]:
-        for tile in self._tiles(rows):
-            yield _block(self._columns, self._origin, X[pad(tile, self.height, tile[0])])
+    def _read(self, rows: np.ndarray, X: Any) -> Iterator[np.ndarray]:
+        return (X[pad(tile, self.height, tile[0])] for tile in self._tiles(rows))
 
-    def _sum(self, add: Any, total: Any, rows: np.ndarray, weights: np.ndarray, *more: Any) -> Any:
-        tiles = zip(self._blocks(rows, self.X), self._tiles(weights), strict=True)
-        for count, (block, part) in enumerate(tiles, 1):
-            total = add(total, block, pad(part, self.height), *more)
+    def _blocks(self, rows: np.ndarray, X: Any) -> Iterator[Array]:
+        return (_block(*self._fixed, tile) for tile in self._read(rows, X))
+
+    def _sum(self, add: Any, total: Any, tiles: Iterator, weights: np.ndarray, *more: Any) -> Any:
+        for count, (tile, part) in enumerate(zip(tiles, self._tiles(weights), strict=True), 1):
+            total = add(total, tile, pad(part, self.height), *more)
             if count % _AHEAD == 0:
                 total.block_until_ready()
         return total
@@ -145,8 +154,16 @@ def _times(block: Array, coef: Array) -> Array:
 
 
 @host_jit()
-def _add_total(total: Array, block: Array, weights: Array) -> Array:
-    return total + jnp.matmul(weights, block, precision="highest")
+def _apply(columns: KernelMatrix, origin: Array, X: Array, coef: Array) -> Array:
+    # Fused with the kernel's profile, this is three times as fast as storing the block.
+    return KernelMatrix.of(columns.kernel, X, origin).apply(columns, coef)
+
+
+@host_jit()
+def _add_total(
+    total: Array, X: Array, weights: Array, columns: KernelMatrix, origin: Array
+) -> Array:
+    return total + columns.apply(KernelMatrix.of(columns.kernel, X, origin), weights)
 
 
 @host_jit()
