@@ -206,7 +206,8 @@ def on_landmarks(machine: Machine, landmarks: np.ndarray) -> LowRank:
         Ridge: LowRankRidge,
     }
     pure.check_price(getattr(machine, "C", 1.0))
-    fields = {field.name: getattr(machine, field.name) for field in dataclasses.fields(machine)}
+    names = [name for name in (*machine.domains, "intercept") if hasattr(machine, name)]
+    fields = {name: getattr(machine, name) for name in names}
     return kinds[type(machine)](**fields, landmarks=landmarks)
 
 
