@@ -42,6 +42,9 @@ class Kernel(eqx.Module):
     precedence: ClassVar[int] = ATOM
     # Makes `numpy_scalar * kernel` defer to `__rmul__`.
     __array_ufunc__: ClassVar[None] = None
+    # Equinox builds a module for every method that is looked up, which costs a small fit a fifth
+    # of its time.
+    __getattribute__ = object.__getattribute__
 
     @abc.abstractmethod
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:

@@ -22,6 +22,7 @@ _DAMPING = 40.0
 # Explicit steps quickly mend what implicit ones leave, up to this multiple of the tolerance.
 _SLACK = 50.0
 _STEPS = 300
+_QUICK = 200
 _STEPS_AFTER_IMPLICIT = 30
 
 
@@ -99,6 +100,8 @@ def solve_block(
     # Implicit steps that have not settled can end uphill. They are dropped, and damped more.
     uphill = (slope < bend / 2) & (steps > 0)
     met = jnp.where(length > 0, jnp.abs(bend) / length, curvature)
+    # In a small box explicit steps soon reach a bound, however flat the way.
+    met = jnp.where(last.steps < _QUICK, met.clip(_FLAT), met)
     return jnp.where(uphill, start, last.point), jnp.where(uphill, 10 * floored, met)
 
 

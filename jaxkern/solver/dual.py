@@ -8,17 +8,20 @@ on a variable is the negative gradient, `p − Kβ`. At a solution, the pull on 
 of a group is the same number: that group's `offset`.
 """
 
+import dataclasses
 import math
 from typing import Any, Self
 
-import equinox as eqx
+import jax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.solver import shards
 from jaxkern.solver.arrays import namespace
 
 
-class Dual(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Dual:
     """A problem without its kernel matrix.
 
     Attributes:
@@ -34,7 +37,7 @@ class Dual(eqx.Module):
     upper: Float[Array, " v"]
     totals: Float[Array, " g"]
     second: Bool[Array, " v"] | None = None
-    axis: shards.Axis = eqx.field(static=True, default=None)
+    axis: shards.Axis = dataclasses.field(default=None, metadata={"static": True})
 
     def __len__(self) -> int:
         return len(self.linear)

@@ -22,9 +22,10 @@ from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.threads import stop_if_cancelled
 
 
-def tile_shape() -> tuple[int, int]:
-    """Rows and columns per tile."""
-    return (1024, 512) if jax.default_backend() == "cpu" else (8192, 4096)
+def tile_shape(n_rows: int) -> tuple[int, int]:
+    """Rows and columns per tile. A taller tile is faster, if there are rows to fill it."""
+    side = 512 if jax.default_backend() == "cpu" else 4096
+    return side * (1 if n_rows <= 3 * side else 4), side
 
 
 class HostMatrix:
@@ -68,7 +69,8 @@ class HostMatrix:
         wanted: Bool[np.ndarray, " n"] | None = None,
     ) -> Float[np.ndarray, " n *k"]:
         """As `KernelMatrix.times`. `columns` must have the same origin."""
-        height, width = tile_shape()
+        wanted = np.ones(len(self), bool) if wanted is None else wanted
+        height, width = tile_shape(wanted.sum())
         outputs = np.zeros((len(self), *vector.shape[1:]))
         right = [
             (*(columns or self)._points(tile), _padded(vector, tile, count))
@@ -76,7 +78,7 @@ class HostMatrix:
         ]
         if not right:
             return outputs
-        for tile, count in _tiles(np.ones(len(self), bool) if wanted is None else wanted, height):
+        for tile, count in _tiles(wanted, height):
             stop_if_cancelled()
             left, far = self._points(tile)
             parts = [_apply(self.kernel, left, other, v, far and also) for other, also, v in right]
@@ -93,7 +95,7 @@ class HostMatrix:
 
         Arrays of the kernel that are no parameters come back as None.
         """
-        height, width = tile_shape()
+        height, width = tile_shape(0)
         tuned, rest = split_parameters(self.kernel)
         leaves, structure = jax.tree.flatten(tuned)
         totals, by_vector = [np.zeros(leaf.shape) for leaf in leaves], np.zeros(len(self))

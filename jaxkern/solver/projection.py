@@ -93,5 +93,7 @@ def repair(dual: Dual, variables: Float[Array, " v"]) -> tuple[Float[Array, " v"
         return stage + 1, xp.where(move >= room, bound, variables + xp.sign(missing) * move)
 
     # Free variables go first, then any, and a last stage mends the running sum's rounding.
-    _, variables = while_loop(xp, lambda carry: carry[0] < 3, fill, (0, variables))
+    _, variables = while_loop(
+        xp, lambda carry: (carry[0] < 3) & shortfall(carry[1]).any(), fill, (0, variables)
+    )
     return variables, valid & (xp.abs(shortfall(variables)) <= eps**0.5 * xp.abs(dual.totals)).all()

@@ -13,7 +13,7 @@ from jaxkern.solver.dual import Dual
 from jaxkern.solver.state import State, checked_violation, unsolved
 
 # A block is solved to this share of its violation: the rest of the problem moves on anyway.
-_SHARE = 0.1
+_SHARE = 0.2
 # float32 serves a round whose rounding error stays below this share of the violation.
 _NOISE = 0.01
 
