@@ -1,0 +1,41 @@
+"""The package's shape: imports go down the layers, and the API page lists every public name."""
+
+import ast
+from pathlib import Path
+
+import jaxkern as jk
+
+ROOT = Path(__file__).parents[1]
+LEVELS = {
+    "kernels": 0,
+    "solver": 1,
+    "machines": 2,
+    "tuning": 3,
+    "estimators": 4,
+    "io": 5,
+    "plot": 5,
+}
+
+
+def imported_modules(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_only_go_down():
+    upward = [
+        (file.name, module)
+        for layer, level in LEVELS.items()
+        for file in (ROOT / "jaxkern" / layer).glob("*.py")
+        for module in imported_modules(file)
+        if module.startswith("jaxkern.") and LEVELS.get(module.split(".")[1], 6) > level
+    ]
+    assert not upward
+
+
+def test_every_public_name_is_on_the_api_page():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert not [name for name in jk.__all__ if f"`{name}`" not in page and f"`{name}(" not in page]
