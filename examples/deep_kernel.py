@@ -1,6 +1,6 @@
 """Train a neural network inside a kernel, through the SVM, with an optax loop.
 
-Two of twelve features hold a pair of rings, and the rest are noise that drowns a plain Gaussian
+Two of twenty features hold a parabola, and the rest are noise that drowns a plain Gaussian
 kernel. The loss is that of held-out rows, so the network cannot win by memorising labels.
 
 Usage: python examples/deep_kernel.py
@@ -15,12 +15,12 @@ import optax
 
 import jaxkern as jk
 
-FEATURES, HIDDEN, OUTPUTS = 12, 16, 2
+FEATURES, HIDDEN, OUTPUTS = 20, 8, 2
 
 
-def rings(size, random):
+def parabola(size, random):
     X = random.normal(size=(size, FEATURES))
-    return X, np.where(np.hypot(X[:, 0], X[:, 1]) > 1.18, 1.0, -1.0)
+    return X, np.where(X[:, 1] > 1.5 * X[:, 0] ** 2 - 1, 1.0, -1.0)
 
 
 def network(layers, x):
@@ -31,11 +31,11 @@ def kernel(layers):
     return jk.Transformed(jk.Gaussian(1.0), network, layers)
 
 
-def main(steps=80):
+def main(steps=60):
     random = np.random.default_rng(0)
-    (X, y), (X_test, y_test) = rings(240, random), rings(1000, random)
+    (X, y), (X_test, y_test) = parabola(240, random), parabola(1000, random)
     layers = {
-        "inner": 0.2 * random.normal(size=(FEATURES, HIDDEN)),
+        "inner": 0.1 * random.normal(size=(FEATURES, HIDDEN)),
         "bias": random.normal(size=HIDDEN),
         "outer": 0.3 * random.normal(size=(HIDDEN, OUTPUTS)),
     }
@@ -44,7 +44,7 @@ def main(steps=80):
     def loss(layers):
         held_out = jk.cv_loss(partial(jk.fit_svc, kernel(layers), C=1.0), X, y, folds)
         # Inputs that do not help are driven to zero together.
-        return held_out + 0.02 * jnp.linalg.norm(layers["inner"], axis=1).sum()
+        return held_out + 0.05 * jnp.linalg.norm(layers["inner"], axis=1).sum()
 
     @jax.jit
     def step(layers, state):

@@ -25,6 +25,8 @@ from jaxkern.tuning.shrinkage import NOISE
 
 # The most formulas in one expression.
 _LARGEST = 3
+# The standard errors that count as noise. The best of a dozen equals often leads by one.
+_NOISES = 2
 # Whole numbers with more values than this may be classes or quantities.
 _MOST_CLASSES = 30
 
@@ -96,7 +98,7 @@ def select_kernel(
 ) -> KernelSelection:
     """Tune candidate kernels, then sums and products of the best, and rank them.
 
-    The one with the fewest parameters wins among those within a standard error of the leader.
+    The one with the fewest parameters wins among those within two standard errors of the leader.
 
     Args:
         estimator: The model whose kernel is replaced, or a pipeline that ends in it. None means
@@ -208,5 +210,7 @@ def _rank(trials: list[_Trial]) -> list[tuple[Candidate, _Trial]]:
         behind = trial.cost - leader.cost
         ranked.append((Candidate(trial.kernel, *found, trial.size, behind, noise), trial))
     # Of equally simple ones, `min` takes that which was proposed first.
-    chosen = min((p for p in ranked if p[0].behind <= p[0].noise), key=lambda p: p[0].size)
+    chosen = min(
+        (p for p in ranked if p[0].behind <= _NOISES * p[0].noise), key=lambda p: p[0].size
+    )
     return sorted(ranked, key=lambda pair: (pair is not chosen, pair[0].behind))

@@ -21,6 +21,7 @@ _LONGEST_STEP = 2.0
 _STEEP, _FLAT = 0.04, 0.003
 # Evaluations in a row that gain less than the tolerance, before descent stops.
 _PATIENCE = 3
+_MUCH = 30
 
 
 class LBFGS:
@@ -40,7 +41,7 @@ class LBFGS:
     ) -> Evaluation:
         """The point where it stops. `curvature` is a guess at the loss's in each coordinate."""
         count, idle, reach = run.criterion.count, 0, _LONGEST_STEP
-        tol, gain = self.tol * count, np.inf
+        tol, gain, limit = self.tol * count, np.inf, np.inf
         if curvature is not None:
             self._curvature = curvature / count
 
@@ -56,16 +57,20 @@ class LBFGS:
             while np.abs(step).max() > reach:
                 step, damping = self._step(gradient, prior, count, damping), 1.3 * damping
             promised = -(step @ gradient) / 2
+            if promised > limit:
+                # The last step may have failed in a steep direction, which damping spares.
+                step, promised = step * (limit / promised), limit
             if promised <= max(tol / 100, 1e-9) or (promised < tol / 2 and gain < 4 * tol):
                 break
             trial = run.evaluate(current.point + step, current)
             gain, before = value(current) - value(trial), current
             if gain > 0:
-                current, reach = trial, min(3 * reach, _LONGEST_STEP)
+                current, reach, limit = trial, min(3 * reach, _LONGEST_STEP), np.inf
             else:
-                reach = np.abs(step).max() / 2
+                reach, limit = np.abs(step).max() / 2, promised / 2
             if not trial.failed:
-                idle = 0 if gain > tol else idle + 1
+                # To overshoot where much is promised is no sign of a minimum.
+                idle = 0 if gain > tol else idle + (gain > 0 or promised < _MUCH * tol)
                 if idle >= _PATIENCE:
                     break
                 self._learn(run, before, trial, rejected=gain <= 0)
@@ -77,7 +82,8 @@ class LBFGS:
         if rejected:
             # Beyond a wall the loss may be flat again, so the values can say more than the slopes.
             bend = 2 * (end.measure.nats - start.measure.nats - s @ run.gradient(start))
-            y = y + max(bend - s @ y, 0) / (s @ s) * s
+            along = np.maximum(_FLAT, self._curvature) * s
+            y = y + max(bend - s @ y, 0) / (s @ along) * along
         # A concave stretch gives a pair that no convex model fits.
         if np.isfinite(y).all() and s @ y > 0:
             self._pairs.append((s, y / run.criterion.count))

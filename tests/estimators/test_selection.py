@@ -27,7 +27,7 @@ def test_the_simpler_kernel_wins_within_noise():
     wave, line = jk.Gaussian().on([0]), jk.Linear().on([1])
     found = jk.select_kernel(X[:, [1, 1, 2, 3]], y, candidates=[wave, line], max_time=np.inf, cv=3)
     assert found.ranking[0].kernel is line
-    assert found.ranking[0].behind <= found.ranking[0].noise
+    assert found.ranking[0].behind <= 2 * found.ranking[0].noise
 
 
 def test_without_time_there_is_still_a_model():
