@@ -22,7 +22,7 @@ from jaxkern.machines.summary import Summary
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 
-_SMALL, _POLISH_ROUNDS = 64, 16
+_SMALL, _POLISH_ROUNDS = 128, 16
 
 
 class SupportVectorMachine(KernelEstimator):

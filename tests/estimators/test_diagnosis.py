@@ -64,15 +64,14 @@ def test_a_nu_machine_has_the_objective_of_its_twin(table):
     assert jk.diagnose(nu).primal == pytest.approx(jk.diagnose(twin).primal, rel=1e-6)
 
 
-def test_a_pure_regression(table):
-    model = jk.fit_svr(jk.RBF(0.3), table.X, table.target, C=2.0)
-    found, coef = jk.diagnose(model), np.asarray(model.coef, float)
-    K = rbf_kernel(table.X, gamma=0.3)
-    slacks = (np.abs(table.target - K @ coef - float(model.intercept)) - 0.1).clip(0)
-    assert found.primal == pytest.approx(coef @ K @ coef / 2 + 2 * slacks.sum())
-    assert found.dual == pytest.approx(
-        table.target @ coef - 0.1 * abs(coef).sum() - coef @ K @ coef / 2
-    )
+def test_a_regression(table):
+    model = jk.SVR(gamma=0.3, C=2.0).fit(table.X, table.target)
+    found, coef = jk.diagnose(model), model.dual_coef_[0]
+    norm = coef @ rbf_kernel(model.support_vectors_, gamma=0.3) @ coef
+    slacks = (np.abs(table.target - model.predict(table.X)) - 0.1).clip(0)
+    gain = table.target[model.support_] @ coef - 0.1 * np.abs(coef).sum()
+    assert found.primal == pytest.approx(norm / 2 + 2 * slacks.sum())
+    assert found.dual == pytest.approx(gain - norm / 2)
     assert found.risk is None
 
 

@@ -88,8 +88,18 @@ def test_a_pure_fit_has_the_estimators_value_and_the_right_gradient(name, estima
     # Ridge is smooth at a weight of zero, where a step can only go up.
     weights = WEIGHTS if name == "ridge" else WEIGHTS + 0.5
     point = (0.3, X, TARGET, weights, 0.4)
-    pure = jax.value_and_grad(lambda at: PURE[name](jk.RBF(at[0]), *at[1:])(new)[0])
-    value, gradient = jax.jit(pure)(point)
+
+    def pure(at):
+        model = PURE[name](jk.RBF(at[0]), *at[1:])
+        return model(new)[0], model
+
+    (value, model), gradient = jax.jit(jax.value_and_grad(pure, has_aux=True))(point)
+    if name == "ridge":
+        parts = jk.contributions(model, new)
+        assert parts.values.sum() + parts.intercept == pytest.approx(value)
+    else:
+        twin = estimator(0.4).set_params(gamma=0.3).fit(X, TARGET, weights)
+        assert jk.diagnose(model).primal == pytest.approx(jk.diagnose(twin).primal)
     assert value == pytest.approx(by_estimator(*point), abs=1e-8)
     for i, part in enumerate(point):
         direction = np.random.default_rng(i).uniform(size=np.shape(part))

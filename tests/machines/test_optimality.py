@@ -13,7 +13,7 @@ SEEDS = range(8)
 def awkward(seed):
     """Rows with duplicates, a rare class, weights of which some are zero, and a wide range of C."""
     random = np.random.default_rng(seed)
-    n_rows = random.integers(70, 250)
+    n_rows = random.integers(180, 256)
     X = random.normal(size=(n_rows, 4))
     X[: n_rows // 5] = X[random.integers(n_rows, size=n_rows // 5)]
     target = X[:, 0] * X[:, 1] + 0.3 * random.normal(size=n_rows)
