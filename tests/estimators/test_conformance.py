@@ -5,6 +5,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import jaxkern as jk
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 # scikit-learn's NuSVC fails these too.
 EXPECTED = {
     "check_class_weight_classifiers": "class_weight has no effect",

@@ -11,6 +11,8 @@ from sklearn.model_selection import cross_val_predict
 
 import jaxkern as jk
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 X, SPECIES = load_iris(return_X_y=True)
 # Without repeated rows, the coefficients are unique.
 X, FIRST = np.unique((X - X.mean(axis=0)) / X.std(axis=0), axis=0, return_index=True)

@@ -38,6 +38,7 @@ def test_a_model_that_memorises_noise_is_not_confident(table):
     assert model.predict_proba(table.X).max() < 0.8
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_the_sigmoid_is_a_logistic_regression_on_smoothed_targets(table):
     values, y = 1e-4 * table.X[:, 1] + 7, 2.0 * table.two - 1
     targets = np.where(y > 0, 1 - 1 / (np.sum(y > 0) + 2), 1 / (np.sum(y < 0) + 2))

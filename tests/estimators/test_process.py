@@ -1,5 +1,6 @@
 """What estimators do to the process that they run in."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -48,8 +49,14 @@ except KeyboardInterrupt:
 """
 
 
-def test_importing_starts_nothing_and_a_parallel_search_after_a_fit_finishes():
-    subprocess.run([sys.executable, "-c", IMPORT_FIT_AND_FORK], check=True, timeout=300)
+def test_importing_starts_nothing_and_a_parallel_search_after_a_fit_finishes(tmp_path):
+    # The workers then reuse what their parent compiled.
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": tmp_path,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    command = [sys.executable, "-c", IMPORT_FIT_AND_FORK]
+    subprocess.run(command, check=True, timeout=300, env=os.environ | cache)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="There is no SIGINT to send.")

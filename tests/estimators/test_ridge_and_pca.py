@@ -6,6 +6,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 @pytest.mark.filterwarnings("ignore:Singular matrix")
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ import jaxkern as jk
 from jaxkern.estimators.sparse_input import initialize_wide
 from jaxkern.kernels.sparse_rows import SparseRows
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def documents(n_rows, width, seed=0):
     """Counts of words, of which a few are common. The first row is empty and the second long."""

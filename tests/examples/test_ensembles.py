@@ -1,6 +1,10 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def test_every_way_to_combine_kernels_beats_the_majority_class(capsys):
     scores = runpy.run_path(str(Path(__file__).parents[2] / "examples/ensembles.py"))["main"]()

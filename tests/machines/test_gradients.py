@@ -16,6 +16,8 @@ from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import EpsilonTube, NuTube
 from jaxkern.solver.host import Options
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 random = np.random.default_rng(0)
 X = random.normal(size=(40, 4))
 TARGET = np.sin(X[:, 0]) + X[:, 1] + 0.5 * random.normal(size=40)

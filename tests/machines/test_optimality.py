@@ -76,7 +76,10 @@ def test_nu_svr(seed):
     for side in (1, -1):
         shortfall = side * (y - values) - epsilon
         assert_optimal((side * coef).clip(0), C * weights, shortfall, 2 * TOL)
-    assert np.abs(coef).sum() == pytest.approx(0.2 * C * weights.sum())
+    # The budget is spent in full unless the tube has closed.
+    spare = 1 - np.abs(coef).sum() / (0.2 * C * weights.sum())
+    assert spare > -1e-9
+    assert spare < 1e-9 or epsilon <= TOL
 
 
 @pytest.mark.parametrize("seed", SEEDS)
