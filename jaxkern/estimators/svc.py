@@ -45,6 +45,7 @@ class SVC(Landmarks, Classifier):
     """
 
     _unbounded = "this kernel cannot separate the classes, or only by a margin lost in rounding"
+    n_iter_: Any
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """What a solved dual problem says about its rows, in the units of the model."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -29,7 +29,9 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, state: Warm, coef: Float[np.ndarray, " n"]) -> Self:
         """From NumPy arrays. `coef` are the model's coefficients."""
-        solution, dual = state
+        # The solver's annotations speak of JAX arrays.
+        solution: Any = state.solution
+        dual: Any = state.dual
         variables, n_rows = solution.variables, len(coef)
         raw = per_row(variables, n_rows)
         factor = float(np.abs(coef).sum() / np.abs(raw).sum()) if raw.any() else 1.0
@@ -40,8 +42,8 @@ class Summary(NamedTuple):
         slacks = np.where(bound & (variables == limit), np.abs(excess), 0)
         priced = np.where(np.isfinite(limit), np.abs(limit), np.abs(variables).max() * (limit != 0))
         return cls(
-            factor * per_row(slacks, n_rows),
-            per_row(bound, n_rows),
+            factor * slacks.reshape(-1, n_rows).sum(axis=0),
+            bound.reshape(-1, n_rows).any(axis=0),
             factor**2 * float(raw @ solution.outputs),
             factor**2 * float(priced @ np.abs(excess)),
             factor**2 * float(solution.gap),
