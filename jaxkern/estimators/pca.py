@@ -122,8 +122,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         return ridge.predict(check_array(X)).astype(_dtype(X))
 
     def _ridge(self) -> KernelRidge:
-        shared = {name: getattr(self, name) for name in KernelRidge().get_params()}
-        return KernelRidge(**shared | {"gamma": self.gamma_})
+        shared = ("alpha", "kernel", "degree", "coef0", "kernel_params", "n_jobs")
+        return KernelRidge(gamma=self.gamma_, **{name: getattr(self, name) for name in shared})
 
     def _plan(self, n_rows: int) -> tuple[int, dict[str, Any] | None]:
         """The number of components, and the options of the iterative solver if that is used."""
