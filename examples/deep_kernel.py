@@ -1,6 +1,6 @@
 """Train a neural network inside a kernel, through the SVM, with an optax loop.
 
-Two of twenty features hold a parabola, and the rest are noise that drowns a plain Gaussian
+Two of twelve features hold a parabola, and the rest are noise that drowns a plain Gaussian
 kernel. The loss is that of held-out rows, so the network cannot win by memorising labels.
 
 Usage: python examples/deep_kernel.py
@@ -15,7 +15,7 @@ import optax
 
 import jaxkern as jk
 
-FEATURES, HIDDEN, OUTPUTS = 20, 8, 2
+FEATURES, HIDDEN, OUTPUTS = 12, 8, 2
 
 
 def parabola(size, random):
@@ -24,7 +24,7 @@ def parabola(size, random):
 
 
 def network(layers, x):
-    return jnp.tanh(x @ layers["inner"] + layers["bias"]) @ layers["outer"]
+    return jax.nn.gelu(x @ layers["inner"] + layers["bias"]) @ layers["outer"]
 
 
 def kernel(layers):
@@ -36,7 +36,7 @@ def main(steps=60):
     (X, y), (X_test, y_test) = parabola(240, random), parabola(1000, random)
     layers = {
         "inner": 0.1 * random.normal(size=(FEATURES, HIDDEN)),
-        "bias": random.normal(size=HIDDEN),
+        "bias": np.zeros(HIDDEN),
         "outer": 0.3 * random.normal(size=(HIDDEN, OUTPUTS)),
     }
     folds, optimizer = jk.folds(y, cv=3), optax.adam(0.03)
