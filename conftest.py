@@ -1,7 +1,19 @@
-"""Tests run in float64 unless they ask otherwise."""
+"""Tests run in float64 unless they ask otherwise, and compile with XLA's quicker settings."""
+
+import os
 
 import jax
 import pytest
+
+from jaxkern.solver.compiling import OPTIONS
+
+# Compiling is most of the suite's time. The pure functions get the estimators' options, which
+# halve it, and one thread, since the tests themselves fill the cores.
+_FLAGS = OPTIONS | {"xla_cpu_parallel_codegen_split_count": 1}
+os.environ["XLA_FLAGS"] = " ".join(
+    f"--{name}={str(value).lower()}" for name, value in _FLAGS.items()
+)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -62,7 +62,10 @@ class SupportVectorMachine(KernelEstimator):
         fits = super()._train(machine, training, options)
         failed = [Status.ROUNDING] + [Status.MAX_ITER] * (self.max_iter < 0)
         if np.isinf(getattr(machine, "C", 0)) and any(fit.status in failed for fit in fits):
-            raise ValueError(f"C=inf has no solution: {self._unbounded}. Use a finite C.")
+            raise ValueError(
+                f"C=inf has no solution: {self._unbounded}, at least within float64's precision. "
+                "Use a finite C, or scale the features if they are not."
+            )
         return fits
 
     def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:

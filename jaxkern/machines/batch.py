@@ -1,9 +1,9 @@
 """Training rows padded to one of a few sizes, so that compiled programs are used again."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 
 def padded_size(n_rows: int) -> int:
@@ -20,11 +20,14 @@ def pad(values: np.ndarray, size: int, filler: np.ndarray | float = 0) -> np.nda
 
 
 class Batch(NamedTuple):
-    """Rows, their targets and their weights. A row without weight takes no part in a fit."""
+    """Rows, their targets and their weights. A row without weight takes no part in a fit.
 
-    X: Float[Array | np.ndarray, "n d"]
-    y: Float[Array | np.ndarray, " n"]
-    weights: Float[Array | np.ndarray, " n"]
+    They are NumPy arrays for a fit from Python, and JAX arrays for a pure one.
+    """
+
+    X: Float[Any, "n d"]
+    y: Float[Any, " n"]
+    weights: Float[Any, " n"]
 
 
 class Problem(NamedTuple):

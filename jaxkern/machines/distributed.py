@@ -28,7 +28,7 @@ def shard_rows(
     # Every process hears of a fault, so that none waits for one that has raised.
     mine = [-(-len(X) // devices), X.shape[-1], X.dtype == np.float32, valid and weights.min() >= 0]
     shares, widths, single, sound = (
-        multihost_utils.process_allgather(np.int32(mine)).reshape(-1, 4).T
+        multihost_utils.process_allgather(np.array(mine, np.int32)).reshape(-1, 4).T
     )
     if not sound.all():
         raise ValueError(
@@ -38,10 +38,10 @@ def shard_rows(
     if np.ptp(widths):
         raise ValueError(f"Every process needs the same features, but they have {widths.tolist()}.")
     dtype = jax.dtypes.canonicalize_dtype(np.float32 if single.all() else np.float64)
-    X, y, weights = (
+    rows, targets, factors = (
         jax.make_array_from_process_local_data(
             by_rows(mesh), pad(array.astype(dtype), int(shares.max()) * devices, filler)
         )
         for array, filler in [(X, X[0]), (y, y[0]), (weights, 0.0)]
     )
-    return X, y, weights
+    return rows, targets, factors

@@ -65,11 +65,6 @@ def ball_data(kernel: Kernel, batch: Batch) -> tuple[Float[Array, " n"], Float[A
 _ball_data = host_jit()(ball_data)
 
 
-def rough_radius(kernel: Kernel, batch: Batch) -> float:
-    """`R` to within a factor of two, from Python and without a fit."""
-    return 2 * float(_ball_data(kernel, batch)[1]) ** 0.5
-
-
 def diagonal(matrix: KernelMatrix) -> Float[Array, " n"]:
     """The matrix's diagonal, from small square blocks."""
     tiles = jnp.arange(-(-len(matrix) // 64) * 64).reshape(-1, 64).clip(max=len(matrix) - 1)

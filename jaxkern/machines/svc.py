@@ -14,14 +14,12 @@ from jaxkern.kernels.domains import POSITIVE, Domain
 from jaxkern.machines.arguments import check_signs, hyperparameter, refuse_mesh, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
-from jaxkern.machines.hard_margin import train_hard
 from jaxkern.machines.lowrank.loss import hinge
 from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
-from jaxkern.machines.machine import DualMachine, Trained, box_size
+from jaxkern.machines.machine import DualMachine, box_size
 from jaxkern.machines.model import Model
 from jaxkern.machines.radius import Ball, ball_data, radius_margin_bound
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.host import Options
 
 
 class SoftMargin(DualMachine):
@@ -36,13 +34,6 @@ class SoftMargin(DualMachine):
         size = box_size(self.C, weights)
         lower, upper = jnp.where(y > 0, 0, -size), jnp.where(y > 0, size, 0)
         return Dual(y, lower, upper, totals=jnp.zeros(int(self.intercept), y.dtype))
-
-    def train(
-        self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
-    ) -> Trained:
-        if np.isinf(self.C):
-            return train_hard(super().train, kernel, batch, options, init)
-        return super().train(kernel, batch, options, init)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"C": 1 / (variance * weights.mean())}

@@ -10,16 +10,13 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, Domain
 from jaxkern.machines.arguments import SHARE, hyperparameter, refuse_mesh, training_data
-from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
-from jaxkern.machines.hard_margin import train_hard
 from jaxkern.machines.lowrank.loss import tube
 from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
-from jaxkern.machines.machine import Trained, box_size
+from jaxkern.machines.machine import box_size
 from jaxkern.machines.model import Model
 from jaxkern.machines.tolerance import ScaledMachine
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.host import Options
 
 # Up to this spread of the targets, the tolerance is never looser than LIBSVM's.
 _LARGEST_SPREAD = 1000
@@ -44,13 +41,6 @@ class EpsilonTube(Tube):
     def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
         linear = jnp.concatenate([y - self.epsilon, y + self.epsilon])
         return Dual(linear, *_box(self.C, weights), jnp.zeros(int(self.intercept), y.dtype))
-
-    def train(
-        self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
-    ) -> Trained:
-        if np.isinf(self.C):
-            return train_hard(super().train, kernel, batch, options, init, 2 * self.epsilon)
-        return super().train(kernel, batch, options, init)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         spread = float(_spread(y, weights))

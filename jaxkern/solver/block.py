@@ -90,9 +90,11 @@ def solve_block(
     def unfinished(now: _Iterate) -> Array:
         return (dual.violation(now.point, now.pull) > tol) & (now.steps < _STEPS)
 
-    *first, steps = lax.cond(curvature < _FLAT, leap, lambda: (start, pull, jnp.int32(0)))
+    point, first_pull, steps = lax.cond(
+        curvature < _FLAT, leap, lambda: (start, pull, jnp.int32(0))
+    )
     zero, offsets = jnp.zeros((), start.dtype), jnp.zeros_like(dual.totals)
-    begun = _Iterate(*first, *first, zero, zero + 1, offsets, steps)
+    begun = _Iterate(point, first_pull, point, first_pull, zero, zero + 1, offsets, steps)
     last = lax.while_loop(unfinished, step, begun)
     move = last.point - start
     terms = [move * pull, move * (pull - last.pull), move * move * scale]

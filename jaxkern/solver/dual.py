@@ -93,7 +93,8 @@ class Dual:
         if not len(self.totals):
             rising = self.xp.where(variables < self.upper, pull, 0).max(initial=0)
             falling = self.xp.where(variables > self.lower, -pull, 0).max(initial=0)
-            return sum(shards.largest((rising, falling), self.axis))
+            rising, falling = shards.largest((rising, falling), self.axis)
+            return rising + falling
         least, greatest = self.interval(variables, pull)
         return (least - greatest).max(initial=0)
 
@@ -140,12 +141,12 @@ class Dual:
         return self.xp.sum(excess * (bound - variables))
 
 
-def per_row(values: Array, n_rows: int) -> Array:
+def per_row(values: Any, n_rows: int) -> Any:
     """The sum of each row's variables. For a mask, whether it holds for any of them."""
     copies = values.reshape(-1, n_rows)
     return copies.any(axis=0) if values.dtype == bool else copies.sum(axis=0)
 
 
-def per_variable(values: Array, n_variables: int) -> Array:
+def per_variable(values: Any, n_variables: int) -> Any:
     """Each variable's row's value."""
     return namespace(values).tile(values, n_variables // len(values))

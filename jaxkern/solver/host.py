@@ -65,7 +65,7 @@ def _run(
     goal, problem = 0.9 * options.tol, jax.device_put(dual)
     while unsolved(dual, state, goal, options.max_rounds):
         free, rounds = dual.free(state.variables), int(state.rounds)
-        pace.observe(rounds, state.violation, free.sum(), np.count_nonzero(state.variables))
+        pace.observe(rounds, state.violation, int(free.sum()), (state.variables != 0).sum())
         if len(state.block) != pace.size:
             block = np.argsort(~free, kind="stable")[: pace.size].astype(np.int32)
             state = state._replace(block=block)

@@ -103,7 +103,7 @@ class MeshMatrix(eqx.Module):
         whole = (self.kernel, vector, support, wanted)
         return self._map(on_device, whole, (self.points, columns.points))
 
-    def advance(self, dual: Dual, state: State, *limits: Any, coarse: bool = False) -> State:
+    def advance(self, dual: Dual, state: State, limits: tuple[Array, Array], coarse: bool) -> State:
         """`rounds.advance`, with each device keeping only its own variables and outputs."""
         copies, block = len(dual) // len(self), state.block
         if len(block) == len(dual):
@@ -118,12 +118,12 @@ class MeshMatrix(eqx.Module):
             return joined[:, : len(self)].ravel()
 
         def on_device(whole: tuple, points: Any) -> State:
-            kernel, dual, state, limits = whole
+            kernel, dual, state, (tol, until) = whole
             # Padding gets a box without width.
             own = jax.tree.map(split, dataclasses.replace(dual, totals=None))
             own = dataclasses.replace(own, totals=dual.totals, axis=AXIS)
             state = state._replace(variables=split(state.variables), outputs=split(state.outputs))
-            state = rounds.advance(KernelMatrix(kernel, points), own, state, *limits, coarse=coarse)
+            state = rounds.advance(KernelMatrix(kernel, points), own, state, tol, until, coarse)
             variables, outputs = join(state.variables, copies), join(state.outputs, 1)
             return state._replace(variables=variables, outputs=outputs)
 
@@ -148,5 +148,5 @@ def advance(
 ) -> State:
     """`rounds.advance`, on one device or on a mesh."""
     if isinstance(matrix, MeshMatrix):
-        return matrix.advance(dual, state, tol, until, coarse=coarse)
+        return matrix.advance(dual, state, (tol, until), coarse)
     return rounds.advance(matrix, dual, state, tol, until, coarse)

@@ -40,5 +40,7 @@ def _iterate(
     state = state._replace(
         entry_size=jnp.sqrt(jnp.mean(matrix.take(state.block % len(matrix)).dense() ** 2))
     )
-    state = lax.while_loop(unfinished, cycle, (state, jnp.asarray(jnp.inf, start.dtype), 0))[0]
+    state = lax.while_loop(
+        unfinished, cycle, (state, jnp.asarray(jnp.inf, start.dtype), jnp.int32(0))
+    )[0]
     return conclude(dual, state, tol, max_rounds)

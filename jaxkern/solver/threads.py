@@ -27,7 +27,7 @@ def in_threads(
     if count <= 1 or hasattr(_worker, "cancelled"):
         with jax.enable_x64(True):
             return [function(item) for item in items]
-    cancelled, device = threading.Event(), jax.config.jax_default_device
+    cancelled, device = threading.Event(), jax.config.values["jax_default_device"]
 
     def run(item: Item) -> Result:
         _worker.cancelled = cancelled
