@@ -21,7 +21,7 @@ FEATURES, TEST_ROWS = 20, 200_000
 
 
 def ringnorm(n_rows, random):
-    """Breiman's problem: a wide Gaussian cloud around a narrow one. Few rows are near the margin."""
+    """Breiman's wide Gaussian cloud around a narrow one. Few rows are near the margin."""
     X, y = random.normal(size=(n_rows, FEATURES)), random.random(n_rows) < 0.5
     X *= np.where(y, 2, 1)[:, None]
     X += np.where(y, 0, FEATURES**-0.5)[:, None]

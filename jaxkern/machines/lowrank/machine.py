@@ -28,6 +28,10 @@ from jaxkern.machines.svr import EpsilonTube
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 
+# The least `tol` while tuning. A narrow band holds about as many rows as there are landmarks, so
+# the gradient follows the accidents of those few rows and misleads the descent.
+TUNING_TOL = 0.2
+
 
 class Primal(NamedTuple):
     """A solution, and the width of the band at which it is one."""

@@ -26,6 +26,7 @@ from jaxkern.machines.lowrank.steps import (
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
+from jaxkern.solver.threads import stop_if_cancelled
 
 # In rows per landmark: the smallest subsample, the fewest rows that stay in play, the band at which
 # a subsample has told what it can, and the sample of a wide band that stands for it in the Hessian.
@@ -35,7 +36,7 @@ _THINNING = 6
 # Rows within this many widths of the band stay in play.
 _REACH = 1.5
 # The limit where the caller sets none. Fits take tens of steps, or hundreds at a huge C.
-_MAX_STEPS = 2000
+_MAX_STEPS = 10_000
 
 
 class Outcome(NamedTuple):
@@ -188,6 +189,7 @@ class Newton:
     def _step(self, width: float, final: bool) -> tuple[int, int]:
         """One step at `width`. How many rows a whole step would move, and the band's size."""
         loss, values, point = self.loss, self.values, self.point
+        stop_if_cancelled()
         if self.steps >= self._limit:
             self.status = Status.MAX_ITER
             return 0, 0
