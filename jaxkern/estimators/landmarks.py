@@ -38,6 +38,7 @@ class Landmarks(KernelEstimator):
     """
 
     n_landmarks: int | None
+    n_iter_: Any
 
     def _machine_on(self, y: np.ndarray, weights: np.ndarray) -> Machine:
         if self.n_landmarks is None:

@@ -14,7 +14,7 @@ from jaxkern.kernels.algebra import weigh_terms
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe
 from jaxkern.machines.batch import Problem
-from jaxkern.machines.lowrank.machine import TUNING_TOL, LowRank
+from jaxkern.machines.lowrank.machine import LowRank
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import Tube
@@ -68,7 +68,8 @@ class Plan:
         machine = estimator._machine_on(whole.y, whole.weights)
         self.given = Setting(weigh_terms(training.kernel), machine, estimator._marks())
         if isinstance(machine, LowRank):
-            self.options = dataclasses.replace(self.options, tol=max(self.options.tol, TUNING_TOL))
+            tol = max(self.options.tol, machine.tuning_tol)
+            self.options = dataclasses.replace(self.options, tol=tol)
         self.batch = copyable(whole, training.X).batch(training.X)
         self.centre, self.groups = natural_start(self.given, self.batch), groups
         self.phases = self._phases(search.loss)

@@ -53,7 +53,9 @@ def test_the_hosts_gradient_matches_finite_differences(make, start, y, weights):
 def test_a_machines_values_are_those_of_its_fit():
     machine, batch = LowRankMargin(2.0, landmarks=LANDMARKS), Batch(X, SIGNS, WEIGHTS)
     fit = machine.train(jk.RBF(0.3), batch, Options())
-    values = jax.jit(machine.values)(jk.RBF(0.3), batch, fit.state, np.ones(600, bool))
+    values = jax.jit(LowRankMargin.values)(
+        machine, jk.RBF(0.3), batch, fit.state, np.ones(600, bool)
+    )
     assert np.asarray(values) == pytest.approx(fit.values, abs=1e-9)
 
 
@@ -70,13 +72,14 @@ def test_the_pure_classifier_matches_libsvm_and_reports_its_status():
 
 @pytest.mark.parametrize("name", ["svr", "ridge"])
 def test_pure_gradients_match_finite_differences(name):
+    # A polynomial kernel's derivative compiles faster than a radial one's.
     def total(point):
-        gamma, price, epsilon, by_X, by_y, by_weights = point
+        scale, price, epsilon, by_X, by_y, by_weights = point
         data = X + by_X * X**2, TARGET + by_y * PROBE
         more = {"C": price, "epsilon": epsilon} if name == "svr" else {"alpha": price + epsilon}
         weights = WEIGHTS * jnp.exp(by_weights * PROBE)
         model = getattr(jk, f"fit_{name}")(
-            jk.RBF(gamma), *data, weights=weights, n_landmarks=40, **more
+            jk.Polynomial(3, scale, 1.0), *data, weights=weights, n_landmarks=20, **more
         )
         return PROBE @ model(X), model.converged
 

@@ -28,15 +28,11 @@ from jaxkern.machines.svr import EpsilonTube
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 
-# The least `tol` while tuning. A narrow band holds about as many rows as there are landmarks, so
-# the gradient follows the accidents of those few rows and misleads the descent.
-TUNING_TOL = 0.2
-
 
 class Primal(NamedTuple):
     """A solution, and the width of the band at which it is one."""
 
-    point: Float[np.ndarray, " m+1"]
+    point: Any
     width: Any
 
 
@@ -46,10 +42,13 @@ class LowRank(Machine):
     Attributes:
         landmarks: Row numbers in the table from which batches are taken, so that all pairs of
             classes and all folds share them.
+        tuning_tol: The least `tol` while tuning. A narrow band holds about as many rows as there
+            are landmarks, so the gradient follows their accidents and misleads the descent.
     """
 
     landmarks: Any = eqx.field(kw_only=True)
-    intercept: eqx.AbstractVar[bool]
+    intercept: bool = eqx.field(static=True, default=True, kw_only=True)
+    tuning_tol: ClassVar[float] = 0.2
 
     @abc.abstractmethod
     def loss(self, y: Any, weights: Any) -> RowLoss:
@@ -138,7 +137,6 @@ class LowRankMargin(LowRank):
     """`SoftMargin` on landmarks."""
 
     C: Any
-    intercept: bool = eqx.field(static=True, default=True)
     domains: ClassVar[dict[str, Domain]] = SoftMargin.domains
     classifies: ClassVar[bool] = True
 
@@ -157,8 +155,9 @@ class LowRankTube(LowRank):
 
     C: Any
     epsilon: Any
-    intercept: bool = eqx.field(static=True, default=True)
     domains: ClassVar[dict[str, Domain]] = EpsilonTube.domains
+    # A band far wider than the residuals would tune C for another loss than the final fit's.
+    tuning_tol: ClassVar[float] = 0.05
 
     def loss(self, y: Any, weights: Any) -> RowLoss:
         return tube(self.C, self.epsilon, y, weights)
@@ -177,7 +176,7 @@ class LowRankRidge(LowRank):
     """`Ridge` on landmarks."""
 
     alpha: Any
-    intercept: bool = eqx.field(static=True, default=False)
+    intercept: bool = eqx.field(static=True, default=False, kw_only=True)
     domains: ClassVar[dict[str, Domain]] = Ridge.domains
 
     def loss(self, y: Any, weights: Any) -> RowLoss:
