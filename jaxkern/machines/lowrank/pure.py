@@ -103,7 +103,7 @@ class _Search(NamedTuple):
     held: Array
     width: Array
     change: Array
-    count: Array
+    taken: Array
     stalls: Array
     status: Array
 
@@ -157,7 +157,7 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
             width,
             jnp.where(settled & (held == width), narrower, width),
             largest,
-            now.count + 1,
+            now.taken + 1,
             stalls.astype(jnp.int32),
             jnp.select(list(ends.values()), list(map(jnp.int32, ends)), jnp.int32(_RUNNING)),
         )
@@ -165,7 +165,7 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
     first, zero = jnp.asarray(goal.first, whiten.dtype), jnp.int32(0)
     origin, values = jnp.zeros(len(whiten) + 1, whiten.dtype), jnp.zeros_like(loss.target)
     start = _Search(origin, values, first, first, jnp.inf * first, zero, zero, zero + _RUNNING)
-    end = lax.while_loop(lambda now: (now.status == _RUNNING) & (now.count < max_iter), step, start)
+    end = lax.while_loop(lambda now: (now.status == _RUNNING) & (now.taken < max_iter), step, start)
     values = tiles.times(_dot(whiten, end.point[:-1])) + end.point[-1]
     lost = (end.status == Status.CONVERGED) & (abs(values - end.values).max() > 100 * goal.small)
     status = jnp.where(end.status == _RUNNING, Status.MAX_ITER.value, end.status)
@@ -280,7 +280,7 @@ def _fit(
         end.status,
         violation,
         gap,
-        end.count,
+        end.taken,
         support=jnp.ones(count, bool),
         warm=None,
         classifies=classifies,
