@@ -144,8 +144,14 @@ def _grid(rows: Iterator[tuple[int, Row]], first: Row, header: bool) -> tuple[np
                 row = [*row, ""][:width]
             flat += row
             lines.append(line)
-        # Equal cells share one string, which bounds the memory that a large table takes.
-        codes, texts = pd.factorize(np.array(flat, dtype=object))
-        stripped = np.array([text.strip() for text in texts], dtype=object)
-        blocks.append(stripped[codes].reshape(-1, width))
+        blocks.append(_stripped(flat).reshape(-1, width))
     return np.concatenate(blocks), np.array(lines)
+
+
+def _stripped(cells: Row) -> np.ndarray:
+    """Equal cells share one string where many are equal, which bounds a large table's memory."""
+    sample = cells[: _CHUNK_CELLS // 16]
+    if len(set(sample)) > 0.9 * len(sample):
+        return np.fromiter(map(str.strip, cells), object, len(cells))
+    codes, texts = pd.factorize(np.array(cells, dtype=object))
+    return np.fromiter(map(str.strip, texts), object, len(texts))[codes]

@@ -94,7 +94,9 @@ class ModelReader(KernelReader):
         return super().decode(kind, node)
 
     def _estimator(self, node: dict[str, Any]) -> Any:
-        estimator = build(kinds.KINDS, node["class"], self.each(node["arguments"]))
+        # A path from a file must not decide what a later fit reads or writes.
+        arguments = {n: value for n, value in node["arguments"].items() if n not in kinds.LOCAL}
+        estimator = build(kinds.KINDS, node["class"], self.each(arguments))
         if "fitted" in node:
             kinds.restore(estimator, self.each(node["fitted"]))
         if "output" in node:
