@@ -19,6 +19,7 @@ BLOCK = re.compile(r"^(?: *<!-- (not run): .+ -->\n+)?( *)```python\n((?:.*\n)*?
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.mark.usefixtures("quick_compilation")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
 )

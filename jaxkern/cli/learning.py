@@ -109,7 +109,7 @@ class Learner:
             searches = 1 if self.tunes_once else 1 + len(self.splits)
             search = GradientSearchCV(
                 self.model,
-                cv=options.cv,
+                cv=min(options.cv, len(y)),
                 loss=options.loss,
                 max_time=options.max_time and options.max_time / searches,
                 max_samples=options.max_samples,
