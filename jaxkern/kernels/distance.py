@@ -26,9 +26,14 @@ class Centred(eqx.Module):
     guarded: bool = eqx.field(static=True, default=True)
 
 
+def centred_parts(points: Any) -> list[Centred]:
+    """All the `Centred` rows in a pytree."""
+    return [leaf for leaf in jax.tree.leaves(points, is_leaf=_is_centred) if _is_centred(leaf)]
+
+
 def within_reach(points: Any) -> Bool[Array, ""]:
     """Whether all the `Centred` rows in a pytree are near enough to need no guard."""
-    found = [leaf for leaf in jax.tree.leaves(points, is_leaf=_is_centred) if _is_centred(leaf)]
+    found = centred_parts(points)
     return jnp.all(jnp.array([x.norms.max() <= _REACH[x.rows.dtype.itemsize] for x in found]))
 
 

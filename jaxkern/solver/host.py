@@ -2,7 +2,7 @@
 
 It keeps float64 state and starts on float32 kernel values, which cost less than half as much.
 Every result is checked in float64, and the kernel values are raised to float64 if that check
-stops improving.
+stops improving. Rows too many lengths apart for float32 get float64 from the start.
 """
 
 import dataclasses
@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from jaxkern.kernels.distance import centred_parts
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host_matrix import HostMatrix
@@ -21,6 +22,10 @@ from jaxkern.solver.mesh_matrix import advance
 from jaxkern.solver.pace import Pace
 from jaxkern.solver.state import MAX_STALLS, Solution, blank, conclude, refresh, unsolved
 from jaxkern.solver.threads import stop_if_cancelled
+
+# Squared sizes of a row, as the kernel sees it. Beyond the first its float32 values are always
+# checked. Beyond the second its squared distances are wrong by a hundredth, and are not used.
+_DOUBTFUL, _HOPELESS = 2.0**10, 2.0**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +50,10 @@ def solve(
     pace = Pace(len(dual), *matrix.X.shape)
     state: Any = refresh(matrix, dual, blank(start, len(matrix), 0))
     best, stalls = math.inf, 0
+    parts = centred_parts(matrix.on_device.points)
+    resolved = all(np.asarray(part.norms).max() <= _HOPELESS for part in parts)
     while unsolved(dual, state, tol, max_rounds) and stalls <= MAX_STALLS:
-        coarse = stalls < 2
+        coarse = resolved and bool(stalls < 2)
         moved = _run(matrix, dual, state, options, pace, coarse)
         if coarse and not np.isfinite(moved.violation):
             # float32 may have overflowed, so go back and use float64.
@@ -98,10 +105,13 @@ def _checked(matrix: HostMatrix, dual: Dual, state: Any, tol: float) -> Any:
 
 
 def _outlying(matrix: HostMatrix) -> Bool[np.ndarray, " n"]:
-    """Rows so far out, as the kernel sees them, that their rounding errors are not typical."""
+    """Rows so far out, as the kernel sees them, that their rounding errors are not typical.
+
+    The rows near the margin cannot speak for them: a large error drives its own row to a bound.
+    """
     outlying = np.zeros(len(matrix), bool)
     for leaf in jax.tree.leaves(matrix.on_device.points):
         rows = np.asarray(leaf, float)[: len(matrix)].reshape(len(matrix), -1)
         sizes = np.einsum("ij,ij->i", rows, rows) if leaf.ndim > 1 else np.abs(rows[:, 0])
-        outlying |= sizes > 10 * np.median(sizes)
+        outlying |= sizes > min(10 * np.median(sizes), _DOUBTFUL)
     return outlying

@@ -47,6 +47,15 @@ def test_points_that_float32_would_merge():
     assert jk.SVC(kernel=jk.RBF(1.0)).fit(X, [0, 1]).predict(X).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("scale", [1e2, 1e4, 1e6])
+@pytest.mark.parametrize("C", [10.0, np.inf])
+def test_rows_that_are_many_lengths_apart(scale, C):
+    X, y = scale * np.random.default_rng(0).normal(size=(250, 4)), np.arange(250) % 3 == 0
+    model = jk.SVC(C=C, gamma=1.0, max_iter=1000).fit(X, y)
+    # The Gram matrix is the identity, so every row lies on the margin.
+    assert_allclose(model.decision_function(X), 2 * y - 1, atol=1e-3)
+
+
 def test_a_tiny_nu_leaves_every_training_row_inside(table):
     model = jk.OneClassSVM(nu=1e-6).fit(table.X)
     assert (model.predict(table.X) == 1).all()
