@@ -17,7 +17,7 @@ from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import DualMachine, Warm
 from jaxkern.machines.model import Model
 from jaxkern.solver import pure
-from jaxkern.solver.dual import per_row
+from jaxkern.solver.dual import per_row, per_variable
 from jaxkern.solver.implicit import moving
 from jaxkern.solver.mesh_matrix import checked_mesh, everywhere, kernel_matrix
 
@@ -57,6 +57,9 @@ def _fit(
     X, y, weights = batch
     machine, tol = jax.tree.map(lambda leaf: jnp.asarray(leaf, X.dtype), (machine, tol))
     dual = machine.dual(*everywhere((y, weights), machine.mesh))
+    if isinstance(init, jax.Array) and init.shape == y.shape:
+        # Of a row's variables, the one whose box has the coefficient's sign takes it.
+        init = per_variable(init, len(dual)).clip(dual.lower, dual.upper)
     given = init.widths if isinstance(init, Warm) else init
     if given is not None and given.shape != dual.linear.shape:
         raise ValueError(

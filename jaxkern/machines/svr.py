@@ -97,7 +97,7 @@ def fit_svr(
     epsilon: Any = 0.1,
     weights: ArrayLike | None = None,
     tol: Any = 1e-3,
-    init: Model | None = None,
+    init: Model | ArrayLike | None = None,
     max_iter: Any = MAX_ITER,
     intercept: bool = True,
     n_landmarks: int | None = None,

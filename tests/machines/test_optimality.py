@@ -1,5 +1,6 @@
 """The optimality conditions on awkward random problems, recomputed from the fitted attributes."""
 
+import jax
 import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
@@ -97,3 +98,13 @@ def test_large_C_and_a_wide_kernel():
     X, _, y, *_ = awkward(0)
     coef, values = recomputed(jk.SVC(C=1e5, gamma=1e-3).fit(X, y), X)
     assert_optimal(y * coef, np.full(len(X), 1e5), 1 - y * values)
+
+
+def test_a_regression_starts_from_its_coefficients():
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    with jax.enable_x64(True):
+        model = jk.fit_svr(jk.Gaussian(1.0), X, X[:, 0], init=np.zeros(30))
+        again = jk.fit_svr(jk.Gaussian(1.0), X, X[:, 0], init=np.asarray(model.coef))
+    assert model.rounds > 0
+    assert again.rounds == 0
+    assert again.converged
