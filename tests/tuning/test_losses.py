@@ -58,7 +58,7 @@ def test_numpy_and_jax_agree_on_the_default_losses(pure, host):
         ("roc_auc", metrics.roc_auc_score),
         (jk.recall_at_precision(0.9), recall_at_90),
     ],
-    ids=str,
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_a_stand_in_is_smooth_and_near_scikit_learns_metric(name, theirs):
     found = scoring(name, classifies=True)
