@@ -8,19 +8,19 @@ import jax
 import numpy as np
 import scipy.linalg
 from jaxtyping import ArrayLike, Float
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern.estimators.kernel_parameters import KernelParameters
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import gram, require_kernel
 from jaxkern.kernels.initialize import initialize
-from jaxkern.kernels.parameters import parameters, resolve, with_parameters
+from jaxkern.kernels.parameters import resolve
 from jaxkern.kernels.radial import Gaussian
 from jaxkern.kernels.spectrum import sample_spectrum
 from jaxkern.kernels.validity import require_psd
-from jaxkern.tuning.setting import KERNEL
 
 # Rows per block of kernel values.
 _TILE = 4096
@@ -29,7 +29,7 @@ _TILE = 4096
 _NULL, _NEGATIVE = 1e-12, 1e-6
 
 
-class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelParameters):
     def __init__(
         self, kernel: Kernel | None = None, *, n_components: int = 100, random_state: Any = None
     ) -> None:
@@ -37,22 +37,15 @@ class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.n_components = n_components
         self.random_state = random_state
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
-        inner = parameters(self.kernel) if deep and isinstance(self.kernel, Kernel) else {}
-        return super().get_params(deep) | {KERNEL + name: value for name, value in inner.items()}
-
-    def set_params(self, **params: Any) -> Self:
-        """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
-        if inner := [name for name in params if name.startswith(KERNEL)]:
-            values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
-            params["kernel"] = with_parameters(_chosen(params.get("kernel", self.kernel)), values)
-        return super().set_params(**params)
+    def _chosen(self, kernel: Any) -> Kernel:
+        kernel = Gaussian() if kernel is None else kernel
+        require_kernel(kernel)
+        return kernel
 
     def _start(self, X: ArrayLike) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
         """The kernel with its lengths set, and the training rows, both checked."""
         check_scalar(self.n_components, "n_components", numbers.Integral, min_val=1)
-        kernel = _chosen(self.kernel)
+        kernel = self._chosen(self.kernel)
         # A failed fit must not leave an earlier map beside the new data's attributes.
         self.__dict__.pop("kernel_", None)
         rows = validate_data(self, X, dtype=np.float64)
@@ -141,12 +134,6 @@ class Nystroem(_FeatureMap):
         """The features of each row."""
         rows = self._rows(X)
         return _against(self.kernel_, rows, self.components_) @ self.normalization_
-
-
-def _chosen(kernel: Any) -> Kernel:
-    kernel = Gaussian() if kernel is None else kernel
-    require_kernel(kernel)
-    return kernel
 
 
 def _against(kernel: Kernel, X: np.ndarray, landmarks: np.ndarray) -> Float[np.ndarray, "n k"]:

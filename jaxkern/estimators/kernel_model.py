@@ -20,6 +20,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from jaxkern.estimators.kernel_parameters import KernelParameters
 from jaxkern.estimators.named_kernels import named_kernel
 from jaxkern.estimators.sparse_input import (
     dense,
@@ -31,52 +32,29 @@ from jaxkern.estimators.sparse_input import (
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.initialize import initialize
-from jaxkern.kernels.parameters import parameters, with_parameters
+from jaxkern.kernels.parameters import parameters
 from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.batch import Problem, padded_size
 from jaxkern.machines.predict import predict
 from jaxkern.solver.mesh_matrix import checked_mesh
-from jaxkern.tuning.setting import KERNEL
 
 ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
 
 
-class KernelModel(BaseEstimator):
+class KernelModel(KernelParameters):
     """An estimator whose model is a kernel expansion. Its fitted state is NumPy and float64.
 
     Attributes:
         kernel_: The kernel with every length set, or else "precomputed" or the user's callable.
     """
 
-    kernel: Any
     degree: Any
     gamma: Any
     coef0: Any
     n_jobs: int | None
     kernel_: Any
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
-        found = super().get_params(deep)
-        if deep and isinstance(self.kernel, Kernel):
-            found |= {KERNEL + name: value for name, value in parameters(self.kernel).items()}
-        return found
-
-    def set_params(self, **params: Any) -> Self:
-        """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
-        kernel = params.get("kernel", self.kernel)
-        inner = [name for name in params if name.startswith(KERNEL)]
-        if inner and isinstance(kernel, Kernel):
-            values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
-            params["kernel"] = with_parameters(kernel, values)
-        elif inner and isinstance(kernel, str):
-            raise ValueError(
-                f"{inner[0]} needs a kernel object such as jaxkern.Gaussian(). "
-                f"The kernel {kernel!r} takes gamma, degree and coef0."
-            )
-        return super().set_params(**params)
 
     def _mesh(self) -> Mesh | None:
         return checked_mesh(getattr(self, "mesh", None))
