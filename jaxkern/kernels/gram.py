@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.algebra import bind_columns
@@ -18,12 +19,21 @@ def as_floats(values: ArrayLike) -> Array:
         table = values.to_numpy()
         # pandas gives objects for a table that mixes Booleans with numbers.
         values = table.astype(float) if table.dtype == object else table
-    array = jnp.asarray(values)
+    array = _whole(jnp.asarray(values))
     if jnp.issubdtype(array.dtype, jnp.complexfloating):
         raise ValueError("Complex numbers are not supported. Use two real columns for each.")
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array.astype(float)
     return array if array.dtype.itemsize >= 4 else array.astype(jnp.float32)
+
+
+def _whole(array: Array) -> Array:
+    """An array that is split along an explicit axis cannot be indexed, so it is gathered."""
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return array
+    placed: Any = sharding if isinstance(array, jax.core.Tracer) else array.sharding
+    return jax.sharding.reshard(array, NamedSharding(placed.mesh, PartitionSpec()))
 
 
 def as_rows(X: ArrayLike, name: str = "X") -> Float[Array, "n d"]:

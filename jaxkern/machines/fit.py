@@ -1,6 +1,7 @@
 """The pure fit of any machine that states a dual problem."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ from jaxkern.machines.model import Model
 from jaxkern.solver import pure
 from jaxkern.solver.dual import per_row, per_variable
 from jaxkern.solver.implicit import moving
-from jaxkern.solver.mesh_matrix import checked_mesh, everywhere, kernel_matrix
+from jaxkern.solver.mesh_matrix import automatically, checked_mesh, everywhere, kernel_matrix
 
 MAX_ITER = 20_000
 
@@ -41,11 +42,15 @@ def fit_dual(
     start = init.warm if isinstance(init, Model) else None if init is None else jnp.asarray(init)
     names = None if columns is None else tuple(columns)
     machine = dataclasses.replace(machine, mesh=checked_mesh(mesh))
-    return _fit(machine, kernel, batch, tol, max_iter, start, names)
+    return _fit(names, machine, kernel, batch, tol, max_iter, start)
 
 
-@jax.jit(static_argnums=6)
-def _fit(
+@jax.jit(static_argnums=0)
+def _fit(columns: tuple | None, machine: DualMachine, *arguments: Any) -> Model:
+    return automatically(machine.mesh, partial(_solve, columns=columns), machine, *arguments)
+
+
+def _solve(
     machine: DualMachine,
     kernel: Kernel,
     batch: Batch,

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import as_rows, central_row, check_points, check_widths
-from jaxkern.solver.mesh_matrix import kernel_matrix
+from jaxkern.solver.mesh_matrix import automatically, kernel_matrix
 from jaxkern.solver.status import Status
 
 
@@ -71,6 +71,11 @@ def expansion(
 ) -> Float[Array, " m *k"]:
     """`gram(kernel, X, centres) @ coef + intercept`, in tiles, over the `support` only."""
     dtype = jnp.result_type(X, centres)
-    centres, origin = centres.astype(dtype), central_row(centres).astype(dtype)
-    rows, columns = (kernel_matrix(kernel, Z.astype(dtype), mesh, origin) for Z in (X, centres))
-    return rows.times(coef.astype(dtype), support, columns) + intercept[None]
+
+    def product(kernel: Kernel, X: Array, centres: Array, coef: Array, support: Array) -> Array:
+        origin = central_row(centres)
+        rows, columns = (kernel_matrix(kernel, Z, mesh, origin) for Z in (X, centres))
+        return rows.times(coef, support, columns)
+
+    arrays = (array.astype(dtype) for array in (X, centres, coef))
+    return automatically(mesh, product, kernel, *arrays, support) + intercept[None]

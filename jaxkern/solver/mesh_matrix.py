@@ -22,11 +22,9 @@ from jaxkern.solver import rounds
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.state import State
 
-AXIS = "rows"
-
 
 def checked_mesh(mesh: Any) -> Mesh | None:
-    """The same devices along one automatic axis, whatever the name and the type of the user's."""
+    """The same devices along one automatic axis, whatever the type of the user's."""
     if mesh is None:
         return None
     if not isinstance(mesh, Mesh) or len(mesh.axis_names) != 1:
@@ -34,11 +32,21 @@ def checked_mesh(mesh: Any) -> Mesh | None:
             "mesh must be a JAX mesh with one axis, such as "
             f"jax.make_mesh((jax.device_count(),), ('rows',)), but it is {mesh!r}."
         )
-    return Mesh(mesh.devices, (AXIS,))
+    return Mesh(mesh.devices, mesh.axis_names)
+
+
+def automatically(mesh: Mesh | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function` of traced arguments on automatic axes, although the caller's may be explicit."""
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
+    explicit = [each for each in (jax.sharding.get_abstract_mesh(), *meshes) if each.explicit_axes]
+    if mesh is None or not explicit:
+        return function(*arguments)
+    with jax.sharding.use_abstract_mesh(explicit[0]):
+        return jax.sharding.auto_axes(function, out_sharding=PartitionSpec())(*arguments)
 
 
 def by_rows(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec(AXIS))
+    return NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
 
 
 def everywhere(tree: Any, mesh: Mesh | None) -> Any:
@@ -71,6 +79,10 @@ class MeshMatrix(eqx.Module):
     def __len__(self) -> int:
         return self.n_rows
 
+    @property
+    def axis(self) -> str:
+        return self.mesh.axis_names[0]
+
     def take(self, rows: Int[Array, " k"]) -> KernelMatrix:
         return everywhere(KernelMatrix(self.kernel, self.points).take(rows), self.mesh)
 
@@ -93,12 +105,12 @@ class MeshMatrix(eqx.Module):
             def add(carry: tuple, _: None) -> tuple[tuple, None]:
                 total, (visiting, part, used) = carry
                 total = total + rows.times(part, used, KernelMatrix(kernel, visiting), needed)
-                return (total, lax.ppermute((visiting, part, used), AXIS, ring)), None
+                return (total, lax.ppermute((visiting, part, used), self.axis, ring)), None
 
             zeros = jnp.zeros((len(rows), *vector.shape[1:]), vector.dtype)
             first = (visiting, columns._share(vector), columns._share(support))
             total = lax.scan(add, (zeros, first), length=len(ring))[0][0]
-            return lax.all_gather(total, AXIS, tiled=True)[: len(self)]
+            return lax.all_gather(total, self.axis, tiled=True)[: len(self)]
 
         whole = (self.kernel, vector, support, wanted)
         return self._map(on_device, whole, (self.points, columns.points))
@@ -114,14 +126,14 @@ class MeshMatrix(eqx.Module):
             return self._share(values.reshape(-1, len(self)).T).T.ravel()
 
         def join(values: Array, copies: int) -> Array:
-            joined = lax.all_gather(values.reshape(copies, -1), AXIS, axis=1, tiled=True)
+            joined = lax.all_gather(values.reshape(copies, -1), self.axis, axis=1, tiled=True)
             return joined[:, : len(self)].ravel()
 
         def on_device(whole: tuple, points: Any) -> State:
             kernel, dual, state, (tol, until) = whole
             # Padding gets a box without width.
             own = jax.tree.map(split, dataclasses.replace(dual, totals=None))
-            own = dataclasses.replace(own, totals=dual.totals, axis=AXIS)
+            own = dataclasses.replace(own, totals=dual.totals, axis=self.axis)
             state = state._replace(variables=split(state.variables), outputs=split(state.outputs))
             state = rounds.advance(KernelMatrix(kernel, points), own, state, tol, until, coarse)
             variables, outputs = join(state.variables, copies), join(state.outputs, 1)
@@ -134,10 +146,10 @@ class MeshMatrix(eqx.Module):
         """This device's part of an array with one entry per row, padded with zeros."""
         padding = [(0, -len(self) % self.mesh.size)] + [(0, 0)] * (values.ndim - 1)
         shares = jnp.pad(values, padding).reshape(self.mesh.size, -1, *values.shape[1:])
-        return shares[lax.axis_index(AXIS)]
+        return shares[lax.axis_index(self.axis)]
 
     def _map(self, function: Callable[[Any, Any], Any], whole: Any, shares: Any) -> Any:
-        specs = (PartitionSpec(), PartitionSpec(AXIS))
+        specs = (PartitionSpec(), PartitionSpec(self.axis))
         return jax.shard_map(
             function, mesh=self.mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
         )(whole, shares)

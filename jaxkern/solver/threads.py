@@ -25,7 +25,8 @@ def in_threads(
     n_jobs = -1 if n_jobs is None else n_jobs
     count = min(len(items), n_jobs if n_jobs > 0 else (cores or 1) + 1 + n_jobs)
     if count <= 1 or hasattr(_worker, "cancelled"):
-        with jax.enable_x64(True):
+        # A caller's mesh is set aside, as it is in a new thread.
+        with jax.enable_x64(True), jax.set_mesh(None):
             return [function(item) for item in items]
     cancelled, device = threading.Event(), jax.config.values["jax_default_device"]
 

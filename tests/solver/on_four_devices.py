@@ -25,6 +25,10 @@ found = {}
 
 classifier = clone(jk.SVC(C=3.0, gamma=0.5, tol=1e-8, mesh=mesh)).fit(X, signal > 0)
 found["classifier"] = classifier.decision_function(X[:50]).tolist()
+with jax.set_mesh(mesh):
+    found["under_set_mesh"] = (
+        clone(classifier).fit(X, signal > 0).decision_function(X[:50]).tolist()
+    )
 found["unpickled_mesh"] = pickle.loads(pickle.dumps(classifier)).mesh
 
 # Three devices divide neither the rows nor their padded number.
@@ -39,6 +43,18 @@ for name, devices in [("mesh", checked_mesh(mesh)), ("single", None)]:
     fit = machine.train(jk.RBF(0.5), batch, classifier._options())
     gradient = machine.pullback(jk.RBF(0.5), batch, fit, batch.y * (batch.weights == 0))
     found[f"{name}_gradient"] = [float(leaf) for leaf in jax.tree.leaves(gradient)]
+
+
+def total(kernel, X):
+    return jk.fit_svc(kernel, X, np.sign(signal[:100]), mesh=mesh)(X).sum()
+
+
+# Explicit axes fail while tracing, so nothing needs compiling.
+split = jax.device_put(X[:100], jax.NamedSharding(mesh, jax.P("any_name")))
+traced = [jax.eval_shape(total, jk.Gaussian(), split)]
+with jax.set_mesh(mesh):
+    traced.append(jax.eval_shape(jax.grad(total), jk.Gaussian(1.0), split).sigma)
+found["explicit_shapes"] = [each.shape for each in traced]
 
 
 def equations(jaxpr):

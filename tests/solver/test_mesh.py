@@ -46,6 +46,11 @@ def test_a_round_exchanges_the_same_bytes_for_any_number_of_rows(on_four_devices
     assert block_features < few == many < 2 * block_features
 
 
+def test_a_callers_explicit_axes_are_accepted(on_four_devices):
+    assert on_four_devices["explicit_shapes"] == [[], []]
+    assert on_four_devices["under_set_mesh"] == on_four_devices["classifier"]
+
+
 def test_a_pickled_estimator_has_no_mesh(on_four_devices):
     assert on_four_devices["unpickled_mesh"] is None
 
