@@ -23,12 +23,12 @@ class KernelParameters(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
-        kernel = self._chosen(params.get("kernel", self.kernel))
         inner = [name for name in params if name.startswith(KERNEL)]
-        if inner and isinstance(kernel, Kernel):
+        kernel = self._chosen(params.get("kernel", self.kernel)) if inner else None
+        if isinstance(kernel, Kernel):
             values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
             params["kernel"] = with_parameters(kernel, values)
-        elif inner and isinstance(kernel, str):
+        elif isinstance(kernel, str):
             raise ValueError(
                 f"{inner[0]} needs a kernel object such as jaxkern.Gaussian(). "
                 f"The kernel {kernel!r} takes gamma, degree and coef0."
