@@ -5,10 +5,14 @@ Every choice follows from counts, never from a clock, so a fit gives the same re
 
 import dataclasses
 
+import jax
+
 from jaxkern.solver.rounds import block_sizes
 
 # A compiled call ignores Ctrl-C, so it is kept to about this many seconds.
 _CALL = 0.25
+# Roughly how many times faster than two CPU cores a GPU does a round.
+_ACCELERATION = 100
 # Rounds over which progress is judged.
 _WINDOW = 16
 
@@ -34,6 +38,8 @@ class Pace:
     def rounds_per_call(self) -> int:
         update = self.size * self.n_rows * (self.n_features + 40) * 1e-11
         seconds = update + 0.0025 * (self.size / 256) ** 2.3
+        if jax.default_backend() != "cpu":
+            seconds /= _ACCELERATION
         return max(1, min(_WINDOW, round(_CALL / seconds)))
 
     def observe(self, rounds: int, violation: float, n_free: int, n_support: int) -> None:
