@@ -90,7 +90,7 @@ class Learner:
     def _estimate(self) -> HeldOut:
         parts = []
         for number, (train, held) in enumerate(self.splits, 1):
-            title = f"Scoring on held-out rows, fold {number} of {len(self.splits)}"
+            title = f"Scoring fold {number} of {len(self.splits)}"
             trained = self._train(*self._rows(train), title)
             if trained.interrupted:
                 raise KeyboardInterrupt

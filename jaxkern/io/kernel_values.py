@@ -100,7 +100,7 @@ def name_of(code: Any) -> str:
 
 
 def _ours() -> dict[str, type[Kernel]]:
-    named = [named_kernels.Manhattan, named_kernels.Chi2, named_kernels.AdditiveChi2]
+    named: list[Any] = [named_kernels.Manhattan, named_kernels.Chi2, named_kernels.AdditiveChi2]
     builtin = [kind for kind in kernel_classes().values() if kind.is_builtin()]
     return {kind.__name__: kind for kind in named + builtin}
 
