@@ -13,9 +13,6 @@ from jaxkern.tuning.criterion import Criterion, Gradient, Measure
 from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.space import OFF, Space
 
-# What a term of a sum must gain to be kept, in nats: Akaike's price for a weight and a length.
-_TERM_PRICE = 2.0
-
 
 @dataclasses.dataclass(eq=False)
 class Evaluation:
@@ -30,11 +27,6 @@ class Evaluation:
     @property
     def failed(self) -> bool:
         return not math.isfinite(self.measure.nats)
-
-    @property
-    def cost(self) -> float:
-        """What decides which evaluation is the best."""
-        return self.measure.nats - _TERM_PRICE * np.count_nonzero(self.point == OFF)
 
 
 class Run:
@@ -66,7 +58,7 @@ class Run:
     def evaluate(self, point: Float[np.ndarray, " p"], near: Evaluation) -> Evaluation:
         """The loss at `point`. The fits start from those of `near`."""
         found = self._evaluate(self.criterion, point, None if near.failed else near.fits)
-        if found.cost < self.best.cost:
+        if self._cost(found) < self._cost(self.best):
             self.best = found
         self.observe(self, found)
         return found
@@ -87,6 +79,11 @@ class Run:
                 [self.space.chain(at.point, at.setting.by_name(*g)) for g in compute()]
             )
         )
+
+    def _cost(self, found: Evaluation) -> float:
+        """The loss, with Schwarz's price for the weight and the length of each term of a sum."""
+        dropped = np.count_nonzero(found.point == OFF)
+        return found.measure.nats - math.log(self.criterion.count) * dropped
 
     def _evaluate(self, criterion: Criterion, point: np.ndarray, near: Any) -> Evaluation:
         setting = self.centre.with_values(self.space.decode(point))

@@ -1,7 +1,6 @@
 """The order of the tuner's work: start, descend, leave a plateau, untie lengths, drop terms."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -139,6 +138,6 @@ def _drop_terms(run: Run, prior: Prior, descend: Descend) -> None:
             if prior.free[index] and kept < _KEPT_IN_A_ROW:
                 point = np.where(np.arange(len(offsets)) == index, OFF, run.best.point)
                 kept = 0 if run.evaluate(point, run.best) is run.best else kept + 1
-    if run.best is not before and math.isfinite(run.best.cost):
+    if run.best is not before:
         free = prior.free & (run.best.point != OFF)
         descend(run, dataclasses.replace(prior, free=free), run.best)

@@ -299,7 +299,7 @@ def test_a_useless_term_gets_a_weight_of_zero():
         ({"model": svm.SVC()}, TypeError, "tunes jaxkern's classifiers"),
         ({"model": jk.OneClassSVM()}, TypeError, "tunes jaxkern's classifiers"),
         ({"model": jk.SVC(max_iter=0)}, ValueError, "failed at every point.*limit of iterations"),
-        ({"model": jk.SVR(), "loss": "radius_margin"}, ValueError, "is for SVC"),
+        ({"model": jk.SVR(), "loss": "radius_margin"}, ValueError, "for an exact SVC"),
         ({"loss": "hinge"}, ValueError, "'log_loss', 'accuracy'"),
         ({"loss": lambda f, y, w: jnp.nan * f[0]}, ValueError, "loss is not finite"),
         ({"y": np.arange(200) < 100, "cv": [(range(100), range(100, 200))]}, ValueError, "No fold"),

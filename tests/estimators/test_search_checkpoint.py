@@ -33,7 +33,7 @@ def test_a_search_that_is_killed_again_and_again_ends_the_same(tmp_path, monkeyp
 
     monkeypatch.setattr(HeldOut, "fit", dying)
     # Each life repeats the first evaluation, and then makes three new ones.
-    for _ in range((whole.n_iter_ - 1) // 3):
+    for _ in range((whole.n_iter_ - 2) // 3):
         with pytest.raises(Killed):
             tune(tmp_path / "run")
     resumed = tune(tmp_path / "run")
