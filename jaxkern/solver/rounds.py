@@ -6,7 +6,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int
 
-from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.kernels.matrix import KernelMatrix, pack
 from jaxkern.solver import shards
 from jaxkern.solver.block import solve_block
 from jaxkern.solver.dual import Dual
@@ -54,12 +54,12 @@ def advance(
         cheap = rough_eps * size < _NOISE * state.violation
 
         def exactly() -> Array:
-            return matrix.apply(columns, new - old)
+            return _updated(matrix, columns, new - old, state.outputs)
 
         def roughly() -> Array:
-            return rough.apply(columns.coarse(), new - old)
+            return _updated(rough, columns.coarse(), new - old, state.outputs)
 
-        outputs = state.outputs + (lax.cond(cheap, roughly, exactly) if coarse else exactly())
+        outputs = lax.cond(cheap, roughly, exactly) if coarse else exactly()
         variables = state.variables.at[shards.local(block, len(dual), axis)].set(new, mode="drop")
         drift = jnp.hypot(state.drift, size * jnp.where(cheap, rough_eps, eps))
         return state._replace(
@@ -77,6 +77,17 @@ def advance(
         return unsolved(dual, state, tol, until) & (state.violation > state.drift)
 
     return lax.while_loop(unfinished, one_round, state)
+
+
+def _updated(matrix: KernelMatrix, columns: KernelMatrix, change: Array, outputs: Array) -> Array:
+    """`outputs` after a block's change. Many variables stay on a bound, and cost nothing."""
+    tiles, used = pack(change != 0, max(64, len(change) // 4))
+
+    def add(i: Array, outputs: Array) -> Array:
+        part = jnp.where(used[i], change[tiles[i]], 0)
+        return outputs + matrix.apply(columns.take(tiles[i]), part)
+
+    return lax.fori_loop(0, used[:, 0].sum(), add, outputs)
 
 
 def _choose(dual: Dual, state: State, pull: Array) -> Int[Array, " q"]:
