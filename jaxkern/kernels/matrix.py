@@ -59,7 +59,7 @@ class KernelMatrix(eqx.Module):
         """
         return jax.tree.map(
             lambda leaf: leaf.astype(jnp.float32) if eqx.is_inexact_array(leaf) else leaf,
-            unguarded(self),
+            unguarded(self, lift=True),
         )
 
     def apply(self, columns: Self, vector: Float[Array, " m *k"]) -> Float[Array, " n *k"]:

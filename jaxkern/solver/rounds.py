@@ -81,7 +81,7 @@ def advance(
 
 def _updated(matrix: KernelMatrix, columns: KernelMatrix, change: Array, outputs: Array) -> Array:
     """`outputs` after a block's change. Many variables stay on a bound, and cost nothing."""
-    tiles, used = pack(change != 0, max(64, len(change) // 4))
+    tiles, used = pack(change != 0, max(128, len(change) // 4))
 
     def add(i: Array, outputs: Array) -> Array:
         part = jnp.where(used[i], change[tiles[i]], 0)
