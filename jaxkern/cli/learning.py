@@ -50,6 +50,7 @@ class Learner:
     def __init__(self, job: Job, model: Pipeline, data: Dataset) -> None:
         assert data.y is not None
         self.job, self.model, self.X, self.y = job, model, data.X, data.y
+        self.classes = list(data.schema.classes or ())
         self.splits = self._splits() if job.estimate and not job.test else []
         # One fold is held out only of many rows, which tune as well without that fifth.
         self.tunes_once = job.search is not None and len(self.splits) == 1
@@ -60,12 +61,14 @@ class Learner:
             train, held = self.splits[0]
             part = self._train(*self._rows(train), "Tuning")
             assert part.search is not None
-            found = self._predict(part.model, *self._rows(train), *self._rows(held))
             with working("Fitting on all rows"):
                 model = clone(self.model).set_params(**part.search.best_params_)
-                return Trained(model.fit(self.X, self.y), part.search), found
-        trained = self._train(self.X, self.y, "Tuning" if self.job.search else "Fitting")
+                trained = Trained(model.fit(self.X, self.y), part.search)
+        else:
+            trained = self._train(self.X, self.y, "Tuning" if self.job.search else "Fitting")
         try:
+            if self.tunes_once:
+                return trained, self._predict(part.model, *self._rows(train), *self._rows(held))
             if test is not None:
                 return trained, self._predict(trained.model, self.X, self.y, test.X, test.y, "test")
             return trained, None if trained.interrupted or not self.splits else self._estimate()
@@ -114,7 +117,12 @@ class Learner:
                 max_time=options.max_time and options.max_time / searches,
                 max_samples=options.max_samples,
                 callback=_reporter(show),
-            ).fit(X, y)
+            )
+            if options.loss == "f1" and len(self.classes) == 2:
+                # As text, "+1" sorts before "-1", which would make -1 the positive class.
+                search.set_params(refit=False).fit(X, y == self.classes[1])
+                return Trained(clone(self.model).set_params(**search.best_params_).fit(X, y), search)
+            search.fit(X, y)
         return Trained(search.best_estimator_, search)
 
     def _untuned(self, X: Any, y: np.ndarray) -> Pipeline:

@@ -1,6 +1,7 @@
 """The report as plain data: what `--json` prints, and what a model file keeps."""
 
 import collections
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,10 @@ def of_pipeline(model: Pipeline) -> Report:
     prepare, estimator = model[0], model[-1]
     sources = list(prepare.feature_sources())
     found = of_model(model) | {"kernel": repr(on_columns(estimator.kernel_, sources))}
-    if len(sources) <= _WIDEST:
+    if len(sources) > _WIDEST:
+        return found
+    # Too many sparse support vectors have no relevance, and that must not cost the model.
+    with contextlib.suppress(TypeError):
         # Alone, the estimator numbers its features. Their names need not be distinct.
         shares: Any = collections.Counter()
         for feature, share in relevance(estimator).items():

@@ -29,7 +29,7 @@ def nested_score(
     X: Any,
     y: Any,
     *,
-    cv: Any = 5,
+    cv: Any = None,
     scoring: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
@@ -38,7 +38,8 @@ def nested_score(
 
     Args:
         search: A `GradientSearchCV`, or a model to tune with the defaults.
-        cv: The outer folds, as for `folds`.
+        cv: The outer folds, as for `folds`. None means the search's splitter if it has one, so
+            that a split by time holds outside too, and otherwise five.
         scoring: Any of scikit-learn's. None means accuracy, or R² for regression.
         sample_weight: It weights the fits and the scores.
         groups: They keep together in the outer folds and in the inner ones.
@@ -50,6 +51,8 @@ def nested_score(
             "The search's cv names fixed rows, which an outer fold does not have. Give it a number "
             "of folds or a splitter."
         )
+    if cv is None:
+        cv = search.cv if hasattr(search.cv, "split") else 5
     search = clone(search).set_params(checkpoint=None, refit=True)
     scorer, pairwise = check_scoring(search, scoring), get_tags(search).input_tags.pairwise
     X, y, sample_weight, groups = indexable(X, y, sample_weight, groups)

@@ -18,6 +18,7 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.io.cells import category
 from jaxkern.io.names import count, listing, locate, numbered, quote
 
 _VERSION = 1
@@ -219,7 +220,9 @@ def _matrix(X: Any) -> Any:
 
 def _texts(column: pd.Series) -> pd.Series:
     """Categories as strings, with the empty one for a missing value."""
-    return column.astype(object).map(str, na_action="ignore").astype(object).fillna("")
+    texts = column.astype(object).map(str, na_action="ignore").astype(object).fillna("")
+    # pandas reads a file's `true` as True, and its 1 as 1.0 in a column with gaps.
+    return texts.map({text: category(text) for text in texts.unique()}).astype(object)
 
 
 def _categories(name: str, column: pd.Series) -> list[str]:

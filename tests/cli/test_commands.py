@@ -222,3 +222,14 @@ def test_scores_agree_with_scikit_learn():
     found = scores(np.array(y), np.array(predicted), ("a", "b", "c", "e", "f"))
     assert [found[name] for name in ("precision", "recall", "f1")] == pytest.approx(expected[:3])
     assert found["accuracy"] == metrics.accuracy_score(y, predicted)
+
+
+def test_f1_is_tuned_for_the_same_class_however_the_labels_are_spelled(run, tmp_path):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    found = []
+    for negative, positive in [("0", "1"), ("-1", "+1")]:
+        labels = np.where(X[:, 0] + X[:, 1] ** 2 > 1.5, positive, negative)
+        pd.DataFrame(X, columns=list("abc")).assign(y=labels).to_csv(tmp_path / "t.csv", index=False)
+        options = ("--target", "y", "--loss", "f1", "--no-estimate", "--json")
+        found.append(run("tune", tmp_path / "t.csv", *options).json["tuning"]["loss"])
+    assert found[0] == pytest.approx(found[1])

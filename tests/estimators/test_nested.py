@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit, cross_val_score
 
 import jaxkern as jk
 
@@ -38,3 +38,9 @@ def test_ctrl_c_ends_all_folds():
 def test_fixed_inner_rows_are_refused():
     with pytest.raises(ValueError, match="names fixed rows"):
         jk.nested_score(jk.GradientSearchCV(jk.SVC(), cv=[([0, 1], [2])]), X, Y)
+
+
+def test_the_searchs_splitter_also_makes_the_outer_folds():
+    search = jk.GradientSearchCV(jk.SVC(), cv=TimeSeriesSplit(2), max_iter=1)
+    expected = cross_val_score(search, X, Y, cv=TimeSeriesSplit(2))
+    assert jk.nested_score(search, X, Y).scores == pytest.approx(expected)

@@ -137,3 +137,11 @@ def test_in_a_pipeline_under_cross_validation():
     table = frame(0, rows=90)
     scores = cross_val_score(make_pipeline(Preprocessor(), SVC()), table, table.colour == "red")
     assert scores.mean() > 0.95
+
+
+def test_categories_match_however_pandas_read_them():
+    written = pd.DataFrame({"flag": ["true", "false"], "code": ["1", "2"]}, dtype="category")
+    read = pd.DataFrame({"flag": [True, False], "code": [1.0, 2.0]})
+    prepare = Preprocessor().fit(written)
+    np.testing.assert_array_equal(prepare.transform(read), prepare.transform(written))
+    assert np.ptp(prepare.transform(read), axis=0).all()
