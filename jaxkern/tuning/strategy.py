@@ -18,6 +18,8 @@ from jaxkern.tuning.start import is_length
 
 # Jumps off a plateau: how much the lengths narrow and the fit tightens, in coordinates.
 _JUMPS = [(0, 4), (2.5, 2), (5, 2), (-3, 4), (0, -4)]
+# How much narrower than the start the lengths are in the look for a second minimum.
+_NARROWER = 1.5
 # A model that beats guessing by less than this, in nats or in nats per row, has found nothing.
 _SIGNAL, _SIGNAL_PER_ROW = 3.0, 0.01
 # The most rounds of choosing the shrinkage, and the growth of a width that is worth another.
@@ -51,6 +53,7 @@ def tune(
         run.stage = "descend"
         descend(run, prior, run.best, _steepness(run))
     _leave_plateau(run, prior, starts[0], descend)
+    _try_narrower(run, prior, starts[0], descend)
     for criterion in criteria[1:]:
         run.stage = "descend"
         if not run.turn_to(criterion, run.best.point).failed:
@@ -103,6 +106,21 @@ def _leave_plateau(run: Run, prior: Prior, start: np.ndarray, descend: Descend) 
     for move in {move.tobytes(): move for move in moves if move.any()}.values():
         run.evaluate(origin + move, stuck)
     if run.best is not stuck:
+        run.stage = "descend"
+        descend(run, prior, run.best)
+
+
+def _try_narrower(run: Run, prior: Prior, start: np.ndarray, descend: Descend) -> None:
+    """A wide kernel at large C and a narrow one at small C can be separate minima.
+
+    Descent from the start tends to the first, so one evaluation looks for the second.
+    """
+    settled, origin = run.best, np.where(prior.free, prior.centre, start)
+    move = -_NARROWER * run.space.powers() * prior.free
+    if settled.failed or not move.any() or (settled.point - origin) @ move > move @ move / 2:
+        return
+    run.stage = "explore"
+    if run.evaluate(origin + move, settled) is run.best:
         run.stage = "descend"
         descend(run, prior, run.best)
 
