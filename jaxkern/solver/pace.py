@@ -15,6 +15,8 @@ _CALL = 0.25
 _ACCELERATION = 100
 # Rounds over which progress is judged.
 _WINDOW = 16
+# Each size takes over a second to compile, which a short solve does not earn back.
+_FIRST_GROWTH = 64
 
 
 @dataclasses.dataclass
@@ -44,17 +46,14 @@ class Pace:
 
     def observe(self, rounds: int, violation: float, n_free: int, n_support: int) -> None:
         """Take note of the state between two calls."""
-        can_grow = self.level + 1 < len(block_sizes(self.n_variables))
-        if self._since is None:
-            # A warm start already shows how many variables are free.
-            self.level += can_grow and n_free > 1.5 * self.size
-        elif rounds - self._since[0] < _WINDOW:
-            return
-        elif n_free < 0.3 * self.size:
-            self.level = max(self.level - 1, 0)
-        else:
+        if self._since is not None:
+            before, violated, supported = self._since
+            if rounds - before < _WINDOW:
+                return
             # While support vectors are still being found, the violation says nothing.
-            filling = n_support - self._since[2] > self.size
-            slow = violation > self._since[1] / 5 and not filling
-            self.level += can_grow and slow and n_free > 0.75 * self.size
+            slow = violation > violated / 5 and n_support - supported <= self.size
+            if n_free < 0.3 * self.size:
+                self.level = max(self.level - 1, 0)
+            elif slow and n_free > 0.75 * self.size and rounds >= _FIRST_GROWTH:
+                self.level = min(self.level + 1, len(block_sizes(self.n_variables)) - 1)
         self._since = (rounds, violation, n_support)

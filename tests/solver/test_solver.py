@@ -123,8 +123,8 @@ def test_the_free_system_equals_the_bordered_one(capacities, monkeypatch):
 def test_blocks_grow_only_when_progress_is_slow_with_many_free_variables():
     def size_after(violation, n_free, n_support):
         pace = Pace(10_000, 10_000, 10)
-        pace.observe(0, 2.0, 0, 1000)
-        pace.observe(16, violation, n_free, n_support)
+        pace.observe(48, 2.0, 0, 1000)
+        pace.observe(64, violation, n_free, n_support)
         return pace.size
 
     assert size_after(1.0, 600, 1000) == 512
