@@ -121,7 +121,9 @@ class Learner:
             if options.loss == "f1" and len(self.classes) == 2:
                 # As text, "+1" sorts before "-1", which would make -1 the positive class.
                 search.set_params(refit=False).fit(X, y == self.classes[1])
-                return Trained(clone(self.model).set_params(**search.best_params_).fit(X, y), search)
+                return Trained(
+                    clone(self.model).set_params(**search.best_params_).fit(X, y), search
+                )
             search.fit(X, y)
         return Trained(search.best_estimator_, search)
 

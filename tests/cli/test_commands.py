@@ -229,7 +229,9 @@ def test_f1_is_tuned_for_the_same_class_however_the_labels_are_spelled(run, tmp_
     found = []
     for negative, positive in [("0", "1"), ("-1", "+1")]:
         labels = np.where(X[:, 0] + X[:, 1] ** 2 > 1.5, positive, negative)
-        pd.DataFrame(X, columns=list("abc")).assign(y=labels).to_csv(tmp_path / "t.csv", index=False)
+        pd.DataFrame(X, columns=list("abc")).assign(y=labels).to_csv(
+            tmp_path / "t.csv", index=False
+        )
         options = ("--target", "y", "--loss", "f1", "--no-estimate", "--json")
         found.append(run("tune", tmp_path / "t.csv", *options).json["tuning"]["loss"])
     assert found[0] == pytest.approx(found[1])
