@@ -93,7 +93,8 @@ def test_descent_jumps_away_from_a_start_without_a_gradient(outside):
 
 def test_a_gradient_that_is_not_finite_ends_the_descent_at_its_best():
     point, seen = descend(bowl, lambda p: bowl_slope(p) * (np.nan if p.any() else 1), LBFGS(1e-3))
-    assert len(seen) == 2
+    # The start, the one step, and the look at a narrower kernel.
+    assert len(seen) == 3
     assert bowl(point) < bowl(np.zeros(2))
 
 
