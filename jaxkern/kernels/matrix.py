@@ -50,7 +50,10 @@ class KernelMatrix(eqx.Module):
 
     def dense(self, other: Self | None = None) -> Float[Array, "n m"]:
         """All entries between these rows and those of `other`, by default the same rows."""
-        return self.kernel.block(self.points, (self if other is None else other).points)
+        # JAX 0.10's quicker compiler uses no vector instructions where a result overwrites its
+        # input, as the profile would overwrite the distances. Turning the rows over prevents that.
+        turned = jax.tree.map(lambda leaf: leaf[::-1], self.points)
+        return self.kernel.block(turned, (self if other is None else other).points)[::-1]
 
     def coarse(self) -> Self:
         """A float32 copy without the guard on distances, for a caller that checks its result.
@@ -64,10 +67,13 @@ class KernelMatrix(eqx.Module):
 
     def apply(self, columns: Self, vector: Float[Array, " m *k"]) -> Float[Array, " n *k"]:
         """One block, of these rows against `columns`, times a vector or a matrix."""
-        block = self.dense(columns)
-        weights = vector.astype(block.dtype)
         if vector.ndim > 1:
-            return jnp.matmul(block, weights, precision="highest").astype(vector.dtype)
+            block = self.dense(columns)
+            return jnp.matmul(block, vector.astype(block.dtype), precision="highest").astype(
+                vector.dtype
+            )
+        block = self.kernel.block(self.points, columns.points)
+        weights = vector.astype(block.dtype)
         # XLA fuses this with the kernel's profile, which it does not do for a matrix product.
         return jnp.sum(block * weights[None, :], axis=1).astype(vector.dtype)
 

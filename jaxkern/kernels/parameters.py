@@ -73,6 +73,8 @@ def substitute(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
 
 def spread_shared(kernel: Kernel) -> Kernel:
     """A copy in which every use of a shared parameter has the value that one of them was given."""
+    if not any(mark.shared for node in kernel.walk() for _, mark in node.marks):
+        return kernel
     shared = {name: found.value for name, found in describe(kernel).items() if found.mark.shared}
     return substitute(kernel, shared)
 

@@ -5,8 +5,12 @@ from typing import Any
 
 import jax
 
-# Splitting every reduction into stages makes half as many kernels again and runs no faster.
-OPTIONS: dict[str, Any] = {"xla_disable_hlo_passes": "tree_reduction_rewriter"}
+OPTIONS: dict[str, Any] = {
+    # Splitting every reduction into stages makes half as many kernels again and runs no faster.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    # XLA otherwise leaves half of an AVX-512 unit idle.
+    "xla_cpu_prefer_vector_width": 512,
+}
 if jax.__version_info__ < (0, 11):
     # This version's newer code generator takes twice as long as its older one.
     OPTIONS["xla_cpu_use_fusion_emitters"] = False

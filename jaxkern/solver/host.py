@@ -19,13 +19,15 @@ from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host_matrix import HostMatrix
 from jaxkern.solver.mesh_matrix import advance
-from jaxkern.solver.pace import Pace
+from jaxkern.solver.pace import Pace, Progress
 from jaxkern.solver.state import MAX_STALLS, Solution, blank, conclude, refresh, unsolved
 from jaxkern.solver.threads import stop_if_cancelled
 
 # Squared sizes of a row, as the kernel sees it. Beyond the first its float32 values are always
 # checked. Beyond the second its squared distances are wrong by a hundredth, and are not used.
 _DOUBTFUL, _HOPELESS = 2.0**10, 2.0**16
+# The violation, as a multiple of the drift, at which outputs are refreshed ahead of the check.
+_EARLY = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +49,7 @@ def solve(
 ) -> Solution:
     """Solve from `start`, which need not be feasible. Call it with float64 enabled."""
     tol, max_rounds = options.tol, options.max_rounds
-    pace = Pace(len(dual), *matrix.X.shape)
+    pace = Pace(len(dual), len(matrix), matrix.X.shape[1], tol)
     state: Any = refresh(matrix, dual, blank(start, len(matrix), 0))
     best, stalls = math.inf, 0
     parts = centred_parts(matrix.on_device.points)
@@ -69,20 +71,26 @@ def _run(
     matrix: HostMatrix, dual: Dual, state: Any, options: Options, pace: Pace, coarse: bool
 ) -> Any:
     """Rounds until the state needs a check. Aiming below `tol` leaves room for what that finds."""
-    goal, problem = 0.9 * options.tol, jax.device_put(dual)
+    goal, early = 0.9 * options.tol, coarse
     while unsolved(dual, state, goal, options.max_rounds):
         free, rounds = dual.free(state.variables), int(state.rounds)
-        pace.observe(rounds, state.violation, int(free.sum()), (state.variables != 0).sum())
+        counts = int(free.sum()), int((state.variables != 0).sum())
+        pace.observe(Progress(rounds, state.violation, *counts))
         if len(state.block) != pace.size:
             block = np.argsort(~free, kind="stable")[: pace.size].astype(np.int32)
             state = state._replace(block=block)
         until = min(rounds + pace.rounds_per_call, options.max_rounds)
-        state = matrix.call(_advance, matrix.on_device, problem, state, goal, until, coarse)
+        # Rounding errors that would fail the check are cleared before rounds are spent on them.
+        pause = _EARLY * state.drift if early and state.drift > options.tol / 10 else 0.0
+        limits = (np.float64(max(goal, pause)), until)
+        state = matrix.call(_advance, matrix.on_device, dual, state, *limits, coarse)
         state = jax.tree.map(np.asarray, state)
         stop_if_cancelled()
         if options.progress:
             options.progress(int(state.rounds), float(state.violation))
-        if state.rounds < until:
+        if state.violation < pause:
+            state, early = refresh(matrix, dual, state), False
+        elif state.rounds < until:
             break
     return state
 

@@ -34,7 +34,7 @@ class HostMatrix:
     def __init__(
         self, kernel: Kernel, X: Float[np.ndarray, "n d"], origin: np.ndarray | None = None
     ) -> None:
-        self.kernel, self.X = jax.device_put(spread_shared(kernel)), np.asarray(X)
+        self.kernel, self.X = jax.tree.map(_placed, spread_shared(kernel)), np.asarray(X)
         if origin is None:
             sample = self.X[:: 1 + len(X) // 256]
             origin = sample[np.argmin(np.sum((sample - sample.mean(axis=0)) ** 2, axis=1))]
@@ -114,6 +114,11 @@ class HostMatrix:
                 by_vector[columns] += np.asarray(by_part)[: len(columns)]
                 totals = [a + np.asarray(b) for a, b in zip(totals, by_kernel, strict=True)]
         return jax.tree.unflatten(structure, totals), by_vector
+
+
+def _placed(leaf: Any) -> Any:
+    """A large array goes to the device once. For a small one that costs more than it saves."""
+    return jax.device_put(leaf) if np.size(leaf) > 4096 else leaf
 
 
 def split_parameters(kernel: Kernel) -> tuple[Kernel, Kernel]:

@@ -4,6 +4,8 @@ Every choice follows from counts, never from a clock, so a fit gives the same re
 """
 
 import dataclasses
+import math
+from typing import NamedTuple
 
 import jax
 
@@ -13,10 +15,23 @@ from jaxkern.solver.rounds import block_sizes
 _CALL = 0.25
 # Roughly how many times faster than two CPU cores a GPU does a round.
 _ACCELERATION = 100
-# Rounds over which progress is judged.
-_WINDOW = 16
-# Each size takes over a second to compile, which a short solve does not earn back.
-_FIRST_GROWTH = 64
+# The most rounds in a call, and those over which progress is judged at the first size.
+_WINDOW = 8
+# A size takes seconds to compile, which a solve this few rounds from its end does not earn back.
+_NEARLY_DONE = 24
+# The share of the free variables that a grown block holds. Fewer will be free at the end.
+_HELD = 0.9
+# A smaller block is taken again once the free variables fill no more than this share of it.
+_ROOMY = 0.8
+
+
+class Progress(NamedTuple):
+    """The state of a solve between two calls."""
+
+    rounds: int
+    violation: float
+    n_free: int
+    n_support: int
 
 
 @dataclasses.dataclass
@@ -29,31 +44,38 @@ class Pace:
     n_variables: int
     n_rows: int
     n_features: int
-    level: int = 0
-    _since: tuple[int, float, int] | None = None
+    tol: float
+    _since: Progress | None = None
 
-    @property
-    def size(self) -> int:
-        return block_sizes(self.n_variables)[self.level]
+    def __post_init__(self) -> None:
+        self.size = block_sizes(self.n_variables)[0]
 
     @property
     def rounds_per_call(self) -> int:
         update = self.size * self.n_rows * (self.n_features + 40) * 1e-11
-        seconds = update + 0.0025 * (self.size / 256) ** 2.3
+        seconds = update + 0.002 * (self.size / 256) ** 2.3
         if jax.default_backend() != "cpu":
             seconds /= _ACCELERATION
         return max(1, min(_WINDOW, round(_CALL / seconds)))
 
-    def observe(self, rounds: int, violation: float, n_free: int, n_support: int) -> None:
-        """Take note of the state between two calls."""
-        if self._since is not None:
-            before, violated, supported = self._since
-            if rounds - before < _WINDOW:
-                return
-            # While support vectors are still being found, the violation says nothing.
-            slow = violation > violated / 5 and n_support - supported <= self.size
-            if n_free < 0.3 * self.size:
-                self.level = max(self.level - 1, 0)
-            elif slow and n_free > 0.75 * self.size and rounds >= _FIRST_GROWTH:
-                self.level = min(self.level + 1, len(block_sizes(self.n_variables)) - 1)
-        self._since = (rounds, violation, n_support)
+    def observe(self, now: Progress) -> None:
+        """Choose the size of the next blocks."""
+        sizes, before = block_sizes(self.n_variables), self._since
+        if before and now.rounds - before.rounds < min(_WINDOW, max(3, 4096 // self.size)):
+            return
+        self._since = now
+
+        def holding(count: float) -> int:
+            return next((size for size in sizes if size >= count), sizes[-1])
+
+        if before and self._is_slow(before, now):
+            self.size = max(self.size, holding(_HELD * now.n_free))
+        self.size = min(self.size, holding(now.n_free / _ROOMY))
+
+    def _is_slow(self, before: Progress, now: Progress) -> bool:
+        rounds = now.rounds - before.rounds
+        # While support vectors are still being found, the violation says nothing.
+        if now.n_support - before.n_support > rounds * self.size / 4:
+            return False
+        rate = math.log(before.violation / now.violation) / rounds
+        return math.log(now.violation / self.tol) > rate * _NEARLY_DONE * (256 / self.size) ** 0.5

@@ -8,19 +8,21 @@ from jaxtyping import Array, Int
 
 from jaxkern.kernels.matrix import KernelMatrix, pack
 from jaxkern.solver import shards
-from jaxkern.solver.block import solve_block
+from jaxkern.solver.block import Entries, solve_block
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.state import State, checked_violation, unsolved
+from jaxkern.solver.state import IMPLICIT, State, checked_violation, rounding, unsolved
 
 # A block is solved to this share of its violation: the rest of the problem moves on anyway.
 _SHARE = 0.2
 # float32 serves a round whose rounding error stays below this share of the violation.
 _NOISE = 0.01
+# Changed variables per pass over the rows.
+_STRIP = 128
 
 
 def block_sizes(n_variables: int) -> list[int]:
     """Variables per round. The first size fits a CPU's cache, or is enough work for a GPU."""
-    sizes = (256, 512, 1024, 2048) if jax.default_backend() == "cpu" else (2048, 4096)
+    sizes = (256, 512, 1024, 2048, 4096) if jax.default_backend() == "cpu" else (2048, 4096)
     return sorted({min(n_variables, size) for size in sizes})
 
 
@@ -44,14 +46,15 @@ def advance(
         rows = block // len(dual) * n_rows + block % n_rows
         columns = KernelMatrix(matrix.kernel, shards.take(matrix.points, rows, axis))
         part, (old, pull) = dual.take(block), shards.take((state.variables, pull), block, axis)
-        entries = columns.dense()
         goal = jnp.maximum(tol / 2, _SHARE * part.violation(old, pull))
-        new, curvature = solve_block(entries, part, old, pull, goal, state.curvature)
-        entry_size = jnp.sqrt(jnp.mean(entries**2, axis=1).max())
+        entries = _entries(columns, part, state.terrain.delicate, coarse)
+        new, fall, terrain = solve_block(
+            entries, columns.dense, part, old, pull, goal, state.terrain
+        )
         # Every device solves the block. Unlike processors round differently, so they settle on one.
-        new, curvature, entry_size = shards.largest((new, curvature, entry_size), axis)
+        new, entry_size = shards.largest((new, entries.size), axis)
         size = entry_size * jnp.linalg.norm(new - old)
-        cheap = rough_eps * size < _NOISE * state.violation
+        cheap = (rough_eps * size < _NOISE * state.violation) & (state.terrain.aid != IMPLICIT)
 
         def exactly() -> Array:
             return _updated(matrix, columns, new - old, state.outputs)
@@ -61,6 +64,9 @@ def advance(
 
         outputs = lax.cond(cheap, roughly, exactly) if coarse else exactly()
         variables = state.variables.at[shards.local(block, len(dual), axis)].set(new, mode="drop")
+        if coarse:
+            error = pull - shards.take(dual.pull(outputs), block, axis) - fall
+            terrain = terrain._replace(delicate=terrain.delicate | ~(jnp.ptp(error) < goal))
         drift = jnp.hypot(state.drift, size * jnp.where(cheap, rough_eps, eps))
         return state._replace(
             variables=variables,
@@ -70,18 +76,31 @@ def advance(
             rounds=state.rounds + 1,
             drift=shards.largest(drift, axis),
             entry_size=entry_size,
-            curvature=curvature,
+            terrain=shards.largest(terrain, axis),
         )
 
     def unfinished(state: State) -> Array:
-        return unsolved(dual, state, tol, until) & (state.violation > state.drift)
+        noise = jnp.maximum(state.drift, rounding(dual, state) / 2)
+        return unsolved(dual, state, tol, until) & (state.violation > noise)
 
     return lax.while_loop(unfinished, one_round, state)
 
 
+def _entries(columns: KernelMatrix, part: Dual, delicate: Array, coarse: bool) -> Entries:
+    """A block's matrix. In float64 it costs several times as much, so that waits for a need."""
+
+    def exactly() -> Entries:
+        return Entries.of(columns.dense(), part)
+
+    def roughly() -> Entries:
+        return Entries.of(columns.coarse().dense(), part)
+
+    return lax.cond(delicate, exactly, roughly) if coarse else exactly()
+
+
 def _updated(matrix: KernelMatrix, columns: KernelMatrix, change: Array, outputs: Array) -> Array:
     """`outputs` after a block's change. Many variables stay on a bound, and cost nothing."""
-    tiles, used = pack(change != 0, max(128, len(change) // 4))
+    tiles, used = pack(change != 0, max(_STRIP, len(change) // 8))
 
     def add(i: Array, outputs: Array) -> Array:
         part = jnp.where(used[i], change[tiles[i]], 0)

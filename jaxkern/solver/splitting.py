@@ -3,7 +3,7 @@
 An explicit step is as short as the stiffest direction demands, so at large C it crawls along the
 flat ones. An implicit step of length `1 / damping` solves with `K + damping·I` instead, and is
 stable at any length. Alternating it with the projection on the box is Douglas–Rachford splitting.
-The inverse is formed once, after which a step costs one product, like an explicit one.
+The matrix is factored once, after which a step costs about as much as an explicit one.
 """
 
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.solver.arrays import dot
 from jaxkern.solver.dual import Dual
+from jaxkern.solver.inverse import inverse_of
 from jaxkern.solver.projection import project
 
 _RELAXATION = 1.7
@@ -43,15 +44,17 @@ def implicit_steps(
     normals = normals * lax.rsqrt(jnp.sum(normals**2, axis=1, keepdims=True).clip(1e-30))
     identity = jnp.eye(len(start), dtype=matrix.dtype)
     scaled = along_planes(unit[:, None] * matrix * unit[None, :], normals)
-    factor = lax.linalg.cholesky(scaled / damping + identity, symmetrize_input=False)
-    half = lax.linalg.triangular_solve(factor, identity, lower=True, left_side=True)
-    inverse = dot(half.T, half) - dot(normals.T, normals)
+    inverse = inverse_of(scaled / damping + identity)
     lower, upper = (dual.lower - start) / unit, (dual.upper - start) / unit
     push = unit * pull / damping
 
     def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         boxed = jnp.clip(carry[0], lower, upper)
-        apart = dot(inverse, push + 2 * boxed - carry[0]) - boxed
+        target = push + 2 * boxed - carry[0]
+        across = jnp.sum(
+            normals * jnp.sum(normals * target[None, :], axis=1, keepdims=True), axis=0
+        )
+        apart = inverse(target) - across - boxed
         return carry[0] + _RELAXATION * apart, apart
 
     def some_steps(carry: tuple) -> tuple:

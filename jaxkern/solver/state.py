@@ -13,6 +13,22 @@ from jaxkern.solver.status import Status
 
 # Refreshes that fail to halve the violation, before rounding is blamed.
 MAX_STALLS = 3
+# The aids of the module `block`.
+NONE, IMPLICIT, PAIRS = range(3)
+
+
+class Terrain(NamedTuple):
+    """What the last block met, which decides how the next one is solved.
+
+    Attributes:
+        curvature: The objective's along the block's change, relative to the diagonal.
+        aid: The steps that go before the explicit ones: `NONE`, `PAIRS` or `IMPLICIT`.
+        delicate: Whether kernel values that were computed in float32 have misled a block.
+    """
+
+    curvature: Float[Array, ""]
+    aid: Int[Array, ""]
+    delicate: Bool[Array, ""]
 
 
 class State(NamedTuple):
@@ -22,7 +38,6 @@ class State(NamedTuple):
         outputs: `Kβ`, kept up to date by adding each change.
         block: The variables that the last round worked on.
         drift: An estimate of the rounding error that `outputs` has gathered since `refresh`.
-        curvature: The objective's along the last round's change, relative to the diagonal.
         entry_size: The root mean square of a row of kernel values, at its largest.
     """
 
@@ -32,7 +47,7 @@ class State(NamedTuple):
     block: Int[Array, " q"]
     rounds: Int[Array, ""]
     drift: Float[Array, ""]
-    curvature: Float[Array, ""]
+    terrain: Terrain
     entry_size: Float[Array, ""]
     feasible: Bool[Array, ""]
 
@@ -54,9 +69,8 @@ def blank(start: Any, n_rows: int, block_size: int) -> State:
     xp = namespace(start)
     zero, block = xp.zeros((), start.dtype), xp.arange(block_size, dtype=np.int32)
     outputs = xp.zeros(n_rows, start.dtype)
-    return State(
-        start, outputs, zero, block, xp.int32(0), zero, xp.ones_like(zero), zero, xp.bool_(True)
-    )
+    terrain = Terrain(xp.ones_like(zero), xp.int32(NONE), xp.bool_(False))
+    return State(start, outputs, zero, block, xp.int32(0), zero, terrain, zero, xp.bool_(True))
 
 
 def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:

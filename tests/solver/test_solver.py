@@ -7,11 +7,12 @@ from sklearn import svm
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
-from jaxkern.solver import free, host
+from jaxkern.solver import free, host, inverse
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.free import FreeSystem
 from jaxkern.solver.host_matrix import HostMatrix
-from jaxkern.solver.pace import Pace
+from jaxkern.solver.pace import Pace, Progress
+from jaxkern.solver.pairs import pair_steps
 from jaxkern.solver.projection import project, repair
 from jaxkern.solver.threads import in_threads
 
@@ -121,15 +122,60 @@ def test_the_free_system_equals_the_bordered_one(capacities, monkeypatch):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="The sizes are a CPU's.")
 def test_blocks_grow_only_when_progress_is_slow_with_many_free_variables():
-    def size_after(violation, n_free, n_support):
-        pace = Pace(10_000, 10_000, 10)
-        pace.observe(48, 2.0, 0, 1000)
-        pace.observe(64, violation, n_free, n_support)
+    def size_after(*steps):
+        pace = Pace(10_000, 10_000, 10, tol=1e-3)
+        for count, step in enumerate([(2.0, 0, 1000), *steps]):
+            pace.observe(Progress(8 * count, *step))
         return pace.size
 
-    assert size_after(1.0, 600, 1000) == 512
-    assert size_after(0.01, 600, 1000) == size_after(1.0, 50, 1000) == 256
-    assert size_after(1.0, 600, 3000) == 256
+    assert size_after((1.0, 500, 1000)) == 512
+    assert size_after((1.0, 1500, 1500)) == 2048
+    assert size_after((0.01, 500, 1000)) == size_after((1.0, 50, 1000)) == 256
+    assert size_after((1.0, 500, 3000)) == 256
+    assert size_after((1.0, 1500, 1500), (0.5, 300, 1500)) == 512
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_pair_steps_solve_a_block(groups):
+    steps = jax.jit(pair_steps)
+    for seed in range(5):
+        X, y = noisy_xor(100, seed)
+        K, random = rbf_kernel(X, gamma=0.3), np.random.default_rng(seed)
+        second = random.random(100) < 0.5 if groups == 2 else np.zeros(100, bool)
+        box = soft_margin(y, 10.0 ** random.uniform(0, 3, 100) * (random.random(100) < 0.9))
+        dual = Dual(y, box.lower, box.upper, np.zeros(groups), second if groups == 2 else None)
+        arguments = (np.float32(K / 7), 7.0, dual, np.zeros(100), y, 0.01)
+        found, count = jax.device_get(steps(*arguments, 10**6))
+        assert 0 < count < 10**6
+        assert ((dual.lower <= found) & (found <= dual.upper)).all()
+        pull = y - K @ found
+        for group in [~second, second][:groups]:
+            assert abs(found[group].sum()) < 1e-9
+            rising, falling = group & (found < dual.upper), group & (found > dual.lower)
+            assert pull[rising].max() - pull[falling].min() < 0.01
+        assert not steps(*arguments, 0)[0].any()
+
+
+@pytest.mark.parametrize("size", [7, 37])
+def test_the_inverse_by_halves_solves_a_badly_conditioned_system(size, monkeypatch):
+    monkeypatch.setattr(inverse, "_TILE", 10)
+    X, y = noisy_xor(size)
+    K = rbf_kernel(X, gamma=0.01) + 1e-8 * np.eye(size)
+    solve = jax.jit(lambda K: inverse.inverse_of(K)(y))
+    expected = np.linalg.solve(K, y)
+    np.testing.assert_allclose(solve(K), expected, atol=1e-5 * np.abs(expected).max())
+    assert np.isnan(solve(K - 0.5 * np.eye(size))).any()
+
+
+def test_a_kernel_whose_float32_values_mislead_a_block_is_still_solved():
+    # So far from zero, float32 rounds each feature to a quarter.
+    X, y = noisy_xor(768)
+    kernel = jk.Function(lambda _, x, z: jax.numpy.exp(-0.3 * ((x - z) ** 2).sum()), 1.0)
+    dual = soft_margin(y, 1e3)
+    found = host.solve(HostMatrix(kernel, X + 3e6), dual, np.zeros(768), host.Options())
+    assert found.status == jk.Status.CONVERGED
+    assert found.rounds < 200
+    assert true_violation(rbf_kernel(X, gamma=0.3), dual, found.variables) <= 1e-3
 
 
 def test_threads_keep_order_and_float64_and_pass_on_errors():
