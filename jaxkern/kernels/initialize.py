@@ -25,10 +25,10 @@ def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -
     kernel, X, _ = arguments(kernel, X)
     if not any(map(_is_incomplete, kernel.walk())):
         return kernel
-    weights = jnp.ones(len(X), X.dtype) if weights is None else jnp.asarray(weights, X.dtype)
+    weights = np.ones(len(X), X.dtype) if weights is None else jnp.asarray(weights, X.dtype)
     # A shared length takes the value that a user gave it, or else the start of its first use.
     kernel = spread_shared(kernel)
-    starts = iter(_starts(kernel, X, weights / weights.sum()))
+    starts = iter(_starts(kernel, X, weights))
     shared: dict[str, Array] = {}
 
     def fill(node: Kernel) -> Kernel:
@@ -42,9 +42,9 @@ def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -
 
 
 @jax.jit
-def _starts(kernel: Kernel, X: Float[Array, "n d"], share: Float[Array, " n"]) -> list[dict]:
+def _starts(kernel: Kernel, X: Float[Array, "n d"], weights: Float[Array, " n"]) -> list[dict]:
     """The missing values of each kernel in `kernel.walk()`."""
-    values = {}
+    values, share = {}, weights / weights.sum()
     for name, found in kernel.own_parameters().items():
         if _is_missing(kernel, found):
             each = getattr(kernel, "per_feature", False) and found.declaration.per_feature

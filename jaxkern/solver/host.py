@@ -20,7 +20,7 @@ from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host_matrix import HostMatrix
 from jaxkern.solver.mesh_matrix import advance
 from jaxkern.solver.pace import Pace, Progress
-from jaxkern.solver.state import MAX_STALLS, Solution, blank, conclude, refresh, unsolved
+from jaxkern.solver.state import MAX_STALLS, NONE, Solution, blank, conclude, refresh, unsolved
 from jaxkern.solver.threads import stop_if_cancelled
 
 # Squared sizes of a row, as the kernel sees it. Beyond the first its float32 values are always
@@ -75,7 +75,7 @@ def _run(
     while unsolved(dual, state, goal, options.max_rounds):
         free, rounds = dual.free(state.variables), int(state.rounds)
         counts = int(free.sum()), int((state.variables != 0).sum())
-        pace.observe(Progress(rounds, state.violation, *counts))
+        pace.observe(Progress(rounds, state.violation, *counts, state.terrain.aid != NONE))
         if len(state.block) != pace.size:
             block = np.argsort(~free, kind="stable")[: pace.size].astype(np.int32)
             state = state._replace(block=block)

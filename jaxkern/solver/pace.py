@@ -17,8 +17,9 @@ _CALL = 0.25
 _ACCELERATION = 100
 # The most rounds in a call, and those over which progress is judged at the first size.
 _WINDOW = 8
-# A size takes seconds to compile, which a solve this few rounds from its end does not earn back.
-_NEARLY_DONE = 24
+# A size takes seconds to compile, which a solve does not earn back if it is short or nearly done.
+# These count rounds at the first size.
+_FIRST_GROWTH, _NEARLY_DONE = 16, 32
 # The share of the free variables that a grown block holds. Fewer will be free at the end.
 _HELD = 0.9
 # A smaller block is taken again once the free variables fill no more than this share of it.
@@ -32,6 +33,7 @@ class Progress(NamedTuple):
     violation: float
     n_free: int
     n_support: int
+    aided: bool
 
 
 @dataclasses.dataclass
@@ -61,14 +63,17 @@ class Pace:
     def observe(self, now: Progress) -> None:
         """Choose the size of the next blocks."""
         sizes, before = block_sizes(self.n_variables), self._since
-        if before and now.rounds - before.rounds < min(_WINDOW, max(3, 4096 // self.size)):
+        # The violation cannot fall before every free variable has had its turn.
+        sweep = 2 * now.n_free / self.size
+        window = max(sweep, min(_WINDOW, 4096 // self.size))
+        if before and now.rounds - before.rounds < window:
             return
         self._since = now
 
         def holding(count: float) -> int:
             return next((size for size in sizes if size >= count), sizes[-1])
 
-        if before and self._is_slow(before, now):
+        if before and now.rounds >= _FIRST_GROWTH and self._is_slow(before, now):
             self.size = max(self.size, holding(_HELD * now.n_free))
         self.size = min(self.size, holding(now.n_free / _ROOMY))
 
@@ -77,5 +82,8 @@ class Pace:
         # While support vectors are still being found, the violation says nothing.
         if now.n_support - before.n_support > rounds * self.size / 4:
             return False
+        # Blocks that need no aid are a sign of a well conditioned problem.
+        if not now.aided and now.n_free < 4 * self.size:
+            return False
         rate = math.log(before.violation / now.violation) / rounds
-        return math.log(now.violation / self.tol) > rate * _NEARLY_DONE * (256 / self.size) ** 0.5
+        return math.log(now.violation / self.tol) > rate * _NEARLY_DONE * 256 / self.size

@@ -33,8 +33,8 @@ def in_threads(
     def run(item: Item) -> Result:
         _worker.cancelled = cancelled
         stop_if_cancelled()
-        # Threads do not inherit these settings.
-        with jax.enable_x64(True), jax.default_device(device):
+        # Threads do not inherit these settings, and programs compiled under others are not reused.
+        with jax.enable_x64(True), jax.set_mesh(None), jax.default_device(device):
             return function(item)
 
     pool = ThreadPoolExecutor(count)

@@ -122,16 +122,16 @@ def test_the_free_system_equals_the_bordered_one(capacities, monkeypatch):
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="The sizes are a CPU's.")
 def test_blocks_grow_only_when_progress_is_slow_with_many_free_variables():
-    def size_after(*steps):
+    def size_after(*steps, aided=True):
         pace = Pace(10_000, 10_000, 10, tol=1e-3)
         for count, step in enumerate([(2.0, 0, 1000), *steps]):
-            pace.observe(Progress(8 * count, *step))
+            pace.observe(Progress(16 * count, *step, aided))
         return pace.size
 
     assert size_after((1.0, 500, 1000)) == 512
     assert size_after((1.0, 1500, 1500)) == 2048
     assert size_after((0.01, 500, 1000)) == size_after((1.0, 50, 1000)) == 256
-    assert size_after((1.0, 500, 3000)) == 256
+    assert size_after((1.0, 500, 3000)) == size_after((1.0, 500, 1000), aided=False) == 256
     assert size_after((1.0, 1500, 1500), (0.5, 300, 1500)) == 512
 
 
@@ -215,3 +215,11 @@ def test_float32_is_followed_and_its_limits_are_reported():
     assert short.status == jk.Status.MAX_ITER
     assert wrong.status == jk.Status.INFEASIBLE
     assert np.isnan(wrong.intercept)
+
+
+def test_threads_and_their_caller_share_compiled_programs():
+    traces = []
+    program = jax.jit(lambda x: traces.append(x) or x + 1)
+    in_threads(program, [1.0], 1)
+    in_threads(program, [1.0, 2.0], 2)
+    assert len(traces) == 1
