@@ -1,9 +1,10 @@
 """Time to fit, once compiled, beside LIBSVM and oneDAL. Every fit of ours is checked in float64.
 
-python benchmarks/fit.py --data FOLDER [--sets magic,casp] [--C 1] [--cap 30] [--out FILE]
+python benchmarks/fit.py --data FOLDER [--sets magic,casp] [--C 1] [--cap 60] [--out FILE]
 """
 
 import json
+import math
 import time
 
 import datasets
@@ -12,6 +13,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from timing import Worker, best_time, describe_machine, geometric_mean
 
 SETS = "spambase,phoneme,ring,banana,magic,letter,letter26,a9a,shirts,casp"
+PEERS = ("LIBSVM", "oneDAL")
 
 
 def load(folder, name):
@@ -32,7 +34,7 @@ def estimator(library, name, C):
 
 
 def warm_up():
-    for library in ("LIBSVM", "oneDAL"):
+    for library in PEERS:
         estimator(library, "", 1.0).fit(np.arange(8.0).reshape(4, 2), [0, 0, 1, 1])
 
 
@@ -73,7 +75,7 @@ def _machines(model, y):
         yield rows, coef, np.where(is_first, 1.0, -1.0), 0.0
 
 
-def measure(folder, name, C, worker, cap):
+def time_ours(folder, name, C, cap):
     X, y, *_ = load(folder, name)
 
     def fit():
@@ -83,23 +85,31 @@ def measure(folder, name, C, worker, cap):
     model = fit()
     first = ours = time.perf_counter() - start
     # A long fit is not repeated, so its time includes compiling.
-    if first < cap:
+    if first < cap / 2:
         ours, model = best_time(fit)
-    row = {"set": name, "C": C, "rows": len(X), "first": first, "jaxkern": ours}
-    row |= {"violation": violation(model, X, y), "support": len(model.support_), "cap": cap}
-    return row | {p: worker.run(cap, time_peer, p, folder, name, C) for p in ("LIBSVM", "oneDAL")}
+    found = {"first": first, "jaxkern": ours, "violation": violation(model, X, y)}
+    return found | {"support": len(model.support_)}
+
+
+def measure(folder, name, C, worker, cap):
+    """A row of times, with None for a fit that was stopped. Ours may take twice the cap."""
+    ours = worker.run(2 * cap, time_ours, folder, name, C, cap) or {"first": None, "jaxkern": None}
+    row = {"set": name, "C": C, "cap": cap} | ours
+    return row | {p: worker.run(cap, time_peer, p, folder, name, C) for p in PEERS}
 
 
 def ratio(row, peer):
-    """How many times faster we are. A peer that was stopped counts as its cap."""
-    return (row[peer] or row["cap"]) / row["jaxkern"]
+    """How many times faster we are, or None if that is open. A stopped peer counts as its cap."""
+    if row[peer] is None and (row["jaxkern"] or math.inf) > row["cap"]:
+        return None
+    return (row[peer] or row["cap"]) / (row["jaxkern"] or 2 * row["cap"])
 
 
 def main():
     parser = datasets.arguments(__doc__)
     parser.add_argument("--sets", default=SETS)
     parser.add_argument("--C", type=float, nargs="+", default=[1, 100, 10_000])
-    parser.add_argument("--cap", type=float, default=30, help="seconds that a peer may take")
+    parser.add_argument("--cap", type=float, default=60, help="seconds that a peer may take")
     parser.add_argument("--out", help="a file to append JSON lines to")
     arguments = parser.parse_args()
     print(describe_machine())
@@ -109,15 +119,18 @@ def main():
         for C in arguments.C:
             rows.append(row := measure(arguments.data, name, C, worker, arguments.cap))
             times = [row[key] for key in ("first", "jaxkern", "LIBSVM", "oneDAL")]
-            cells = [f"{each:.3g}" if each else f"> {arguments.cap:g}" for each in times]
-            print(f"| {name} | {C:g} | {' | '.join(cells)} | {row['violation']:.1e} |", flush=True)
+            cells = [
+                f"{each:.3g}" if each else "stopped" for each in [*times, row.get("violation")]
+            ]
+            print(f"| {name} | {C:g} | {' | '.join(cells)} |", flush=True)
             if arguments.out:
                 with open(arguments.out, "a") as file:
                     print(json.dumps(row), file=file)
     worker.close()
-    for peer in ("LIBSVM", "oneDAL"):
-        ratios = [ratio(row, peer) for row in rows]
-        print(f"{peer}: {geometric_mean(ratios):.2f} times faster, {min(ratios):.2f} at worst")
+    for peer in PEERS:
+        ratios = [found for row in rows if (found := ratio(row, peer))]
+        mean, worst = geometric_mean(ratios), min(ratios)
+        print(f"{peer}: {mean:.2f} times faster, {worst:.2f} at worst, in {len(ratios)} cases")
 
 
 if __name__ == "__main__":

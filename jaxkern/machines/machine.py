@@ -9,17 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.batch import Batch, Problem
 from jaxkern.solver import host
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host_mesh import host_matrix
-from jaxkern.solver.implicit import differentiable, pull_back
+from jaxkern.solver.implicit import pull_back
 from jaxkern.solver.state import Solution
 from jaxkern.solver.status import Status
 
@@ -60,12 +59,6 @@ class Machine(eqx.Module):
         """Fit from Python, with float64 enabled. `init` is an earlier fit on the same rows."""
 
     @abc.abstractmethod
-    def values(
-        self, kernel: Kernel, batch: Batch, state: Any, wanted: Bool[Array, " n"]
-    ) -> Float[Array, " n"]:
-        """A fit's values, differentiable in the kernel and the machine on the `wanted` rows."""
-
-    @abc.abstractmethod
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         """Hyperparameters that suit these targets and a kernel of this centred mean diagonal."""
 
@@ -73,20 +66,11 @@ class Machine(eqx.Module):
         """A problem's rows of `X`, in the form in which `train` and `pullback` take them."""
         return problem.batch(X)
 
+    @abc.abstractmethod
     def pullback(
         self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
-        """The gradient of `cotangent · values` in the kernel and the machine, from Python."""
-        return _pullback(kernel, self, batch, trained.state, cotangent)
-
-
-@host_jit()
-def _pullback(kernel: Kernel, machine: Machine, batch: Batch, state: Any, cotangent: Array) -> Any:
-    def total(kernel: Kernel, machine: Machine) -> Array:
-        return jnp.sum(cotangent * machine.values(kernel, batch, state, cotangent != 0))
-
-    # Integer leaves, such as a user's index arrays, have no gradient.
-    return eqx.filter_grad(lambda both: total(*both))((kernel, machine))
+        """The gradient of `cotangent · trained.values` in the kernel and the machine."""
 
 
 class Warm(NamedTuple):
@@ -141,14 +125,6 @@ class DualMachine(Machine):
             int(solution.rounds),
             Warm(solution, dual),
         )
-
-    def values(
-        self, kernel: Kernel, batch: Batch, state: Warm, wanted: Bool[Array, " n"]
-    ) -> Float[Array, " n"]:
-        matrix, dual = KernelMatrix.of(kernel, batch.X), self.dual(batch.y, batch.weights)
-        solution = differentiable(matrix, dual, state.solution)
-        factor, intercept = self.read(solution.offsets)
-        return factor * solution.outputs + intercept
 
     def pullback(
         self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]

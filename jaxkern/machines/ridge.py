@@ -5,14 +5,15 @@
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain
@@ -43,11 +44,10 @@ class Ridge(Machine):
         coef, values, violation, status = jax.device_get(_train(self, kernel, batch))
         return Trained(coef, 0.0, values, Status(int(status)), float(violation), 0.0, 1, None)
 
-    def values(
-        self, kernel: Kernel, batch: Batch, state: Any, wanted: Bool[Array, " n"]
-    ) -> Float[Array, " n"]:
-        matrix = KernelMatrix.of(kernel, batch.X)
-        return matrix.times(self.coefficients(matrix, batch), batch.weights > 0, wanted=wanted)
+    def pullback(
+        self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
+    ) -> tuple[Kernel, Self]:
+        return _pullback(kernel, self, batch, cotangent)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"alpha": variance * weights.mean() / 10}
@@ -169,6 +169,17 @@ def _assess(alpha: Array, batch: Batch, coef: Array, values: Array) -> tuple[Arr
     status = jnp.where(met, Status.CONVERGED.value, Status.ROUNDING.value)
     finite = jnp.isfinite(values).all()
     return violation, jnp.where(finite, status, Status.NOT_FINITE.value).astype(jnp.int32)
+
+
+@host_jit()
+def _pullback(kernel: Kernel, machine: Ridge, batch: Batch, cotangent: Array) -> Any:
+    def total(both: tuple[Kernel, Ridge]) -> Array:
+        matrix = KernelMatrix.of(both[0], batch.X)
+        coef = both[1].coefficients(matrix, batch)
+        return jnp.sum(cotangent * matrix.times(coef, batch.weights > 0, wanted=cotangent != 0))
+
+    # Integer leaves, such as a user's index arrays, have no gradient.
+    return eqx.filter_grad(total)((kernel, machine))
 
 
 @host_jit()

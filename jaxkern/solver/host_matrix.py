@@ -22,8 +22,8 @@ from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.threads import stop_if_cancelled
 
 
-def tile_shape(n_rows: int) -> tuple[int, int]:
-    """Rows and columns per tile. A taller tile is faster, if there are rows to fill it."""
+def _call_shape(n_rows: int) -> tuple[int, int]:
+    """Rows and columns per call. A taller tile is faster, if there are rows to fill it."""
     side = 512 if jax.default_backend() == "cpu" else 4096
     return side * (1 if n_rows <= 3 * side else 4), side
 
@@ -70,7 +70,7 @@ class HostMatrix:
     ) -> Float[np.ndarray, " n *k"]:
         """As `KernelMatrix.times`. `columns` must have the same origin."""
         wanted = np.ones(len(self), bool) if wanted is None else wanted
-        height, width = tile_shape(wanted.sum())
+        height, width = _call_shape(wanted.sum())
         outputs = np.zeros((len(self), *vector.shape[1:]))
         right = [
             (*(columns or self)._points(tile), _padded(vector, tile, count))
@@ -95,7 +95,7 @@ class HostMatrix:
 
         Arrays of the kernel that are no parameters come back as None.
         """
-        height, width = tile_shape(0)
+        height, width = _call_shape(0)
         tuned, rest = split_parameters(self.kernel)
         leaves, structure = jax.tree.flatten(tuned)
         totals, by_vector = [np.zeros(leaf.shape) for leaf in leaves], np.zeros(len(self))

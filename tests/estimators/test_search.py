@@ -231,7 +231,14 @@ def test_ridge_is_tuned_on_its_leave_one_out_error():
     theirs = kernel_ridge.KernelRidge(kernel="rbf", **search.best_params_)
     found = cross_val_predict(theirs, X[:40], TARGET[:40], cv=LeaveOneOut())
     assert search.best_loss_ == pytest.approx(np.mean((found - TARGET[:40]) ** 2))
-    assert search.best_loss_ < losses(search)[0]
+
+    def left_out(alpha, gamma):
+        K = metrics.pairwise.rbf_kernel(X[:40], gamma=gamma)
+        inverse = np.linalg.inv(K + alpha * np.eye(40))
+        return np.mean((inverse @ TARGET[:40] / inverse.diagonal()) ** 2)
+
+    grid = 2.0 ** np.arange(-10, 4)
+    assert search.best_loss_ < min(left_out(alpha, gamma) for alpha in grid for gamma in grid)
 
 
 def test_the_absolute_error_does_not_depend_on_the_targets_units():
@@ -264,7 +271,9 @@ def test_lengths_per_feature_find_the_columns_that_matter_whatever_their_scale()
     search = tune(jk.SVC(kernel=jk.Gaussian(per_feature=True)), frame[:200], y[:200])
     shared = tune(X=X, y=y[:200]).score(NEW, y[200:])
     assert search.score(frame[200:], y[200:]) > shared + 0.02
-    assert search.shrinkage_["kernel__sigma"] > 0.5
+    assert search.shrinkage_["kernel__sigma"] > 0.8
+    lengths = search.best_params_["kernel__sigma"] / frame.std().to_numpy()
+    assert lengths[2:].min() > 5 * lengths[:2].max()
     assert search.relevance_["a"] + search.relevance_["b"] > 0.95
 
 

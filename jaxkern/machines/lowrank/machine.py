@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
@@ -80,16 +80,6 @@ class LowRank(Machine):
     def matrix(self, kernel: Kernel, batch: Batch) -> LandmarkMatrix:
         X = batch.X if isinstance(batch.X, Rows) else Rows(np.asarray(batch.X))
         return LandmarkMatrix(kernel, X, Rows(X.table)[self.landmarks])
-
-    def values(
-        self, kernel: Kernel, batch: Batch, state: Primal, wanted: Bool[Array, " n"]
-    ) -> Float[Array, " n"]:
-        X, y, weights = map(jnp.asarray, batch)
-        rows = batch.X
-        landmarks = rows.table[self.landmarks] if isinstance(rows, Rows) else X[self.landmarks]
-        tiles = pure.Tiles.of(kernel, X, jnp.asarray(landmarks, X.dtype))
-        coef, offset = pure.differentiable(tiles, self.loss(y, weights), self.intercept, *state)
-        return tiles.times(coef) + offset
 
     def pullback(
         self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
