@@ -4,6 +4,7 @@ import contextlib
 import copy
 import math
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -25,7 +26,7 @@ from jaxkern.solver.status import Status
 from jaxkern.tuning.checkpoint import Checkpoint, Journal
 from jaxkern.tuning.descent import LBFGS
 from jaxkern.tuning.run import Evaluation, Run
-from jaxkern.tuning.strategy import Descend
+from jaxkern.tuning.strategy import Descend, found_nothing
 
 
 class TuningFailed(ValueError):
@@ -109,7 +110,13 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Tune on folds of the rows, then fit on all of them."""
-        self._fit(X, y, sample_weight, groups)
+        run = self._fit(X, y, sample_weight, groups)
+        if self.stop_reason_ == "converged" and self.loss is None and found_nothing(run):
+            warnings.warn(
+                "The tuned model is hardly better than guessing. If the features have unlike "
+                "scales, put a StandardScaler before it, or use Gaussian(per_feature=True).",
+                stacklevel=2,
+            )
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Run:

@@ -79,9 +79,12 @@ class SearchModel:
         return self.model
 
     def tables(
-        self, points: np.ndarray, rows: np.ndarray, folds: Sequence[Fold]
+        self, points: np.ndarray, rows: np.ndarray, folds: Sequence[Fold], landmarks: Any
     ) -> Iterator[Table]:
-        """For each fold of `rows`, what the kernel sees in place of their final `points`."""
+        """For each fold of `rows`, what the kernel sees in place of their final `points`.
+
+        The rows at the positions `landmarks` are needed in every fold.
+        """
         if self.head is None:
             yield from [Table(points)] * len(folds)
             return
@@ -91,7 +94,8 @@ class SearchModel:
                 "'precomputed'. Pass the Gram matrix to the estimator alone, or use a callable."
             )
         kernel = self.estimator._decode(self.training.kernel)
-        for train, validation in folds:
+        for train, held_out in folds:
+            validation = np.union1d(held_out, np.setdiff1d(np.asarray(landmarks, int), train))
             head, (X, y) = clone(self.blank), (self.X, self.y)
             # As in a real fit: a target encoder's fit_transform differs from its transform.
             fitted = head.fit_transform(*(_safe_indexing(part, rows[train]) for part in (X, y)))
@@ -100,7 +104,7 @@ class SearchModel:
             sparse = scipy.sparse.issparse(parts[0])
             features = scipy.sparse.vstack(parts, format="csr") if sparse else np.vstack(parts)
             own, found = self.estimator._points(kernel, self._aligned(head, features))
-            # Rows outside the fold have no weight, so any valid point can stand for them.
+            # The other rows have no weight, so any valid point can stand for them.
             position = np.zeros(len(rows), int)
             position[np.concatenate([train, validation])] = np.arange(len(found))
             yield Table(found[position], functools.partial(_bind, own))

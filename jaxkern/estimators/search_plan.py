@@ -148,7 +148,8 @@ class Plan:
             splits, tables = [(np.arange(len(targets)),) * 2], [Table(self.X)]
         else:
             splits = self._folds()
-            tables = list(self.model.tables(self.X, self.rows, splits))
+            landmarks = getattr(self.given.machine, "landmarks", ())
+            tables = list(self.model.tables(self.X, self.rows, splits, landmarks))
         kind = LeftOut if closed else UnitFree if isinstance(self.given.machine, Tube) else HeldOut
         criteria = []
         largest = max(len(problem.rows) for problem in self.problems)

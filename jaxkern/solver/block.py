@@ -1,7 +1,7 @@
 """Accelerated projected gradient on a block of variables whose kernel matrix is stored.
 
 The step adapts to the curvature that it meets, and the momentum restarts when it points uphill
-(O'Donoghue and Candès, 2015). Where these explicit steps crawled in the last block, an aid goes
+(O'Donoghue and Candès, 2015). Where these explicit steps have crawled, an aid goes
 before them: steps on pairs, and where those crawl too, implicit steps before both.
 """
 
@@ -29,7 +29,7 @@ _SLACK = 50.0
 # Explicit steps: the most in a block, the most after an aid, and a count that calls for one.
 _STEPS, _STEPS_AFTER_AID, _CRAWL = 300, 10, 100
 # The most pair steps per variable with each aid. `PAIRS` gets the time of an inverse.
-_PAIR_STEPS = (0, 16, 40)
+_PAIR_STEPS = {NONE: 0, IMPLICIT: 16, PAIRS: 40}
 
 
 class Entries(NamedTuple):
@@ -58,7 +58,8 @@ class Entries(NamedTuple):
         scale = jnp.abs(jnp.diagonal(values) - 2 * shift)
         scale = scale + 0.1 * scale.mean()
         scale = jnp.where(scale > 0, scale, 1)
-        unit, size = scale.mean(), jnp.sqrt(jnp.mean(values**2, axis=1).max())
+        unit = scale.mean()
+        size = unit * jnp.sqrt(jnp.mean((values * (1 / unit)) ** 2, axis=1).max())
         matrix = ((values - shift[:, None] - shift[None, :]) * (1 / unit)).astype(jnp.float32)
         return cls(matrix, *(part.astype(dual.linear.dtype) for part in (unit, scale, size)))
 
@@ -109,7 +110,7 @@ def solve_block(
     hard = terrain.aid == IMPLICIT
     point, first_pull = lax.cond(hard, leap, lambda: (start, pull))
     if has_pairs:
-        budget = len(start) * jnp.array(_PAIR_STEPS)[terrain.aid]
+        budget = len(start) * jnp.array([_PAIR_STEPS[aid] for aid in range(3)])[terrain.aid]
         moved, count = pair_steps(
             entries.matrix, entries.unit, dual, point, first_pull, tol, budget
         )
@@ -130,8 +131,8 @@ def solve_block(
     uphill = (slope < bend / 2) & aided
     met = jnp.where(length > 0, jnp.abs(bend) / length, terrain.curvature)
     met = jnp.where(uphill, 10 * floored, met)
-    # In a small box explicit steps soon reach a bound, however flat the way.
-    crawled = last.steps >= _CRAWL
+    # An aid that did some work stays, since explicit steps have crawled here before.
+    crawled = aided | (last.steps >= _CRAWL)
     inverts = (met < _FLAT) & (hard | uphill | crawled & (not has_pairs))
     aid = jnp.where(inverts, IMPLICIT, jnp.where(crawled & ~uphill & has_pairs, PAIRS, NONE))
     terrain = terrain._replace(curvature=met, aid=aid.astype(jnp.int32))

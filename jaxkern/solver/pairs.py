@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 from jaxkern.solver.dual import Dual
 
 # Steps between two looks at the violation.
-_STEPS = 32
+_STRIDE = 32
 # Going past each pair's minimum saves a fifth of the steps, and more of the rounds.
 _RELAXATION = 1.5
 # Curvature below this share of the diagonal is lost in float32's rounding.
@@ -69,7 +69,7 @@ def pair_steps(
 
     (change, _), steps = lax.while_loop(
         lambda carry: (shifted.violation(*carry[0]) > 0.9) & (carry[1] < budget),
-        lambda carry: (lax.fori_loop(0, _STEPS, step, carry[0]), carry[1] + _STEPS),
+        lambda carry: (lax.fori_loop(0, _STRIDE, step, carry[0]), carry[1] + _STRIDE),
         ((jnp.zeros_like(start), pull), jnp.int32(0)),
     )
     point = jnp.clip(start + change, dual.lower, dual.upper)

@@ -1,5 +1,7 @@
 """Rounds of block descent: choose the worst violators, solve for them, update every output."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +12,14 @@ from jaxkern.kernels.matrix import KernelMatrix, pack
 from jaxkern.solver import shards
 from jaxkern.solver.block import Entries, solve_block
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.state import IMPLICIT, State, checked_violation, rounding, unsolved
+from jaxkern.solver.state import IMPLICIT, State, checked_violation, unsolved
 
 # A block is solved to this share of its violation: the rest of the problem moves on anyway.
 _SHARE = 0.2
 # float32 serves a round whose rounding error stays below this share of the violation.
 _NOISE = 0.01
+# Kernel values beyond this size, or its inverse, come too near the limits of float32.
+_RANGE = 1e25
 # Changed variables per pass over the rows.
 _STRIP = 128
 
@@ -54,7 +58,10 @@ def advance(
         # Every device solves the block. Unlike processors round differently, so they settle on one.
         new, entry_size = shards.largest((new, entries.size), axis)
         size = entry_size * jnp.linalg.norm(new - old)
+        in_range = (entry_size > 1 / _RANGE) & (entry_size < _RANGE)
+        # Beside an inverse, an exact update costs little.
         cheap = (rough_eps * size < _NOISE * state.violation) & (state.terrain.aid != IMPLICIT)
+        cheap &= in_range
 
         def exactly() -> Array:
             return _updated(matrix, columns, new - old, state.outputs)
@@ -63,25 +70,35 @@ def advance(
             return _updated(rough, columns.coarse(), new - old, state.outputs)
 
         outputs = lax.cond(cheap, roughly, exactly) if coarse else exactly()
-        variables = state.variables.at[shards.local(block, len(dual), axis)].set(new, mode="drop")
+        # However small a change is, the new value is rounded, and that moves its own output.
+        stored = eps * jnp.where(new != old, entries.scale * jnp.abs(new), 0).max()
+        error = jnp.maximum(size * jnp.where(cheap, rough_eps, eps), stored)
+        drift = shards.largest(jnp.hypot(state.drift, error), axis)
         if coarse:
-            error = pull - shards.take(dual.pull(outputs), block, axis) - fall
-            terrain = terrain._replace(delicate=terrain.delicate | ~(jnp.ptp(error) < goal))
-        drift = jnp.hypot(state.drift, size * jnp.where(cheap, rough_eps, eps))
+            # Once float32 entries mislead a block, the rest get float64. Gross errors are undone.
+            surprise = jnp.ptp(pull - shards.take(dual.pull(outputs), block, axis) - fall)
+            harmless = in_range & (surprise < state.violation)
+            undo = shards.largest(~harmless & ~state.terrain.delicate, axis)
+            new, outputs, drift, entry_size, terrain = jax.tree.map(
+                partial(jnp.where, undo),
+                (old, state.outputs, state.drift, state.entry_size, state.terrain),
+                (new, outputs, drift, entry_size, terrain),
+            )
+            terrain = terrain._replace(delicate=terrain.delicate | undo | (surprise > goal))
+        variables = state.variables.at[shards.local(block, len(dual), axis)].set(new, mode="drop")
         return state._replace(
             variables=variables,
             outputs=outputs,
             violation=checked_violation(dual, variables, outputs),
             block=block,
             rounds=state.rounds + 1,
-            drift=shards.largest(drift, axis),
+            drift=drift,
             entry_size=entry_size,
             terrain=shards.largest(terrain, axis),
         )
 
     def unfinished(state: State) -> Array:
-        noise = jnp.maximum(state.drift, rounding(dual, state) / 2)
-        return unsolved(dual, state, tol, until) & (state.violation > noise)
+        return unsolved(dual, state, tol, until) & (state.violation > state.drift)
 
     return lax.while_loop(unfinished, one_round, state)
 

@@ -6,6 +6,7 @@ kept, since no others can be asked for again.
 """
 
 import hashlib
+import math
 import os
 import weakref
 import zipfile
@@ -16,10 +17,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxkern.machines.lowrank.rows import Rows
 from jaxkern.solver.status import Status
 from jaxkern.tuning.criterion import Measure
 
 _FORMAT = "jaxkern checkpoint 1"
+# Numbers that are copied at once.
+_PART = 2**18
 
 
 class Journal:
@@ -37,8 +41,13 @@ class Journal:
 def fingerprint(*things: Any) -> str:
     """A digest of pytrees of arrays, numbers and text."""
     digest = hashlib.sha256()
-    for leaf in map(np.asarray, jax.tree.leaves(things)):
-        digest.update(f"{leaf.dtype}{leaf.shape}".encode() + leaf.tobytes())
+    for leaf in jax.tree.leaves(things):
+        # Part by part, since the rows may be a mapped file that does not fit in memory.
+        rows = leaf if isinstance(leaf, Rows) else np.atleast_1d(leaf)
+        digest.update(f"{rows[:0].dtype}{np.shape(leaf)}".encode())
+        step = max(1, _PART // max(1, math.prod(rows.shape[1:])))
+        for start in range(0, len(rows), step):
+            digest.update(rows[start : start + step].tobytes())
     return digest.hexdigest()
 
 

@@ -50,7 +50,9 @@ def subsample(y: np.ndarray, size: int, classifies: bool) -> Int[np.ndarray, " k
         return np.arange(len(y))
     order = _shuffled_then_sorted(y)
     if not classifies:
-        return np.sort(order[np.linspace(0, len(y) - 1, size).astype(int)])
+        # Even strides could fall in step with the deal, and fill each fold from one range of `y`.
+        edges = np.arange(size + 1) * len(y) // size
+        return np.sort(order[np.random.default_rng(0).integers(edges[:-1], edges[1:])])
     _, first, label, counts = np.unique(y[order], True, True, True)
     rank = np.arange(len(y)) - first[label]
     priority = np.where(rank < _RARE, rank - _RARE, (rank + 0.5) / counts[label])

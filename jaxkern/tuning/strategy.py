@@ -93,11 +93,16 @@ def _steepness(run: Run) -> Float[np.ndarray, " p"] | None:
     return np.where(unknown, np.nan_to_num(np.sum(probes**2, axis=0)), 0)
 
 
+def found_nothing(run: Run) -> bool:
+    """Whether the best evaluation so far failed, or is hardly better than guessing."""
+    signal = max(_SIGNAL, _SIGNAL_PER_ROW * run.criterion.count)
+    return run.best.failed or run.best.measure.nats > run.criterion.guessing() - signal
+
+
 def _leave_plateau(run: Run, prior: Prior, start: np.ndarray, descend: Descend) -> None:
     """If descent found nothing, jump far in a few directions, and go on from the best of them."""
-    stuck, criterion = run.best, run.criterion
-    signal = max(_SIGNAL, _SIGNAL_PER_ROW * criterion.count)
-    if not stuck.failed and not stuck.measure.nats > criterion.guessing() - signal:
+    stuck = run.best
+    if not found_nothing(run):
         return
     run.stage = "explore"
     tighter = run.space.mask(["C"]) * 1.0 - run.space.mask(["alpha", "nu"])

@@ -11,10 +11,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import jaxkern as jk
 from jaxkern.estimators import landmarks
 from jaxkern.machines.lowrank import matrix, newton
+from jaxkern.machines.lowrank.rows import Rows
+from jaxkern.tuning.checkpoint import fingerprint
 
 
 def features(model, X):
@@ -165,6 +170,28 @@ def test_a_search_tunes_it(kind):
     assert search.best_loss_ < 0.95 * search.history_[0]["loss"]
     assert len(search.best_estimator_.landmarks_) == 40
     assert search.score(new, wanted) > 0.8
+
+
+def test_a_pipeline_keeps_the_landmarks_that_lie_outside_a_fold():
+    (X, target), model = rings(250), jk.SVR(n_landmarks=40)
+    alone, behind = (
+        jk.GradientSearchCV(each, cv=TimeSeriesSplit(3), max_iter=1, refit=False).fit(X, target)
+        for each in (model, make_pipeline(FunctionTransformer(), model))
+    )
+    assert behind.best_loss_ == pytest.approx(alone.best_loss_, rel=1e-3)
+
+
+def test_a_checkpoint_reads_the_rows_in_parts():
+    table = np.arange(4_000_000, dtype=np.float32).reshape(-1, 20)
+    tracemalloc.start()
+    try:
+        digest, peak = fingerprint(Rows(table)), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < table.nbytes / 2
+    assert digest == fingerprint(table.astype(float))
+    table[-1, -1] = 0
+    assert digest != fingerprint(Rows(table))
 
 
 def test_an_unfinished_fit_warns(table):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,15 @@ def test_the_simpler_kernel_wins_within_noise():
     found = jk.select_kernel(X[:, [1, 1, 2, 3]], y, candidates=[wave, line], max_time=np.inf, cv=3)
     assert found.ranking[0].kernel is line
     assert found.ranking[0].behind <= 2 * found.ranking[0].noise
+
+
+@pytest.mark.parametrize(("behind", "chosen"), [(0.01, "simple"), (0.1, "rich")])
+def test_a_richer_kernel_must_lead_by_two_standard_errors(behind, chosen):
+    # The paired differences have a standard error of 0.01.
+    search, apart = SimpleNamespace(best_params_={}, best_loss_=0.0), np.tile([0.1, -0.1], 50)
+    rich = selection._Trial("rich", search, 5, 0.3, np.zeros(100))
+    simple = selection._Trial("simple", search, 2, 0.3 + behind, apart + behind)
+    assert selection._rank([rich, simple])[0][0].kernel == chosen
 
 
 def test_without_time_there_is_still_a_model():

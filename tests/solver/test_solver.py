@@ -178,6 +178,21 @@ def test_a_kernel_whose_float32_values_mislead_a_block_is_still_solved():
     assert true_violation(rbf_kernel(X, gamma=0.3), dual, found.variables) <= 1e-3
 
 
+@pytest.mark.parametrize(
+    ("scale", "shift", "C"),
+    [(1, 300, np.inf), (1, 300, 1e12), (1e10, 0, 1e-20), (1e-20, 0, 1e40)],
+    ids=["hard and far", "almost hard", "huge values", "tiny values"],
+)
+def test_a_linear_fit_does_not_depend_on_the_range_of_float32(scale, shift, C):
+    X = noisy_xor(768)[0]
+    y = np.sign(X[:, 0])
+    X[:, 0] += 0.05 * y
+    expected = svm.SVC(kernel="linear", C=min(C * scale**2, 1e6), tol=1e-6).fit(X, y)
+    model = jk.SVC(kernel="linear", C=C, max_iter=100).fit(scale * X + shift, y)
+    found = model.decision_function(scale * X + shift)
+    np.testing.assert_allclose(found, expected.decision_function(X), rtol=0.005, atol=0.005)
+
+
 def test_threads_keep_order_and_float64_and_pass_on_errors():
     assert in_threads(lambda i: (i, jax.config.jax_enable_x64), range(3), 2) == [
         (i, True) for i in range(3)

@@ -79,3 +79,14 @@ def test_a_subsample_keeps_a_rare_class_and_the_proportions_of_the_rest():
     rows = subsample(y, 307, classifies=True)
     assert np.bincount(y[rows]).tolist() == [200, 100, 7]
     assert (np.diff(rows) > 0).all()
+
+
+@pytest.mark.parametrize("size", [100, 200, 400, 500, 800])
+def test_every_fold_of_a_subsample_spans_the_targets(size):
+    y = np.random.default_rng(0).normal(size=1000)
+    rows = subsample(y, size, classifies=False)
+    assert len(np.unique(rows)) == size
+    for _, validation in jk.folds(y):
+        kept = y[np.intersect1d(validation, rows)]
+        assert len(kept) > size / 12
+        assert abs(kept.mean()) < 0.5
