@@ -51,6 +51,9 @@ def solve(
     tol, max_rounds = options.tol, options.max_rounds
     pace = Pace(len(dual), len(matrix), matrix.X.shape[1], tol)
     state: Any = refresh(matrix, dual, blank(start, len(matrix), 0))
+    # Without bounds, nothing would stop a step along a direction that rounding made flat.
+    unbounded = np.isinf(dual.upper - dual.lower).any()
+    state = state._replace(terrain=state.terrain._replace(delicate=unbounded))
     best, stalls = math.inf, 0
     parts = centred_parts(matrix.on_device.points)
     resolved = all(np.asarray(part.norms).max() <= _HOPELESS for part in parts)
