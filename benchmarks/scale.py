@@ -4,18 +4,16 @@ Both get the same landmarks, gamma = 1/20 and C = 1, and otherwise their default
 own process, whose peak resident memory includes the imports and the data. Our time includes
 compilation. Accuracy is on 200,000 new rows.
 
-Usage: python benchmarks/scale.py [--landmarks M] [ROWS ...]
+Usage: python benchmarks/scale.py [--landmarks M] [--cap SECONDS] [ROWS ...]
 """
 
 import argparse
-import multiprocessing
 import resource
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from timing import describe_machine
+from timing import Worker, describe_machine
 
 FEATURES, TEST_ROWS = 20, 200_000
 
@@ -67,24 +65,27 @@ def measure(load, argument, problem, n_rows):
     return seconds, text, getattr(model, "landmarks_", None)
 
 
+def in_own_process(cap, *arguments):
+    worker = Worker(int)
+    found = worker.run(cap, measure, *arguments)
+    worker.close()
+    return found or (cap, f"stopped after {cap:g} s", None)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("rows", type=int, nargs="*", default=[100_000, 1_000_000])
     parser.add_argument("--landmarks", type=int, default=300)
-    arguments = parser.parse_args()
-    print(f"{describe_machine()}, {arguments.landmarks} landmarks")
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        for problem in ringnorm, waves:
-            for n_rows in arguments.rows:
-                case = problem, n_rows
-                fast, left, landmarks = pool.submit(
-                    measure, ours, arguments.landmarks, *case
-                ).result()
-                slow, right, _ = pool.submit(measure, peer, landmarks, *case).result()
-                print(
-                    f"{problem.__name__:<9}{n_rows:>10,} rows  jaxkern {left}  "
-                    f"scikit-learn {right}  {slow / fast:4.1f} times as fast",
-                    flush=True,
-                )
+    parser.add_argument("--cap", type=float, default=300, help="seconds that a process may take")
+    given = parser.parse_args()
+    print(f"{describe_machine()}, {given.landmarks} landmarks")
+    for problem in ringnorm, waves:
+        for n_rows in given.rows:
+            fast, text, landmarks = in_own_process(
+                given.cap, ours, given.landmarks, problem, n_rows
+            )
+            print(f"{problem.__name__:<9}{n_rows:>10,} rows  jaxkern {text}", end="", flush=True)
+            if landmarks is not None:
+                slow, text, _ = in_own_process(given.cap, peer, landmarks, problem, n_rows)
+                print(f"  scikit-learn {text}  {slow / fast:4.1f} times as fast", end="")
+            print(flush=True)

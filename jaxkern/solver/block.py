@@ -36,7 +36,7 @@ class Entries(NamedTuple):
     """A block's kernel matrix, in the form that explicit steps and pair steps read.
 
     Those steps are short enough for float32, which halves the memory that each one reads. Where the
-    sums are fixed the matrix is centred first, which only moves the offsets.
+    sums are fixed it is centred on one row first, which only moves the offsets.
 
     Attributes:
         matrix: In units of `unit`, so that it cannot overflow.
@@ -51,11 +51,14 @@ class Entries(NamedTuple):
 
     @classmethod
     def of(cls, values: Float[Array, "q q"], dual: Dual) -> Self:
-        shift = jnp.zeros(len(values), values.dtype)
+        scale, shift = jnp.diagonal(values), jnp.zeros(len(values), values.dtype)
         if len(dual.totals):
             means = values.mean(axis=1)
-            shift = means - means.mean() / 2
-        scale = jnp.abs(jnp.diagonal(values) - 2 * shift)
+            scale = scale - 2 * means + means.mean()
+            # One far row can drag the mean so far that all the others would round to one point.
+            centre = jnp.argmin(jnp.abs(scale))
+            shift = values[centre] - values[centre, centre] / 2
+        scale = jnp.abs(scale)
         scale = scale + 0.1 * scale.mean()
         scale = jnp.where(scale > 0, scale, 1)
         unit = scale.mean()

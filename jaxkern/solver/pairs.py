@@ -44,7 +44,7 @@ def pair_steps(
     # In these units the steps stay within float32's range, whatever the size of the box.
     pull, step_unit = (pull / tol).astype(matrix.dtype), tol / unit
     diagonal = jnp.diagonal(matrix)
-    diagonal = diagonal + _FLOOR * jnp.abs(diagonal) + 1e-12
+    diagonal = diagonal + _FLOOR * jnp.abs(diagonal) + 1e-30
 
     def step(count: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         change, pull = carry

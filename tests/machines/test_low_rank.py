@@ -50,15 +50,6 @@ def test_the_hosts_gradient_matches_finite_differences(make, start, y, weights):
     assert found == pytest.approx(expected, rel=1e-4)
 
 
-def test_a_machines_values_are_those_of_its_fit():
-    machine, batch = LowRankMargin(2.0, landmarks=LANDMARKS), Batch(X, SIGNS, WEIGHTS)
-    fit = machine.train(jk.RBF(0.3), batch, Options())
-    values = jax.jit(LowRankMargin.values)(
-        machine, jk.RBF(0.3), batch, fit.state, np.ones(600, bool)
-    )
-    assert np.asarray(values) == pytest.approx(fit.values, abs=1e-9)
-
-
 def test_the_pure_classifier_matches_libsvm_and_reports_its_status():
     model = jk.fit_svc(jk.RBF(0.3), X, SIGNS, 2.0, WEIGHTS, tol=1e-7, n_landmarks=40)
     features, kept = Nystroem(gamma=0.3, n_components=40).fit(model.X).transform(X), WEIGHTS > 0

@@ -193,6 +193,17 @@ def test_a_linear_fit_does_not_depend_on_the_range_of_float32(scale, shift, C):
     np.testing.assert_allclose(found, expected.decision_function(X), rtol=0.005, atol=0.005)
 
 
+def test_one_row_with_enormous_kernel_values_does_not_blur_the_others():
+    X, y = noisy_xor(768)
+    cubic = {"kernel": "poly", "gamma": 1.0, "coef0": 1.0}
+    expected = svm.SVC(**cubic, tol=1e-6).fit(X[1:], y[1:])
+    X[0] *= 1e4
+    # On its own side of the boundary, the far row is no support vector.
+    y[0] = expected.predict(X[:1])[0]
+    found = jk.SVC(**cubic).fit(X, y).decision_function(X[1:])
+    np.testing.assert_allclose(found, expected.decision_function(X[1:]), rtol=0.01, atol=0.01)
+
+
 def test_threads_keep_order_and_float64_and_pass_on_errors():
     assert in_threads(lambda i: (i, jax.config.jax_enable_x64), range(3), 2) == [
         (i, True) for i in range(3)
