@@ -109,13 +109,19 @@ def _peak(n_rows, task):
     X = random.normal(size=(n_rows, 10))
     y = np.sum(X[:, :3] ** 2, axis=1) + 0.2 * random.normal(size=n_rows) > 2.37
     start = time.perf_counter()
-    model = jk.GradientSearchCV(jk.SVC(), max_iter=2) if task == "tune" else jk.SVC()
+    sizes = []
+
+    def enough(step):
+        sizes.append(step["rows"])
+        return sizes.count(n_rows) == 2
+
+    model = jk.GradientSearchCV(jk.SVC(), callback=enough) if task == "tune" else jk.SVC()
     model.fit(X, y).predict(X)
     return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def memory(folder):
-    """Peak memory of a process that fits, or tunes for two evaluations, and then predicts."""
+    """Peak memory of a process that fits, or tunes to its second step on all rows, then predicts."""
     for n_rows, task in [(25_000, "fit"), (100_000, "fit"), (100_000, "tune")]:
         worker = Worker(int)
         seconds, peak = worker.run(None, _peak, n_rows, task)

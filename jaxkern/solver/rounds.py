@@ -61,7 +61,7 @@ def advance(
         in_range = (entry_size > 1 / _RANGE) & (entry_size < _RANGE)
         # Beside an inverse, an exact update costs little.
         cheap = (rough_eps * size < _NOISE * state.violation) & (state.terrain.aid != IMPLICIT)
-        cheap &= in_range
+        cheap &= in_range & ~state.terrain.delicate
 
         def exactly() -> Array:
             return _updated(matrix, columns, new - old, state.outputs)
@@ -75,7 +75,7 @@ def advance(
         error = jnp.maximum(size * jnp.where(cheap, rough_eps, eps), stored)
         drift = shards.largest(jnp.hypot(state.drift, error), axis)
         if coarse:
-            # Once float32 entries mislead a block, the rest get float64. Gross errors are undone.
+            # Once float32 values mislead a round, the rest use float64. Gross errors are undone.
             surprise = jnp.ptp(pull - shards.take(dual.pull(outputs), block, axis) - fall)
             harmless = in_range & (surprise < state.violation)
             undo = shards.largest(~harmless & ~state.terrain.delicate, axis)

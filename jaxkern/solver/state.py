@@ -23,7 +23,7 @@ class Terrain(NamedTuple):
     Attributes:
         curvature: The objective's along the block's change, relative to the diagonal.
         aid: The steps that go before the explicit ones: `NONE`, `PAIRS` or `IMPLICIT`.
-        delicate: Whether a block's kernel values must not be computed in float32.
+        delicate: Whether kernel values must not be computed in float32.
     """
 
     curvature: Float[Array, ""]

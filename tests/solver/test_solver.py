@@ -172,9 +172,8 @@ def test_a_kernel_whose_float32_values_mislead_a_block_is_still_solved():
     X, y = noisy_xor(768)
     kernel = jk.Function(lambda _, x, z: jax.numpy.exp(-0.3 * ((x - z) ** 2).sum()), 1.0)
     dual = soft_margin(y, 1e3)
-    found = host.solve(HostMatrix(kernel, X + 3e6), dual, np.zeros(768), host.Options())
+    found = host.solve(HostMatrix(kernel, X + 3e6), dual, np.zeros(768), host.Options(1e-3, 200))
     assert found.status == jk.Status.CONVERGED
-    assert found.rounds < 200
     assert true_violation(rbf_kernel(X, gamma=0.3), dual, found.variables) <= 1e-3
 
 
