@@ -82,6 +82,8 @@ def in_fresh_process(method, folder, cap):
 
 
 def main():
+    # Leaving by an exception stops the child, which would otherwise disturb later timings.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     parser = datasets.arguments(__doc__)
     parser.add_argument("--sets", default="spambase,phoneme,ring,banana,magic,pima,german,vehicle")
     parser.add_argument("--methods", default=",".join(METHODS))

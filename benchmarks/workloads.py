@@ -121,7 +121,7 @@ def _peak(n_rows, task):
 
 
 def memory(folder):
-    """Peak memory of a process that fits, or tunes to its second step on all rows, then predicts."""
+    """Peak memory of a process that fits, or tunes for two steps on all rows, and predicts."""
     for n_rows, task in [(25_000, "fit"), (100_000, "fit"), (100_000, "tune")]:
         worker = Worker(int)
         seconds, peak = worker.run(None, _peak, n_rows, task)
