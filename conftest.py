@@ -10,9 +10,11 @@ from jaxkern.solver.compiling import OPTIONS
 # Compiling is most of the suite's time. The pure functions get the estimators' options, which
 # halve it, and one thread, since the tests themselves fill the cores.
 _FLAGS = OPTIONS | {"xla_cpu_parallel_codegen_split_count": 1}
+_GIVEN = os.environ.get("XLA_FLAGS", "")
 os.environ["XLA_FLAGS"] = " ".join(
-    f"--{name}={str(value).lower()}" for name, value in _FLAGS.items()
-)
+    [_GIVEN]
+    + [f"--{name}={str(value).lower()}" for name, value in _FLAGS.items() if name not in _GIVEN]
+).strip()
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
