@@ -15,7 +15,8 @@ from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import Machine, Trained
-from jaxkern.machines.svr import EpsilonTube, NuTube, tightening
+from jaxkern.machines.svr import EpsilonTube, NuTube
+from jaxkern.machines.targets import spread, tolerance_unit
 from jaxkern.solver.host import Options
 
 
@@ -27,7 +28,9 @@ class Regressor(RegressorMixin, SupportVectorMachine):
         return self._expansion(X)[:, 0]
 
     def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
-        tol = options.tol * float(tightening(batch.y, batch.weights))
+        # The machine's own tolerance is relative to the spread.
+        unit = tolerance_unit(batch.y, batch.weights) / spread(batch.y, batch.weights)
+        tol = options.tol * float(unit)
         return super()._solve(machine, kernel, batch, dataclasses.replace(options, tol=tol))
 
 
@@ -37,7 +40,7 @@ class SVR(Landmarks, Regressor):
     Args:
         epsilon: Errors up to this size cost nothing.
         tol: In the units of the target. It follows the target's spread where that is below 1 or
-            above 1000.
+            above 1000. Wild targets do not count in that spread.
 
     >>> import jaxkern as jk
     >>> model = jk.SVR(kernel="linear", epsilon=1.0).fit([[0.0], [4.0]], [0.0, 4.0])

@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -15,11 +16,9 @@ from jaxkern.machines.lowrank.loss import tube
 from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
 from jaxkern.machines.machine import box_size
 from jaxkern.machines.model import Model
+from jaxkern.machines.targets import spread, tolerance_unit
 from jaxkern.machines.tolerance import ScaledMachine
 from jaxkern.solver.dual import Dual
-
-# Up to this spread of the targets, the tolerance is never looser than LIBSVM's.
-_LARGEST_SPREAD = 1000
 
 
 class Tube(ScaledMachine):
@@ -27,7 +26,7 @@ class Tube(ScaledMachine):
 
     def unit(self, y: Any, weights: Any) -> Any:
         # The tuner then takes the same steps in any units.
-        return _spread(y, weights)
+        return spread(y, weights)
 
 
 class EpsilonTube(Tube):
@@ -43,8 +42,8 @@ class EpsilonTube(Tube):
         return Dual(linear, *_box(self.C, weights), jnp.zeros(int(self.intercept), y.dtype))
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
-        spread = float(_spread(y, weights))
-        return {"C": spread / (variance * weights.mean()), "epsilon": spread / 10}
+        scale = float(spread(y, weights))
+        return {"C": scale / (variance * weights.mean()), "epsilon": scale / 10}
 
 
 class NuTube(Tube):
@@ -64,29 +63,12 @@ class NuTube(Tube):
         return 1.0, offsets.mean()
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
-        return {"C": float(_spread(y, weights)) / (variance * weights.mean()), "nu": 0.5}
-
-
-def tightening(y: Any, weights: Any) -> Any:
-    """The factor that turns a `Tube`'s relative tolerance into LIBSVM's absolute one.
-
-    It has limits, since an absolute one is met at once on tiny targets and never on huge ones.
-    """
-    return 1 / _spread(y, weights).clip(1, _LARGEST_SPREAD)
+        return {"C": float(spread(y, weights)) / (variance * weights.mean()), "nu": 0.5}
 
 
 def _box(C: Array, weights: Float[Array, " n"]) -> tuple[Float[Array, " v"], Float[Array, " v"]]:
     size, zeros = box_size(C, weights), jnp.zeros_like(weights)
     return jnp.concatenate([zeros, -size]), jnp.concatenate([size, zeros])
-
-
-def _spread(y: Any, weights: Any) -> Any:
-    """The targets' mean absolute deviation, or their size if they are all the same."""
-    xp = y.__array_namespace__()
-    share, typical = weights / weights.sum(), y[weights.argmax()]
-    # Subtracting one target first makes the spread of equal ones exactly zero.
-    spread = (share * abs(y - typical - (share * (y - typical)).sum())).sum()
-    return xp.where(spread > 0, spread, xp.where(typical == 0, 1, abs(typical)))
 
 
 def fit_svr(
@@ -106,7 +88,7 @@ def fit_svr(
     """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
 
     It is differentiable in the kernel, X, y, C, epsilon and the weights. `tol` is in the units of
-    `y`, and follows the spread of `y` where that is below 1 or above 1000.
+    `y`, and follows a robust spread of `y` where that is below 1 or above 1000.
 
     >>> import jaxkern as jk
     >>> model = jk.fit_svr(jk.Linear(), [[0.0], [4.0]], [0.0, 4.0], epsilon=1.0)
@@ -119,8 +101,7 @@ def fit_svr(
         bool(intercept),
     )
     kernel, batch = training_data(kernel, X, y, weights, intercept)
-    unit = machine.unit(batch.y, batch.weights) * tightening(batch.y, batch.weights)
-    tol = hyperparameter("tol", tol, POSITIVE) * unit
+    tol = hyperparameter("tol", tol, POSITIVE) * jax.jit(tolerance_unit)(batch.y, batch.weights)
     if n_landmarks is not None:
         refuse_mesh(mesh)
         loss = tube(check_price(machine.C), machine.epsilon, batch.y, batch.weights)

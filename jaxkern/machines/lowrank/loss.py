@@ -103,6 +103,13 @@ class RowLoss(NamedTuple):
         steepest = xp.clip(xp.sign(excess), self.lower, self.upper)
         return xp.sum(self.size * (steepest - self.share(values, width)) * excess)
 
+    def magnitude(self, values: Any, pulls: Any, limit: Any) -> Any:
+        """The size of the summed loss, against which a step's gain is judged.
+
+        A row further out than `limit` adds a constant, and must not make every gain look small.
+        """
+        return abs(self.xp.sum(pulls * self.xp.clip(self.excess(values), -limit, limit)))
+
     def step_length(self, values: Any, change: Any, width: Any, slope: Any, bend: Any) -> Any:
         """The multiple of a step that minimises the objective, by a safeguarded Newton search.
 

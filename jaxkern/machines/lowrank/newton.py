@@ -224,7 +224,8 @@ class Newton:
         elif width == self.width:
             bend = loss.penalty * direction[:-1] @ direction[:-1]
             length = float(loss.step_length(values, change, width, slope, bend))
-            objective = loss.penalty * point[:-1] @ point[:-1] + abs(pulls @ loss.excess(values))
+            objective = loss.penalty * point[:-1] @ point[:-1]
+            objective += loss.magnitude(values, pulls, self.goal.first)
             self._stalls = self._stalls + 1 if -length * slope <= 1e-15 * objective else 0
             if final and self._stalls > MAX_STALLS:
                 self.status = Status.ROUNDING

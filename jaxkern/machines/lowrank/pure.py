@@ -140,7 +140,8 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
         length = loss.step_length(values, change, width, slope, bend)
         length = jnp.where(solved | ~loss.kinked, 1, length)
         length = jnp.where(held > width, 1, jnp.where(stationary, 0, length))
-        objective = loss.penalty * jnp.sum(point[:-1] ** 2) + abs(_dot(pulls, loss.excess(values)))
+        objective = loss.penalty * jnp.sum(point[:-1] ** 2)
+        objective += loss.magnitude(values, pulls, goal.first)
         idle = (-length * slope <= 4 * eps * objective) | ~loss.kinked
         stalls = jnp.where((held == width) & idle, now.stalls + 1, 0)
         settled = stationary | (moved <= steps.SETTLED * pieces.band.sum()) | (stalls > 0)

@@ -12,6 +12,7 @@ from jax import lax
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
 
+from jaxkern.machines.targets import winsorize
 from jaxkern.solver.arrays import namespace
 
 # The factor by which each stage narrows the band.
@@ -34,7 +35,7 @@ class Goal(NamedTuple):
     @classmethod
     def kinked(cls, y: Any, weights: Any, tol: Any) -> "Goal":
         """For a hinge or a tube. The first band holds most of the rows."""
-        scale = (weights * abs(y)).sum() / weights.sum()
+        scale = (weights * abs(winsorize(y, weights))).sum() / weights.sum()
         return cls(namespace(y).maximum(2 * scale, tol), tol, tol / 100)
 
     @classmethod
