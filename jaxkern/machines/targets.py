@@ -17,12 +17,17 @@ _FENCE, _BULK = 3, 0.9
 _LARGEST_DEVIATION = 1000
 
 
-def winsorize(y: Any, weights: Any) -> Any:
-    """`y` with its wild values pulled in to the edge of the others."""
+def fence(y: Any, weights: Any) -> tuple[Any, Any]:
+    """The targets' median, and the distance from it beyond which one is wild."""
     xp, (median, radius) = namespace(y), _deviation(y, weights, _BULK)
     # Of only two values, neither is wild.
-    fence = xp.where(radius > 0, _FENCE * radius, xp.inf)
-    return xp.clip(y, median - fence, median + fence)
+    return median, xp.where(radius > 0, _FENCE * radius, xp.inf)
+
+
+def winsorize(y: Any, weights: Any) -> Any:
+    """`y` with its wild values pulled in to the edge of the others."""
+    median, distance = fence(y, weights)
+    return namespace(y).clip(y, median - distance, median + distance)
 
 
 def spread(y: Any, weights: Any) -> Any:
