@@ -1,12 +1,12 @@
 """Independent solves side by side. Compiled code releases the GIL, so threads are enough."""
 
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
 import jax
+import joblib
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,11 +19,11 @@ def in_threads(
 ) -> list[Result]:
     """`function` of each item, in float64, in order. An error or Ctrl-C stops all of them.
 
-    `n_jobs` counts threads as scikit-learn does, except that None means one per core.
+    `n_jobs` counts threads as scikit-learn does, except that None means one per core. Cores
+    beyond the process's affinity or its container's quota do not count.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     n_jobs = -1 if n_jobs is None else n_jobs
-    count = min(len(items), n_jobs if n_jobs > 0 else (cores or 1) + 1 + n_jobs)
+    count = min(len(items), n_jobs if n_jobs > 0 else joblib.cpu_count() + 1 + n_jobs)
     if count <= 1 or hasattr(_worker, "cancelled"):
         # A caller's mesh is set aside, as it is in a new thread.
         with jax.enable_x64(True), jax.set_mesh(None):

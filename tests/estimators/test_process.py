@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import jax
 import numpy as np
@@ -72,6 +73,18 @@ def test_ctrl_c_stops_a_long_fit_at_its_next_step():
             fit.kill()
     assert rest.endswith("stopped\n")
     assert rest.count("round") <= 4
+
+
+def test_threads_keep_to_the_cores_that_the_process_may_use(table, monkeypatch):
+    jax.devices()  # Starting JAX takes a thread.
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda self: started.append(start(self)))
+    # joblib takes the least of this, the affinity and the container's quota.
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    jk.SVC().fit(table.X, table.three)
+    assert not started
+    jk.SVC(n_jobs=2).fit(table.X, table.three)
+    assert started
 
 
 def test_sweeps_do_not_recompile(table):
