@@ -82,7 +82,7 @@ class Learner:
     def _splits(self) -> list[Fold]:
         if len(self.y) >= _FEWEST_ROWS:
             needed = math.ceil(_ENOUGH * _OUTER_FOLDS / len(self.y))
-            splits = folds(self.y, _OUTER_FOLDS)[:needed]
+            splits = folds(self.y, _OUTER_FOLDS, X=self.X)[:needed]
             # Tuning holds out rows again, so two values must occur even without another fifth.
             _, counts = np.unique(self.y, return_counts=True)
             if len(self.y) - counts.max() >= 3:

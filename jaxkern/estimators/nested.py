@@ -1,5 +1,7 @@
 """An estimate of a tuned model's future score, from rows that tuning never saw."""
 
+import inspect
+import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +11,10 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import PredefinedSplit
 from sklearn.utils import _safe_indexing, get_tags, indexable
 
+from jaxkern.estimators.routing import on_rows, requested
 from jaxkern.estimators.search import GradientSearchCV
-from jaxkern.tuning.folds import folds
+from jaxkern.tuning.copies import copies
+from jaxkern.tuning.folds import folds, folds_of_copies
 
 
 class NestedScore(NamedTuple):
@@ -33,6 +37,7 @@ def nested_score(
     scoring: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
+    **params: Any,
 ) -> NestedScore:
     """Repeat a whole search on each outer fold's training rows, and score it on the rest.
 
@@ -40,9 +45,11 @@ def nested_score(
         search: A `GradientSearchCV`, or a model to tune with the defaults.
         cv: The outer folds, as for `folds`. None means the search's splitter if it has one, so
             that a split by time holds outside too, and otherwise five.
-        scoring: Any of scikit-learn's. None means accuracy, or R² for regression.
+        scoring: One of scikit-learn's names, or a function `scoring(model, X, y)`. None means
+            accuracy, or R² for regression.
         sample_weight: It weights the fits and the scores.
         groups: They keep together in the outer folds and in the inner ones.
+        params: For a pipeline's steps, as in `GradientSearchCV.fit`.
     """
     if not isinstance(search, GradientSearchCV):
         search = GradientSearchCV(search)
@@ -54,20 +61,44 @@ def nested_score(
     if cv is None:
         cv = search.cv if hasattr(search.cv, "split") else 5
     search = clone(search).set_params(checkpoint=None, refit=True)
-    scorer, pairwise = check_scoring(search, scoring), get_tags(search).input_tags.pairwise
-    X, y, sample_weight, groups = indexable(X, y, sample_weight, groups)
+    weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+    scorer, pairwise = _scorer(search, scoring, weights), get_tags(search).input_tags.pairwise
+    X, y, _, _ = indexable(X, y, sample_weight, groups)
+    metadata = {"groups": groups, **weights, **params}
+    groups = metadata.get(requested(cv, "split", "groups"))
+    if isinstance(cv, numbers.Integral) and groups is None:
+        splits = folds_of_copies(np.asarray(y), int(cv), copies(X, y, pairwise))
+    else:
+        splits = folds(y, cv, groups, X)
 
-    def take(rows: np.ndarray, train: np.ndarray) -> list[Any]:
-        parts = [a if a is None else _safe_indexing(a, rows) for a in (X, y, sample_weight, groups)]
-        if pairwise:
-            parts[0] = _safe_indexing(parts[0], train, axis=1)
-        return parts
+    def take(rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
+        part = _safe_indexing(X, rows)
+        return _safe_indexing(part, train, axis=1) if pairwise else part, _safe_indexing(y, rows)
 
     scores = []
-    for train, test in folds(y, cv, groups, X):
-        if search.fit(*take(train, train)).stop_reason_ == "interrupted":
+    for train, test in splits:
+        search.fit(*take(train, train), **on_rows(metadata, train, len(y)))
+        if search.stop_reason_ == "interrupted":
             raise KeyboardInterrupt
-        rows, targets, weights, _ = take(test, train)
-        scores.append(scorer(search, rows, targets, sample_weight=weights))
+        score = scorer(search, *take(test, train), **on_rows(weights, test, len(y)))
+        if isinstance(score, dict) or np.ndim(score):
+            raise TypeError(f"scoring must return one number, but it gave {score!r}.")
+        scores.append(score)
     error = np.std(scores, ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else np.nan
     return NestedScore(float(np.mean(scores)), float(error), np.array(scores))
+
+
+def _scorer(search: GradientSearchCV, scoring: Any, weights: dict[str, Any]) -> Any:
+    """The scorer, or an error now for one that would fail after a search."""
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise TypeError(
+            f"scoring must be one name or one function, not {scoring!r}. For several scores, pass "
+            "the search to scikit-learn's cross_validate."
+        )
+    scorer = check_scoring(search, scoring)
+    try:
+        inspect.signature(scorer).bind(search, "X", "y", **weights)
+    except TypeError as error:
+        arguments = ", ".join(["model", "X", "y", *weights])
+        raise TypeError(f"scoring must take ({arguments}): {error}.") from None
+    return scorer

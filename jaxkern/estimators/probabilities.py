@@ -16,7 +16,7 @@ from jaxkern.machines.batch import Problem
 from jaxkern.machines.machine import Trained
 from jaxkern.solver.status import Status
 from jaxkern.solver.threads import in_threads
-from jaxkern.tuning.folds import folds
+from jaxkern.tuning.folds import folds_of_copies
 
 _FOLDS = 5
 # No pair is ever certain, which keeps the coupling regular and every logarithm finite.
@@ -27,6 +27,7 @@ def calibrate(
     train: Callable[[Problem, Trained], Trained],
     problems: list[Problem],
     fits: list[Trained],
+    copies: np.ndarray | None,
     seed: int,
     n_jobs: int | None,
 ) -> Float[np.ndarray, "2 k"]:
@@ -35,7 +36,12 @@ def calibrate(
     tasks = []
     for k, problem in enumerate(problems):
         order = np.random.default_rng(seed).permutation(len(problem.rows))
-        splits = folds(problem.y[order], min(_FOLDS, len(order)))
+        first = None if copies is None else copies[problem.rows[order]]
+        if first is not None:
+            # Numbered in the shuffled order, the groups are shuffled too.
+            _, position, group = np.unique(first, return_index=True, return_inverse=True)
+            first = position[group]
+        splits = folds_of_copies(problem.y[order], min(_FOLDS, len(order)), first)
         tasks += [(k, order[validation]) for _, validation in splits]
 
     def hold_out(task: tuple[int, np.ndarray]) -> None:

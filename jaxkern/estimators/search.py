@@ -6,18 +6,28 @@ import math
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from joblib import wrap_non_picklable_objects
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MetaEstimatorMixin,
+    RegressorMixin,
+    is_classifier,
+)
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.progress import progress_bar
 from jaxkern.estimators.relevance import relevance
-from jaxkern.estimators.search_model import SearchModel
+from jaxkern.estimators.ridge import LeastSquares
+from jaxkern.estimators.routing import requested
+from jaxkern.estimators.search_model import SearchModel, split_pipeline
 from jaxkern.estimators.search_plan import Plan
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.fields import whole_number
@@ -25,12 +35,9 @@ from jaxkern.machines.arguments import hyperparameter
 from jaxkern.solver.status import Status
 from jaxkern.tuning.checkpoint import Checkpoint, Journal
 from jaxkern.tuning.descent import LBFGS
-from jaxkern.tuning.run import Evaluation, Run
+from jaxkern.tuning.run import Evaluation, Run, TuningFailed
+from jaxkern.tuning.scoring import is_robust
 from jaxkern.tuning.strategy import Descend, found_nothing
-
-
-class TuningFailed(ValueError):
-    """No evaluation gave a loss."""
 
 
 class _Stop(Exception):
@@ -50,11 +57,12 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         estimator: One of jaxkern's classifiers or regressors, or a `Pipeline` that ends in one.
             The earlier steps are fitted inside each fold.
         cv: A number of folds, a scikit-learn splitter, or pairs of row numbers. None means five
-            folds, or for `KernelRidge` its leave-one-out error in closed form.
+            folds, or for `KernelRidge` its leave-one-out error in closed form. With None or a
+            number, copies of a row stay in one fold.
         loss: "log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc", `recall_at_precision`,
-            "squared_error", "absolute_error", "alignment", "radius_margin", or a JAX function
-            `loss(values, y, weights)`. None means the log loss, or the squared error.
-        optimizer: Any optax optimiser, in place of L-BFGS.
+            "huber", "squared_error", "absolute_error", "alignment", "radius_margin", or a JAX
+            function `loss(values, y, weights)`. None means "log_loss", or "huber" for numbers.
+        optimizer: An optax optimiser, in place of L-BFGS.
         max_iter: The most evaluations of the loss.
         max_time: No evaluation starts after this many seconds, but for the first.
         max_samples: Tune on at most this many rows. The final fit takes all of them.
@@ -76,6 +84,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             the logarithms of its squared lengths. Below about 0.3 they are nearly shared.
         stop_reason_: "converged", "max_iter", "max_time", "callback" or "interrupted".
     """
+
+    __metadata_request__fit: ClassVar = {"sample_weight": True, "groups": True}
+    __metadata_request__score: ClassVar = {"sample_weight": True}
 
     def __init__(
         self,
@@ -108,9 +119,17 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Tune on folds of the rows, then fit on all of them."""
-        run = self._fit(X, y, sample_weight, groups)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        """Tune on folds of the rows, then fit on all of them.
+
+        Args:
+            sample_weight: It weights the machine's fits and the loss.
+            groups: Rows of one group stay in one fold.
+            params: For a pipeline's steps, as `GridSearchCV` takes them.
+        """
+        run = self._fit(X, y, {"sample_weight": sample_weight, "groups": groups, **params})
         if self.stop_reason_ == "converged" and self.loss is None and found_nothing(run):
             warnings.warn(
                 "The tuned model is hardly better than guessing. If the features have unlike "
@@ -119,22 +138,28 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             )
         return self
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Run:
+    def _fit(self, X: Any, y: Any, metadata: dict[str, Any]) -> Run:
         began = time.perf_counter()
         # A failed search must not leave an earlier one's results beside its own history.
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._check_arguments()
-        model = SearchModel(self.estimator, X, y, sample_weight)
+        model = self._model(X, y, metadata)
         bar = progress_bar() if self.verbose else contextlib.nullcontext()
         with jax.enable_x64(True), bar as show:
-            run = self._tune(Plan(model, self, groups), began, show)
+            run = self._tune(Plan(model, self), began, show)
         self.best_params_ = model.arguments(run.best.setting, list(run.space.axes))
         self.best_loss_ = run.best.measure.loss
         self.shrinkage_ = {model.prefix + name: width for name, width in run.widths.items()}
         if self.refit:
             self.best_estimator_ = model.refit(self.best_params_)
         return run
+
+    def _model(self, X: Any, y: Any, metadata: dict[str, Any]) -> SearchModel:
+        model = SearchModel(self.estimator, X, y, metadata, self.cv)
+        if isinstance(model.estimator, LeastSquares) and is_robust(self.loss):
+            model.leave_out_dominant_targets()
+        return model
 
     def _check_arguments(self) -> None:
         whole_number("max_iter", self.max_iter, least=1, most=10**9)
@@ -227,7 +252,22 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The tuned model's accuracy, or its R² for regression."""
-        return self._best().score(X, y, sample_weight=sample_weight)
+        if not requested(split_pipeline(self._best())[1], "score", "sample_weight"):
+            sample_weight = None
+        mixin = ClassifierMixin if is_classifier(self) else RegressorMixin
+        return mixin.score(self, X, y, sample_weight)
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What the search, the estimator and the splitter request."""
+        return (
+            MetadataRouter(owner=self)
+            .add_self_request(self)
+            .add(
+                estimator=self.estimator,
+                method_mapping=MethodMapping().add(caller="fit", callee="fit"),
+            )
+            .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        )
 
     @property
     def classes_(self) -> np.ndarray:
@@ -249,6 +289,13 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         message = None if self.refit else "With refit=False, %(name)s fits no final model."
         check_is_fitted(self, "best_estimator_", msg=message)
         return self.best_estimator_
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        # An optax optimiser is made of closures, which `pickle` alone cannot write.
+        if self.optimizer is not None:
+            state = state | {"optimizer": wrap_non_picklable_objects(self.optimizer, False)}
+        return state
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "best_estimator_")

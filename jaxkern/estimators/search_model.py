@@ -1,7 +1,8 @@
 """The model that a search tunes: one of our estimators, alone or at the end of a pipeline."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,24 +12,33 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 
 from jaxkern.estimators.base import KernelEstimator
-from jaxkern.estimators.kernel_model import ROWS, is_precomputed
+from jaxkern.estimators.kernel_model import ROWS, count_rows, is_precomputed
 from jaxkern.estimators.named_kernels import ARGUMENTS
+from jaxkern.estimators.routing import on_rows, route
 from jaxkern.kernels.algebra import Columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, plain
 from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.kernels.sparse_rows import SparseRows
+from jaxkern.machines.targets import dominant
+from jaxkern.tuning.copies import copies
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.tasks import Table
 
 
 def split_pipeline(model: Any) -> tuple[Pipeline | None, Any, str]:
-    """The steps before the estimator, the estimator, and the prefix of its arguments."""
+    """The steps before the estimator, the estimator, and the prefix of its arguments.
+
+    The steps are the model's own objects, and fitting them fits it.
+    """
     if not isinstance(model, Pipeline):
         return None, model, ""
-    name, estimator = model.steps[-1]
-    return model[:-1] if len(model) > 1 else None, estimator, f"{name}__"
+    *steps, (name, last) = model.steps
+    inner, estimator, prefix = split_pipeline(last)
+    steps = [pair for pair in [*steps, (name, inner)] if pair[1] not in (None, "passthrough")]
+    head = Pipeline(steps, transform_input=model.transform_input) if steps else None
+    return head, estimator, f"{name}__{prefix}"
 
 
 def feature_names(model: Any) -> list[str] | None:
@@ -43,7 +53,7 @@ def feature_names(model: Any) -> list[str] | None:
 class SearchModel:
     """A copy of the user's model with its training data. Earlier steps are fitted on all rows."""
 
-    def __init__(self, model: Any, X: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(self, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any) -> None:
         estimator = split_pipeline(model)[1]
         if (
             not isinstance(estimator, KernelEstimator)
@@ -53,15 +63,38 @@ class SearchModel:
                 "GradientSearchCV tunes jaxkern's classifiers and regressors, such as "
                 f"jaxkern.SVC(), or a Pipeline that ends in one, but got {estimator!r}."
             )
-        self.model, self.X, self.y, self.sample_weight = clone(model), X, y, sample_weight
+        self.model, self.X, self.y = clone(model), X, y
         self.head, self.estimator, self.prefix = split_pipeline(self.model)
+        self.sample_weight, self.groups, self.step_metadata = route(
+            metadata, self.head, self.estimator, self.prefix, cv
+        )
         self.features = X
         if self.head is not None:
             self.X, self.y = indexable(X, y)
-            self.blank = clone(self.head)
-            self.features = self.head.fit_transform(X, y)
-            self.model.steps[:-1] = self.head.steps
-        self.training = self.estimator._training(self.features, y, sample_weight)
+            self.blank = clone(self.head).set_params(memory=model.memory)
+            self.features = self.head.fit_transform(X, y, **self.step_metadata)
+        self.training = self.estimator._training(self.features, y, self.sample_weight)
+
+    def copies(self) -> np.ndarray | None:
+        """The `copies` among the rows. Earlier steps can drop what told two rows apart."""
+        y, pairwise = self.training.y, is_precomputed(self.estimator.kernel)
+        tables = [self.training.data] + [self.X] * (self.head is not None)
+        found = [first for X in tables if (first := copies(X, y, pairwise)) is not None]
+        return min(found, key=lambda first: len(np.unique(first)), default=None)
+
+    def leave_out_dominant_targets(self) -> None:
+        """For least squares, which one wild target ruins whatever its hyperparameters."""
+        y, weights = self.training.y.reshape(len(self.training.y), -1), self.training.weights
+        rows = np.flatnonzero(np.any([dominant(column, weights) for column in y.T], axis=0))
+        if len(rows):
+            warnings.warn(
+                f"The targets at positions {rows[:10].tolist()} lie so far out that each would "
+                f"outweigh all the ordinary ones, so the search and its model leave {len(rows)} "
+                "out. Correct them, or pass loss='squared_error' to keep them.",
+                stacklevel=5,
+            )
+            self.sample_weight = np.where(np.isin(np.arange(len(y)), rows), 0, weights)
+            self.training = self.estimator._training(self.features, self.y, self.sample_weight)
 
     def arguments(self, setting: Setting, names: Sequence[str]) -> dict[str, Any]:
         """Some of a setting's values, as `set_params` takes them."""
@@ -98,7 +131,10 @@ class SearchModel:
             validation = np.union1d(held_out, np.setdiff1d(np.asarray(landmarks, int), train))
             head, (X, y) = clone(self.blank), (self.X, self.y)
             # As in a real fit: a target encoder's fit_transform differs from its transform.
-            fitted = head.fit_transform(*(_safe_indexing(part, rows[train]) for part in (X, y)))
+            fitted = head.fit_transform(
+                *(_safe_indexing(part, rows[train]) for part in (X, y)),
+                **on_rows(self.step_metadata, rows[train], count_rows(X)),
+            )
             tested = head.transform(_safe_indexing(X, rows[validation]))
             parts = [check_array(part, **ROWS) for part in (fitted, tested)]
             sparse = scipy.sparse.issparse(parts[0])

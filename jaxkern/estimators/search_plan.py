@@ -1,6 +1,7 @@
 """From a model, its data and a search's arguments to what the tuner works on."""
 
 import dataclasses
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,8 +21,9 @@ from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import Tube
 from jaxkern.tuning import alignment
 from jaxkern.tuning.checkpoint import fingerprint
+from jaxkern.tuning.copies import with_equal_targets
 from jaxkern.tuning.criterion import Criterion
-from jaxkern.tuning.folds import Fold, folds, subsample
+from jaxkern.tuning.folds import Fold, folds, folds_of_copies, subsample
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.leave_one_out import LeftOut
 from jaxkern.tuning.radius_margin import RadiusMargin
@@ -31,7 +33,7 @@ from jaxkern.tuning.setting import KERNEL, Setting
 from jaxkern.tuning.space import Space, is_tuned
 from jaxkern.tuning.start import is_length, natural_start, with_equal_lengths
 from jaxkern.tuning.strategy import Descend, tune
-from jaxkern.tuning.tasks import Table, make_tasks, restrict
+from jaxkern.tuning.tasks import Table, make_tasks, merged, restrict
 from jaxkern.tuning.unit_free import UnitFree
 
 # A problem of more than three times this many rows is first tuned on this many. For a smaller one,
@@ -51,27 +53,38 @@ class Phase(NamedTuple):
 class Plan:
     """The centre of the space, the starts, and the phases of a search on the rows it uses."""
 
-    def __init__(self, model: SearchModel, search: Any, groups: Any) -> None:
+    def __init__(self, model: SearchModel, search: Any) -> None:
         self.model, self.search = model, search
         estimator, training = model.estimator, model.training
         self.options, self.classifies = estimator._options(), estimator._machine().classifies
         self.targets = training.y.reshape(len(training.y), -1)[:, 0]
-        weighted = np.flatnonzero(training.weights)
-        size = search.max_samples or len(weighted)
-        self.rows = weighted[subsample(self.targets[weighted], size, self.classifies)]
+        self.copies = model.copies() if self._chooses_folds() else None
+        problems, weights = training.problems, training.weights
+        if self.copies is not None:
+            # As one row with their total weight, copies give the same fits and count once.
+            same = with_equal_targets(self.copies, training.y)
+            problems = [merged(problem, same) for problem in problems]
+            rows = np.flatnonzero(weights)
+            whole = merged(Problem(rows, rows, weights[rows]), same)
+            weights = np.bincount(whole.rows, whole.weights, len(weights))
+        self.rows, distinct = np.flatnonzero(training.weights), np.flatnonzero(weights)
+        if search.max_samples and search.max_samples < len(distinct):
+            chosen = subsample(self.targets[distinct], search.max_samples, self.classifies)
+            self.rows = distinct[chosen]
         self.X = training.X if len(self.rows) == len(self.targets) else training.X[self.rows]
+        self.weights = weights[self.rows]
         self.problems = [
             problem._replace(rows=np.searchsorted(self.rows, problem.rows))
-            for problem in restrict(training.problems, self.rows)
+            for problem in restrict(problems, self.rows)
         ]
-        whole = Problem(self.rows, self.targets[self.rows], training.weights[self.rows])
+        whole = Problem(self.rows, self.targets[self.rows], self.weights)
         machine = estimator._machine_on(whole.y, whole.weights)
         self.given = Setting(weigh_terms(training.kernel), machine, estimator._marks())
         if isinstance(machine, LowRank):
             tol = max(self.options.tol, machine.tuning_tol)
             self.options = dataclasses.replace(self.options, tol=tol)
         self.batch = copyable(whole, training.X).batch(training.X)
-        self.centre, self.groups = natural_start(self.given, self.batch), groups
+        self.centre = natural_start(self.given, self.batch)
         self.phases = self._phases(search.loss)
 
     def carry_out(self, run: Run, descend: Descend) -> None:
@@ -128,20 +141,29 @@ class Plan:
                 starts.append(point)
         return starts
 
+    def _chooses_folds(self) -> bool:
+        """Whether it is left to the search which rows share a fold."""
+        cv = self.search.cv
+        return isinstance(cv, numbers.Integral | LeaveOneOut | None) and self.model.groups is None
+
     def _folds(self) -> list[Fold]:
         """The folds of all rows, as positions among those that are used."""
         cv = 5 if self.search.cv is None else self.search.cv
         position = np.full(len(self.targets), -1)
         position[self.rows] = np.arange(len(self.rows))
-        moved = [
-            [position[side][position[side] >= 0] for side in fold]
-            for fold in folds(self.targets, cv, self.groups, self.model.X)
-        ]
+        if not self._chooses_folds():
+            # A splitter is given the user's own labels.
+            y = self.targets if isinstance(cv, numbers.Integral) else self.model.y
+            splits = folds(y, cv, self.model.groups, self.model.X)
+        else:
+            count = len(self.targets) if isinstance(cv, LeaveOneOut) else int(cv)
+            splits = folds_of_copies(self.targets, count, self.copies)
+        moved = [[position[side][position[side] >= 0] for side in fold] for fold in splits]
         return [(train, tested) for train, tested in moved if len(train) and len(tested)]
 
     def _held_out(self, loss: Any) -> list[HeldOut]:
         """The criterion on all rows that are used, after any on a subsample."""
-        targets, weights = self.targets[self.rows], self.model.training.weights[self.rows]
+        targets, weights = self.targets[self.rows], self.weights
         n_classes = len(getattr(self.model.estimator, "classes_", ()))
         chosen, labels = scoring(loss, self.classifies, n_classes), targets if n_classes else None
         if closed := self._has_closed_form():
@@ -168,13 +190,15 @@ class Plan:
 
     def _has_closed_form(self) -> bool:
         """Whether leaving out single rows is allowed, and needs no refit."""
-        cv = self.search.cv
+        cv, rows = self.search.cv, self.rows[self.weights > 0]
         return (
             isinstance(self.given.machine, Ridge)
             and (cv is None or isinstance(cv, LeaveOneOut))
-            and self.groups is None
+            and self.model.groups is None
             and self.model.head is None
-            and len(self.rows) > 1
+            and len(rows) > 1
+            # Copies with different targets must be left out together.
+            and (self.copies is None or len(np.unique(self.copies[rows])) == len(rows))
         )
 
 

@@ -1,16 +1,20 @@
 """The choice of a kernel's structure: tune candidates, and take the simplest of the best."""
 
 import dataclasses
+import numbers
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import clone
+from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.multiclass import type_of_target
 
-from jaxkern.estimators.search import GradientSearchCV, TuningFailed
+from jaxkern.estimators.routing import requested
+from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.search_model import split_pipeline
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
@@ -21,6 +25,7 @@ from jaxkern.kernels.radial import Gaussian, Laplace, Matern
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.tuning.folds import folds
 from jaxkern.tuning.held_out import HeldOut
+from jaxkern.tuning.run import TuningFailed
 from jaxkern.tuning.shrinkage import NOISE
 
 # The most formulas in one expression.
@@ -95,6 +100,7 @@ def select_kernel(
     groups: Any = None,
     n_jobs: int | None = None,
     verbose: bool = False,
+    **params: Any,
 ) -> KernelSelection:
     """Tune candidate kernels, then sums and products of the best, and rank them.
 
@@ -106,6 +112,7 @@ def select_kernel(
         candidates: The kernels to begin with, in order. By default the Gaussian, linear, Laplace,
             Matérn and polynomial ones, and the Gaussian with one length per feature.
         max_time: The seconds for tuning. One evaluation and the final fit may run beyond them.
+        params: For a pipeline's steps, as in `GradientSearchCV.fit`.
     """
     deadline = time.perf_counter() + hyperparameter(
         "max_time", max_time, NON_NEGATIVE, infinite=True
@@ -114,21 +121,22 @@ def select_kernel(
     candidates = _families() if candidates is None else list(candidates)
     if not candidates or not all(isinstance(kernel, Kernel) for kernel in candidates):
         raise ValueError(f"candidates must be kernels such as [jaxkern.Gaussian()]: {candidates!r}")
-    if cv is not None and not isinstance(cv, int):
+    metadata = {"sample_weight": sample_weight, "groups": groups, **params}
+    if not isinstance(cv, numbers.Integral | LeaveOneOut | None):
         # Every candidate must meet the same folds, even from a splitter without a seed.
-        cv = folds(y, cv, groups, X)
+        cv = folds(y, cv, metadata.pop(requested(cv, "split", "groups"), None), X)
     _, _, prefix = split_pipeline(estimator)
     settings = {"cv": cv, "max_samples": max_samples, "n_jobs": n_jobs, "verbose": verbose}
     trials: list[_Trial] = []
-    complete, failure = True, None
+    complete, failures = True, []
     for kernel in _proposals(candidates, trials):
         model = clone(estimator).set_params(**{prefix + "kernel": kernel})
         left = max(deadline - time.perf_counter(), 0)
         search = GradientSearchCV(model, max_time=left, refit=False, **settings)
         try:
-            trial = _try(kernel, search, X, y, sample_weight, groups)
+            trial = _try(kernel, search, X, y, metadata)
         except TuningFailed as error:
-            failure = error
+            failures.append((kernel, error))
             continue
         except KeyboardInterrupt:
             if not trials:
@@ -141,12 +149,12 @@ def select_kernel(
             trials.append(trial)
         if not complete:
             break
-    if failure and not trials:
-        raise failure
+    if failures and not trials:
+        raise failures[0][1]
+    for kernel, failure in failures:
+        warnings.warn(f"{kernel!r} is not in the ranking. {failure}", stacklevel=2)
     ranking = [candidate for candidate, _ in _rank(trials)]
-    model = clone(_rank(trials)[0][1].search.estimator).set_params(**ranking[0].params)
-    weights = {} if sample_weight is None else {prefix + "sample_weight": sample_weight}
-    model.fit(X, y, **weights)
+    model = _rank(trials)[0][1].search._model(X, y, metadata).refit(ranking[0].params)
     return KernelSelection(split_pipeline(model)[1].kernel, model, ranking, complete)
 
 

@@ -13,6 +13,7 @@ from jaxkern.solver.arrays import namespace
 # A target is wild beyond this many times the distance from the median that holds this share of
 # them. For normal targets that is five standard deviations.
 _FENCE, _BULK = 3, 0.9
+_SLIPS = 0.01
 # Up to this median absolute deviation of the targets, the tolerance is never looser than LIBSVM's.
 _LARGEST_DEVIATION = 1000
 
@@ -28,6 +29,18 @@ def winsorize(y: Any, weights: Any) -> Any:
     """`y` with its wild values pulled in to the edge of the others."""
     median, distance = fence(y, weights)
     return namespace(y).clip(y, median - distance, median + distance)
+
+
+def dominant(y: Any, weights: Any) -> Any:
+    """Which wild targets each hold more squared deviation than all that are not wild.
+
+    If more than one in a hundred do, they are a part of the data and not a slip, and none counts.
+    """
+    median, distance = fence(y, weights)
+    deviation = abs(y - median) / distance
+    tame = (weights * deviation.clip(max=1) ** 2 * (deviation <= 1)).sum()
+    found = (deviation > 1) & (weights**0.5 * deviation > tame**0.5)
+    return found & (found.sum() <= max(1, _SLIPS * (weights > 0).sum()))
 
 
 def spread(y: Any, weights: Any) -> Any:

@@ -64,6 +64,9 @@ class LBFGS:
                 break
             trial = run.evaluate(current.point + step, current)
             gain, before = value(current) - value(trial), current
+            if gain > 0 and not np.isfinite(run.gradient(trial)).all():
+                # Descent could not go on from there, so it is a step too far.
+                gain = 0.0
             if gain > 0:
                 current, reach, limit = trial, min(3 * reach, _LONGEST_STEP), np.inf
             else:

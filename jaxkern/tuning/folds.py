@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import ArrayLike, Int
 
+from jaxkern.tuning.copies import copies
+
 Fold: TypeAlias = tuple[Int[np.ndarray, " t"], Int[np.ndarray, " v"]]
 
 # A subsample takes this many rows of every class before it takes more of any.
@@ -20,7 +22,7 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
             every class, or of every range of a numeric target. Or a scikit-learn splitter, or
             pairs of row numbers or masks.
         groups: Rows of one group stay in one fold.
-        X: For a splitter that looks at the rows.
+        X: The rows. With a number of folds and no groups, copies of a row stay in one fold.
 
     >>> import jaxkern as jk
     >>> [len(validation) for _, validation in jk.folds([0, 0, 0, 1, 1, 1], cv=3)]
@@ -29,8 +31,11 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
     y = np.asarray(y)
     rows = np.arange(len(y))
     if isinstance(cv, numbers.Integral):
-        fold = _deal(y, int(cv)) if groups is None else _deal_groups(y, int(cv), groups)
-        return [(rows[fold != k], rows[fold == k]) for k in range(cv)]
+        if groups is not None:
+            return _pairs(_deal_groups(y, int(cv), groups))
+        if X is not None and (size := X.shape[0] if hasattr(X, "shape") else len(X)) != len(y):
+            raise ValueError(f"X has {size} rows, but y has {len(y)}.")
+        return folds_of_copies(y, int(cv), None if X is None else copies(X, y))
     if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
         raise ValueError(
             "cv must be a number of folds, a scikit-learn splitter or pairs of training and "
@@ -42,6 +47,14 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
     if not pairs:
         raise ValueError("cv gave no folds. A generator can be used only once: pass a list.")
     return pairs
+
+
+def folds_of_copies(y: np.ndarray, count: int, first: np.ndarray | None) -> list[Fold]:
+    """`count` folds that keep `copies` together, or fewer if there are fewer distinct rows."""
+    _check_count(count, len(y), "rows")
+    if first is None or (distinct := len(np.unique(first))) < 2:
+        return _pairs(_deal(y, count))
+    return _pairs(_deal_groups(y, min(count, distinct), first))
 
 
 def subsample(y: np.ndarray, size: int, classifies: bool) -> Int[np.ndarray, " k"]:
@@ -59,6 +72,10 @@ def subsample(y: np.ndarray, size: int, classifies: bool) -> Int[np.ndarray, " k
     return np.sort(order[np.argsort(priority, kind="stable")[:size]])
 
 
+def _pairs(fold: Int[np.ndarray, " n"]) -> list[Fold]:
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
+
+
 def _shuffled_then_sorted(y: np.ndarray) -> Int[np.ndarray, " n"]:
     shuffled = np.random.default_rng(0).permutation(len(y))
     return shuffled[np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")]
@@ -66,7 +83,6 @@ def _shuffled_then_sorted(y: np.ndarray) -> Int[np.ndarray, " n"]:
 
 def _deal(y: np.ndarray, count: int) -> Int[np.ndarray, " n"]:
     """Each row's fold, from dealing out the rows like cards, sorted by target."""
-    _check_count(count, len(y), "rows")
     fold = np.empty(len(y), int)
     fold[_shuffled_then_sorted(y)] = np.arange(len(y)) % count
     return fold

@@ -11,20 +11,20 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import Trained
+from jaxkern.machines.targets import fence, winsorize
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 from jaxkern.solver.threads import in_threads
 from jaxkern.tuning.criterion import Criterion, Gradient, Measure
-from jaxkern.tuning.likelihood import log_losses, squared_errors
-from jaxkern.tuning.losses import Loss, log_loss, squared_error
+from jaxkern.tuning.likelihood import error_losses, log_losses
+from jaxkern.tuning.losses import Loss, log_loss
 from jaxkern.tuning.scoring import Scoring, scoring
 from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.tasks import Task
 
 # A trial that needs this many times the rounds of the fit it started from counts as failed.
 _PATIENCE = 30
-_IN_NUMPY: dict[Loss, Any] = {log_loss: log_losses, squared_error: squared_errors}
 
 
 @dataclasses.dataclass
@@ -61,6 +61,7 @@ class HeldOut(Criterion):
         self.count = len(np.unique(self.rows))
         self.terms = len(np.unique(problems * len(self.sample_weights) + self.rows))
         self.is_likelihood = self.scoring is scoring(None, self.scoring.classifies)
+        self._wild = float(fence(self.y, self.weights)[1])
         self.names, self._scale = (self.scoring.name, self.scoring.metric_name), 0.0
 
     def fit(self, setting: Setting, near: list[Trained] | None) -> list[Trained]:
@@ -97,15 +98,13 @@ class HeldOut(Criterion):
         return self._gradients(setting, fits, cotangent)
 
     def guessing(self) -> float:
-        mean = np.average(self.y, weights=self.weights)
+        mean = np.average(winsorize(self.y, self.weights), weights=self.weights)
         constant = np.copysign(1, mean) if self.scoring.classifies else mean
         return self._judge(self.scoring, np.full(len(self.y), constant))[1]
 
     def nats_by_row(self, fits: list[Trained]) -> Float[np.ndarray, " count"]:
         """Each row's part in the default loss, up to a constant, for comparing two settings."""
-        each, _ = _IN_NUMPY[self.scoring.loss](self.values(fits), self.y, self.weights)
-        if self.scoring.power:
-            each = each / (2 * np.average(each, weights=self.weights) or 1)
+        each, _ = self._likelihood(self.scoring, self.values(fits))
         rows = np.unique(self.rows)
         return np.bincount(self.rows, each * self.weights)[rows] * self.terms / self.weights.sum()
 
@@ -135,26 +134,43 @@ class HeldOut(Criterion):
             wrong, rows = np.bincount(case, (values > 0) != (y > 0)) > 0, rows[first]
             values = self.labels[rows] ^ wrong
         y = y if self.labels is None else self.labels[rows]
-        with np.errstate(invalid="ignore", divide="ignore"):
+        with np.errstate(all="ignore"):
             return float(self.scoring.metric(values, y, self.sample_weights[rows]))
 
     def _judge(self, scoring: Scoring, values: np.ndarray) -> tuple[float, float, np.ndarray]:
         """The loss, the same in nats, and the derivative of that in each value."""
-        if scoring.loss in _IN_NUMPY:
-            each, slope = _IN_NUMPY[scoring.loss](values, self.y, self.weights)
-            loss = np.average(each, weights=self.weights)
-        else:
-            loss, slope = jax.device_get(
-                _loss_and_slope(scoring.loss, values, self.y, self.weights)
+        rate = float(self.terms)
+        if scoring.power or scoring.loss is log_loss:
+            each, slope = self._likelihood(scoring, values)
+            mean = float(np.average(each, weights=self.weights))
+            return (
+                self._error(scoring, values) if scoring.power else mean,
+                rate * mean,
+                rate * slope,
             )
-        loss, rate = float(loss), float(self.terms)
-        if scoring.power:
-            size = max(loss, 1e-300)
-            return loss, rate / scoring.power * math.log(size), rate / scoring.power / size * slope
+        loss, slope = jax.device_get(_loss_and_slope(scoring.loss, values, self.y, self.weights))
         if scoring.relative:
-            self._scale = self._scale or (2 * abs(loss) if np.isfinite(loss) else 0.0)
+            if not self._scale and loss and np.isfinite(loss) and not slope.any():
+                raise ValueError(
+                    f"The loss {scoring.name} has no slope in the values, so descent cannot lower "
+                    "it. Smooth any count or sign in it, for instance with jax.nn.sigmoid."
+                )
+            self._scale = self._scale or (2 * abs(float(loss)) if np.isfinite(loss) else 0.0)
             rate /= self._scale or 1.0
-        return loss, rate * loss, rate * slope
+        return float(loss), rate * float(loss), rate * slope
+
+    def _likelihood(self, scoring: Scoring, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if scoring.classifies:
+            return log_losses(values, self.y, self.weights)
+        limit = self._wild if scoring.robust else math.inf
+        return error_losses(values - self.y, self.weights, scoring.power, limit)
+
+    def _error(self, scoring: Scoring, values: np.ndarray) -> float:
+        """A regression's loss, as `losses` defines it."""
+        errors = np.abs(values - self.y)
+        inner = np.minimum(errors, self._wild) if scoring.robust else errors
+        each = errors if scoring.power == 1 else inner * (2 * errors - inner)
+        return float(np.average(each, weights=self.weights))
 
     def _gradients(
         self, setting: Setting, fits: list[Trained], cotangent: Float[np.ndarray, " h"]

@@ -1,7 +1,7 @@
-"""The two default losses in NumPy, so that a search with the defaults compiles no loss.
+"""The likelihoods of held-out values in NumPy, so that a search with the defaults compiles none.
 
-Each gives every row's loss, and the derivative of their weighted mean in each value. `losses.py`
-has the definitions.
+Each gives every row's negative log likelihood, and the derivative of their weighted mean in each
+value. `losses.py` has the definitions.
 """
 
 import numpy as np
@@ -29,6 +29,17 @@ def log_losses(values: Rows, y: Rows, weights: Rows) -> tuple[Rows, Rows]:
     return each, share * (chance - targets) * slope / size
 
 
-def squared_errors(values: Rows, y: Rows, weights: Rows) -> tuple[Rows, Rows]:
-    errors = values - y
-    return errors**2, 2 * errors * weights / weights.sum()
+def error_losses(errors: Rows, weights: Rows, power: int, limit: float) -> tuple[Rows, Rows]:
+    """For errors of unknown size: the logarithm of their mean `power`, over that power.
+
+    The parts beyond `limit` have a logarithm of their own. In the same one, a wild target would add
+    a constant beside which no gain on the other rows could be seen.
+    """
+    share, inner = weights / weights.sum(), np.minimum(np.abs(errors), limit)
+    size, beyond = max(share @ inner**power, 1e-300), (np.abs(errors) - inner) / limit
+    excess = share @ beyond
+    # Each row gets its part of a logarithm to first order, so that their mean is the logarithm.
+    each = (np.log(size) + inner**power / size - 1) / power
+    each += np.log1p(excess) + (beyond - excess) / (1 + excess)
+    slope = np.where(beyond > 0, 1 / (limit * (1 + excess)), inner ** (power - 1) / size)
+    return each, share * np.sign(errors) * slope

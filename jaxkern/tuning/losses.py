@@ -8,6 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.machines.targets import fence
+from jaxkern.solver.arrays import namespace
+
 Loss: TypeAlias = Callable[[Array, Array, Array], Array]
 
 
@@ -42,14 +45,29 @@ def calibrated(
     # The derivative in the slope is concave, so Newton's method climbs to its root from zero.
     known = lax.stop_gradient((values, share))
     slope = lax.fori_loop(0, 50, lambda _, slope: newton(slope, *known), jnp.zeros((), y.dtype))
-    # One more step, on the live values, gives the slope its derivative.
-    return newton(slope, values, share) * values
+    # On the live values, one more step gives the slope its first derivative, and two its second.
+    return newton(newton(slope, values, share), values, share) * values
 
 
 def smoothed_targets(y: Any, weights: Any) -> Any:
     """Platt's targets, which keep the slope finite. It takes NumPy or JAX arrays."""
     positives, negatives = (((weights > 0) & side).sum(dtype=y.dtype) for side in (y > 0, y < 0))
-    return (y > 0) * (positives + 1) / (positives + 2) + (y <= 0) / (negatives + 2)
+    return namespace(y).where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+
+
+def huber(
+    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
+) -> Float[Array, ""]:
+    """The mean squared error, but an error that only a wild target explains counts linearly."""
+    errors = jnp.where(weights > 0, values - y, 0)
+    limit = fence(y, lax.stop_gradient(weights))[1]
+    inner = jnp.where(jnp.abs(errors) > limit, jnp.sign(errors) * _finite(limit), errors)
+    return jnp.average(inner * (2 * errors - inner), weights=weights)
+
+
+def _finite(value: Array) -> Array:
+    """A branch that is not taken must still be finite, or its derivative is NaN."""
+    return jnp.where(jnp.isfinite(value), value, 0)
 
 
 def squared_error(

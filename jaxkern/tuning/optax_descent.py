@@ -1,4 +1,4 @@
-"""Descent by any optax optimiser."""
+"""Descent by an optax optimiser."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,17 +12,42 @@ from jaxkern.tuning.run import Evaluation, Run
 
 # Steps that together gain less than the tolerance, before descent stops.
 _PATIENCE = 15
+# Steps of zero in a row that cost no patience. An optimiser that accumulates gradients takes them.
+_LONGEST_WAIT = 1000
 
 
 class OptaxDescent:
     """Descends the loss plus a prior, per row. A step whose fit fails is halved."""
 
     def __init__(self, optimizer: optax.GradientTransformation, tol: float) -> None:
-        if not isinstance(optimizer, optax.GradientTransformation):
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise TypeError(
                 f"optimizer must be an optax optimiser such as optax.adam(0.2), not {optimizer!r}."
             )
-        self.optimizer, self.tol = optax.with_extra_args_support(optimizer), tol
+        plain = optax.GradientTransformation(optimizer.init, optimizer.update)
+        self.optimizer, self.tol = optax.with_extra_args_support(plain), tol
+        if isinstance(optimizer, optax.GradientTransformationExtraArgs):
+            self.optimizer = optimizer
+        position = np.ones(2)
+        try:
+            state = self.optimizer.init(position)
+            self._update(position, state, position, 1.0, lambda at: at @ at / 2)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise TypeError(
+                "optimizer must be able to update a plain vector from its gradient and its loss. "
+                "Those that need more, such as optax.lookahead, cannot tune a search: use one such "
+                f"as optax.adam(0.2), or write your own loop over jaxkern.cv_loss. ({error})"
+            ) from error
+
+    def _update(
+        self, gradient: np.ndarray, state: Any, position: np.ndarray, value: float, function: Any
+    ) -> tuple[np.ndarray, Any]:
+        # Without jit, a line search calls the loss with numbers and not with tracers.
+        with jax.disable_jit():
+            step, state = self.optimizer.update(
+                gradient, state, position, value=value, grad=gradient, value_fn=function
+            )
+        return np.asarray(step), state
 
     def __call__(
         self, run: Run, prior: Prior, current: Evaluation, curvature: np.ndarray | None = None
@@ -56,18 +81,12 @@ class OptaxDescent:
 
         function = _on_host(lambda at: value(visit(at)), lambda at: slope(visit(at)))
         state, best, mark, idle = self.optimizer.init(position), current, value(current), 0
+        waited = 0
         while idle < _PATIENCE and np.isfinite(gradient := slope(current)).all() and gradient.any():
-            # Without jit, a line search calls the loss with numbers and not with tracers.
-            with jax.disable_jit():
-                step, state = self.optimizer.update(
-                    gradient,
-                    state,
-                    position,
-                    value=value(current),
-                    grad=gradient,
-                    value_fn=function,
-                )
-            step = np.asarray(step)
+            step, state = self._update(gradient, state, position, value(current), function)
+            waited = 0 if step.any() else waited + 1
+            if 0 < waited < _LONGEST_WAIT:
+                continue
             while visit(position + step).failed and idle < _PATIENCE:
                 step, idle = step / 2, idle + 1
             position, current = position + step, last

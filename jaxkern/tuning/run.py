@@ -14,6 +14,10 @@ from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.space import OFF, Space
 
 
+class TuningFailed(ValueError):
+    """No evaluation gave a loss, or none gave a gradient."""
+
+
 @dataclasses.dataclass(eq=False)
 class Evaluation:
     """The fits and their loss at one point of the space."""
@@ -46,6 +50,7 @@ class Run:
         self.journal, self.observe, self.stage = journal, observe, "start"
         self.widths: dict[str, float] = {}
         self.freedom = 0.0
+        self._has_gradient = False
         self.best: Evaluation
 
     def turn_to(self, criterion: Criterion, point: Float[np.ndarray, " p"]) -> Evaluation:
@@ -68,6 +73,15 @@ class Run:
         if at.gradient is None:
             parts = self.in_coordinates(at, lambda: self.criterion.gradients(at.setting, at.fits))
             at.gradient = parts.sum(axis=0)
+            self._has_gradient |= bool(np.isfinite(at.gradient).all())
+        if not self._has_gradient:
+            axes = self.space.axes.items()
+            names = [n for n, axis in axes if not np.isfinite(at.gradient[axis.where]).all()]
+            raise TuningFailed(
+                f"The gradient of the loss in {', '.join(names)} is not finite. A root or a "
+                "logarithm in a kernel or a loss has no slope at zero: add a small number to its "
+                "argument, as in jnp.sqrt(squares + 1e-12), or wrap the value in jaxkern.Fixed."
+            )
         return at.gradient
 
     def in_coordinates(

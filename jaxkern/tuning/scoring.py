@@ -22,6 +22,7 @@ class Scoring:
         balanced: Whether the rows must be weighted so that all classes count alike.
         power: If the loss is the mean of this power of the errors, its logarithm is descended.
             That is the likelihood under errors of unknown size, in which the target's units cancel.
+        robust: Whether errors that only a wild target explains are kept out of that logarithm.
         relative: Whether the loss has an unknown scale, so that only relative gains can be judged.
     """
 
@@ -34,6 +35,7 @@ class Scoring:
     ranks: bool = False
     balanced: bool = False
     power: int = 0
+    robust: bool = False
     relative: bool = False
 
     def __repr__(self) -> str:
@@ -53,7 +55,10 @@ NAMED = {
         _stand_in("f1", surrogates.f1_loss, binary=True),
         _stand_in("roc_auc", surrogates.auc_loss, binary=True, ranks=True),
         Scoring("squared_error", losses.squared_error, "rmse", metrics.rmse, False, power=2),
-        Scoring("absolute_error", losses.absolute_error, "mae", metrics.mae, False, power=1),
+        Scoring("huber", losses.huber, "rmse", metrics.rmse, False, power=2, robust=True),
+        Scoring(
+            "absolute_error", losses.absolute_error, "mae", metrics.mae, False, power=1, robust=True
+        ),
     ]
 }
 # These judge a kernel or a fit on all rows, and not held-out values.
@@ -78,9 +83,14 @@ def recall_at_precision(precision: float) -> Scoring:
     return Scoring(name, loss, name, metric, binary=True, ranks=True)
 
 
+def is_robust(loss: Any) -> bool:
+    """Whether a regression's `loss` argument asks that wild targets should not decide."""
+    return loss is None or (isinstance(loss, str) and loss in NAMED and NAMED[loss].robust)
+
+
 def scoring(loss: Any, classifies: bool, n_classes: int = 2) -> Scoring:
     """What a `loss` argument means: None, a name, a `Scoring` or a user's function."""
-    default = NAMED["log_loss" if classifies else "squared_error"]
+    default = NAMED["log_loss" if classifies else "huber"]
     if loss is None:
         return default
     if callable(loss):

@@ -75,3 +75,10 @@ def restrict(problems: Sequence[Problem], rows: np.ndarray) -> list[Problem]:
         Problem(*(part[keep] for part in problem))
         for problem, keep in zip(problems, kept, strict=True)
     ]
+
+
+def merged(problem: Problem, same: np.ndarray) -> Problem:
+    """The problem with one row for all that have one number in `same`. It has their weight."""
+    _, first, group = np.unique(same[problem.rows], return_index=True, return_inverse=True)
+    order, weights = np.argsort(first), np.bincount(group, problem.weights)
+    return Problem(problem.rows[first[order]], problem.y[first[order]], weights[order])

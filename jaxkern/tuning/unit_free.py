@@ -15,6 +15,7 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, substitute
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.targets import spread
 from jaxkern.solver.host import Options
 from jaxkern.tuning.criterion import Gradient
 from jaxkern.tuning.held_out import HeldOut
@@ -30,7 +31,7 @@ class UnitFree(HeldOut):
 
     @functools.cached_property
     def _unit(self) -> float:
-        return float(np.std(self.y)) or 1.0
+        return float(spread(self.y, self.weights))
 
     def _train(
         self, setting: Setting, batch: Batch, options: Options, init: Trained | None

@@ -42,7 +42,7 @@ def cv_loss(
         folds: Pairs of training and validation rows, from `jaxkern.folds`.
         weights: They weight both the fits and the loss.
         loss: A name such as "roc_auc", or `loss(values, y, weights)`. By default the log loss for
-            a classifier, and otherwise the mean squared error.
+            a classifier, and otherwise "huber": the mean squared error, unless a target is wild.
     """
     if "weights" in getattr(fit, "keywords", {}):
         raise ValueError("Pass weights to cv_loss, which splits them among the folds.")

@@ -91,11 +91,13 @@ def test_descent_jumps_away_from_a_start_without_a_gradient(outside):
     assert point == pytest.approx(TARGET, abs=0.05)
 
 
-def test_a_gradient_that_is_not_finite_ends_the_descent_at_its_best():
-    point, seen = descend(bowl, lambda p: bowl_slope(p) * (np.nan if p.any() else 1), LBFGS(1e-3))
-    # The start, the one step, and the look at a narrower kernel.
-    assert len(seen) == 3
-    assert bowl(point) < bowl(np.zeros(2))
+def test_descent_steps_past_a_stretch_where_the_gradient_is_not_finite():
+    def slope(point):
+        return bowl_slope(point) * (np.nan if 0.6 < point[0] < 1.6 else 1)
+
+    point, seen = descend(bowl, slope, LBFGS(1e-5))
+    assert any(np.isnan(slope(step.point)).any() for step in seen)
+    assert point == pytest.approx(TARGET, abs=0.05)
 
 
 @pytest.mark.parametrize("width", [0.0, 0.5, 2.0])

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
-from scipy.special import expit
+from scipy.special import expit, huber
 from sklearn import metrics
 
 import jaxkern as jk
@@ -38,15 +38,34 @@ def test_the_log_loss_is_scipys_minimum_over_the_slope():
         assert loss(useless, Y, WEIGHTS) == pytest.approx(np.log(2))
 
 
-@pytest.mark.parametrize(
-    ("pure", "host"),
-    [(losses.log_loss, likelihood.log_losses), (losses.squared_error, likelihood.squared_errors)],
-)
-def test_numpy_and_jax_agree_on_the_default_losses(pure, host):
-    value, gradient = jax.jit(jax.value_and_grad(pure))(VALUES, Y, WEIGHTS)
-    each, slope = host(VALUES, Y, WEIGHTS)
+def test_numpy_and_jax_agree_on_the_log_loss():
+    value, gradient = jax.jit(jax.value_and_grad(losses.log_loss))(VALUES, Y, WEIGHTS)
+    each, slope = likelihood.log_losses(VALUES, Y, WEIGHTS)
     assert np.average(each, weights=WEIGHTS) == pytest.approx(float(value))
     np.testing.assert_allclose(slope, gradient, atol=1e-12)
+
+
+@pytest.mark.parametrize("power", [1, 2])
+@pytest.mark.parametrize("limit", [2.0, np.inf])
+def test_the_likelihood_of_errors_has_the_slope_of_finite_differences(power, limit):
+    def mean(errors):
+        return np.average(
+            likelihood.error_losses(errors, WEIGHTS, power, limit)[0], weights=WEIGHTS
+        )
+
+    errors, step = VALUES + 0.001, 1e-6 * np.sin(np.arange(len(Y)))
+    slope = likelihood.error_losses(errors, WEIGHTS, power, limit)[1]
+    assert slope @ step == pytest.approx((mean(errors + step) - mean(errors - step)) / 2, rel=1e-4)
+
+
+def test_the_huber_loss_is_scipys_beyond_the_fence_and_the_squared_error_within():
+    y = np.linspace(-1, 1, 2000)
+    assert losses.huber(y + 0.1 * VALUES, y, WEIGHTS) == pytest.approx(
+        metrics.mean_squared_error(y + 0.1 * VALUES, y, sample_weight=WEIGHTS)
+    )
+    # Nine tenths of these targets lie within 0.9 of their median.
+    expected = 2 * np.average(huber(3 * 0.9, 10 * VALUES), weights=WEIGHTS)
+    assert losses.huber(y + 10 * VALUES, y, WEIGHTS) == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize(

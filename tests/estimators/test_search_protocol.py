@@ -1,0 +1,179 @@
+"""The search takes the pipelines, metadata, scorers and optimisers that its peers take."""
+
+import pickle
+
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context, svm
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.model_selection import GroupKFold, KFold, cross_val_score, cross_validate
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxkern as jk
+
+random = np.random.default_rng(0)
+X, WEIGHTS = random.normal(size=(120, 4)), random.uniform(0.1, 3, 120)
+Y = np.where(X[:, 0] * X[:, 1] + 0.3 * random.normal(size=120) > 0, "yes", "no")
+GROUPS = np.arange(120) // 8
+
+
+def search(model, cv=3, **arguments):
+    return jk.GradientSearchCV(model, cv=cv, max_iter=3, **arguments)
+
+
+def scaled(scaler=None, machine=None):
+    return Pipeline([("scaler", scaler or StandardScaler()), ("svc", machine or jk.SVC())])
+
+
+@pytest.fixture
+def routing():
+    with config_context(enable_metadata_routing=True):
+        yield
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("a", "passthrough"), ("b", StandardScaler()), ("c", jk.SVC())],
+        [("a", StandardScaler()), ("b", None), ("c", jk.SVC())],
+        [("a", make_pipeline(StandardScaler())), ("b", make_pipeline(jk.SVC()))],
+        [("a", "passthrough"), ("b", make_pipeline(None, make_pipeline(scaled())))],
+    ],
+    ids=["passthrough", "none", "nested", "deep"],
+)
+@pytest.mark.parametrize("cached", [False, True])
+def test_any_arrangement_of_steps_is_tuned_alike(steps, cached, tmp_path):
+    model = Pipeline(steps, memory=str(tmp_path) if cached else None)
+    found, expected = search(model).fit(X, Y), search(scaled()).fit(X, Y)
+    assert_allclose(found.decision_function(X), expected.decision_function(X))
+    refitted = clone(model).set_params(**found.best_params_).fit(X, Y)
+    assert_allclose(refitted.decision_function(X), found.decision_function(X))
+    assert found.relevance_ == pytest.approx(expected.relevance_)
+
+
+def test_a_pipeline_with_no_real_step_is_the_machine_alone():
+    found = search(Pipeline([("a", "passthrough"), ("b", jk.SVC())])).fit(X, Y)
+    assert found.best_loss_ == search(jk.SVC()).fit(X, Y).best_loss_
+
+
+def test_weights_may_be_addressed_to_the_machine():
+    found = search(scaled()).fit(X, Y, svc__sample_weight=WEIGHTS)
+    assert found.best_loss_ == search(scaled()).fit(X, Y, WEIGHTS).best_loss_
+    theirs = scaled(machine=svm.SVC()).set_params(**found.best_params_)
+    theirs.fit(X, Y, svc__sample_weight=WEIGHTS)
+    assert_allclose(found.decision_function(X), theirs.decision_function(X), atol=0.01)
+
+
+class Witness(TransformerMixin, BaseEstimator):
+    """Fails unless each row comes with its own weight."""
+
+    def fit(self, X_, y, sample_weight=None):
+        assert_array_equal(sample_weight, WEIGHTS[np.isin(X[:, 0], X_[:, 0])])
+        self.seen_ = len(X_)
+        return self
+
+    def transform(self, X):
+        return X
+
+
+def test_a_step_gets_the_weights_of_its_rows():
+    model, params = scaled(Witness()), {"scaler__sample_weight": WEIGHTS}
+    assert search(model).fit(X, Y, **params).best_estimator_[0].seen_ == 120
+    chosen = jk.select_kernel(X, Y, model, candidates=[jk.Gaussian()], max_time=0, **params)
+    assert chosen.estimator[0].seen_ == 120
+    assert len(jk.nested_score(search(model), X, Y, cv=2, **params).scores) == 2
+
+
+@pytest.mark.parametrize("name", ["sample_weight", "alias"])
+def test_requests_are_followed(routing, name):
+    expected = search(jk.SVC(), GroupKFold(3)).fit(X, Y, WEIGHTS, GROUPS)
+    request = {"sample_weight": name if name == "alias" else True}
+    model = scaled(Witness().set_fit_request(**request), jk.SVC().set_fit_request(**request))
+    found = search(model, GroupKFold(3)).fit(X, Y, groups=GROUPS, **{name: WEIGHTS})
+    assert found.best_loss_ == pytest.approx(expected.best_loss_)
+    assert found.score(X, Y) == expected.score(X, Y)
+    chosen = jk.select_kernel(
+        X, Y, model, candidates=[jk.RBF()], cv=GroupKFold(3), groups=GROUPS, **{name: WEIGHTS}
+    )
+    theirs = svm.SVC(C=chosen.estimator[-1].C, gamma=float(chosen.kernel.gamma)).fit(X, Y, WEIGHTS)
+    assert_allclose(chosen.estimator.decision_function(X), theirs.decision_function(X), atol=0.02)
+
+
+def test_a_machine_that_declines_the_weights_gets_none(routing):
+    witness = Witness().set_fit_request(sample_weight=True)
+    model = scaled(witness, jk.SVC().set_fit_request(sample_weight=False))
+    expected = search(jk.SVC()).fit(X, Y).best_loss_
+    assert search(model).fit(X, Y, WEIGHTS).best_loss_ == pytest.approx(expected)
+
+
+def test_an_outer_loop_routes_to_the_search(routing):
+    inner, params = search(scaled(), GroupKFold(2)), {"groups": GROUPS, "sample_weight": WEIGHTS}
+    theirs = cross_validate(inner, X, Y, cv=GroupKFold(2), params=params, error_score="raise")
+    assert jk.nested_score(inner, X, Y, **params).scores == pytest.approx(theirs["test_score"])
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"weights": WEIGHTS}, {"svm__sample_weight": WEIGHTS}, {"svc__groups": GROUPS}],
+    ids=lambda params: next(iter(params)),
+)
+def test_metadata_that_nothing_takes_is_refused(params):
+    with pytest.raises(TypeError, match=f"{next(iter(params))}, which nothing"):
+        search(scaled()).fit(X, Y, **params)
+
+
+def test_a_splitter_sees_the_labels():
+    class Splitter(KFold):
+        def split(self, X, y, groups=None):
+            assert_array_equal(y, Y)
+            return super().split(X)
+
+    expected = search(jk.SVC(), KFold(3)).fit(X, Y).best_loss_
+    assert search(jk.SVC(), Splitter(3)).fit(X, Y).best_loss_ == expected
+
+
+def test_a_plain_function_scores_the_outer_folds():
+    def misses(model, X, y):
+        return np.sum(model.predict(X) != y)
+
+    inner = search(jk.SVC())
+    expected = cross_val_score(inner, X, Y, cv=KFold(2), scoring=misses)
+    assert_array_equal(jk.nested_score(inner, X, Y, cv=KFold(2), scoring=misses).scores, expected)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"scoring": ["accuracy", "f1"]}, "one name or one function"),
+        ({"scoring": lambda y, predicted: 0}, r"must take \(model, X, y\)"),
+        ({"scoring": lambda model, X, y: 0, "sample_weight": WEIGHTS}, "X, y, sample_weight"),
+    ],
+)
+def test_a_scorer_that_would_fail_is_refused_before_any_work(arguments, message):
+    with pytest.raises(TypeError, match=message):
+        jk.nested_score(search(jk.SVC(), callback=pytest.fail), X, Y, **arguments)
+
+
+def test_an_optimiser_that_accumulates_gradients_takes_the_same_steps():
+    plain, slow = (
+        search(jk.SVC(), optimizer=optimizer).fit(X, Y)
+        for optimizer in (optax.adam(0.3), optax.MultiSteps(optax.adam(0.3), 20))
+    )
+    assert slow.best_params_ == pytest.approx(plain.best_params_)
+    assert slow.best_loss_ < slow.history_[0]["loss"]
+
+
+def test_an_optimiser_that_needs_more_than_a_vector_is_refused_before_any_work():
+    optimizer = optax.lookahead(optax.adam(0.3), 3, 0.5)
+    with pytest.raises(TypeError, match=r"lookahead.*cv_loss"):
+        search(jk.SVC(), optimizer=optimizer, callback=pytest.fail).fit(X, Y)
+
+
+def test_a_search_with_an_optimiser_can_be_pickled():
+    fitted = search(jk.SVC(), optimizer=optax.adam(0.3)).fit(X, Y)
+    again = pickle.loads(pickle.dumps(fitted))
+    assert_array_equal(again.predict(X), fitted.predict(X))
+    assert clone(again).fit(X, Y).best_params_ == fitted.best_params_
