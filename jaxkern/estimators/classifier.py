@@ -23,7 +23,7 @@ from jaxkern.tuning.copies import copies
 
 
 def _has_probabilities(classifier: "Classifier") -> bool:
-    if not classifier.probability:
+    if not classifier._calibrates():
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
@@ -31,7 +31,7 @@ def _has_probabilities(classifier: "Classifier") -> bool:
 class Classifier(ClassifierMixin, SupportVectorMachine):
     """One machine for each pair of classes."""
 
-    probability: bool
+    probability: bool | str
     class_weight: Any
     decision_function_shape: str
     break_ties: bool
@@ -54,7 +54,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         values = self._expansion(X)
-        if self.probability and len(self.probA_):
+        if self._calibrates() and len(self.probA_):
             merit = self._probabilities(values)
         else:
             count = one_vs_one.scores if self.break_ties else one_vs_one.votes
@@ -78,8 +78,13 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             )
         return probabilities(values, self.probA_, self.probB_, len(self.classes_))
 
+    def _calibrates(self) -> bool:
+        """scikit-learn's default for `probability` is "deprecated", which means False."""
+        return self.probability != "deprecated" and bool(self.probability)
+
     def _options(self) -> Options:
-        checked_flag("probability", self.probability)
+        if self.probability != "deprecated":
+            checked_flag("probability", self.probability)
         checked_flag("break_ties", self.break_ties)
         if self.decision_function_shape not in ("ovr", "ovo"):
             raise ValueError(
@@ -97,8 +102,12 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             raise ValueError(
                 "The rows that have weight hold only one class. A classifier needs two."
             )
+        given = self.class_weight
+        if isinstance(given, dict):
+            absent = set(np.setdiff1d(y[~counted], self.classes_).tolist())
+            given = {label: weight for label, weight in given.items() if label not in absent}
         self.class_weight_ = compute_class_weight(
-            self.class_weight, classes=self.classes_, y=y[counted], sample_weight=weights[counted]
+            given, classes=self.classes_, y=y[counted], sample_weight=weights[counted]
         )
         if not (np.isfinite(self.class_weight_) & (self.class_weight_ > 0)).all():
             raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
@@ -114,7 +123,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         counts = np.bincount(training.y[self.support_], minlength=len(self.classes_))
         self.n_support_ = counts.astype(np.int32)
         self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
-        sigmoids = self._calibrate(training, fits) if self.probability else np.empty((2, 0))
+        sigmoids = self._calibrate(training, fits) if self._calibrates() else np.empty((2, 0))
         self.probA_, self.probB_ = sigmoids.copy()
 
     def _calibrate(self, training: Training, fits: list[Trained]) -> Float[np.ndarray, "2 k"]:

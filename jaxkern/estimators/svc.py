@@ -60,7 +60,7 @@ class SVC(Landmarks, Classifier):
         cache_size: float = 200,
         verbose: bool = False,
         max_iter: int = -1,
-        probability: bool = False,
+        probability: bool | str = False,
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
@@ -98,7 +98,7 @@ class SVC(Landmarks, Classifier):
 
     def _store_rest(self, training: Training, fits: list[Trained]) -> None:
         self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
-        sigmoids = self._calibrate(training, fits) if self.probability else np.empty((2, 0))
+        sigmoids = self._calibrate(training, fits) if self._calibrates() else np.empty((2, 0))
         self.probA_, self.probB_ = sigmoids.copy()
 
 
@@ -124,7 +124,7 @@ class NuSVC(Classifier):
         cache_size: float = 200,
         verbose: bool = False,
         max_iter: int = -1,
-        probability: bool = False,
+        probability: bool | str = False,
         class_weight: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,

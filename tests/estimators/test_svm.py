@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
 from sklearn.base import clone
+from sklearn.decomposition import KernelPCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.kernel_ridge import KernelRidge
 
 import jaxkern as jk
 
@@ -66,6 +69,30 @@ def test_zero_weights_keep_the_row_numbers():
     model = jk.SVC(kernel=jk.Linear(), C=100)
     model.fit(line(9, 0, 1, 3, 4), [0, 0, 0, 1, 1], sample_weight=[0, 1, 1, 1, 1])
     assert model.support_.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], ["a", "b", "c"]])
+@pytest.mark.parametrize("model", [jk.SVC(), jk.SVC(n_landmarks=4), jk.NuSVC()], ids=repr)
+def test_a_class_weight_may_name_a_class_without_weight(model, labels):
+    X, y, weights = line(0, 1, 4, 5, 8, 9), np.repeat(labels, 2), [1, 1, 1, 1, 0, 0]
+    model = clone(model).set_params(class_weight={labels[2]: 3}).fit(X, y, weights)
+    assert_array_equal(model.predict(X[:4]), y[:4])
+    with pytest.raises(ValueError, match="not in class_weight"):
+        model.set_params(class_weight={"no such class": 3}).fit(X, y, weights)
+
+
+@pytest.mark.parametrize(
+    "peer",
+    [svm.SVC(), svm.NuSVC(), svm.SVR(), svm.NuSVR(), svm.OneClassSVM(), KernelRidge(), KernelPCA()],
+    ids=repr,
+)
+def test_the_defaults_of_scikit_learn_give_its_model(peer, table):
+    model = getattr(jk, type(peer).__name__)(**peer.get_params()).fit(table.X, table.two)
+    peer = clone(peer).fit(table.X, table.two)
+    method = next(m for m in ("decision_function", "predict", "transform") if hasattr(peer, m))
+    assert_allclose(*(getattr(each, method)(table.new) for each in (model, peer)), atol=5e-3)
+    assert not hasattr(model, "predict_proba")
+    assert not len(getattr(model, "probA_", ()))
 
 
 @pytest.mark.parametrize("model", [*ALL, jk.SVC(class_weight="balanced")], ids=repr)
