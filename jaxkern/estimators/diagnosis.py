@@ -16,6 +16,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.svm import SupportVectorMachine
+from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.definiteness import Validity
 from jaxkern.machines.batch import Problem
@@ -116,6 +117,7 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
     >>> round(found.margin, 2), found.free.tolist(), round(found.radius, 2), found.risk.vacuous
     (2.0, [0, 1], 3.0, True)
     """
+    require_unforked()
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must be between 0 and 1, but it is {confidence!r}.")
     model = getattr(model, "best_estimator_", model)

@@ -29,6 +29,7 @@ from jaxkern.estimators.sparse_input import (
     is_wide,
     row_numbers,
 )
+from jaxkern.fork import require_unforked
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.initialize import initialize
@@ -79,6 +80,7 @@ class KernelModel(KernelParameters):
 
     def _training_rows(self, X: Any) -> Any:
         """`X`, checked. It starts a fit."""
+        require_unforked()
         # A failed fit must not leave an earlier model beside the new data's attributes.
         self.__dict__.pop("kernel_", None)
         if self.n_jobs is not None and not (
@@ -187,6 +189,7 @@ def expand(
     mesh: Mesh | None = None,
 ) -> Float[np.ndarray, "m k"]:
     """`gram(kernel, X, centres) @ coef + intercept`, for dense or sparse rows."""
+    require_unforked()
     n_centres = centres.shape[0]
     if is_wide(centres):
         both = scipy.sparse.vstack([centres, scipy.sparse.csr_array(X)], format="csr")

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.search_model import feature_names, split_pipeline
 from jaxkern.estimators.sparse_input import dense, is_wide
+from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.batch import pad, padded_size
 from jaxkern.machines.model import expansion
@@ -31,6 +32,7 @@ def relevance(model: Any) -> dict[str, float]:
     >>> next(iter(jk.relevance(jk.SVC(kernel="linear").fit(X, [0, 0, 1, 1]))))
     'x0'
     """
+    require_unforked()
     model = getattr(model, "best_estimator_", model)
     estimator = split_pipeline(model)[1]
     check_is_fitted(estimator)

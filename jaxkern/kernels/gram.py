@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.fork import require_unforked
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, resolve
@@ -15,6 +16,7 @@ from jaxkern.kernels.parameters import describe, resolve
 
 def as_floats(values: ArrayLike) -> Array:
     """`values` as a JAX array of float32 or wider. Integers would overflow in a formula."""
+    require_unforked()
     if hasattr(values, "to_numpy"):
         table = values.to_numpy()
         # pandas gives objects for a table that mixes Booleans with numbers.

@@ -35,6 +35,59 @@ assert search.score(X, y) == 1
 assert {name: jax.config.values[name] for name in flags} == flags
 """
 
+FORK = """
+import multiprocessing
+import pickle
+import sys
+
+import jax
+import numpy as np
+import jaxkern as jk
+
+X, y = np.arange(20.0)[:, None], np.repeat([-1, 1], 10)
+calls = [
+    "jk.SVC().fit(X, y).score(X, y)",
+    "jk.SVR(kernel=jk.Gaussian(), n_landmarks=5).fit(X, y)",
+    "jk.KernelRidge().fit(X, y)",
+    "jk.KernelPCA().fit(X)",
+    "jk.Nystroem().fit(X)",
+    "jk.RandomFourierFeatures().fit(X)",
+    "jk.GradientSearchCV(jk.SVC()).fit(X, y)",
+    "jk.gram(jk.Gaussian(1.0), X)",
+    "jk.fit_svc(jk.Gaussian(), X, y)",
+    "jk.fit_svr(jk.Gaussian(), X, y)",
+]
+uses = [
+    "model.predict(X)",
+    "pickle.loads(pickle.dumps(model)).predict(X)",
+    "jk.load(sys.argv[1]).predict(X)",
+    "jk.relevance(model)",
+    "jk.diagnose(model)",
+    "jk.contributions(model, X)",
+]
+
+
+def attempt(call):
+    try:
+        return str(eval(call))
+    except RuntimeError as error:
+        return str(error)
+
+
+def in_child(calls):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.map_async(attempt, calls).get(timeout=100)
+
+
+assert in_child(calls[:1]) == ["1.0"]
+jax.numpy.ones(3).sum()
+assert all("spawn" in message for message in in_child(calls))
+model = jk.SVC(kernel=jk.Gaussian()).fit(X, y)
+jk.save(model, sys.argv[1])
+assert all("spawn" in message for message in in_child(calls + uses))
+assert model.score(X, y) == 1
+"""
+
 LONG_FIT = """
 import signal
 import numpy as np
@@ -58,6 +111,11 @@ def test_importing_starts_nothing_and_a_parallel_search_after_a_fit_finishes(tmp
     }
     command = [sys.executable, "-c", IMPORT_FIT_AND_FORK]
     subprocess.run(command, check=True, timeout=300, env=os.environ | cache)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere forking is unsafe, or absent.")
+def test_a_forked_child_fits_or_names_spawn(tmp_path):
+    subprocess.run([sys.executable, "-c", FORK, tmp_path / "model.jk"], check=True, timeout=400)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="There is no SIGINT to send.")
