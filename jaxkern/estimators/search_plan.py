@@ -19,6 +19,7 @@ from jaxkern.machines.lowrank.machine import LowRank
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import Tube
+from jaxkern.machines.targets import winsorize
 from jaxkern.tuning import alignment
 from jaxkern.tuning.checkpoint import fingerprint
 from jaxkern.tuning.copies import with_equal_targets
@@ -31,7 +32,7 @@ from jaxkern.tuning.run import Run
 from jaxkern.tuning.scoring import WITHOUT_FOLDS, scoring
 from jaxkern.tuning.setting import KERNEL, Setting
 from jaxkern.tuning.space import Space, is_tuned
-from jaxkern.tuning.start import is_length, natural_start, with_equal_lengths
+from jaxkern.tuning.start import imbalance, is_length, natural_start, with_equal_lengths
 from jaxkern.tuning.strategy import Descend, tune
 from jaxkern.tuning.tasks import Table, make_tasks, merged, restrict
 from jaxkern.tuning.unit_free import UnitFree
@@ -92,7 +93,7 @@ class Plan:
         starts, space = self._starts(run.space), run.space
         for criteria, moves in self.phases:
             free = space.mask([name for name in space.axes if moves(name)])
-            tune(run, criteria, starts, descend, free)
+            tune(run, criteria, starts, descend, free, imbalance(self.batch))
             starts = [run.best.point]
 
     def fingerprint(self) -> str:
@@ -121,7 +122,10 @@ class Plan:
                 )
             return [Phase([RadiusMargin(self.X, self.problems, self.options, self.search.n_jobs)])]
         rows = subsample(self.targets[self.rows], alignment.MAX_ROWS, self.classifies)
-        aligned = alignment.Alignment(self.X, restrict(self.problems, rows))
+        problems = restrict(self.problems, rows)
+        if not self.classifies:
+            problems = [each._replace(y=winsorize(each.y, each.weights)) for each in problems]
+        aligned = alignment.Alignment(self.X, problems)
         # Alignment knows no machine, so that is tuned afterwards, on folds.
         return [
             Phase([aligned], lambda name: name.startswith(KERNEL)),

@@ -66,6 +66,13 @@ def with_equal_lengths(setting: Setting) -> dict[str, Any]:
     return values
 
 
+def imbalance(batch: Batch) -> float:
+    """The mean variance of the features that vary, over their median variance."""
+    variances = np.var(batch.X[batch.weights > 0], axis=0)
+    variances = variances[np.ptp(batch.X, axis=0) > 0]
+    return float(variances.mean() / np.median(variances)) if len(variances) else 1.0
+
+
 @host_jit()
 def _level(kernel: Kernel, X: Float[Array, "n d"]) -> tuple[Kernel, Float[Array, ""]]:
     kernel = _with_level_weights(resolve(kernel, X.dtype), X)

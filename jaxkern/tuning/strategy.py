@@ -24,8 +24,10 @@ _NARROWER = 1.5
 _SIGNAL, _SIGNAL_PER_ROW = 3.0, 0.01
 # The most rounds of choosing the shrinkage, and the growth of a width that is worth another.
 _ROUNDS, _GROWTH = 4, 1.3
-# Terms in a row that prove useful, before those with larger weights are taken to be useful too.
-_KEPT_IN_A_ROW = 2
+# Features are of unlike scales if their mean variance is more than this many times their median.
+_UNLIKE = 10
+# How far the lengths widen, in coordinates, to make a kernel nearly linear in the large features.
+_WIDER = 3
 
 
 class Descend(Protocol):
@@ -40,8 +42,13 @@ def tune(
     starts: Sequence[Float[np.ndarray, " p"]],
     descend: Descend,
     free: Bool[np.ndarray, " p"],
+    imbalance: float = 1.0,
 ) -> None:
-    """Leave the best evaluation of the last criterion in `run`. Earlier ones are cheap drafts."""
+    """Leave the best evaluation of the last criterion in `run`. Earlier ones are cheap drafts.
+
+    Args:
+        imbalance: The features' mean variance over their median variance.
+    """
     run.stage = "start"
     run.turn_to(criteria[0], starts[0])
     for start in starts[1:]:
@@ -54,12 +61,14 @@ def tune(
         descend(run, prior, run.best, _steepness(run))
     _leave_plateau(run, prior, starts[0], descend)
     _try_narrower(run, prior, starts[0], descend)
+    if imbalance > _UNLIKE and not prior.groups:
+        prior = _try_small_features(run, prior, starts[0], descend, np.log(imbalance))
     for criterion in criteria[1:]:
         run.stage = "descend"
         if not run.turn_to(criterion, run.best.point).failed:
             descend(run, prior, run.best)
         else:
-            tune(run, [criterion], starts, descend, free)
+            tune(run, [criterion], starts, descend, free, imbalance)
             return
     if not run.best.failed:
         _drop_terms(run, _untie(run, prior, descend), descend)
@@ -105,9 +114,8 @@ def _leave_plateau(run: Run, prior: Prior, start: np.ndarray, descend: Descend) 
     if not found_nothing(run):
         return
     run.stage = "explore"
-    tighter = run.space.mask(["C"]) * 1.0 - run.space.mask(["alpha", "nu"])
     origin = np.where(prior.free, prior.centre, start)
-    moves = [(a * run.space.narrowing() + b * tighter) * prior.free for a, b in _JUMPS]
+    moves = [(a * run.space.narrowing() + b * _tighter(run)) * prior.free for a, b in _JUMPS]
     for move in {move.tobytes(): move for move in moves if move.any()}.values():
         run.evaluate(origin + move, stuck)
     if run.best is not stuck:
@@ -128,6 +136,30 @@ def _try_narrower(run: Run, prior: Prior, start: np.ndarray, descend: Descend) -
     if run.evaluate(origin + move, settled) is run.best:
         run.stage = "descend"
         descend(run, prior, run.best)
+
+
+def _try_small_features(
+    run: Run, prior: Prior, start: np.ndarray, descend: Descend, ratio: float
+) -> Prior:
+    """One length follows the largest features, and the others count only in a far tighter fit.
+
+    That is a minimum of its own, behind a plateau. The result is the prior that suits the best.
+    """
+    settled, origin = run.best, np.where(prior.free, prior.centre, start)
+    wider = -_WIDER * run.space.narrowing() + _WIDER * run.space.narrowing().any() * _tighter(run)
+    run.stage = "explore"
+    points = [origin + (wider + share * ratio * _tighter(run)) * prior.free for share in (0.5, 1)]
+    found = min((run.evaluate(p, settled) for p in points), key=lambda each: each.measure.nats)
+    if found.failed:
+        return prior
+    run.stage, there = "descend", dataclasses.replace(prior, centre=found.point)
+    descend(run, there, found)
+    return prior if run.best is settled else there
+
+
+def _tighter(run: Run) -> Float[np.ndarray, " p"]:
+    """The direction in which a machine follows its training rows more closely."""
+    return run.space.mask(["C"]) * 1.0 - run.space.mask(["alpha", "nu"])
 
 
 def _untie(run: Run, prior: Prior, descend: Descend) -> Prior:
@@ -154,13 +186,13 @@ def _drop_terms(run: Run, prior: Prior, descend: Descend) -> None:
     for names in run.centre.sums():
         tuned = [axes[name] for name in names if name in axes]
         weights = {axis.where.start for axis in tuned if axis.parameter.domain.keeps_sign}
-        # The start gave all terms one size, so a weight's offset from there is its term's size.
+        # A weight only suggests an order: a large one may scale a term that is nearly constant.
         offsets = run.best.point - run.space.centre
-        order, kept = sorted(weights, key=offsets.__getitem__), 0
-        for index in order[: len(order) - (len(order) == len(names))]:
-            if prior.free[index] and kept < _KEPT_IN_A_ROW:
+        left = len(names)
+        for index in sorted(weights, key=offsets.__getitem__):
+            if prior.free[index] and left > 1:
                 point = np.where(np.arange(len(offsets)) == index, OFF, run.best.point)
-                kept = 0 if run.evaluate(point, run.best) is run.best else kept + 1
+                left -= run.evaluate(point, run.best) is run.best
     if run.best is not before:
         free = prior.free & (run.best.point != OFF)
         descend(run, dataclasses.replace(prior, free=free), run.best)

@@ -51,7 +51,7 @@ def clean_score(name, seed):
 
 @pytest.mark.filterwarnings("ignore:The targets at positions")
 @pytest.mark.parametrize("change", ["copy", "units", "shuffle", "spoil"])
-@pytest.mark.parametrize(("seed", "name"), enumerate(MACHINES))
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(MACHINES)))
 def test_a_change_that_means_nothing_leaves_the_test_score(seed, name, change):
     (X, y), random, units = saddle(250, seed), np.random.default_rng(seed), ()
     if change == "copy":
@@ -185,12 +185,12 @@ def test_features_in_raw_units_tune_as_well_as_on_a_grid():
 
 
 def test_a_kernel_without_a_slope_names_its_parameter():
-    def laplace(x, z, g):
-        return jnp.exp(-jnp.sqrt(jnp.sum((g * (x - z)) ** 2)))
+    def laplace(p, x, z):
+        return jnp.exp(-jnp.sqrt(jnp.sum((p["g"] * (x - z)) ** 2)))
 
     X, y = saddle(100)
-    model = jk.SVC(kernel=jk.Function(laplace, g=jk.Positive(1.0)))
-    with pytest.raises(ValueError, match=r"gradient of the loss in kernel__g is not finite.*sqrt"):
+    model = jk.SVC(kernel=jk.Function(laplace, {"g": jk.Positive(1.0)}))
+    with pytest.raises(ValueError, match=r"gradient of the loss in kernel__\w*g is not finite.*sqrt"):
         jk.GradientSearchCV(model).fit(X, y > 0)
 
 
