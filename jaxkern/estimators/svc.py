@@ -171,5 +171,8 @@ class NuSVC(Classifier):
 
     def _explain(self, status: Status) -> str:
         if status is Status.ROUNDING:
-            return "The classes overlap too much to leave a margin at this nu. Raise nu."
+            return (
+                "As this kernel sees them, the classes overlap too much to leave a margin at this "
+                "nu. Scale the features if they are not. Raise nu if they are."
+            )
         return status.explanation

@@ -90,8 +90,9 @@ class SupportVectorMachine(KernelEstimator):
         self.n_support_, self.n_iter_ = np.array([len(support)], np.int32), fits[0].rounds
         self.slacks_ = self._pack(training, [each.slacks for each in summaries])[:, support]
         self.at_bound_ = self._pack(training, [each.bound for each in summaries])[:, support] > 0
-        totals = np.transpose([(s.norm, s.penalty, s.gap, s.violation) for s in summaries]).copy()
-        self.squared_norm_, self.penalty_, self.gap_, self.violation_ = totals
+        totals = np.transpose([(s.norm, s.penalty, s.gap) for s in summaries]).copy()
+        self.squared_norm_, self.penalty_, self.gap_ = totals
+        self.violation_ = np.array([fit.violation for fit in fits])
         self.n_rows_ = np.array([len(problem.rows) for problem in training.problems])
         looked_up = is_precomputed(self.kernel) or is_callable(self.kernel)
         self.support_vectors_ = np.empty((0, 0)) if looked_up else training.data[support]

@@ -19,7 +19,8 @@ class Model(eqx.Module):
 
     Attributes:
         status: A `Status` as an integer array.
-        violation: The largest violation of the optimality conditions, which `tol` bounds.
+        violation: The largest violation of the optimality conditions, which `tol` bounds, or
+            the rounding error in computing it if that is larger.
         gap: The duality gap: the objective is within this of its optimum.
         rounds: How many blocks the solver worked on.
         support: The rows whose coefficient, or its derivative, may differ from zero.

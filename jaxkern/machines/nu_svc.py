@@ -1,6 +1,7 @@
 """Classification in which a share of the rows, and not a price, sets the softness of the margin."""
 
 import dataclasses
+import math
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -47,7 +48,7 @@ class NuMargin(DualMachine):
         """Dividing by a narrow margin magnifies the violation, so the tolerance follows it down.
 
         If `nu` is too small for the overlap of the classes, there is no margin, and that ends
-        with `Status.ROUNDING`.
+        with `Status.ROUNDING`. The violation that comes back is divided by the margin.
         """
         tol, rounds = options.tol, 0
         for _ in range(_REFINEMENTS + 1):
@@ -55,12 +56,15 @@ class NuMargin(DualMachine):
             init = super().train(kernel, batch, left, init)
             rounds += init.rounds
             margin = float(_margin(init.state.solution.offsets))
-            met = margin > 0 and init.violation <= options.tol * margin
-            if met or init.status is not Status.CONVERGED:
-                return init._replace(rounds=rounds)
+            violation = init.violation / margin if margin > 0 else math.inf
+            init = init._replace(rounds=rounds, violation=violation)
+            if violation <= options.tol:
+                return init._replace(status=Status.CONVERGED)
+            if init.status is not Status.CONVERGED:
+                return init
             tol = max(options.tol * margin / 2, tol / 100)
         assert init is not None
-        return init._replace(rounds=rounds, status=Status.ROUNDING)
+        return init._replace(status=Status.ROUNDING)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"nu": largest_nu(y, weights) / 2}

@@ -12,7 +12,7 @@ from jaxkern.kernels.matrix import KernelMatrix, pack
 from jaxkern.solver import shards
 from jaxkern.solver.block import Entries, solve_block
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.state import IMPLICIT, State, checked_violation, unsolved
+from jaxkern.solver.state import IMPLICIT, State, checked_violation, judged, unsolved
 
 # A block is solved to this share of its violation: the rest of the problem moves on anyway.
 _SHARE = 0.2
@@ -57,6 +57,8 @@ def advance(
         )
         # Every device solves the block. Unlike processors round differently, so they settle on one.
         new, entry_size = shards.largest((new, entries.size), axis)
+        faults = shards.largest(~jnp.isfinite(entries.matrix.sum() + entries.size), axis)
+        entry_size = jnp.where(faults, jnp.nan, entry_size)
         size = entry_size * jnp.linalg.norm(new - old)
         in_range = (entry_size > 1 / _RANGE) & (entry_size < _RANGE)
         # Beside an inverse, an exact update costs little.
@@ -74,9 +76,10 @@ def advance(
         stored = eps * jnp.where(new != old, entries.scale * jnp.abs(new), 0).max()
         error = jnp.maximum(size * jnp.where(cheap, rough_eps, eps), stored)
         drift = shards.largest(jnp.hypot(state.drift, error), axis)
+        pull_after = shards.take(dual.pull(outputs), block, axis)
         if coarse:
             # Once float32 values mislead a round, the rest use float64. Gross errors are undone.
-            surprise = jnp.ptp(pull - shards.take(dual.pull(outputs), block, axis) - fall)
+            surprise = jnp.ptp(pull - pull_after - fall)
             harmless = in_range & (surprise < state.violation)
             undo = shards.largest(~harmless & ~state.terrain.delicate, axis)
             new, outputs, drift, entry_size, terrain = jax.tree.map(
@@ -86,7 +89,10 @@ def advance(
             )
             terrain = terrain._replace(delicate=terrain.delicate | undo | (surprise > goal))
         variables = state.variables.at[shards.local(block, len(dual), axis)].set(new, mode="drop")
-        return state._replace(
+        # The trapezoid rule is exact for a quadratic. The offsets would only add rounding errors.
+        mean_pull = (pull + pull_after) / 2 - part.spread(part.midpoints(old, pull))
+        gain = jnp.sum(jnp.where(new != old, (new - old) * mean_pull, 0))
+        state = state._replace(
             variables=variables,
             outputs=outputs,
             violation=checked_violation(dual, variables, outputs),
@@ -96,6 +102,7 @@ def advance(
             entry_size=entry_size,
             terrain=shards.largest(terrain, axis),
         )
+        return judged(dual, state, shards.largest(gain, axis))
 
     def unfinished(state: State) -> Array:
         return unsolved(dual, state, tol, until) & (state.violation > state.drift)

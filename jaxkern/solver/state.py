@@ -13,6 +13,12 @@ from jaxkern.solver.status import Status
 
 # Refreshes that fail to halve the violation, before rounding is blamed.
 MAX_STALLS = 3
+# Rounds without progress, beyond those with it, before rounding is blamed. A problem gets this
+# many, and as many more as it takes to visit every variable `_SWEEPS` times.
+_PATIENCE, _SWEEPS = 64, 4
+# Once the outputs' relative error exceeds the first, a gain below the second's share of the duality
+# gap is no progress. The gap is estimated from one variable, as its box times the violation.
+_INEXACT, _NEGLIGIBLE = 1e-3, 1e-9
 # The aids of the module `block`.
 NONE, IMPLICIT, PAIRS = range(3)
 
@@ -31,6 +37,23 @@ class Terrain(NamedTuple):
     delicate: Bool[Array, ""]
 
 
+class Stagnation(NamedTuple):
+    """The evidence that a solve is getting nowhere.
+
+    In exact arithmetic every round lowers the objective, however hard the problem is. So rounds
+    that fail to reach a new low show that rounding errors steer the solve.
+
+    Attributes:
+        excess: How far the objective is above its lowest value so far.
+        violation: The violation when it last halved.
+        count: The rounds since then that reached no new low, less those that did.
+    """
+
+    excess: Float[Array, ""]
+    violation: Float[Array, ""]
+    count: Int[Array, ""]
+
+
 class State(NamedTuple):
     """A feasible point on the way to a solution.
 
@@ -38,7 +61,8 @@ class State(NamedTuple):
         outputs: `Kβ`, kept up to date by adding each change.
         block: The variables that the last round worked on.
         drift: An estimate of the rounding error that `outputs` has gathered since `refresh`.
-        entry_size: The root mean square of a row of kernel values, at its largest.
+        entry_size: The root mean square of a row of kernel values, at its largest. It is NaN if
+            the last block held a value that is not finite.
     """
 
     variables: Float[Array, " v"]
@@ -50,10 +74,15 @@ class State(NamedTuple):
     terrain: Terrain
     entry_size: Float[Array, ""]
     feasible: Bool[Array, ""]
+    stagnation: Stagnation
 
 
 class Solution(NamedTuple):
-    """Where a solve ended. The module `dual` defines the terms."""
+    """Where a solve ended. The module `dual` defines the terms.
+
+    Attributes:
+        violation: The larger of the computed violation and its rounding error.
+    """
 
     variables: Float[Array, " v"]
     outputs: Float[Array, " n"]
@@ -70,7 +99,9 @@ def blank(start: Any, n_rows: int, block_size: int) -> State:
     zero, block = xp.zeros((), start.dtype), xp.arange(block_size, dtype=np.int32)
     outputs = xp.zeros(n_rows, start.dtype)
     terrain = Terrain(xp.ones_like(zero), xp.int32(NONE), xp.bool_(False))
-    return State(start, outputs, zero, block, xp.int32(0), zero, terrain, zero, xp.bool_(True))
+    rounds, feasible = xp.int32(0), xp.bool_(True)
+    stagnation = Stagnation(zero, xp.full_like(zero, np.inf), xp.int32(0))
+    return State(start, outputs, zero, block, rounds, zero, terrain, zero, feasible, stagnation)
 
 
 def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
@@ -103,6 +134,30 @@ def rounding(dual: Dual, state: State) -> Float[Array, ""]:
     return 2 * eps * state.entry_size * shards.total((state.variables**2).sum(), dual.axis) ** 0.5
 
 
+def _relative_error(dual: Dual, state: State) -> Float[Array, ""]:
+    """The outputs' rounding error as a share of the largest target, or zero without targets."""
+    targets = shards.largest(dual.xp.abs(dual.linear).max(), dual.axis)
+    return rounding(dual, state) / dual.xp.where(targets > 0, targets, np.inf)
+
+
+def judged(dual: Dual, state: State, gain: Float[Array, ""]) -> State:
+    """`state` with its stagnation updated for a round that lowered the objective by `gain`."""
+    xp, (excess, violation, count) = dual.xp, state.stagnation
+    widths = dual.upper - dual.lower
+    gap = state.violation * shards.largest(xp.where(xp.isinf(widths), 0, widths).max(), dual.axis)
+    error = _relative_error(dual, state)
+    crawls = (error > _INEXACT) & (gain < _NEGLIGIBLE * gap)
+    # A gain means nothing once the outputs have no correct digit.
+    new_low = (gain > excess) & ~crawls & (error < 1)
+    halved = state.violation < violation / 2
+    stagnation = Stagnation(
+        xp.maximum(excess - gain, 0),
+        xp.where(halved, state.violation, violation),
+        xp.where(halved, 0, xp.where(new_low, xp.maximum(count - 1, 0), count + 1)),
+    )
+    return state._replace(stagnation=stagnation)
+
+
 def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array, ""]:
     """Whether more rounds are needed, are allowed and can help.
 
@@ -111,19 +166,21 @@ def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array,
     """
     xp, eps = dual.xp, float(np.finfo(state.outputs.dtype).eps)
     unbounded = shards.total(xp.isinf(dual.upper - dual.lower).sum(), dual.axis) > 0
-    targets = shards.largest(xp.abs(dual.linear).max(), dual.axis)
-    diverged = unbounded & (rounding(dual, state) > eps**0.45 * targets) & (targets > 0)
-    return (state.violation > tol) & (state.rounds < max_rounds) & state.feasible & ~diverged
+    diverged = unbounded & (_relative_error(dual, state) > eps**0.45)
+    blocks = shards.count(dual, dual.axis) // (len(state.block) or len(dual))
+    stagnant = state.stagnation.count >= _PATIENCE + _SWEEPS * blocks
+    hopeless = diverged | stagnant | xp.isnan(state.entry_size) | ~state.feasible
+    return (state.violation > tol) & (state.rounds < max_rounds) & ~hopeless
 
 
 def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
     """The solution at a state that has just been refreshed."""
     xp, met = dual.xp, state.violation <= tol
-    status = Status.ROUNDING.value
+    status, violation = Status.ROUNDING.value, xp.maximum(state.violation, rounding(dual, state))
     for condition, cause in [
         (~met & (state.rounds >= max_rounds), Status.MAX_ITER),
-        (met & (rounding(dual, state) <= tol), Status.CONVERGED),
-        (~xp.isfinite(state.violation), Status.NOT_FINITE),
+        (violation <= tol, Status.CONVERGED),
+        (~xp.isfinite(state.violation) | xp.isnan(state.entry_size), Status.NOT_FINITE),
         (~state.feasible, Status.INFEASIBLE),
     ]:
         status = xp.where(condition, cause.value, status)
@@ -133,7 +190,7 @@ def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
         state.outputs,
         xp.where(status >= Status.NOT_FINITE.value, np.nan, dual.offsets(state.variables, pull)),
         xp.asarray(status, np.int32),
-        state.violation,
+        violation,
         dual.gap(state.variables, pull),
         state.rounds,
     )
