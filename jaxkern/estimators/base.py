@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
+from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.kernel_model import KernelModel, count_rows
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Mark, unmark
@@ -68,11 +69,16 @@ class KernelEstimator(KernelModel, abc.ABC):
         fits = self._train(machine, training, options)
         status = max(fit.status for fit in fits)
         if status >= Status.NOT_FINITE:
-            raise ValueError(self._explain(status))
+            rows = np.flatnonzero(training.weights)
+            columns = getattr(self, "landmark_indices_", rows)
+            found = locate_not_finite(training.kernel, training.X, rows, columns)
+            raise ValueError(found or self._explain(status))
         if status is not Status.CONVERGED:
             worst = max(fit.violation for fit in fits)
-            message = f"The fit did not converge (violation {worst:.2g}, tol {options.tol:.2g}). "
-            warnings.warn(message + self._explain(status), ConvergenceWarning, stacklevel=2)
+            # On tiny values the solver aims below `tol`, and the two figures would say nothing.
+            figures = f" (violation {worst:.3g}, tol {options.tol:.3g})" * bool(worst > options.tol)
+            message = f"The fit did not converge{figures}. {self._explain(status)}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         self.status_, self.fit_status_ = status, int(status is not Status.CONVERGED)
         self.shape_fit_ = getattr(training.data, "shape", (len(training.X),))
         self._store(training, fits)

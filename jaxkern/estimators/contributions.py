@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.base import KernelEstimator
+from jaxkern.estimators.finite import finite_values
 from jaxkern.estimators.kernel_model import expand
 from jaxkern.kernels.algebra import Mapped, Sum, Weighted
 from jaxkern.kernels.base import Kernel
@@ -57,6 +58,7 @@ def contributions(model: Any, X: Any) -> Contributions:
     centres, (coef, intercept) = model._centres()[0], model._coefficients()
     parts = [expand(term, centres, coef, 0 * intercept, rows, model.n_jobs) for term in terms]
     values, intercept = model._sign() * np.stack(parts, axis=1), model._sign() * intercept
+    finite_values(values.sum(axis=1))
     if len(intercept) == 1:
         return Contributions(terms, values[..., 0], float(intercept[0]))
     return Contributions(terms, values, intercept)

@@ -12,6 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern.estimators.finite import finite_values, locate_not_finite
 from jaxkern.estimators.kernel_parameters import KernelParameters
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
@@ -21,6 +22,7 @@ from jaxkern.kernels.parameters import resolve
 from jaxkern.kernels.radial import Gaussian
 from jaxkern.kernels.spectrum import sample_spectrum
 from jaxkern.kernels.validity import require_psd
+from jaxkern.solver.status import Status
 
 # Rows per block of kernel values.
 _TILE = 4096
@@ -118,7 +120,11 @@ class Nystroem(_FeatureMap):
         """Choose the landmarks and factor their Gram matrix."""
         kernel, rows = self._start(X)
         chosen = check_random_state(self.random_state).permutation(len(rows))[: self.n_components]
-        values, vectors = scipy.linalg.eigh(_against(kernel, rows[chosen], rows[chosen]))
+        matrix = _against(kernel, rows[chosen], rows[chosen])
+        if not np.isfinite(matrix).all():
+            found = locate_not_finite(kernel, rows, chosen, chosen)
+            raise ValueError(found or Status.NOT_FINITE.explanation)
+        values, vectors = scipy.linalg.eigh(matrix)
         if values[0] < -_NEGATIVE * values[-1]:
             raise ValueError(
                 f"{kernel!r} has no feature map: on this data its eigenvalues run from "
@@ -133,7 +139,7 @@ class Nystroem(_FeatureMap):
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "n k"]:
         """The features of each row."""
         rows = self._rows(X)
-        return _against(self.kernel_, rows, self.components_) @ self.normalization_
+        return finite_values(_against(self.kernel_, rows, self.components_)) @ self.normalization_
 
 
 def _against(kernel: Kernel, X: np.ndarray, landmarks: np.ndarray) -> Float[np.ndarray, "n k"]:
@@ -145,6 +151,4 @@ def _against(kernel: Kernel, X: np.ndarray, landmarks: np.ndarray) -> Float[np.n
             tile = X[start : start + size]
             block = gram(kernel, np.resize(tile, (size, X.shape[1])), landmarks)
             K[start : start + size] = np.asarray(block)[: len(tile)]
-    if not np.isfinite(K).all():
-        raise ValueError(f"{kernel!r} is not finite on this data. Scale the features.")
     return K

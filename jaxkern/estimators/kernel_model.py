@@ -20,6 +20,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from jaxkern.estimators.finite import finite_values, require_finite_gram
 from jaxkern.estimators.kernel_parameters import KernelParameters
 from jaxkern.estimators.named_kernels import named_kernel
 from jaxkern.estimators.sparse_input import (
@@ -122,6 +123,7 @@ class KernelModel(KernelParameters):
         n_rows = count_rows(X)
         if not isinstance(kernel, Kernel):
             matrix = dense(X) if is_precomputed(kernel) else self._call(kernel, X, X)
+            require_finite_gram(matrix)
             return _lookup(matrix, n_rows), row_numbers(0, n_rows)
         if is_wide(X):
             return _on_wide(kernel, X, store=True), row_numbers(0, n_rows)
@@ -137,7 +139,10 @@ class KernelModel(KernelParameters):
 
     def _call(self, function: Any, X: Any, Z: Any) -> Float[np.ndarray, "m n"]:
         """The Gram matrix from a user's callable."""
-        return dense(check_array(function(X, Z), input_name="kernel(X, Z)", **ROWS))
+        matrix = function(X, Z)
+        return dense(
+            check_array(matrix, input_name="kernel(X, Z)", ensure_all_finite=False, **ROWS)
+        )
 
     def _expand(
         self,
@@ -161,8 +166,9 @@ class KernelModel(KernelParameters):
                     f"of Z, but has shape {X.shape}."
                 )
         if not isinstance(self.kernel_, Kernel):
-            return X[:, columns] @ coef + intercept
-        return expand(self.kernel_, centres, coef, intercept, X, self.n_jobs, self._mesh())
+            return finite_values(X[:, columns] @ coef + intercept)
+        model = self.kernel_, centres, coef, intercept
+        return finite_values(expand(*model, X, self.n_jobs, self._mesh()))
 
 
 class PairwiseCallable(KernelModel):

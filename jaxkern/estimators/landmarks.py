@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.estimators.base import KernelEstimator, Training
+from jaxkern.estimators.finite import finite_values
 from jaxkern.estimators.kernel_model import expand, is_callable, is_precomputed
 from jaxkern.estimators.slow_fit import warn_if_slow
 from jaxkern.kernels.base import Kernel
@@ -93,7 +94,7 @@ class Landmarks(KernelEstimator):
     def _explain(self, status: Status) -> str:
         if self.n_landmarks is not None and status is Status.NOT_FINITE:
             return (
-                f"The kernel {self.kernel!r} is not PSD on the landmarks, or gave NaN or infinity. "
+                f"The kernel {self.kernel!r} is not PSD on the landmarks, or the fit overflowed. "
                 "n_landmarks needs a PSD kernel, such as Gaussian(), and scaled features."
             )
         return super()._explain(status)
@@ -131,7 +132,7 @@ class Landmarks(KernelEstimator):
             return super()._expansion(X)
         X = validate_data(self, X, dtype="numeric", reset=False)
         model = self.kernel_, self.landmarks_, *self._coefficients()
-        return np.concatenate([expand(*model, part, self.n_jobs) for part in _parts(X)])
+        return finite_values(np.vstack([expand(*model, part, self.n_jobs) for part in _parts(X)]))
 
 
 def copyable(problem: Problem, X: Any) -> Problem:

@@ -11,12 +11,13 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from jaxkern.estimators.base import checked_flag
+from jaxkern.estimators.finite import require_finite_gram
 from jaxkern.estimators.kernel_model import PairwiseCallable, is_precomputed
 from jaxkern.estimators.named_kernels import resolved_gamma
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.sparse_input import dense, is_wide
 from jaxkern.kernels.fields import whole_number
-from jaxkern.machines.pca import components
+from jaxkern.machines.pca import components, stored_gram
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCallable):
@@ -88,7 +89,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         kernel, points = self._encode(data, weights)
         count, iteration = self._plan(len(points))
         with jax.enable_x64(True):
-            values, vectors, self.kernel_means_ = components(kernel, points, count, iteration)
+            matrix = stored_gram(kernel, points)
+        require_finite_gram(matrix)
+        values, vectors, self.kernel_means_ = components(matrix, count, iteration)
+        del matrix
         if self.remove_zero_eig or self.n_components is None:
             values, vectors = values[values > 0], vectors[:, values > 0]
         self.eigenvalues_, self.eigenvectors_ = values, vectors

@@ -23,6 +23,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.progress import progress_bar
 from jaxkern.estimators.relevance import relevance
 from jaxkern.estimators.ridge import LeastSquares
@@ -224,6 +225,10 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         if run.best.failed:
             status = run.best.measure.status
             cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
+            if status is Status.NOT_FINITE or status is Status.CONVERGED:
+                setting, X = run.best.setting, plan.model.training.X
+                columns = plan.rows[getattr(setting.machine, "landmarks", slice(None))]
+                cause = locate_not_finite(setting.kernel, X, plan.rows, columns) or cause
             raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
         return run
 

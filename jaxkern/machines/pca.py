@@ -12,24 +12,24 @@ from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.batch import pad, padded_size
 from jaxkern.machines.ridge import check_size
 from jaxkern.solver.compiling import host_jit
-from jaxkern.solver.status import Status
+
+
+def stored_gram(kernel: Kernel, X: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n n"]:
+    """The Gram matrix, in memory of its own."""
+    n_rows = len(X)
+    check_size("Kernel PCA", n_rows)
+    return np.array(np.asarray(_gram(kernel, pad(X, padded_size(n_rows), X[0])))[:n_rows, :n_rows])
 
 
 def components(
-    kernel: Kernel, X: Float[np.ndarray, "n d"], count: int, iteration: dict[str, Any] | None
+    matrix: Float[np.ndarray, "n n"], count: int, iteration: dict[str, Any] | None
 ) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, "n k"], Float[np.ndarray, " n"]]:
-    """The largest eigenvalues, their vectors, and the row means of the Gram matrix.
+    """The largest eigenvalues, their vectors, and the row means of a matrix, which is overwritten.
 
     An eigenvalue that is negative or lost in rounding comes back as zero. Each vector's largest
     entry is positive. `iteration` holds options for ARPACK, or is None for a direct method.
     """
-    n_rows = len(X)
-    check_size("Kernel PCA", n_rows)
-    matrix = np.array(
-        np.asarray(_gram(kernel, pad(X, padded_size(n_rows), X[0])))[:n_rows, :n_rows]
-    )
-    if not np.isfinite(matrix).all():
-        raise ValueError(Status.NOT_FINITE.explanation)
+    n_rows = len(matrix)
     noise = 4 * n_rows * np.finfo(float).eps * max(matrix.max(), -matrix.min())
     means = matrix.mean(axis=1)
     matrix -= means[:, None]
