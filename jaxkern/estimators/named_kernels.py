@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float
 
+from jaxkern.estimators.sparse_input import mean_squares
 from jaxkern.kernels.algebra import Normalized
 from jaxkern.kernels.base import Kernel, ScaledInput
 from jaxkern.kernels.definiteness import Validity
@@ -106,11 +107,10 @@ def resolved_gamma(gamma: Any, X: Any, weights: Float[np.ndarray, " n"]) -> Any:
     # Weighted, so that weights equal repeated rows.
     mean = np.average(np.asarray(X.mean(axis=1)).ravel(), weights=weights)
     if scipy.sparse.issparse(X):
-        squares = np.asarray(X.power(2).sum(axis=1)).ravel() - X.shape[1] * mean**2
+        total = mean_squares(X, np.full(X.shape[1], mean), weights / weights.sum()).sum()
     else:
         centred = X - mean
-        squares = np.einsum("ij,ij->i", centred, centred)
-    total = np.average(squares, weights=weights)
+        total = np.average(np.einsum("ij,ij->i", centred, centred), weights=weights)
     if not np.isfinite(total):
         raise ValueError("The variance of X overflows. Scale the features.")
     return 1 / total if total > 0 else 1.0

@@ -38,6 +38,20 @@ def row_numbers(start: int, stop: int) -> Float[np.ndarray, "n 1"]:
     return np.arange(start, stop, dtype=float)[:, None]
 
 
+def mean_squares(
+    X: Any, centre: Float[np.ndarray, " d"], share: Float[np.ndarray, " n"]
+) -> Float[np.ndarray, " d"]:
+    """Each column's weighted mean of `(X − centre)²`, in which a large offset does not cancel."""
+    entries = scipy.sparse.coo_array(X, copy=True)
+    entries.sum_duplicates()
+    columns, shares, width = entries.col, share[entries.row], X.shape[1]
+    filled = np.bincount(columns, shares * (entries.data - centre[columns]) ** 2, width)
+    # Counting makes the share of zeros exact where there are none.
+    full = np.bincount(columns, shares > 0, width) == np.count_nonzero(share)
+    zeros = np.where(full, 0, 1 - np.bincount(columns, shares, width)).clip(0)
+    return filled + zeros * centre**2
+
+
 def initialize_wide(kernel: Kernel, X: Any, weights: Float[np.ndarray, " n"]) -> Kernel:
     """`initialize`, on a few dense rows that stand for all."""
     share = weights / weights.sum()
@@ -46,7 +60,7 @@ def initialize_wide(kernel: Kernel, X: Any, weights: Float[np.ndarray, " n"]) ->
     else:
         # These two have every column's mean and variance, which is all that lengths depend on.
         mean = share @ X
-        deviation = np.sqrt((share @ X.power(2) - mean**2).clip(0))
+        deviation = np.sqrt(mean_squares(X, mean, share))
         rows = np.stack([mean - deviation, mean + deviation])
     with jax.enable_x64(True):
         return initialize(kernel, rows)

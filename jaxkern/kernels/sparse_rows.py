@@ -3,6 +3,9 @@
 The rows live in the kernel, in segments of equal length, and a point is a row number. Radial and
 dot-product kernels, and all that the algebra makes of them, need only inner products, which cost
 in proportion to the non-zeros. Any other kernel gets one block's rows at a time, made dense.
+
+Distances come from inner products unless the rows lie so many lengths from the origin that those
+would cancel. They then come from differences, also in proportion to the non-zeros.
 """
 
 import functools
@@ -21,6 +24,7 @@ from jaxkern.kernels.algebra import Combination, Elementwise, Normalized, Wrappe
 from jaxkern.kernels.base import Kernel, Points
 from jaxkern.kernels.dot import Constant, DotProduct
 from jaxkern.kernels.fields import data
+from jaxkern.kernels.parameters import resolve
 from jaxkern.kernels.radial import Radial
 
 # Non-zeros per segment, segments per step, and rows that are spread into the look-up table at once.
@@ -31,6 +35,8 @@ _SKETCH = 512
 _MAX_DENSE = 2**27
 # The most rows whose inner products are stored: 540 MB.
 MAX_STORED = 8192
+# The largest squared norm, in squared lengths, at which x² + z² − 2xz is right to about 1e-11.
+_REACH = 2.0**16
 
 
 class SparseRows(Wrapper):
@@ -41,6 +47,7 @@ class SparseRows(Wrapper):
         norms: Each row's squared norm.
         stored: All inner products, if they are kept. Viewing them as integers spares them the
             solver's copy in float32.
+        exact: If distances come from differences, `values` viewed as integers likewise.
         width: More than any of `columns`.
     """
 
@@ -49,6 +56,7 @@ class SparseRows(Wrapper):
     starts: Any = data()
     norms: Any = data()
     stored: Any = data()
+    exact: Any = data()
     width: int = eqx.field(static=True, kw_only=True)
     n_features: int = eqx.field(static=True, kw_only=True)
 
@@ -61,12 +69,14 @@ class SparseRows(Wrapper):
         matrix = scipy.sparse.csr_array(matrix, dtype=float, copy=True)
         matrix.sum_duplicates()
         (n_rows, n_features), columns = matrix.shape, matrix.indices
-        width, stored = n_features, None
+        width, stored, far = n_features, None, False
+        norms = matrix.power(2).sum(axis=1)
         if needs_only_products(kernel):
             # Hashed features leave most columns empty.
             used, columns = np.unique(columns, return_inverse=True)
             width = _rounded(len(used))
-            if store and n_rows <= MAX_STORED:
+            far = _is_far(kernel, norms, np.bincount(columns, matrix.data) / n_rows)
+            if store and n_rows <= MAX_STORED and not far:
                 compact = scipy.sparse.csr_array(
                     (matrix.data, columns, matrix.indptr), (n_rows, width)
                 )
@@ -81,9 +91,9 @@ class SparseRows(Wrapper):
         packed_columns.flat[slots], packed_values.flat[slots] = columns, matrix.data
         spare = (0, _rounded(n_rows) - n_rows)
         starts = np.pad(starts, spare, "edge").astype(np.int32)
-        norms = np.pad(matrix.power(2).sum(axis=1), spare)
+        norms, exact = np.pad(norms, spare), packed_values.view(np.int64) if far else None
         with jax.enable_x64(True):
-            arrays = jax.device_put((packed_columns, packed_values, starts, norms, stored))
+            arrays = jax.device_put((packed_columns, packed_values, starts, norms, stored, exact))
         return cls(kernel, *arrays, width=width, n_features=n_features)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
@@ -108,7 +118,11 @@ class SparseRows(Wrapper):
         # Rounding must not part a row from itself: a root would magnify that.
         same = left[:, None] == right[None, :]
         products = jnp.where(same, x2, self._products(left, right, like.dtype))
-        return _from_products(self.kernel, products, x2, z2, self.n_features)
+        if self.exact is None:
+            squares = (x2 + z2 - 2 * products).clip(0)
+        else:
+            squares = self._squared_distances(left, right).astype(like.dtype)
+        return _from_products(self.kernel, products, squares, x2, z2, self.n_features)
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
         """The dense rows, or where only their inner products matter, a sketch that keeps those."""
@@ -125,6 +139,22 @@ class SparseRows(Wrapper):
         if self.stored is not None:
             bits = jnp.asarray(self.stored)[right[None, :], left[:, None]]
             return lax.bitcast_convert_type(bits, jnp.float64).astype(dtype)
+        return self._sums(jnp.multiply, left, right, dtype)
+
+    def _squared_distances(self, left: Int[Array, " a"], right: Int[Array, " b"]) -> Array:
+        """Sums of squared differences in float64, in which nothing cancels."""
+
+        def square(z: Array, x: Array) -> Array:
+            # A column in which both rows have an entry is met from both sides.
+            return jnp.where(x == 0, 0, jnp.where(z == 0, x**2, (x - z) ** 2 / 2))
+
+        rows = self.replace(values=lax.bitcast_convert_type(self.exact, jnp.float64))
+        return rows._sums(square, left, right, float) + rows._sums(square, right, left, float).T
+
+    def _sums(
+        self, term: Callable[[Array, Array], Array], left: Array, right: Array, dtype: Any
+    ) -> Float[Array, "a b"]:
+        """For each pair of rows, the sum of `term(z, x)` over the left row's non-zeros `x`."""
         # A few right rows are spread into a table, in which each left non-zero looks up a line.
         groups = jnp.pad(right, (0, -len(right) % _LANES), "edge").reshape(-1, _LANES)
 
@@ -137,7 +167,7 @@ class SparseRows(Wrapper):
 
             def look_up(total: Array, owner: Array, columns: Array, values: Array) -> Array:
                 lines = (
-                    table.at[columns[:, i]].get(mode="promise_in_bounds") * values[:, i, None]
+                    term(table.at[columns[:, i]].get(mode="promise_in_bounds"), values[:, i, None])
                     for i in range(_SEGMENT)
                 )
                 return total.at[owner].add(sum(lines), indices_are_sorted=True)
@@ -203,22 +233,36 @@ def needs_only_products(kernel: Kernel) -> bool:
     return known and all(map(needs_only_products, kernel.parts))
 
 
-def _from_products(kernel: Any, xz: Array, x2: Array, z2: Array, n_features: int) -> Array:
-    def of(part: Kernel, xz: Array = xz, x2: Array = x2, z2: Array = z2) -> Array:
-        return _from_products(part, xz, x2, z2, n_features)
+def _is_far(kernel: Kernel, norms: Float[np.ndarray, " n"], mean: Float[np.ndarray, " d"]) -> bool:
+    """Whether a row is beyond reach, at the kernel's lengths or at the one a tuner starts from."""
+    with jax.enable_x64(True):
+        radial = [node for node in resolve(kernel, float).walk() if isinstance(node, Radial)]
+        scales = [float(node.rescale(jnp.ones(1))[0]) ** 2 for node in radial]
+    reach, variance = norms.max() / _REACH, norms.mean() - mean @ mean
+    return any(reach * scale > 1 or reach > variance for scale in scales)
+
+
+def _from_products(
+    kernel: Any, xz: Array, squares: Array, x2: Array, z2: Array, n_features: int
+) -> Array:
+    def of(part: Kernel) -> Array:
+        return _from_products(part, xz, squares, x2, z2, n_features)
 
     if isinstance(kernel, Radial | DotProduct):
         scale = kernel.rescale(jnp.ones(1, xz.dtype))[0] ** 2
         if isinstance(kernel, DotProduct):
             return kernel.profile(scale * xz)
-        return kernel.in_dimension(n_features).profile(scale * (x2 + z2 - 2 * xz).clip(0))
+        return kernel.in_dimension(n_features).profile(scale * squares)
     if isinstance(kernel, Combination):
         return functools.reduce(kernel.join, map(of, kernel.terms))
     if isinstance(kernel, Elementwise):
         return kernel.profile(of(kernel.kernel))
     if isinstance(kernel, Normalized):
-        squares = [jnp.abs(of(kernel.kernel, own, own, own)) for own in (x2, z2)]
-        left, right = (jnp.where(s > 0, lax.rsqrt(jnp.where(s > 0, s, 1)), 0) for s in squares)
+        sizes = [
+            jnp.abs(_from_products(kernel.kernel, own, jnp.zeros_like(own), own, own, n_features))
+            for own in (x2, z2)
+        ]
+        left, right = (jnp.where(s > 0, lax.rsqrt(jnp.where(s > 0, s, 1)), 0) for s in sizes)
         return of(kernel.kernel) * left * right
     return jnp.broadcast_to(kernel.c, xz.shape)
 

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 from sklearn import svm
+from sklearn.base import clone
 
 import jaxkern as jk
 from jaxkern.estimators.sparse_input import initialize_wide
@@ -68,3 +70,56 @@ def test_narrow_sparse_rows_give_the_dense_model(form, table):
         jk.SVR(tol=1e-8).fit(X, table.target),
     )
     assert_allclose(sparse.predict(table.new), dense.predict(form(table.new)), atol=1e-6)
+
+
+def with_offset(offset, seed=0):
+    """A wide matrix whose first column holds the signal and the offset, and the labels."""
+    random = np.random.default_rng(seed)
+    signal = 3 * random.normal(size=200)
+    words = scipy.sparse.random_array((200, 6000), density=0.002, rng=random)
+    return scipy.sparse.hstack([(signal + offset)[:, None], words], format="csr"), signal > 0
+
+
+def exact_rbf(X, Z, gamma):
+    """SciPy sums the squared differences, so nothing cancels."""
+    return np.exp(-gamma * cdist(X.toarray(), Z.toarray(), "sqeuclidean"))
+
+
+@pytest.mark.parametrize(
+    "offset",
+    [500, 1e5, 1.7e9, 1.7e12 * (np.arange(200) % 3)],
+    ids=["500", "1e5", "seconds", "clusters and zeros"],
+)
+def test_an_offset_in_a_wide_matrix_gives_the_model_of_libsvm(offset):
+    (X, y), (new, _) = with_offset(offset), with_offset(offset, seed=1)
+    model = jk.SVC(gamma=0.1, tol=1e-6).fit(X, y)
+    peer = svm.SVC(kernel="precomputed", tol=1e-6).fit(exact_rbf(X, X, 0.1), y)
+    expected = peer.decision_function(exact_rbf(new, X, 0.1))
+    assert_allclose(model.decision_function(new), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jk.KernelRidge(kernel=jk.Normalized(jk.Laplace() + 1.0)),
+        jk.KernelRidge(kernel=jk.Gaussian(), n_landmarks=50),
+        jk.KernelPCA(2, kernel="rbf", gamma=0.1),
+        jk.OneClassSVM(gamma=0.1, tol=1e-6),
+        jk.SVC(kernel=jk.Gaussian(np.full(6001, 3.0)), tol=1e-6),
+        jk.GradientSearchCV(jk.SVC(tol=1e-6), max_iter=3),
+    ],
+    ids=["ridge", "low rank", "PCA", "one class", "dense blocks", "search"],
+)
+def test_an_offset_in_a_wide_matrix_changes_no_radial_model(model):
+    def values(offset):
+        fitted = clone(model).fit(*with_offset(offset))
+        names = ("decision_function", "predict", "transform")
+        method = next(getattr(fitted, name) for name in names if hasattr(fitted, name))
+        return method(with_offset(offset, seed=1)[0])
+
+    assert_allclose(values(1.7e9), values(0), atol=1e-3)
+
+
+def test_the_default_gamma_of_a_full_sparse_matrix_ignores_an_offset(table):
+    model = jk.SVC().fit(scipy.sparse.csr_array(table.X + 1e9), table.two)
+    assert model.kernel_.gamma == pytest.approx(1 / (4 * table.X.var()))
