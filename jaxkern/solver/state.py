@@ -46,12 +46,12 @@ class Stagnation(NamedTuple):
     Attributes:
         excess: How far the objective is above its lowest value so far.
         violation: The violation when it last halved.
-        count: The rounds since then that reached no new low, less those that did.
+        setbacks: The rounds since then that reached no new low, less those that did.
     """
 
     excess: Float[Array, ""]
     violation: Float[Array, ""]
-    count: Int[Array, ""]
+    setbacks: Int[Array, ""]
 
 
 class State(NamedTuple):
@@ -142,7 +142,7 @@ def _relative_error(dual: Dual, state: State) -> Float[Array, ""]:
 
 def judged(dual: Dual, state: State, gain: Float[Array, ""]) -> State:
     """`state` with its stagnation updated for a round that lowered the objective by `gain`."""
-    xp, (excess, violation, count) = dual.xp, state.stagnation
+    xp, (excess, violation, setbacks) = dual.xp, state.stagnation
     widths = dual.upper - dual.lower
     gap = state.violation * shards.largest(xp.where(xp.isinf(widths), 0, widths).max(), dual.axis)
     error = _relative_error(dual, state)
@@ -153,7 +153,7 @@ def judged(dual: Dual, state: State, gain: Float[Array, ""]) -> State:
     stagnation = Stagnation(
         xp.maximum(excess - gain, 0),
         xp.where(halved, state.violation, violation),
-        xp.where(halved, 0, xp.where(new_low, xp.maximum(count - 1, 0), count + 1)),
+        xp.where(halved, 0, xp.where(new_low, xp.maximum(setbacks - 1, 0), setbacks + 1)),
     )
     return state._replace(stagnation=stagnation)
 
@@ -168,7 +168,7 @@ def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array,
     unbounded = shards.total(xp.isinf(dual.upper - dual.lower).sum(), dual.axis) > 0
     diverged = unbounded & (_relative_error(dual, state) > eps**0.45)
     blocks = shards.count(dual, dual.axis) // (len(state.block) or len(dual))
-    stagnant = state.stagnation.count >= _PATIENCE + _SWEEPS * blocks
+    stagnant = state.stagnation.setbacks >= _PATIENCE + _SWEEPS * blocks
     hopeless = diverged | stagnant | xp.isnan(state.entry_size) | ~state.feasible
     return (state.violation > tol) & (state.rounds < max_rounds) & ~hopeless
 
