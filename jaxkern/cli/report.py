@@ -47,7 +47,7 @@ def of_pipeline(model: Pipeline) -> Report:
     found = of_model(model) | {"kernel": repr(on_columns(estimator.kernel_, sources))}
     if len(sources) > _WIDEST:
         return found
-    # Too many sparse support vectors have no relevance, and that must not cost the model.
+    # A very large model has no relevance, and that must not cost the model.
     with contextlib.suppress(TypeError):
         # Alone, the estimator numbers its features. Their names need not be distinct.
         shares: Any = collections.Counter()

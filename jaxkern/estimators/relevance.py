@@ -1,5 +1,6 @@
 """How much a fitted model depends on each column."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,17 +16,27 @@ from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.batch import pad, padded_size
 from jaxkern.machines.model import expansion
+from jaxkern.machines.predict import predict
 
 _ROWS = 512
 _MOST_ENTRIES = 50_000_000
+# Without slopes, each column takes a prediction. These are the most kernel values times features
+# in all of them, and the fewest rows that give a usable estimate.
+_MOST_WORK, _FEWEST_ROWS = 2e10, 32
+# A change that no slope explains counts from this share of the standard deviation of the values.
+_JUMP = 1e-3
 
 
 def relevance(model: Any) -> dict[str, float]:
     """Each column's share of the model's variation, by name, largest first. They sum to one.
 
     A column's variation is the mean square of the decision value's slope in it, times its
-    variance, over the support vectors. So it has no units, and holds for any kernel. For a
-    pipeline the columns are those that reach the kernel. Unnamed ones are x0, x1 and so on.
+    variance, over the support vectors. So it has no units. If the model changes in steps, as with
+    a Hamming kernel, it is half the mean squared change when the column is taken from another
+    support vector (Jansen's estimator of the total effect). For a linear model the two agree, and
+    for a constant one every share is zero.
+
+    For a pipeline the columns are those that reach the kernel. Unnamed ones are x0, x1 and so on.
 
     >>> import jaxkern as jk
     >>> X = [[0.0, 0.0], [0.0, 1.0], [2.0, 0.0], [2.0, 1.0]]
@@ -58,9 +69,59 @@ def relevance(model: Any) -> dict[str, float]:
             padded = pad(centres, size, centres[0]), pad(coef, size)
             slopes = np.asarray(_slopes(estimator.kernel_, *padded, rows, signs))
         variation = np.mean(slopes**2, axis=0) * centres.var(axis=0)
+
+        def values(X: np.ndarray) -> np.ndarray:
+            return predict(estimator.kernel_, centres, coef, np.zeros(coef.shape[1]), X)
+
+        others = centres[random.integers(len(centres), size=_ROWS)]
+        if _has_steps(values, rows, others, variation):
+            variation = _total_effects(values, rows, others, len(centres))
     shares = variation / (variation.sum() or 1)
     names = feature_names(model) or [f"x{j}" for j in range(len(shares))]
     return {names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
+
+
+def _has_steps(
+    values: Callable[[np.ndarray], np.ndarray],
+    rows: Float[np.ndarray, "m d"],
+    others: Float[np.ndarray, "m d"],
+    variation: Float[np.ndarray, " d"],
+) -> bool:
+    """Whether slopes miss a change: they are not finite, or the model jumps at the rows, or it
+    depends on columns in which it has none."""
+    if not np.isfinite(variation).all():
+        return True
+    found, nudged = values(rows), np.nextafter(rows + 1e-12 * rows.std(axis=0), np.inf)
+    moves = nudged, np.where(variation == 0, others, rows)
+    return any(np.abs(values(X) - found).mean() > _JUMP * found.std() for X in moves)
+
+
+def _total_effects(
+    values: Callable[[np.ndarray], np.ndarray],
+    rows: Float[np.ndarray, "m d"],
+    others: Float[np.ndarray, "m d"],
+    n_centres: int,
+) -> Float[np.ndarray, " d"]:
+    """Half the mean squared change in the values as each column is taken from the `others`."""
+    width, varying = rows.shape[1], np.flatnonzero((rows != others).any(axis=0))
+    count = int(_MOST_WORK / (max(len(varying), 1) * n_centres * width))
+    if count < _FEWEST_ROWS:
+        raise TypeError(
+            "This model changes in steps, so relevance needs a prediction for each column, and "
+            f"{len(varying):,} columns with {n_centres:,} support vectors are too many. Use "
+            "sklearn.inspection.permutation_importance on the columns of interest."
+        )
+    rows, others, effects = rows[:count], others[:count], np.zeros(width)
+    found = values(rows)
+    for column in varying:
+        changed = values(np.where(np.arange(width) == column, others, rows))
+        effects[column] = np.sum((changed - found) ** 2) / (2 * len(rows))
+    if not np.isfinite(effects).all():
+        raise TypeError(
+            "This model has no relevance: its kernel has no slope, and gives NaN or infinity on "
+            "rows that mix the columns of two support vectors."
+        )
+    return effects
 
 
 @jax.jit
