@@ -28,9 +28,9 @@ def imported_modules(file):
 
 def test_imports_only_go_down():
     upward = [
-        (file.name, module)
+        (file.relative_to(ROOT).as_posix(), module)
         for layer, level in LEVELS.items()
-        for file in (ROOT / "jaxkern" / layer).glob("*.py")
+        for file in (ROOT / "jaxkern" / layer).rglob("*.py")
         for module in imported_modules(file)
         if module.startswith("jaxkern.") and LEVELS.get(module.split(".")[1], 6) > level
     ]
