@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels.base import Kernel, Points
+from jaxkern.kernels.domains import Mark
 from jaxkern.kernels.fields import data, store
 
 # Relative to the largest entry. It admits a matrix that was computed in float32.
@@ -19,7 +20,8 @@ _ASYMMETRY = 1e-5
 class Precomputed(Kernel):
     """`matrix[x, z]`. A point is one row number, and the matrix is never tuned.
 
-    The matrix covers every point that will be used, for training or for prediction.
+    The matrix covers every point that will be used, for training or for prediction. One that is
+    computed from traced values, such as `w * A + B` under `jax.grad`, passes its gradient on.
 
     >>> import jaxkern as jk
     >>> jk.gram(jk.Precomputed([[2.0, 1.0], [1.0, 3.0]]), [[1]], [[0], [1]]).tolist()
@@ -37,10 +39,15 @@ class Precomputed(Kernel):
                 f"A precomputed matrix must be square, but has shape {shape}. Give the kernel "
                 "between all points, for training and prediction alike."
             )
-        if not isinstance(matrix, jax.core.Tracer):
+        if isinstance(matrix, jax.core.Tracer):
+            matrix = matrix.astype(float) if matrix.dtype.kind in "biu" else matrix
+            symmetric = (matrix - matrix.T).max() <= _ASYMMETRY * jnp.abs(matrix).max()
+            matrix = matrix * jnp.where(symmetric, 1.0, jnp.nan)
+        else:
             _check_entries(matrix)
-            matrix = (matrix + matrix.T) / 2
-        object.__setattr__(self, "matrix", matrix)
+            # A descent on all the leaves of a kernel must leave a given matrix alone.
+            object.__setattr__(self, "marks", (("matrix", Mark(fixed=True)),))
+        object.__setattr__(self, "matrix", (matrix + matrix.T) / 2)
 
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
         self._check_width(X.shape[1])
@@ -59,7 +66,9 @@ class Precomputed(Kernel):
         return rows, X[:, :0]
 
     def block(self, A: tuple[Int[Array, " a"], Array], B: Points) -> Float[Array, "a b"]:
-        matrix = lax.stop_gradient(jnp.asarray(self.matrix))
+        matrix = jnp.asarray(self.matrix)
+        if dict(self.marks).get("matrix", Mark()).fixed:
+            matrix = lax.stop_gradient(matrix)
         return matrix[A[0][:, None], B[0][None, :]].astype(A[1].dtype)
 
     def _is_wrong(self, X: Any) -> Any:

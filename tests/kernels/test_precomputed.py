@@ -23,6 +23,27 @@ def test_the_matrix_is_never_tuned():
     assert not jax.grad(lambda k: jk.gram(k, ROWS).sum())(kernel).kernel.matrix.any()
 
 
+def test_a_matrix_of_traced_values_passes_its_gradient():
+    y, other = np.array([1, 1, -1, 1, -1, -1]), np.exp(K / 3)
+
+    def value(w):
+        kernel = jk.Precomputed(w * K + other)
+        return jk.fit_svc(kernel, ROWS[:5], y[:5], tol=1e-11)(ROWS[5:])[0]
+
+    expected = float(value(0.5 + 1e-5) - value(0.5 - 1e-5)) / 2e-5
+    assert abs(expected) > 0.01
+    assert jax.jit(jax.grad(value))(0.5) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_gradient_of_a_traced_matrix_is_symmetric():
+    gradient = jax.grad(lambda K: jk.gram(jk.Precomputed(K), ROWS)[0, 5])(K)
+    np.testing.assert_array_equal(gradient, (np.eye(6, k=5) + np.eye(6, k=-5)) / 2)
+
+
+def test_a_traced_matrix_that_is_not_symmetric_gives_nan():
+    assert np.isnan(jax.jit(lambda K: jk.gram(jk.Precomputed(K), ROWS))(K + np.eye(6, k=5))).all()
+
+
 def test_a_coarse_matrix_has_float32_values():
     found = KernelMatrix.of(jk.Precomputed(K), ROWS).coarse().dense()
     np.testing.assert_array_equal(found, K.astype(np.float32), strict=True)
