@@ -88,8 +88,8 @@ class Kernel(eqx.Module):
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
         """Each feature's mean square, as this kernel sees it, under weights that sum to one."""
         # Subtracting a row first makes a constant feature's spread exactly zero.
-        X = X - X[jnp.argmax(share)]
-        centred = X - jnp.sum(share[:, None] * X, axis=0)
+        X = X - X[jnp.argmax(share)][None, :]
+        centred = X - jnp.sum(share[:, None] * X, axis=0, keepdims=True)
         return jnp.sum(share[:, None] * centred**2, axis=0)
 
     def __call__(self, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
@@ -251,12 +251,16 @@ class ScaledInput(Kernel):
             object.__setattr__(self, "per_feature", True)
 
     def rescale(self, X: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
-        """`X` in units of the kernel's length."""
+        """`X` in units of the kernel's length: each feature times a factor."""
         for name, own in self.own_parameters().items():
             if own.declaration.per_feature and own.declaration.power:
                 self.check_width(name, X.shape[-1])
                 X = X * jnp.broadcast_to(own.value ** (-1 / own.declaration.power), X.shape)
         return X
+
+    def factors(self, like: Float[Array, "n d"]) -> Float[Array, " d"]:
+        """What `rescale` multiplies the features of such rows by."""
+        return self.rescale(jnp.ones(like.shape[1], like.dtype))
 
     def check_width(self, name: str, n_features: int) -> None:
         """Raise unless the parameter `name` is one number or has one per feature."""

@@ -1,12 +1,15 @@
 """Blocks of inner products and squared distances."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
+
+from jaxkern.kernels.branching import in_any
 
 # The expansion x² + z² − 2xz is wrong by about eps·x². These are the largest x², by size of the
 # dtype in bytes, at which that stays near 1e-5 in float32 and 1e-11 in float64.
@@ -17,16 +20,21 @@ class Centred(eqx.Module):
     """Rows relative to an origin among them, with their squared norms.
 
     Attributes:
-        guarded: Whether distances switch to differences when the rows lie far from the origin.
-            Only a caller that checks its result in another way turns this off.
+        raw: The rows as they were given. They are the guard: distances switch to their differences
+            when the rows lie far from the origin. Only a caller that knows the rows to be near,
+            or checks its result in another way, drops them.
         lifted: The rows with their norms and ones appended. One product with them gives squared
             distances, which saves a quarter of the time of a Gaussian block.
     """
 
     rows: Float[Array, "n d"]
     norms: Float[Array, " n"]
-    guarded: bool = eqx.field(static=True, default=True)
+    raw: Float[Array, "n e"] | None
     lifted: Float[Array, "n d+2"] | None = None
+
+    @classmethod
+    def of(cls, rows: Float[Array, "n d"], raw: Float[Array, "n e"]) -> Self:
+        return cls(rows, jnp.sum(rows**2, axis=1), raw)
 
 
 def centred_parts(points: Any) -> list[Centred]:
@@ -48,7 +56,7 @@ def unguarded(points: Any, lift: bool = False) -> Any:
             return leaf
         rows, norms = leaf.rows, leaf.norms
         lifted = jnp.column_stack([rows, norms, jnp.ones_like(norms)]) if lift else None
-        return Centred(rows, norms, False, lifted)
+        return Centred(rows, norms, None, lifted)
 
     return jax.tree.map(change, points, is_leaf=_is_centred)
 
@@ -62,16 +70,19 @@ def inner(A: Float[Array, "a d"], B: Float[Array, "b d"]) -> Float[Array, "a b"]
     return jnp.matmul(A, B.T, precision="highest")
 
 
-def squared_distances(A: Centred, B: Centred) -> Float[Array, "a b"]:
-    """All squared distances, from one matrix product wherever that is accurate."""
+def squared_distances(
+    A: Centred, B: Centred, exactly: Callable[[Centred, Centred], Float[Array, "a b"]]
+) -> Float[Array, "a b"]:
+    """All squared distances, from one matrix product where that is accurate, or else `exactly`."""
     if A.lifted is not None:
         partners = jnp.column_stack([-2 * B.rows, jnp.ones_like(B.norms), B.norms])
         return jnp.maximum(inner(A.lifted, partners), 0)
-    if not (A.guarded and B.guarded):
+    if A.raw is None or B.raw is None:
         return jnp.maximum(A.norms[:, None] + B.norms[None, :] + inner(A.rows, -2 * B.rows), 0)
     # A pair that is close together and far out needs a far row on both sides.
     reach = jnp.minimum(A.norms.max(initial=0), B.norms.max(initial=0))
-    return lax.cond(reach <= _REACH[A.rows.dtype.itemsize], _by_expansion, by_differences, A, B)
+    near = reach <= _REACH[A.rows.dtype.itemsize]
+    return lax.cond(in_any(~near), exactly, _by_expansion, A, B)
 
 
 def _by_expansion(A: Centred, B: Centred) -> Float[Array, "a b"]:
@@ -80,19 +91,41 @@ def _by_expansion(A: Centred, B: Centred) -> Float[Array, "a b"]:
     return squares - lax.stop_gradient(jnp.minimum(squares, 0))
 
 
-@jax.checkpoint
-def by_differences(A: Centred, B: Centred) -> Float[Array, "a b"]:
-    """All squared distances, without cancellation.
+def sum_over_differences(
+    term: Callable[[Array], Array], A: Centred, B: Centred, scale: Float[Array, " d"]
+) -> Float[Array, "a b"]:
+    """`Σ term(scale·(a − b))` over the features of rows that were multiplied by `scale`.
 
-    Going feature by feature keeps reverse mode from storing an a × b × d array.
+    Centring and scaling round a far row by more than its distance from a neighbour, so the
+    differences are those of the raw rows wherever these are kept.
+    """
+    if A.raw is None or B.raw is None:
+        return fold(lambda total, a, b: total + term(a - b), 0, A.rows, B.rows)
+    return fold(lambda total, a, b, s: total + term(s * (a - b)), 0, A.raw, B.raw, scale)
+
+
+def fold(
+    step: Callable[..., Array],
+    start: float,
+    A: Float[Array, "a d"],
+    B: Float[Array, "b d"],
+    *more: Float[Array, " d"],
+) -> Float[Array, "a b"]:
+    """`step(total, a, b, *more)` over the features.
+
+    For a sum, reverse mode stores no a × b × d array.
     """
 
     @jax.checkpoint
-    def add_feature(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + (columns[0][:, None] - columns[1][None, :]) ** 2, None
+    def visit(total: Array, feature: tuple[Array, ...]) -> tuple[Array, None]:
+        a, b, *rest = feature
+        return step(total, a[:, None], b[None, :], *rest), None
 
-    zeros = jnp.zeros((len(A.rows), len(B.rows)), A.rows.dtype)
-    return lax.scan(add_feature, zeros, (A.rows.T, B.rows.T), unroll=8)[0]
+    @jax.checkpoint
+    def run(*features: Array) -> Array:
+        return lax.scan(visit, jnp.full((len(A), len(B)), start, A.dtype), features, unroll=8)[0]
+
+    return run(A.T, B.T, *more)
 
 
 def root(squares: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

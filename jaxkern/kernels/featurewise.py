@@ -1,18 +1,16 @@
 """Kernels that compare two points feature by feature. `a` and `b` are their values of one."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, Points, ScaledInput
 from jaxkern.kernels.definiteness import Validity
-from jaxkern.kernels.distance import Centred, squared_distances
+from jaxkern.kernels.distance import Centred, fold, squared_distances, sum_over_differences
 from jaxkern.kernels.fields import length, parameter, whole_number
 
 
@@ -30,11 +28,11 @@ class ANOVA(ScaledInput):
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return jnp.sum(jnp.exp(-(self.rescale(x - z) ** 2))) ** self.degree
 
-    def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
-        return self.rescale(X - origin[None, :])
+    def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Centred:
+        return Centred.of(self.rescale(X - origin[None, :]), X)
 
-    def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
-        total = _fold(lambda total, a, b: total + jnp.exp(-((a - b) ** 2)), 0, A, B)
+    def block(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
+        total = sum_over_differences(lambda u: jnp.exp(-(u**2)), A, B, self.factors(A.rows))
         return total**self.degree
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
@@ -54,7 +52,7 @@ class Spline(Kernel):
         return jnp.prod(_spline(x, z))
 
     def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
-        return _fold(lambda total, a, b: total * _spline(a, b), 1, A, B)
+        return fold(lambda total, a, b: total * _spline(a, b), 1, A, B)
 
 
 def _spline(a: Array, b: Array) -> Array:
@@ -76,34 +74,31 @@ class Periodic(ScaledInput):
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         self.check_width("sigma", len(x))
-        return jnp.exp(-2 * jnp.sum((jnp.sin(self._angle(x - z) / 2) / self.sigma) ** 2))
+        return jnp.exp(-2 * jnp.sum((jnp.sin(self._angle(x, z) / 2) / self.sigma) ** 2))
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Centred:
         # It is a Gaussian once each feature is wound on a circle. The circles pass through the
         # origin, so that a long period costs no digits.
         self.check_width("sigma", X.shape[1])
-        angle, sigma = self._angle(X - origin[None, :]), jnp.broadcast_to(self.sigma, X.shape)
+        angle, sigma = self._angle(X, origin[None, :]), jnp.broadcast_to(self.sigma, X.shape)
         rows = jnp.hstack([jnp.sin(angle) / sigma, 2 * jnp.sin(angle / 2) ** 2 / sigma])
-        return Centred(rows, jnp.sum(rows**2, axis=1))
+        return Centred.of(rows, X)
 
     def block(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
-        return jnp.exp(-0.5 * squared_distances(A, B))
+        return jnp.exp(-0.5 * squared_distances(A, B, self._chords))
 
-    def _angle(self, offset: Array) -> Array:
-        # The remainder is exact, so the phase is still right after many periods.
-        return lax.rem(offset, self.period) * (2 * math.pi / self.period)
+    def _chords(self, A: Any, B: Any) -> Float[Array, "a b"]:
+        """The squared distances across the circles, from the raw rows."""
 
+        def add(total: Array, a: Array, b: Array, sigma: Array) -> Array:
+            return total + (2 * jnp.sin(self._angle(a, b) / 2) / sigma) ** 2
 
-def _fold(
-    step: Callable[[Array, Array, Array], Array],
-    start: float,
-    A: Float[Array, "a d"],
-    B: Float[Array, "b d"],
-) -> Float[Array, "a b"]:
-    """`step(total, a, b)` over the features. For a sum, reverse mode stores no a × b × d array."""
+        return fold(add, 0, A.raw, B.raw, jnp.broadcast_to(self.sigma, A.raw.shape[1:]))
 
-    @jax.checkpoint
-    def visit(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
-        return step(total, columns[0][:, None], columns[1][None, :]), None
-
-    return lax.scan(visit, jnp.full((len(A), len(B)), start, A.dtype), (A.T, B.T), unroll=4)[0]
+    def _angle(self, a: Array, b: Array) -> Array:
+        # The remainder is exact, and Knuth's two-sum finds what the subtraction rounds off. So the
+        # phase is still right after many periods.
+        offset = a - b
+        kept = offset - a
+        lost = lax.stop_gradient((a - (offset - kept)) - (b + kept))
+        return (lax.rem(offset, self.period) + lost) * (2 * math.pi / self.period)

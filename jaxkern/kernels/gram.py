@@ -17,10 +17,11 @@ from jaxkern.kernels.parameters import describe, resolve
 def as_floats(values: ArrayLike) -> Array:
     """`values` as a JAX array of float32 or wider. Integers would overflow in a formula."""
     require_unforked()
-    if hasattr(values, "to_numpy"):
-        table = values.to_numpy()
-        # pandas gives objects for a table that mixes Booleans with numbers.
-        values = table.astype(float) if table.dtype == object else table
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)):
+        # Without float64, JAX would wrap an int64 round to int32. Objects come from pandas for a
+        # table that mixes Booleans with numbers, and from NumPy for integers beyond int64.
+        given = np.asarray(values)
+        values = given.astype(float) if given.dtype.kind in "iuO" else given
     array = _whole(jnp.asarray(values))
     if jnp.issubdtype(array.dtype, jnp.complexfloating):
         raise ValueError("Complex numbers are not supported. Use two real columns for each.")
@@ -75,7 +76,7 @@ def pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     check_widths(len(x), len(z))
     kernel = bind_columns(kernel, names)
     check_points(kernel, x[None], z[None])
-    dtype = jnp.promote_types(x.dtype, z.dtype)
+    dtype = np.promote_types(x.dtype, z.dtype)
     return resolve(kernel, dtype).evaluate(x.astype(dtype), z.astype(dtype))
 
 
@@ -108,7 +109,7 @@ def arguments(
     Z = X if Z is None else as_rows(Z, "Z")
     check_widths(X.shape[1], Z.shape[1])
     check_points(kernel, X, Z)
-    dtype = jnp.promote_types(X.dtype, Z.dtype)
+    dtype = np.promote_types(X.dtype, Z.dtype)
     return kernel, X.astype(dtype), Z.astype(dtype)
 
 

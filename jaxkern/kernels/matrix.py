@@ -11,6 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.kernels.base import Kernel, Points
+from jaxkern.kernels.branching import in_any
 from jaxkern.kernels.distance import unguarded
 from jaxkern.kernels.gram import central_row
 from jaxkern.kernels.parameters import resolve
@@ -115,13 +116,16 @@ class KernelMatrix(eqx.Module):
 
 
 def _when(condition: Array, compute: Callable[..., Array], otherwise: Array, *args: Any) -> Array:
-    """`compute(*args)` if `condition`. Reverse mode recomputes it, and so stores no tile."""
+    """`compute(*args)` if `condition`, and else that or zeros, which the caller masks.
+
+    Reverse mode recomputes it, and so stores no tile.
+    """
 
     @partial(jax.checkpoint, prevent_cse=False)
     def run(condition: Array, *args: Any) -> Array:
         return lax.cond(condition, compute, lambda *_: jnp.zeros_like(otherwise), *args)
 
-    return run(condition, *args)
+    return run(in_any(condition), *args)
 
 
 def pack(mask: Bool[Array, " m"], width: int) -> tuple[Int[Array, "t w"], Bool[Array, "t w"]]:

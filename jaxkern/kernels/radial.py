@@ -15,8 +15,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import ScaledInput
+from jaxkern.kernels.branching import in_any
 from jaxkern.kernels.definiteness import Validity
-from jaxkern.kernels.distance import Centred, by_differences, root, squared_distances
+from jaxkern.kernels.distance import Centred, root, squared_distances, sum_over_differences
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.fields import length, parameter
 
@@ -43,12 +44,17 @@ class Radial(ScaledInput):
         return self.in_dimension(len(x)).profile(jnp.sum(self.rescale(x - z) ** 2))
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Centred:
-        rows = self.rescale(X - origin[None, :])
-        return Centred(rows, jnp.sum(rows**2, axis=1))
+        return Centred.of(self.rescale(X - origin[None, :]), X)
 
     def block(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
-        u2 = by_differences(A, B) if self.kinked else squared_distances(A, B)
+        u2 = self._by_differences(A, B) if self.kinked else self._by_product(A, B)
         return self.in_dimension(A.rows.shape[1]).profile(u2)
+
+    def _by_product(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
+        return squared_distances(A, B, self._by_differences)
+
+    def _by_differences(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
+        return sum_over_differences(jnp.square, A, B, self.factors(A.rows))
 
 
 class Gaussian(Radial):
@@ -177,11 +183,12 @@ class Multiquadric(Radial):
         return X / self._unit()
 
     def profile(self, u2: Array) -> Array:
-        return -self._unit() * root(u2 + (self.c > 0))
+        return -self._unit() * root(u2 + jnp.where(self.c > 0, 1.0, 0.0))
 
     def block(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
         # With c = 0 the kernel is −r, which has a kink.
-        return self.profile(jax.lax.cond(self.c > 0, squared_distances, by_differences, A, B))
+        kinked = in_any(self.c <= 0)
+        return self.profile(jax.lax.cond(kinked, self._by_differences, self._by_product, A, B))
 
     def remedy(self, n_features: int) -> str | None:
         return "Use InverseMultiquadric()."

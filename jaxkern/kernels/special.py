@@ -18,6 +18,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.kernels.branching import in_any
+
 # From this argument on, that many terms of Hankel's expansion are exact in float64.
 _FAR, _HANKEL_TERMS = 25.0, 18
 _NODES = 64
@@ -38,7 +40,7 @@ def scaled_bessel(order: float, t2: Float[Array, "*shape"]) -> Float[Array, "*sh
     def everywhere() -> Array:
         return jnp.where(inside, near, _far(order, jnp.maximum(t2, edge**2)))
 
-    return lax.cond(inside.all(), lambda: near, everywhere)
+    return lax.cond(in_any(~inside.all()), everywhere, lambda: near)
 
 
 @scaled_bessel.defjvp

@@ -113,7 +113,7 @@ def solve_block(
     hard = terrain.aid == IMPLICIT
     point, first_pull = lax.cond(hard, leap, lambda: (start, pull))
     if has_pairs:
-        budget = len(start) * jnp.array([_PAIR_STEPS[aid] for aid in range(3)])[terrain.aid]
+        budget = len(start) * jnp.int32([_PAIR_STEPS[aid] for aid in range(3)])[terrain.aid]
         moved, count = pair_steps(
             entries.matrix, entries.unit, dual, point, first_pull, tol, budget
         )

@@ -89,7 +89,8 @@ class FreeSystem(NamedTuple):
 
     def _factor(self, target: Array, ridge: Array, count: Array) -> Array:
         slots = pack(self.others, cholesky.tile_size())[0].ravel()[:_PURE_CAPACITY]
-        rows = self.matrix.take(jnp.append(self.pivots.argmax(axis=1), slots) % len(self.matrix))
+        pivots = self.pivots.argmax(axis=1).astype(slots.dtype)
+        rows = self.matrix.take(jnp.append(pivots, slots) % len(self.matrix))
         solution = _solve_packed(rows, self.dual.member.T[slots], target[slots], count, ridge)
         return jnp.zeros_like(target).at[slots].add(solution)
 

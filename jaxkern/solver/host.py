@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxkern.kernels.distance import centred_parts
+from jaxkern.kernels.distance import centred_parts, unguarded
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host_matrix import HostMatrix
@@ -121,7 +121,7 @@ def _outlying(matrix: HostMatrix) -> Bool[np.ndarray, " n"]:
     The rows near the margin cannot speak for them: a large error drives its own row to a bound.
     """
     outlying = np.zeros(len(matrix), bool)
-    for leaf in jax.tree.leaves(matrix.on_device.points):
+    for leaf in jax.tree.leaves(unguarded(matrix.on_device.points)):
         rows = np.asarray(leaf, float)[: len(matrix)].reshape(len(matrix), -1)
         sizes = np.einsum("ij,ij->i", rows, rows) if leaf.ndim > 1 else np.abs(rows[:, 0])
         outlying |= sizes > min(10 * np.median(sizes), _DOUBTFUL)

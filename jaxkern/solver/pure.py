@@ -28,7 +28,8 @@ def _iterate(
         state, best, stalls = carry
         # Aiming below `tol` leaves room for what the refresh finds.
         state = refresh(matrix, dual, advance(matrix, dual, state, 0.9 * tol, max_rounds))
-        return state, jnp.minimum(best, state.violation), stalls + (state.violation >= best / 2)
+        stalls = jnp.where(state.violation >= best / 2, stalls + 1, stalls)
+        return state, jnp.minimum(best, state.violation), stalls
 
     def unfinished(carry: tuple[State, Array, Array]) -> Array:
         state, best, stalls = carry

@@ -16,6 +16,43 @@ def test_close_points_far_from_zero_keep_their_distance_in_float32(others):
     assert K[0, 1] == pytest.approx(HALF, abs=1e-6)
 
 
+FAR = np.array([0, 0.3, 2, 1e6, 1e6 + 1], np.float32)[:, None]
+GAPS = np.abs(FAR.astype(float) - FAR.T)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected"),
+    [
+        (jk.Gaussian(0.7), np.exp(-(GAPS**2) / 0.98)),
+        (jk.Laplace(0.7), np.exp(-GAPS / 0.7)),
+        (jk.Triangular(1.7), (1 - GAPS / 1.7).clip(0)),
+        (jk.InverseMultiquadric(0.7), (GAPS**2 + 0.49) ** -0.5),
+        (jk.Multiquadric(0.7), -((GAPS**2 + 0.49) ** 0.5)),
+        (jk.Multiquadric(0.0), -GAPS),
+        (jk.ANOVA(0.7, degree=1), np.exp(-0.7 * GAPS**2)),
+        (jk.Periodic(1.0, 7.0), np.exp(-2 * np.sin(np.pi * GAPS / 7) ** 2)),
+        (jk.Periodic(3e-7, 1e7), np.exp(-2 * (np.sin(np.pi * GAPS / 1e7) / 3e-7) ** 2)),
+    ],
+    ids=lambda value: repr(value) if isinstance(value, jk.Kernel) else "",
+)
+def test_rows_far_from_the_central_one_lose_no_digits_in_float32(kernel, expected):
+    np.testing.assert_allclose(jk.gram(kernel, FAR), expected, rtol=2e-6, atol=2e-6)
+
+
+def test_rows_far_from_the_central_one_have_their_gradient_in_float32():
+    slope = jax.grad(lambda sigma: jk.gram(jk.Gaussian(sigma), FAR)[3, 4])(0.7)
+    assert slope == pytest.approx(np.exp(-1 / 0.98) / 0.7**3, rel=1e-5)
+
+
+@pytest.mark.parametrize("form", [np.array, np.uint64, list, pd.DataFrame])
+def test_large_integers_do_not_wrap(form):
+    points, kernel = form([[0], [2**32]]), jk.Gaussian(2.0**32)
+    with jax.enable_x64(False):
+        assert jk.gram(kernel, points)[0, 1] == pytest.approx(HALF, abs=1e-6)
+        assert kernel(*np.asarray(points)) == pytest.approx(HALF, abs=1e-6)
+        assert jk.initialize(jk.Laplace(), points).sigma == pytest.approx(2**31)
+
+
 def test_small_integers_do_not_overflow():
     points = np.array([[0], [16]], np.uint8)
     assert jk.gram(jk.Gaussian(16), points)[0, 1] == pytest.approx(HALF, abs=1e-6)
