@@ -1,6 +1,9 @@
 import jax
 import pytest
 
+# Importing this script for doctests would run it, and change JAX's settings for every other test.
+collect_ignore = ["solver/on_four_devices.py"]
+
 # JAX leaves the flag out of the key of its compiled programs. Without this context, a test would
 # run whichever kind an earlier test had compiled, and so round differently than it does alone.
 _QUICK = jax.make_user_context(False)
