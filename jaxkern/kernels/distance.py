@@ -1,5 +1,6 @@
 """Blocks of inner products and squared distances."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -20,16 +21,18 @@ class Centred(eqx.Module):
     """Rows relative to an origin among them, with their squared norms.
 
     Attributes:
-        raw: The rows as they were given. They are the guard: distances switch to their differences
-            when the rows lie far from the origin. Only a caller that knows the rows to be near,
-            or checks its result in another way, drops them.
+        raw: The rows as they were given. Centring and scaling can round a far row by more than its
+            distance from a neighbour, so differences are those of the raw rows where they are kept.
+        guarded: Whether distances switch to differences when the rows lie far from the origin.
+            Only a caller that checks its result in another way turns this off.
         lifted: The rows with their norms and ones appended. One product with them gives squared
             distances, which saves a quarter of the time of a Gaussian block.
     """
 
     rows: Float[Array, "n d"]
     norms: Float[Array, " n"]
-    raw: Float[Array, "n e"] | None
+    raw: Float[Array, "n e"] | None = None
+    guarded: bool = eqx.field(static=True, default=True)
     lifted: Float[Array, "n d+2"] | None = None
 
     @classmethod
@@ -56,7 +59,16 @@ def unguarded(points: Any, lift: bool = False) -> Any:
             return leaf
         rows, norms = leaf.rows, leaf.norms
         lifted = jnp.column_stack([rows, norms, jnp.ones_like(norms)]) if lift else None
-        return Centred(rows, norms, None, lifted)
+        return Centred(rows, norms, guarded=False, lifted=lifted)
+
+    return jax.tree.map(change, points, is_leaf=_is_centred)
+
+
+def without_raw(points: Any) -> Any:
+    """A pytree whose `Centred` rows take half the room, for a caller that checks its result."""
+
+    def change(leaf: Any) -> Any:
+        return dataclasses.replace(leaf, raw=None) if _is_centred(leaf) else leaf
 
     return jax.tree.map(change, points, is_leaf=_is_centred)
 
@@ -77,7 +89,7 @@ def squared_distances(
     if A.lifted is not None:
         partners = jnp.column_stack([-2 * B.rows, jnp.ones_like(B.norms), B.norms])
         return jnp.maximum(inner(A.lifted, partners), 0)
-    if A.raw is None or B.raw is None:
+    if not (A.guarded and B.guarded):
         return jnp.maximum(A.norms[:, None] + B.norms[None, :] + inner(A.rows, -2 * B.rows), 0)
     # A pair that is close together and far out needs a far row on both sides.
     reach = jnp.minimum(A.norms.max(initial=0), B.norms.max(initial=0))
@@ -94,11 +106,7 @@ def _by_expansion(A: Centred, B: Centred) -> Float[Array, "a b"]:
 def sum_over_differences(
     term: Callable[[Array], Array], A: Centred, B: Centred, scale: Float[Array, " d"]
 ) -> Float[Array, "a b"]:
-    """`Σ term(scale·(a − b))` over the features of rows that were multiplied by `scale`.
-
-    Centring and scaling round a far row by more than its distance from a neighbour, so the
-    differences are those of the raw rows wherever these are kept.
-    """
+    """`Σ term(scale·(a − b))` over the features of rows that were multiplied by `scale`."""
     if A.raw is None or B.raw is None:
         return fold(lambda total, a, b: total + term(a - b), 0, A.rows, B.rows)
     return fold(lambda total, a, b, s: total + term(s * (a - b)), 0, A.raw, B.raw, scale)

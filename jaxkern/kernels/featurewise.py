@@ -87,8 +87,10 @@ class Periodic(ScaledInput):
     def block(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
         return jnp.exp(-0.5 * squared_distances(A, B, self._chords))
 
-    def _chords(self, A: Any, B: Any) -> Float[Array, "a b"]:
-        """The squared distances across the circles, from the raw rows."""
+    def _chords(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
+        """The squared distances across the circles, without cancellation."""
+        if A.raw is None or B.raw is None:
+            return fold(lambda total, a, b: total + (a - b) ** 2, 0, A.rows, B.rows)
 
         def add(total: Array, a: Array, b: Array, sigma: Array) -> Array:
             return total + (2 * jnp.sin(self._angle(a, b) / 2) / sigma) ** 2

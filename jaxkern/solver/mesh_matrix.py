@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.distance import without_raw
 from jaxkern.kernels.gram import central_row
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver import rounds
@@ -139,7 +140,8 @@ class MeshMatrix(eqx.Module):
             variables, outputs = join(state.variables, copies), join(state.outputs, 1)
             return state._replace(variables=variables, outputs=outputs)
 
-        state = self._map(on_device, (self.kernel, dual, state, limits), self.points)
+        # Raw rows would double what a round exchanges. The refresh that follows has them.
+        state = self._map(on_device, (self.kernel, dual, state, limits), without_raw(self.points))
         return state._replace(block=block) if len(block) == len(dual) else state
 
     def _share(self, values: Array) -> Array:
