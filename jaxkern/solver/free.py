@@ -70,7 +70,7 @@ class FreeSystem(NamedTuple):
         outputs = self.matrix.times(per_row(change, len(rows)), rows, wanted=rows)
         return self.reduce(per_variable(outputs, len(change)) + ridge * change)
 
-    def solve(self, target: Float[Array, " v"], ridge: Any, tol: float) -> Float[Array, " v"]:
+    def solve(self, target: Float[Array, " v"], ridge: Any, tol: Any) -> Float[Array, " v"]:
         """The solution, by factoring, or if it is too large by iterating to a relative `tol`."""
         count = self.others.sum()
         if self.dual.xp is np:
@@ -106,7 +106,7 @@ class FreeSystem(NamedTuple):
             solution[others] = np.asarray(found)[: len(others)]
         return solution
 
-    def _iterate(self, target: Array, ridge: Any, tol: float) -> Array:
+    def _iterate(self, target: Array, ridge: Any, tol: Any) -> Array:
         """Conjugate gradients. Each step costs the free variables' kernel entries, no more."""
 
         def step(carry: tuple) -> tuple:

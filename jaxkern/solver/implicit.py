@@ -23,14 +23,24 @@ from jaxkern.solver.free import FreeSystem
 from jaxkern.solver.host_matrix import HostMatrix
 from jaxkern.solver.state import Solution
 
+# A fit leaves a direction undecided if its curvature is below about the violation over the size of
+# the variables. This share of that is the ridge, so that such a direction adds no noise.
+_RIDGE = 0.03
+# The linear system is solved at least to this relative residual, however rough the fit.
+_ROUGHEST = 1e-3
+
 
 def differentiable(matrix: KernelMatrix, dual: Dual, solution: Solution) -> Solution:
     """`solution`, whose variables, outputs and offsets now depend on `matrix` and `dual`."""
     solution = lax.stop_gradient(solution)
-    known = (solution.variables, solution.outputs, _on_upper(dual, solution))
+    known = (
+        solution.variables,
+        solution.outputs,
+        _on_upper(dual, solution),
+        _accuracy(dual, solution),
+    )
     variables, outputs = _solved(matrix, dual, known)
-    # A failed solve keeps its NaN.
-    offsets = dual.offsets(variables, dual.pull(outputs)) + 0 * solution.offsets
+    offsets = dual.offsets(variables, dual.pull(outputs))
     return solution._replace(variables=variables, outputs=outputs, offsets=offsets)
 
 
@@ -45,6 +55,18 @@ def _on_upper(dual: Dual, solution: Solution) -> Bool[Array, " v"]:
     return (solution.variables >= dual.upper) & (rises | (solution.variables > dual.lower))
 
 
+def _accuracy(dual: Dual, solution: Solution) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The linear system's ridge and relative tolerance, which follow the accuracy of the fit."""
+    xp, eps = dual.xp, float(np.finfo(solution.outputs.dtype).eps)
+
+    def relative_to(values: Array) -> Array:
+        size = xp.abs(values).max()
+        return solution.violation / xp.where(size > 0, size, xp.inf)
+
+    tol = relative_to(solution.outputs).clip(eps**0.5, _ROUGHEST)
+    return _RIDGE * relative_to(solution.variables), tol
+
+
 @jax.custom_jvp
 def _solved(matrix: KernelMatrix, dual: Dual, known: tuple) -> tuple[Array, Array]:
     return known[:2]
@@ -52,7 +74,7 @@ def _solved(matrix: KernelMatrix, dual: Dual, known: tuple) -> tuple[Array, Arra
 
 @_solved.defjvp
 def _solved_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    matrix, dual, (_, _, on_upper) = primals
+    matrix, dual, (_, _, on_upper, (ridge, tol)) = primals
     matrix_dot, dual_dot, _ = tangents
     # Calling the function itself, not reading its argument, gives derivatives of every order.
     variables, outputs = _solved(*primals)
@@ -68,9 +90,9 @@ def _solved_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
         (matrix_dot, per_row(forced, n_rows)),
     )
     change = lax.custom_linear_solve(
-        system.times,
+        lambda change: system.times(change, ridge),
         system.reduce(dual_dot.linear - per_variable(forced_outputs, len(dual))),
-        lambda _, target: system.solve(target, 0.0, float(jnp.finfo(target.dtype).eps) ** 0.5),
+        lambda _, target: system.solve(target, ridge, tol),
         symmetric=True,
     )
     change = system.expand(change)
@@ -92,10 +114,8 @@ def pull_back(
     by_pull = by_offsets @ dual.offset_shares(variables, dual.pull(solution.outputs))
     by_outputs = by_outputs - per_row(by_pull, n_rows)
     by_free = matrix.times(by_outputs, by_outputs != 0, wanted=per_row(free, n_rows))
-    # Along a direction of less curvature than this, the solver stops anywhere in the box.
-    ridge = 0.1 * solution.violation / np.abs(variables).max(initial=1e-300)
     target = system.reduce(per_variable(by_free, len(dual)))
-    adjoint = system.expand(system.solve(target, ridge, tol=1e-3))
+    adjoint = system.expand(system.solve(target, *_accuracy(dual, solution)))
     by_kernel, by_coef = matrix.pullback(
         by_outputs - per_row(adjoint, n_rows),
         per_row(variables, n_rows),

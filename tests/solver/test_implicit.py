@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
+from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.svc import SoftMargin
+from jaxkern.machines.svr import NuTube
+from jaxkern.solver import free
 from jaxkern.solver.host import Options
+from jaxkern.solver.implicit import differentiable
 
 # Every closed-form case has four rows, so that all share one compiled program.
 KERNEL_CASES = {
@@ -91,3 +95,31 @@ def test_the_tuners_gradient_matches_finite_differences(C):
     found = SoftMargin(point[1]).pullback(jk.RBF(0.4), batch, train(point), cotangent)
     expected = differences(lambda p: cotangent @ train(p).values, point, 1e-5)
     np.testing.assert_allclose(jax.tree.leaves(found), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.usefixtures("quick_compilation")
+@pytest.mark.parametrize(
+    ("machine", "iterated"),
+    [(SoftMargin(30.0), False), (SoftMargin(30.0), True), (NuTube(3.0, 0.4), False)],
+    ids=["factored", "iterated", "two groups"],
+)
+def test_the_forward_rule_and_its_transpose_agree_on_a_rough_fit(machine, iterated, monkeypatch):
+    if iterated:
+        monkeypatch.setattr(free, "HOST_CAPACITIES", ())
+        monkeypatch.setattr(free, "_PURE_CAPACITY", 2)
+    # Rows that nearly coincide make the system nearly singular, so the ridge matters.
+    rows = np.vstack([X, X + 1e-3 * SHIFT])
+    batch = Problem(np.arange(80), np.tile(Y, 2), 1.0 * (np.arange(80) % 4 > 0)).batch(rows)
+    cotangent = np.pad(np.tile(TILT, 2), (0, len(batch.y) - 80))
+    kernel, machine = jk.RBF(0.4), jax.tree.map(np.float64, machine)
+    trained = machine.train(kernel, batch, Options())
+    assert trained.violation > 1e-5
+
+    def total(kernel, machine):
+        (X, y, weights), solution = jax.device_put((batch, trained.state.solution))
+        moved = differentiable(KernelMatrix.of(kernel, X), machine.dual(y, weights), solution)
+        return cotangent @ (moved.outputs + machine.read(moved.offsets)[1])
+
+    expected = jax.tree.leaves(jax.jit(jax.grad(total, (0, 1)))(kernel, machine))
+    found = jax.tree.leaves(machine.pullback(kernel, batch, trained, cotangent))
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
