@@ -1,26 +1,32 @@
 """The optimality conditions on awkward random problems, recomputed from the fitted attributes."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
+from jaxkern.solver import host
+from jaxkern.solver.state import IMPLICIT, NONE, PAIRS
 
 TOL = 1e-3
-SEEDS = range(8)
+# The first eight problems fit in one working set, and the others need several.
+SEEDS = range(16)
 
 
 def awkward(seed):
     """Rows with duplicates, a rare class, weights of which some are zero, and a wide range of C."""
     random = np.random.default_rng(seed)
-    n_rows = random.integers(180, 256)
+    n_rows = random.integers(180, 256) if seed < 8 else random.integers(600, 768)
     X = random.normal(size=(n_rows, 4))
     X[: n_rows // 5] = X[random.integers(n_rows, size=n_rows // 5)]
     target = X[:, 0] * X[:, 1] + 0.3 * random.normal(size=n_rows)
     signs = np.where(target > np.quantile(target, [0.5, 0.9][seed % 2]), 1, -1)
     weights = random.choice([0, 0.1, 1, 5], n_rows, p=[0.2, 0.1, 0.6, 0.1])
-    return X, target, signs, weights, np.logspace(-4, 4, 8)[seed], 10 ** random.uniform(-1.5, 0.5)
+    C = np.logspace(-4, 4, 8)[seed % 8]
+    return X, target, signs, weights, C, 10 ** random.uniform(-1.5, 0.5)
 
 
 def recomputed(model, X):
@@ -86,12 +92,47 @@ def test_nu_svr(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_one_class(seed):
     X, _, _, weights, _, gamma = awkward(seed)
-    nu = np.logspace(-6, 0, 8)[seed]
+    nu = np.logspace(-6, 0, 8)[seed % 8]
     model = jk.OneClassSVM(nu=nu, gamma=gamma).fit(X, sample_weight=weights)
     coef, values = recomputed(model, X)
     assert_optimal(coef, weights, -values, TOL * min(1, nu * weights.sum()))
     assert coef.sum() == pytest.approx(nu * weights.sum())
     assert weights[model.predict(X) < 0].sum() <= nu * weights.sum()
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_pure_classifier(intercept):
+    fit = jax.jit(functools.partial(jk.fit_svc, intercept=intercept))
+    for seed in SEEDS[8:]:
+        X, _, y, weights, C, gamma = awkward(seed)
+        X, y, weights = X[:600], y[:600], weights[:600]
+        model = jax.device_get(fit(jk.RBF(gamma), X, y, C, weights))
+        values = rbf_kernel(X, gamma=gamma) @ model.coef + model.intercept
+        assert model.converged
+        assert_optimal(y * model.coef, C * weights, 1 - y * values)
+        assert (model.coef.sum() if intercept else model.intercept) == pytest.approx(
+            0, abs=1e-10 * C
+        )
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="A GPU takes no steps on pairs.")
+@pytest.mark.parametrize(
+    "check",
+    [test_svr, test_nu_svr, functools.partial(test_svc, intercept=True)],
+    ids=["svr", "nu_svr", "svc"],
+)
+def test_the_large_problems_reach_every_subsolver(check, monkeypatch):
+    reached, advance = set(), host._advance
+
+    def watched(*arguments):
+        state = advance(*arguments)
+        reached.add(int(state.terrain.aid))
+        return state
+
+    monkeypatch.setattr(host, "_advance", watched)
+    for seed in SEEDS[8:]:
+        check(seed)
+    assert reached == {NONE, PAIRS, IMPLICIT}
 
 
 def test_large_C_and_a_wide_kernel():
