@@ -60,10 +60,10 @@ def main():
     @jax.value_and_grad
     def validation_loss(log_sigma, X, y, weights):
         # Weights choose the rows, so that none moves to another process.
-        held_out = X[:, 2] > 0.5
+        held_out = jax.numpy.where(X[:, 2] > 0.5, weights, 0)
         kernel = jk.Gaussian(jax.numpy.exp(log_sigma))
-        model = jk.fit_svc(kernel, X, y, weights=weights * ~held_out, tol=1e-8, mesh=mesh)
-        return jax.numpy.average(jax.nn.softplus(-y * model(X)), weights=weights * held_out)
+        model = jk.fit_svc(kernel, X, y, weights=weights - held_out, tol=1e-8, mesh=mesh)
+        return jax.numpy.average(jax.nn.softplus(-y * model(X)), weights=held_out)
 
     log_sigma = 0.0
     for _ in range(arguments.steps):

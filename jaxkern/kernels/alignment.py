@@ -27,7 +27,8 @@ def center_gram(K: ArrayLike, train: ArrayLike | None = None) -> Float[Array, "m
             f"K has {K.shape[1]} columns, so the training matrix must be square of that size, but "
             f"it has shape {train.shape}. For new rows, pass train=gram(kernel, X)."
         )
-    K = K - train.mean(axis=0, keepdims=True)
+    dtype = np.promote_types(K.dtype, train.dtype)
+    K = K.astype(dtype) - train.astype(dtype).mean(axis=0, keepdims=True)
     return K - K.mean(axis=1, keepdims=True)
 
 

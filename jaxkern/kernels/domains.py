@@ -6,7 +6,9 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,9 +32,18 @@ class Domain:
         if value is None or isinstance(value, jax.core.Tracer):
             return
         value = np.asarray(value)
-        above = value > self.lower if self.open_below else value >= self.lower
-        if not np.all(np.isfinite(value) & above & (value <= self.upper)):
+        if not np.all(self.contains(value)):
             raise ValueError(f"{name} must be {self.wording}, but it is {value}.")
+
+    def contains(self, value: Any) -> Any:
+        """Whether each entry of a NumPy or JAX array is in the domain."""
+        above = value > self.lower if self.open_below else value >= self.lower
+        return above & (value <= self.upper) & (abs(value) < math.inf)
+
+
+def nan_unless(valid: Bool[ArrayLike, "..."], value: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`value`, or NaN with a derivative of NaN. It is how a traced value is refused."""
+    return value * jnp.where(valid, 1, jnp.nan).astype(value.dtype)
 
 
 REAL = Domain("finite")

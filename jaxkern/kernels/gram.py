@@ -14,6 +14,15 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, resolve
 
 
+def fresh_views(tree: Any) -> Any:
+    """A pytree whose NumPy arrays are new objects on the same memory.
+
+    JAX 0.10 remembers by identity how it converted an array that a traced function closes over.
+    Once that was to float32, the array would stay float32 where float64 is on, as in estimators.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
 def as_floats(values: ArrayLike) -> Array:
     """`values` as a JAX array of float32 or wider. Integers would overflow in a formula."""
     require_unforked()
@@ -21,7 +30,7 @@ def as_floats(values: ArrayLike) -> Array:
         # Without float64, JAX would wrap an int64 round to int32. Objects come from pandas for a
         # table that mixes Booleans with numbers, and from NumPy for integers beyond int64.
         given = np.asarray(values)
-        values = given.astype(float) if given.dtype.kind in "iuO" else given
+        values = given.astype(float) if given.dtype.kind in "iuO" else fresh_views(given)
     array = _whole(jnp.asarray(values))
     if jnp.issubdtype(array.dtype, jnp.complexfloating):
         raise ValueError("Complex numbers are not supported. Use two real columns for each.")
@@ -74,7 +83,7 @@ def pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
             "For matrices, use jaxkern.gram(kernel, X, Z)."
         )
     check_widths(len(x), len(z))
-    kernel = bind_columns(kernel, names)
+    kernel = fresh_views(bind_columns(kernel, names))
     check_points(kernel, x[None], z[None])
     dtype = np.promote_types(x.dtype, z.dtype)
     return resolve(kernel, dtype).evaluate(x.astype(dtype), z.astype(dtype))
@@ -104,7 +113,7 @@ def arguments(
 ) -> tuple[Kernel, Float[Array, "n d"], Float[Array, "m d"]]:
     """A user's arguments, checked: the kernel with its columns bound, and rows of one dtype."""
     require_kernel(kernel)
-    kernel = bind_columns(kernel, _common_names(X, Z, "columns"))
+    kernel = fresh_views(bind_columns(kernel, _common_names(X, Z, "columns")))
     X = as_rows(X)
     Z = X if Z is None else as_rows(Z, "Z")
     check_widths(X.shape[1], Z.shape[1])

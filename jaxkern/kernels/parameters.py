@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 
 from jaxkern.kernels.algebra import weigh_terms
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import Marker
+from jaxkern.kernels.domains import REAL, SIGNED, Marker, nan_unless
 from jaxkern.kernels.fields import Parameter
 
 
@@ -80,7 +80,10 @@ def spread_shared(kernel: Kernel) -> Kernel:
 
 
 def resolve(kernel: Kernel, dtype: DTypeLike) -> Kernel:
-    """The kernel as formulas see it: in `dtype`, with fixed and shared parameters enforced."""
+    """The kernel as formulas see it: in `dtype`, with fixed and shared parameters enforced.
+
+    A value outside its domain, which tracing hid from the constructor, becomes NaN.
+    """
     values = {}
     for name, uses in _uses(kernel).items():
         merged = _merge(name, uses)
@@ -96,6 +99,9 @@ def resolve(kernel: Kernel, dtype: DTypeLike) -> Kernel:
             value = lax.stop_gradient(value) + sum(v - lax.stop_gradient(v) for v in given) / len(
                 given
             )
+        for domain in dict.fromkeys([merged.declaration.domain, merged.domain]):
+            if domain not in (REAL, SIGNED):
+                value = nan_unless(domain.contains(value), value)
         values[name] = lax.stop_gradient(value) if merged.mark.fixed else value
     return substitute(kernel, values)
 

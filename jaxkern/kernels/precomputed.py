@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels.base import Kernel, Points
-from jaxkern.kernels.domains import Mark
+from jaxkern.kernels.domains import Mark, nan_unless
 from jaxkern.kernels.fields import data, store
 
 # Relative to the largest entry. It admits a matrix that was computed in float32.
@@ -42,7 +42,7 @@ class Precomputed(Kernel):
         if isinstance(matrix, jax.core.Tracer):
             matrix = matrix.astype(float) if matrix.dtype.kind in "biu" else matrix
             symmetric = (matrix - matrix.T).max() <= _ASYMMETRY * jnp.abs(matrix).max()
-            matrix = matrix * jnp.where(symmetric, 1.0, jnp.nan)
+            matrix = nan_unless(symmetric, matrix)
         else:
             _check_entries(matrix)
             # A descent on all the leaves of a kernel must leave a given matrix alone.

@@ -194,4 +194,4 @@ class Multiquadric(Radial):
         return "Use InverseMultiquadric()."
 
     def _unit(self) -> Float[Array, ""]:
-        return jnp.where(self.c > 0, self.c, 1)
+        return jnp.where(self.c == 0, 1, self.c)

@@ -1,4 +1,7 @@
-"""Checks on the arguments of the pure fitting functions. A traced value cannot be checked."""
+"""Checks on the arguments of the pure fitting functions.
+
+A bad value raises an error. One that is traced becomes NaN instead, so that the fit fails.
+"""
 
 from typing import Any
 
@@ -9,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import Domain, unmark
+from jaxkern.kernels.domains import NON_NEGATIVE, Domain, nan_unless, unmark
 from jaxkern.kernels.fields import store
 from jaxkern.kernels.gram import arguments, as_floats, is_hidden
 from jaxkern.kernels.initialize import initialize
@@ -31,10 +34,17 @@ def hyperparameter(name: str, given: Any, domain: Domain, *, infinite: bool = Fa
     if value is None or np.ndim(value):
         raise ValueError(f"{name} must be one number, but it is {given!r}.")
     if concrete(value) is None:
+        value = as_floats(value)
+        value = nan_unless(domain.contains(value) | (infinite & (value == np.inf)), value)
         return lax.stop_gradient(value) if mark.fixed else value
     if not (infinite and value == np.inf):
         domain.check(name, value)
     return value
+
+
+def in_dtype(numbers: Any, X: Array) -> Any:
+    """A pytree of hyperparameters in the dtype of the rows, which is that of the whole fit."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, X.dtype), numbers)
 
 
 def training_data(
@@ -50,7 +60,7 @@ def training_data(
         raise ValueError(
             f"X must have at least one row and one feature, but has shape {rows.shape}."
         )
-    require_valid(kernel, rows.shape[1], intercept=intercept)
+    valid = require_valid(kernel, rows.shape[1], intercept=intercept)
     y = np.zeros(len(rows)) if y is None else y
     weights = np.ones(len(rows)) if weights is None else weights
     for name, given in [("X", X), ("y", y), ("weights", weights)]:
@@ -61,8 +71,10 @@ def training_data(
             raise ValueError(f"{name} contains NaN or infinity. Drop those rows or fill them in.")
     if (known := concrete(weights)) is not None and (known.min() < 0 or known.max() == 0):
         raise ValueError("weights must not be negative, and at least one must be positive.")
-    batch = Batch(rows, _per_row("y", y, rows), _per_row("weights", weights, rows))
-    return initialize(kernel, rows, batch.weights), batch
+    y, weights = _per_row("y", y, rows), _per_row("weights", weights, rows)
+    if known is None or valid is not True:
+        weights = nan_unless(valid & NON_NEGATIVE.contains(weights) & (weights > 0).any(), weights)
+    return initialize(kernel, rows, weights), Batch(rows, y, weights)
 
 
 def _per_row(name: str, values: ArrayLike, X: Array) -> Array:
@@ -75,11 +87,18 @@ def _per_row(name: str, values: ArrayLike, X: Array) -> Array:
     return jnp.asarray(values, X.dtype)
 
 
-def check_signs(y: ArrayLike, weights: ArrayLike | None) -> None:
-    """Raise unless the labels are −1 and +1, and both have weight."""
+def labelled_data(
+    kernel: Kernel, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, intercept: bool = True
+) -> tuple[Kernel, Batch]:
+    """As `training_data`, for labels −1 and +1 that both have weight.
+
+    Traced labels may be of one class, as in a fold. Those of rows without weight may be anything.
+    """
+    kernel, batch = training_data(kernel, X, y, weights, intercept)
     labels = concrete(y)
     if labels is None:
-        return
+        signed = (abs(batch.y) == 1) | (batch.weights == 0)
+        return kernel, batch._replace(weights=nan_unless(signed, batch.weights))
     for wrong in labels[np.abs(labels) != 1][:1]:
         raise ValueError(
             f"y must be -1 or +1, but holds {wrong}. Use 2 * y - 1 for labels 0 and 1, "
@@ -88,6 +107,7 @@ def check_signs(y: ArrayLike, weights: ArrayLike | None) -> None:
     known = None if weights is None else concrete(weights)
     if len(np.unique(labels if known is None else labels[known > 0])) < 2:
         raise ValueError("y has only one class with a positive weight. A classifier needs two.")
+    return kernel, batch
 
 
 def refuse_mesh(mesh: Any) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 from functools import partial
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +14,8 @@ from jaxtyping import Array, ArrayLike
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.kernels.fields import whole_number
-from jaxkern.machines.arguments import concrete, hyperparameter
+from jaxkern.kernels.gram import as_floats
+from jaxkern.machines.arguments import concrete, hyperparameter, in_dtype
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import DualMachine, Warm
 from jaxkern.machines.model import Model
@@ -39,7 +41,7 @@ def fit_dual(
     tol = hyperparameter("tol", tol, POSITIVE)
     if concrete(max_iter) is not None:
         max_iter = whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
-    start = init.warm if isinstance(init, Model) else None if init is None else jnp.asarray(init)
+    start = init.warm if isinstance(init, Model) else None if init is None else as_floats(init)
     names = None if columns is None else tuple(columns)
     machine = dataclasses.replace(machine, mesh=checked_mesh(mesh))
     return _fit(names, machine, kernel, batch, tol, max_iter, start)
@@ -60,7 +62,8 @@ def _solve(
     columns: tuple | None,
 ) -> Model:
     X, y, weights = batch
-    machine, tol = jax.tree.map(lambda leaf: jnp.asarray(leaf, X.dtype), (machine, tol))
+    machine, tol = in_dtype((machine, tol), X)
+    init = jax.tree.map(lambda x: x.astype(X.dtype) if eqx.is_inexact_array(x) else x, init)
     dual = machine.dual(*everywhere((y, weights), machine.mesh))
     if isinstance(init, jax.Array) and init.shape == y.shape:
         # Of a row's variables, the one whose box has the coefficient's sign takes it.
@@ -75,7 +78,7 @@ def _solve(
         init.start(dual) if isinstance(init, Warm) else 0 * dual.linear if init is None else init
     )
     matrix = kernel_matrix(kernel, X, machine.mesh)
-    solution = pure.solve(matrix, dual, start.astype(X.dtype), tol, jnp.int32(max_iter))
+    solution = pure.solve(matrix, dual, start, tol, jnp.int32(max_iter))
     factor, intercept = machine.read(solution.offsets)
     return Model(
         kernel,
@@ -91,4 +94,4 @@ def _solve(
         machine.classifies,
         columns,
         machine.mesh,
-    )
+    ).nan_if_failed()

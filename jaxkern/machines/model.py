@@ -1,14 +1,17 @@
 """What a pure fit returns."""
 
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import nan_unless
 from jaxkern.kernels.gram import as_rows, central_row, check_points, check_widths
 from jaxkern.solver.mesh_matrix import automatically, kernel_matrix
 from jaxkern.solver.status import Status
@@ -18,7 +21,8 @@ class Model(eqx.Module):
     """The function `f(x) = Σ coef[i]·kernel(x, X[i]) + intercept`. It is a pytree.
 
     Attributes:
-        status: A `Status` as an integer array.
+        status: A `Status` as an integer array. With `NOT_FINITE` or `INFEASIBLE`, which is how a
+            traced argument is refused, the model's values are NaN.
         violation: The largest violation of the optimality conditions, which `tol` bounds, or
             the rounding error in computing it if that is larger.
         gap: The duality gap: the objective is within this of its optimum.
@@ -44,6 +48,12 @@ class Model(eqx.Module):
     @property
     def converged(self) -> Bool[Array, ""]:
         return self.status == Status.CONVERGED.value
+
+    def nan_if_failed(self) -> Self:
+        """This model, with NaN for its values and their derivatives if its fit has no result."""
+        fitted = self.status < Status.NOT_FINITE.value
+        coef, intercept = (nan_unless(fitted, part) for part in (self.coef, self.intercept))
+        return dataclasses.replace(self, coef=coef, intercept=intercept)
 
     def __call__(self, X: ArrayLike) -> Float[Array, " m"]:
         """`f` on each row of `X`."""
@@ -71,7 +81,7 @@ def expansion(
     mesh: Mesh | None = None,
 ) -> Float[Array, " m *k"]:
     """`gram(kernel, X, centres) @ coef + intercept`, in tiles, over the `support` only."""
-    dtype = jnp.result_type(X, centres)
+    dtype = np.promote_types(X.dtype, centres.dtype)
 
     def product(kernel: Kernel, X: Array, centres: Array, coef: Array, support: Array) -> Array:
         origin = central_row(centres)
@@ -79,4 +89,4 @@ def expansion(
         return rows.times(coef, support, columns)
 
     arrays = (array.astype(dtype) for array in (X, centres, coef))
-    return automatically(mesh, product, kernel, *arrays, support) + intercept[None]
+    return automatically(mesh, product, kernel, *arrays, support) + intercept.astype(dtype)[None]

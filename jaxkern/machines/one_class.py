@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE, Domain
-from jaxkern.machines.arguments import SHARE, hyperparameter, training_data
+from jaxkern.machines.arguments import SHARE, hyperparameter, in_dtype, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.machine import Trained
@@ -78,7 +78,8 @@ def fit_one_class(
     """
     machine = OneClass(hyperparameter("nu", nu, SHARE))
     kernel, batch = training_data(kernel, X, None, weights)
-    tol = hyperparameter("tol", tol, POSITIVE) * machine.unit(batch.y, batch.weights)
+    machine, tol = in_dtype((machine, hyperparameter("tol", tol, POSITIVE)), batch.X)
+    tol *= machine.unit(batch.y, batch.weights)
     model = fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None), mesh)
     values = model.warm.solution.outputs + model.intercept
     lift = lax.stop_gradient(_lift(values, model.intercept, model.coef < batch.weights))

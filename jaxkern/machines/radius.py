@@ -88,7 +88,6 @@ def radius_margin_bound(
     ball is around the origin, as it must be for a machine without an intercept.
     """
     X, y, weights = batch
-    coef, values, centre = lax.stop_gradient((coef, values, centre))
     matrix, soft = KernelMatrix.of(kernel, X), jnp.isfinite(C)
     both = jnp.stack([coef, 0 * coef if centre is None else centre], axis=1)
     used = (both != 0).any(axis=1)

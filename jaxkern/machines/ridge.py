@@ -18,7 +18,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.arguments import hyperparameter, training_data
+from jaxkern.machines.arguments import hyperparameter, in_dtype, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.lowrank.loss import squares
 from jaxkern.machines.lowrank.pure import fit_low_rank
@@ -218,7 +218,7 @@ def fit_ridge(
 
 @jax.jit(static_argnums=3)
 def _fit(machine: Ridge, kernel: Kernel, batch: Batch, columns: tuple | None) -> Model:
-    machine = Ridge(jnp.asarray(machine.alpha, batch.X.dtype))
+    machine = in_dtype(machine, batch.X)
     matrix, support = KernelMatrix.of(kernel, batch.X), jnp.ones(len(batch.y), bool)
     coef = machine.coefficients(matrix, batch)
     checked = lax.stop_gradient((machine.alpha, batch, coef, matrix.times(coef, support)))
@@ -236,4 +236,4 @@ def _fit(machine: Ridge, kernel: Kernel, batch: Batch, columns: tuple | None) ->
         support=support,
         warm=None,
         columns=columns,
-    )
+    ).nan_if_failed()

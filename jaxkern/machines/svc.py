@@ -1,17 +1,17 @@
 """Classification with a soft margin."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import POSITIVE, Domain
-from jaxkern.machines.arguments import check_signs, hyperparameter, refuse_mesh, training_data
+from jaxkern.kernels.domains import POSITIVE, Domain, nan_unless
+from jaxkern.machines.arguments import hyperparameter, in_dtype, labelled_data, refuse_mesh
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.lowrank.loss import hinge
@@ -48,8 +48,8 @@ class SoftMargin(DualMachine):
     ) -> Float[Array, ""]:
         """A smooth bound on the leave-one-out error: a loss that needs no folds.
 
-        It is pure, with first derivatives in the kernel and the machine. It scales like a share
-        of the rows but is often above one, so descend its logarithm.
+        It is pure, and its gradient with the solutions held fixed is the whole gradient. It scales
+        like a share of the rows but is often above one, so descend its logarithm.
 
         Args:
             coef, values: Those of `self.train(kernel, batch, options)`.
@@ -90,11 +90,10 @@ def fit_svc(
     ([0.25], True)
     """
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), bool(intercept))
-    kernel, batch = training_data(kernel, X, y, weights, intercept)
-    check_signs(y, weights)
+    kernel, batch = labelled_data(kernel, X, y, weights, intercept)
     if n_landmarks is not None:
         refuse_mesh(mesh)
-        loss = hinge(check_price(machine.C), batch.y, batch.weights)
+        loss = hinge(in_dtype(check_price(machine.C), batch.X), batch.y, batch.weights)
         return fit_low_rank(
             kernel, X, batch, loss, n_landmarks, tol, max_iter, init, intercept, True
         )
@@ -112,25 +111,41 @@ def radius_margin(
     """A bound on the leave-one-out error of `fit_svc`, or NaN if a fit does not converge.
 
     It is `4·(R² + 1/C)·(‖f‖² + 2·C·Σ slack) / n`, where `R` is the radius of the smallest ball
-    that holds the rows in feature space. It has first derivatives in the kernel, X and C.
+    that holds the rows in feature space. It is differentiable in the kernel, X and C.
 
     >>> import jaxkern as jk
     >>> round(float(jk.radius_margin(jk.Linear(), [[-1.0], [1.0]], [-1, 1], C=np.inf)), 2)
     2.0
     """
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True))
-    kernel, batch = training_data(kernel, X, y, weights)
-    check_signs(y, weights)
-    return _radius_margin(machine, kernel, batch, hyperparameter("tol", tol, POSITIVE))
+    kernel, batch = labelled_data(kernel, X, y, weights)
+    machine, tol = in_dtype((machine, hyperparameter("tol", tol, POSITIVE)), batch.X)
+    return jax.jit(_radius_margin)(machine, kernel, batch, tol)
 
 
-@jax.jit
+@jax.custom_jvp
 def _radius_margin(machine: SoftMargin, kernel: Kernel, batch: Batch, tol: Array) -> Array:
-    machine = SoftMargin(jnp.asarray(machine.C, batch.X.dtype))
-    fixed, shape, rows = lax.stop_gradient((machine, kernel, batch))
-    model = fit_dual(fixed, shape, rows, tol, MAX_ITER, None)
-    squares, unit = ball_data(shape, rows)
-    ball = fit_dual(Ball(), shape, rows._replace(y=squares), tol * unit, MAX_ITER, None)
-    values = model.warm.solution.outputs + model.intercept
-    bound = machine.radius_margin(kernel, batch, model.coef, values, ball.coef)
-    return bound * jnp.where(model.converged & ball.converged, 1, jnp.nan)
+    return _bound_near(machine, kernel, batch, tol)(machine, kernel, batch)
+
+
+@_radius_margin.defjvp
+def _radius_margin_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # By the envelope theorem the solutions' own change adds nothing to the first derivative, which
+    # so needs no linear solve. Higher derivatives differentiate this rule, and the fits within it.
+    return jax.jvp(_bound_near(*primals), primals[:3], tangents[:3])
+
+
+def _bound_near(
+    machine: SoftMargin, kernel: Kernel, batch: Batch, tol: Array
+) -> Callable[[SoftMargin, Kernel, Batch], Array]:
+    """The bound as a function that holds the solutions for these arguments fixed."""
+    model = fit_dual(machine, kernel, batch, tol, MAX_ITER, None)
+    squares, unit = ball_data(kernel, batch)
+    ball = fit_dual(Ball(), kernel, batch._replace(y=squares), tol * unit, MAX_ITER, None)
+    values = model(batch.X)
+
+    def bound(machine: SoftMargin, kernel: Kernel, batch: Batch) -> Array:
+        found = machine.radius_margin(kernel, batch, model.coef, values, ball.coef)
+        return nan_unless(model.converged & ball.converged, found)
+
+    return bound

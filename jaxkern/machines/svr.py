@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, Domain
-from jaxkern.machines.arguments import SHARE, hyperparameter, refuse_mesh, training_data
+from jaxkern.machines.arguments import SHARE, hyperparameter, in_dtype, refuse_mesh, training_data
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.lowrank.loss import tube
 from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
@@ -101,9 +101,11 @@ def fit_svr(
         bool(intercept),
     )
     kernel, batch = training_data(kernel, X, y, weights, intercept)
-    tol = hyperparameter("tol", tol, POSITIVE) * jax.jit(tolerance_unit)(batch.y, batch.weights)
+    tol = in_dtype(hyperparameter("tol", tol, POSITIVE), batch.X)
+    tol *= jax.jit(tolerance_unit)(batch.y, batch.weights)
     if n_landmarks is not None:
         refuse_mesh(mesh)
-        loss = tube(check_price(machine.C), machine.epsilon, batch.y, batch.weights)
+        C, epsilon = in_dtype((check_price(machine.C), machine.epsilon), batch.X)
+        loss = tube(C, epsilon, batch.y, batch.weights)
         return fit_low_rank(kernel, X, batch, loss, n_landmarks, tol, max_iter, init, intercept)
     return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None), mesh)

@@ -44,4 +44,6 @@ def _iterate(
     state = lax.while_loop(
         unfinished, cycle, (state, jnp.asarray(jnp.inf, start.dtype), jnp.int32(0))
     )[0]
-    return conclude(dual, state, tol, max_rounds)
+    # A traced `tol` that was refused is NaN, and ends the loop at its start.
+    violation = jnp.where(jnp.isnan(tol), jnp.nan, state.violation)
+    return conclude(dual, state._replace(violation=violation), tol, max_rounds)

@@ -57,7 +57,9 @@ def advance(
         )
         # Every device solves the block. Unlike processors round differently, so they settle on one.
         new, entry_size = shards.largest((new, entries.size), axis)
-        faults = shards.largest(~jnp.isfinite(entries.matrix.sum() + entries.size), axis)
+        faults = shards.largest(
+            ~jnp.isfinite(entries.matrix.sum().astype(dtype) + entries.size), axis
+        )
         entry_size = jnp.where(faults, jnp.nan, entry_size)
         size = entry_size * jnp.linalg.norm(new - old)
         in_range = (entry_size > 1 / _RANGE) & (entry_size < _RANGE)

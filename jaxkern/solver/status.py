@@ -34,6 +34,7 @@ _EXPLANATIONS = {
     ),
     Status.INFEASIBLE: (
         "No coefficients meet the constraints. Check that C is positive, that no weight is "
-        "negative, and that nu is not too large for the smaller class."
+        "negative, that fit_svc's labels are -1 and +1, and that nu is not too large for the "
+        "smaller class."
     ),
 }

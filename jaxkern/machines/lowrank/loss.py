@@ -124,7 +124,7 @@ class RowLoss(NamedTuple):
             share = self.share(values + length * change, width)
             first = slope + length * bend - xp.sum(weighted * (share - start))
             curved = (self.lower < share) & (share < self.upper) & (share != 0)
-            second = bend + xp.sum(stiffness * curved)
+            second = bend + xp.sum(xp.where(curved, stiffness, 0))
             low, high = xp.where(first < 0, length, low), xp.where(first < 0, high, length)
             guess = length - first / xp.where(second > 0, second, xp.inf)
             otherwise = xp.where(high < _LONGEST, (low + high) / 2, xp.minimum(4 * low, high))

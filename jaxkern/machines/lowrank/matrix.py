@@ -185,7 +185,7 @@ def _pullback(
     guard: bool,
 ) -> list[Array]:
     cotangent = jnp.matmul(left, right.T, precision="highest")
-    cotangent += diagonal * (place[:, None] == jnp.arange(len(right))[None, :])
+    cotangent += jnp.where(place[:, None] == jnp.arange(len(right))[None, :], diagonal, 0)
 
     def total(tuned: Any) -> Array:
         kernel = eqx.combine(tuned, rest)

@@ -17,7 +17,7 @@ from jaxkern.kernels.fields import whole_number
 from jaxkern.kernels.gram import central_row
 from jaxkern.kernels.matrix import KernelMatrix, pack
 from jaxkern.kernels.validity import require_psd, validity
-from jaxkern.machines.arguments import concrete, hyperparameter
+from jaxkern.machines.arguments import concrete, hyperparameter, in_dtype
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.lowrank import steps
 from jaxkern.machines.lowrank.loss import RowLoss
@@ -127,7 +127,7 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
         pieces = loss.pieces(values, held)
         pulls = loss.pull(values, width, pieces)
         by_weights = loss.penalty * point[:-1] - _dot(tiles.total(pulls), whiten)
-        gradient = jnp.append(by_weights, -pulls.sum() * intercept)
+        gradient = jnp.append(by_weights, -pulls.sum() if intercept else 0.0)
         free = pieces.band.any() & intercept
         factor, damped = _factor(tiles, whiten, loss, pieces.band, width, free)
         direction = -cho_solve((factor, True), gradient)
@@ -144,7 +144,8 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
         objective += loss.magnitude(values, pulls, goal.first)
         idle = (-length * slope <= 4 * eps * objective) | ~loss.kinked
         stalls = jnp.where((held == width) & idle, now.stalls + 1, 0)
-        settled = stationary | (moved <= steps.SETTLED * pieces.band.sum()) | (stalls > 0)
+        few = moved.astype(width.dtype) <= steps.SETTLED * pieces.band.sum(dtype=width.dtype)
+        settled = stationary | few | (stalls > 0)
         narrower = jnp.maximum(width / steps.NARROWING, goal.last)
         final = held == goal.last
         ends = {
@@ -168,9 +169,11 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
     start = _Search(origin, values, first, first, jnp.inf * first, zero, zero, zero + _RUNNING)
     end = lax.while_loop(lambda now: (now.status == _RUNNING) & (now.taken < max_iter), step, start)
     values = tiles.times(_dot(whiten, end.point[:-1])) + end.point[-1]
-    lost = (end.status == Status.CONVERGED) & (abs(values - end.values).max() > 100 * goal.small)
+    lost = (end.status == Status.CONVERGED.value) & (
+        abs(values - end.values).max() > 100 * goal.small
+    )
     status = jnp.where(end.status == _RUNNING, Status.MAX_ITER.value, end.status)
-    shift = loss.centring(values, goal.last) * intercept
+    shift = loss.centring(values, goal.last) if intercept else 0.0
     return end._replace(
         point=end.point.at[-1].add(shift),
         values=values + shift,
@@ -258,8 +261,9 @@ def _fit(
     classifies: bool,
     columns: tuple | None,
 ) -> Model:
-    loss, tol = jax.tree.map(lambda leaf: jnp.asarray(leaf, X.dtype), (loss, tol))
-    lots = jax.random.uniform(jax.random.key(0), (len(X),), jnp.float32) + (loss.size > 0)
+    loss, tol = in_dtype((loss, tol), X)
+    lots = jax.random.uniform(jax.random.key(0), (len(X),), jnp.float32)
+    lots = jnp.where(loss.size > 0, lots + 1, lots)
     landmarks = X[jnp.sort(lax.top_k(lots, count)[1])]
     tiles = Tiles.of(kernel, X, landmarks)
     known, fixed, last = lax.stop_gradient((tiles, loss, tol))
@@ -270,7 +274,7 @@ def _fit(
     violation, gap = end.change, jnp.zeros((), X.dtype)
     if tol is not None:
         inside = jnp.where(fixed.pieces(end.values, last).band, abs(fixed.excess(end.values)), 0)
-        solved = end.status == Status.CONVERGED
+        solved = end.status == Status.CONVERGED.value
         violation = jnp.where(solved, inside.max(), end.change + end.width)
         gap = jnp.where(solved, fixed.gap(end.values, last), jnp.inf)
     return Model(
@@ -286,4 +290,4 @@ def _fit(
         warm=None,
         classifies=classifies,
         columns=columns,
-    )
+    ).nan_if_failed()
