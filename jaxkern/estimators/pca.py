@@ -15,7 +15,8 @@ from jaxkern.estimators.finite import require_finite_gram
 from jaxkern.estimators.kernel_model import PairwiseCallable, is_precomputed
 from jaxkern.estimators.named_kernels import resolved_gamma
 from jaxkern.estimators.ridge import KernelRidge
-from jaxkern.estimators.sparse_input import dense, is_wide
+from jaxkern.estimators.sparse_input import dense, dense_parts, is_wide
+from jaxkern.kernels.dot import Linear
 from jaxkern.kernels.fields import whole_number
 from jaxkern.machines.pca import components, stored_gram
 
@@ -88,11 +89,15 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         weights = np.ones(data.shape[0])
         kernel, points = self._encode(data, weights)
         count, iteration = self._plan(len(points))
+        # Linear components do not depend on the origin, and a far one would drown them in rounding.
+        mean = points.mean(axis=0) if type(kernel) is Linear else None
         with jax.enable_x64(True):
-            matrix = stored_gram(kernel, points)
+            matrix = stored_gram(kernel, points if mean is None else points - mean)
         require_finite_gram(matrix)
         values, vectors, self.kernel_means_ = components(matrix, count, iteration)
         del matrix
+        if mean is not None:
+            self.kernel_means_ = points @ mean
         if self.remove_zero_eig or self.n_components is None:
             values, vectors = values[values > 0], vectors[:, values > 0]
         self.eigenvalues_, self.eigenvectors_ = values, vectors
@@ -113,6 +118,11 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
         coef = self.eigenvectors_ / np.where(roots > 0, roots, np.inf)
         # Coefficients that sum to zero centre a new row's kernel values.
         coef = coef - coef.mean(axis=0)
+        if type(self.kernel_) is Linear and not is_wide(self.X_fit_):
+            rows, known = self._rows(X, self.kernel_, reset=False), dense(self.X_fit_)
+            mean = known.mean(axis=0)
+            axes = (known - mean).T @ coef
+            return np.vstack([(part - mean) @ axes for part in dense_parts(rows)]).astype(_dtype(X))
         return self._expand(X, self.X_fit_, coef, -self.kernel_means_ @ coef).astype(_dtype(X))
 
     def inverse_transform(self, X: Any) -> Float[np.ndarray, "m d"]:

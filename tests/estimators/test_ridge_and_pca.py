@@ -57,6 +57,13 @@ def test_linear_kernel_pca_is_pca(table):
     assert_allclose(abs(ours.transform(table.new)), abs(theirs.transform(table.new)), rtol=1e-7)
 
 
+def test_linear_kernel_pca_keeps_its_components_beside_a_column_of_time_stamps(table):
+    X, new = (rows + np.array([1.7e9, 0, 0, 0]) for rows in (table.X, table.new))
+    ours, theirs = jk.KernelPCA().fit(X), decomposition.PCA(svd_solver="full").fit(X)
+    assert_allclose(ours.eigenvalues_ / 149, theirs.explained_variance_)
+    assert_allclose(abs(ours.transform(new)), abs(theirs.transform(new)), atol=1e-5)
+
+
 @pytest.mark.parametrize("solver", ["dense", "arpack"])
 def test_kernel_pca_equals_scikit_learns(solver, table):
     ours, theirs = (
