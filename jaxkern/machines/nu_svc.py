@@ -50,10 +50,11 @@ class NuMargin(DualMachine):
         If `nu` is too small for the overlap of the classes, there is no margin, and that ends
         with `Status.ROUNDING`. The violation that comes back is divided by the margin.
         """
-        tol, rounds = options.tol, 0
+        tol, rounds, patient = options.tol, 0, options.patient
         for _ in range(_REFINEMENTS + 1):
-            left = dataclasses.replace(options, tol=tol, max_rounds=options.max_rounds - rounds)
-            init = super().train(kernel, batch, left, init)
+            left = options.max_rounds - rounds
+            stage = dataclasses.replace(options, tol=tol, max_rounds=left, patient=patient)
+            init = super().train(kernel, batch, stage, init)
             rounds += init.rounds
             margin = float(_margin(init.state.solution.offsets))
             violation = init.violation / margin if margin > 0 else math.inf
@@ -63,6 +64,8 @@ class NuMargin(DualMachine):
             if init.status is not Status.CONVERGED:
                 return init
             tol = max(options.tol * margin / 2, tol / 100)
+            # A margin below the violation may be no margin at all.
+            patient = options.patient and violation < 1
         assert init is not None
         return init._replace(status=Status.ROUNDING)
 

@@ -36,11 +36,13 @@ class Options:
 
     Attributes:
         progress: Called between compiled calls with the rounds so far and the violation.
+        patient: Whether to bear long with rounds that make no progress, if `tol` can still be met.
     """
 
     tol: float = 1e-3
     max_rounds: int = 100_000
     progress: Callable[[int, float], None] | None = None
+    patient: bool = True
 
 
 @np.errstate(all="ignore")
@@ -53,7 +55,10 @@ def solve(
     state: Any = refresh(matrix, dual, blank(start, len(matrix), 0))
     # Without bounds, nothing would stop a step along a direction that rounding made flat.
     unbounded = np.isinf(dual.upper - dual.lower).any()
-    state = state._replace(terrain=state.terrain._replace(delicate=unbounded))
+    state = state._replace(
+        terrain=state.terrain._replace(delicate=unbounded),
+        stagnation=state.stagnation._replace(tol=np.float64(tol if options.patient else 0)),
+    )
     best, stalls = math.inf, 0
     parts = centred_parts(matrix.on_device.points)
     resolved = all(np.asarray(part.norms).max() <= _HOPELESS for part in parts)

@@ -104,7 +104,7 @@ def advance(
             entry_size=entry_size,
             terrain=shards.largest(terrain, axis),
         )
-        return judged(dual, state, shards.largest(gain, axis))
+        return judged(dual, state, shards.largest(gain, axis), tol)
 
     def unfinished(state: State) -> Array:
         return unsolved(dual, state, tol, until) & (state.violation > state.drift)

@@ -16,9 +16,12 @@ MAX_STALLS = 3
 # Rounds without progress, beyond those with it, before rounding is blamed. A problem gets this
 # many, and as many more as it takes to visit every variable `_SWEEPS` times.
 _PATIENCE, _SWEEPS = 64, 4
-# Once the outputs' relative error exceeds the first, a gain below the second's share of the duality
-# gap is no progress. The gap is estimated from one variable, as its box times the violation.
-_INEXACT, _NEGLIGIBLE = 1e-3, 1e-9
+# While the tolerance can still be met, a solve gets this many times as long. One on raw features
+# may wander for hundreds of rounds and then converge.
+_LENIENCE = 16
+# Once it cannot, a gain below this share of the duality gap is no progress. The gap is estimated
+# from one variable, as its box times the violation.
+_NEGLIGIBLE = 1e-9
 # The aids of the module `block`.
 NONE, IMPLICIT, PAIRS = range(3)
 
@@ -46,12 +49,15 @@ class Stagnation(NamedTuple):
     Attributes:
         excess: How far the objective is above its lowest value so far.
         violation: The violation when it last halved.
-        setbacks: The rounds since then that reached no new low, less those that did.
+        setbacks: The rounds since then that reached no new low, less those that did. Each counts
+            `_LENIENCE` times if the outputs' rounding error exceeded the tolerance.
+        tol: That tolerance, for a driver that asks for rounds towards a looser one.
     """
 
     excess: Float[Array, ""]
     violation: Float[Array, ""]
     setbacks: Int[Array, ""]
+    tol: Float[Array, ""]
 
 
 class State(NamedTuple):
@@ -100,7 +106,8 @@ def blank(start: Any, n_rows: int, block_size: int) -> State:
     outputs = xp.zeros(n_rows, start.dtype)
     terrain = Terrain(xp.ones_like(zero), xp.int32(NONE), xp.bool_(False))
     rounds, feasible = xp.int32(0), xp.bool_(True)
-    stagnation = Stagnation(zero, xp.full_like(zero, np.inf), xp.int32(0))
+    infinite = xp.full_like(zero, np.inf)
+    stagnation = Stagnation(zero, infinite, xp.int32(0), infinite)
     return State(start, outputs, zero, block, rounds, zero, terrain, zero, feasible, stagnation)
 
 
@@ -140,20 +147,21 @@ def _relative_error(dual: Dual, state: State) -> Float[Array, ""]:
     return rounding(dual, state) / dual.xp.where(targets > 0, targets, np.inf)
 
 
-def judged(dual: Dual, state: State, gain: Float[Array, ""]) -> State:
+def judged(dual: Dual, state: State, gain: Float[Array, ""], tol: Any) -> State:
     """`state` with its stagnation updated for a round that lowered the objective by `gain`."""
-    xp, (excess, violation, setbacks) = dual.xp, state.stagnation
+    xp, before = dual.xp, state.stagnation
     widths = dual.upper - dual.lower
     gap = state.violation * shards.largest(xp.where(xp.isinf(widths), 0, widths).max(), dual.axis)
-    error = _relative_error(dual, state)
-    crawls = (error > _INEXACT) & (gain < _NEGLIGIBLE * gap)
+    lost = rounding(dual, state) > xp.minimum(tol, before.tol)
     # A gain means nothing once the outputs have no correct digit.
-    new_low = (gain > excess) & ~crawls & (error < 1)
-    halved = state.violation < violation / 2
-    stagnation = Stagnation(
-        xp.maximum(excess - gain, 0),
-        xp.where(halved, state.violation, violation),
-        xp.where(halved, 0, xp.where(new_low, xp.maximum(setbacks - 1, 0), setbacks + 1)),
+    new_low = (gain > before.excess) & (_relative_error(dual, state) < 1)
+    new_low &= ~lost | (gain > _NEGLIGIBLE * gap)
+    step = xp.where(new_low, -1, 1) * xp.where(lost, _LENIENCE, 1)
+    halved = state.violation < before.violation / 2
+    stagnation = before._replace(
+        excess=xp.maximum(before.excess - gain, 0),
+        violation=xp.where(halved, state.violation, before.violation),
+        setbacks=xp.where(halved, 0, xp.maximum(before.setbacks + step, 0)),
     )
     return state._replace(stagnation=stagnation)
 
@@ -168,7 +176,7 @@ def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array,
     unbounded = shards.total(xp.isinf(dual.upper - dual.lower).sum(), dual.axis) > 0
     diverged = unbounded & (_relative_error(dual, state) > eps**0.45)
     blocks = shards.count(dual, dual.axis) // (len(state.block) or len(dual))
-    stagnant = state.stagnation.setbacks >= _PATIENCE + _SWEEPS * blocks
+    stagnant = state.stagnation.setbacks >= _LENIENCE * (_PATIENCE + _SWEEPS * blocks)
     hopeless = diverged | stagnant | xp.isnan(state.entry_size) | ~state.feasible
     return (state.violation > tol) & (state.rounds < max_rounds) & ~hopeless
 
