@@ -45,9 +45,12 @@ def test_the_same_call_gives_up_at_the_same_point():
     np.testing.assert_array_equal(first.dual_coef_, second.dual_coef_)
 
 
-def test_a_pure_fit_gives_up_too():
-    X, y = far_rows(0)
-    model = jk.fit_svc(jk.Polynomial(3, 0.5, 0.0), X, 2 * y - 1, max_iter=ROUNDS)
+@pytest.mark.parametrize("n_landmarks", [None, 50])
+def test_a_pure_fit_gives_up_too(n_landmarks):
+    X, y = saddle(200, 0)
+    X[:, 0] += 190_000
+    kernel = jk.Polynomial(3, 0.2, 0.0)
+    model = jk.fit_svc(kernel, X, np.sign(y), max_iter=ROUNDS, n_landmarks=n_landmarks)
     assert model.status == jk.Status.ROUNDING
 
 
@@ -56,6 +59,7 @@ def test_a_pure_fit_gives_up_too():
     [
         jk.NuSVC(),
         jk.SVR(kernel="poly", gamma="auto"),
+        jk.SVR(kernel="poly", gamma="auto", n_landmarks=50),
         jk.NuSVR(kernel="poly", gamma="auto"),
         jk.OneClassSVM(kernel="poly", gamma="auto"),
     ],
@@ -79,9 +83,18 @@ def test_a_warning_on_tiny_targets_shows_no_violation_below_tol():
         jk.SVR(epsilon=0, max_iter=0).fit(X, 1e-6 * y)
 
 
-@pytest.mark.parametrize("C", [1.0, 1e3])
-def test_a_linear_fit_on_raw_features_meets_the_optimality_conditions(C):
-    X, y = load_breast_cancer(return_X_y=True)
+def large_ringnorm():
+    """Breiman's ringnorm in small units, on which a linear fit wanders before it converges."""
+    random, y = np.random.default_rng(5), np.arange(500) % 2
+    wide, shifted = random.normal(0, 2, (500, 20)), random.normal(20**-0.5, 1, (500, 20))
+    return 1000 * np.where(y[:, None], wide, shifted), y
+
+
+@pytest.mark.parametrize(
+    ("data", "C"), [(lambda: load_breast_cancer(return_X_y=True), 1e3), (large_ringnorm, 300)]
+)
+def test_a_linear_fit_on_raw_features_meets_the_optimality_conditions(data, C):
+    X, y = data()
     model = jk.SVC(kernel="linear", C=C).fit(X, y)
     margins, alpha = (2 * y - 1) * (X @ model.coef_[0] + model.intercept_), np.zeros(len(y))
     alpha[model.support_] = np.abs(model.dual_coef_[0])

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int
 from jaxkern.machines.lowrank.loss import Pieces, RowLoss
 from jaxkern.machines.lowrank.matrix import LandmarkMatrix
 from jaxkern.machines.lowrank.steps import (
+    AUDIT,
     MAX_STALLS,
     NARROWING,
     SETTLED,
@@ -231,6 +232,9 @@ class Newton:
                 self.status = Status.ROUNDING
         self.point, self.values = point + length * direction, values + length * change
         self.width = width
+        audited = self.status is None and self.steps % AUDIT == 0
+        if audited and np.abs(self._times(self.point) - self.values).max() > width:
+            self.status = Status.ROUNDING
         if self.options.progress:
             self.options.progress(self.steps, self._violation())
         return moved, int(pieces.band.sum())

@@ -148,10 +148,15 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
         settled = stationary | few | (stalls > 0)
         narrower = jnp.maximum(width / steps.NARROWING, goal.last)
         final = held == goal.last
+        drift = lax.cond(
+            now.taken % steps.AUDIT == steps.AUDIT - 1,
+            lambda: abs(tiles.times(_dot(whiten, point[:-1])) + point[-1] - values).max(),
+            lambda: jnp.zeros_like(width),
+        )
         ends = {
             Status.NOT_FINITE: ~jnp.isfinite(largest),
             Status.CONVERGED: final & (stationary | solved),
-            Status.ROUNDING: final & (stalls > steps.MAX_STALLS),
+            Status.ROUNDING: (final & (stalls > steps.MAX_STALLS)) | (drift > width),
         }
         return _Search(
             point + length * direction,

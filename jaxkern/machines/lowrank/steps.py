@@ -21,6 +21,9 @@ NARROWING = 4.0
 SETTLED = 0.15
 # Steps in a row that gain nothing, before rounding is blamed.
 MAX_STALLS = 8
+# Steps between two comparisons of the values that they added up to with those of the point. If the
+# two differ by more than the band's width, rounding decides which rows are in it.
+AUDIT = 64
 # Relative to the trace, the most negative eigenvalue that is put down to rounding.
 _NEGATIVE = 1e-6
 
