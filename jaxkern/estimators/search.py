@@ -26,7 +26,6 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.progress import progress_bar
 from jaxkern.estimators.relevance import relevance
-from jaxkern.estimators.ridge import LeastSquares
 from jaxkern.estimators.routing import requested
 from jaxkern.estimators.search_model import SearchModel, split_pipeline
 from jaxkern.estimators.search_plan import Plan
@@ -37,7 +36,6 @@ from jaxkern.solver.status import Status
 from jaxkern.tuning.checkpoint import Checkpoint, Journal
 from jaxkern.tuning.descent import LBFGS
 from jaxkern.tuning.run import Evaluation, Run, TuningFailed
-from jaxkern.tuning.scoring import is_robust
 from jaxkern.tuning.strategy import Descend, found_nothing
 
 
@@ -145,7 +143,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._check_arguments()
-        model = self._model(X, y, metadata)
+        model = SearchModel(self.estimator, X, y, metadata, self)
         bar = progress_bar() if self.verbose else contextlib.nullcontext()
         with jax.enable_x64(True), bar as show:
             run = self._tune(Plan(model, self), began, show)
@@ -155,12 +153,6 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         if self.refit:
             self.best_estimator_ = model.refit(self.best_params_)
         return run
-
-    def _model(self, X: Any, y: Any, metadata: dict[str, Any]) -> SearchModel:
-        model = SearchModel(self.estimator, X, y, metadata, self.cv)
-        if isinstance(model.estimator, LeastSquares) and is_robust(self.loss):
-            model.leave_out_dominant_targets()
-        return model
 
     def _check_arguments(self) -> None:
         whole_number("max_iter", self.max_iter, least=1, most=10**9)

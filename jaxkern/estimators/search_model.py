@@ -14,6 +14,7 @@ from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.kernel_model import ROWS, count_rows, is_precomputed
 from jaxkern.estimators.named_kernels import ARGUMENTS
+from jaxkern.estimators.ridge import LeastSquares
 from jaxkern.estimators.routing import on_rows, route
 from jaxkern.kernels.algebra import Columns
 from jaxkern.kernels.base import Kernel
@@ -23,6 +24,7 @@ from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.targets import dominant
 from jaxkern.tuning.copies import copies
 from jaxkern.tuning.folds import Fold
+from jaxkern.tuning.scoring import is_robust
 from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.tasks import Table
 
@@ -53,7 +55,9 @@ def feature_names(model: Any) -> list[str] | None:
 class SearchModel:
     """A copy of the user's model with its training data. Earlier steps are fitted on all rows."""
 
-    def __init__(self, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any) -> None:
+    def __init__(
+        self, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], search: Any
+    ) -> None:
         estimator = split_pipeline(model)[1]
         if (
             not isinstance(estimator, KernelEstimator)
@@ -66,7 +70,7 @@ class SearchModel:
         self.model, self.X, self.y = clone(model), X, y
         self.head, self.estimator, self.prefix = split_pipeline(self.model)
         self.sample_weight, self.groups, self.step_metadata = route(
-            metadata, self.head, self.estimator, self.prefix, cv
+            metadata, self.head, self.estimator, self.prefix, search.cv
         )
         self.features = X
         if self.head is not None:
@@ -74,6 +78,8 @@ class SearchModel:
             self.blank = clone(self.head).set_params(memory=model.memory)
             self.features = self.head.fit_transform(X, y, **self.step_metadata)
         self.training = self.estimator._training(self.features, y, self.sample_weight)
+        if isinstance(self.estimator, LeastSquares) and is_robust(search.loss):
+            self._leave_out_dominant_targets()
 
     def copies(self) -> np.ndarray | None:
         """The `copies` among the rows. Earlier steps can drop what told two rows apart."""
@@ -82,7 +88,7 @@ class SearchModel:
         found = [first for X in tables if (first := copies(X, y, pairwise)) is not None]
         return min(found, key=lambda first: len(np.unique(first)), default=None)
 
-    def leave_out_dominant_targets(self) -> None:
+    def _leave_out_dominant_targets(self) -> None:
         """For least squares, which one wild target ruins whatever its hyperparameters."""
         y, weights = self.training.y.reshape(len(self.training.y), -1), self.training.weights
         rows = np.flatnonzero(np.any([dominant(column, weights) for column in y.T], axis=0))

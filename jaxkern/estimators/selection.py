@@ -15,7 +15,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from jaxkern.estimators.routing import requested
 from jaxkern.estimators.search import GradientSearchCV
-from jaxkern.estimators.search_model import split_pipeline
+from jaxkern.estimators.search_model import SearchModel, split_pipeline
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
 from jaxkern.kernels.base import Kernel
@@ -154,7 +154,8 @@ def select_kernel(
     for kernel, failure in failures:
         warnings.warn(f"{kernel!r} is not in the ranking. {failure}", stacklevel=2)
     ranking = [candidate for candidate, _ in _rank(trials)]
-    model = _rank(trials)[0][1].search._model(X, y, metadata).refit(ranking[0].params)
+    search = _rank(trials)[0][1].search
+    model = SearchModel(search.estimator, X, y, metadata, search).refit(ranking[0].params)
     return KernelSelection(split_pipeline(model)[1].kernel, model, ranking, complete)
 
 

@@ -67,10 +67,10 @@ def landscape(
     shown = path[accepted & (path > 0).all(axis=1)]
     sides = np.geomspace(shown.min(axis=0) / _REACH, shown.max(axis=0) * _REACH, resolution).T
     tuned = clone(search.estimator).set_params(**search.best_params_)
+    metadata = {"sample_weight": sample_weight, "groups": groups}
+    model = SearchModel(tuned, X, y, metadata, search)
     with jax.enable_x64(True):
-        losses = _losses(
-            Plan(SearchModel(tuned, X, y, sample_weight), search, groups), names, sides
-        )
+        losses = _losses(Plan(model, search), names, sides)
     # Even quantiles spend the colours on the valley, and not on the plateau around it.
     levels = np.unique(np.quantile(losses[np.isfinite(losses)], np.linspace(0, 1, 13) ** 1.3))
     ax = axes(ax)

@@ -11,12 +11,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import Trained
-from jaxkern.machines.targets import fence, winsorize
+from jaxkern.machines.targets import fence, spread, winsorize
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
 from jaxkern.solver.threads import in_threads
-from jaxkern.tuning.criterion import Criterion, Gradient, Measure
+from jaxkern.tuning.criterion import Criterion, Gradient, Measure, counts
 from jaxkern.tuning.likelihood import error_losses, log_losses
 from jaxkern.tuning.losses import Loss, log_loss
 from jaxkern.tuning.scoring import Scoring, scoring
@@ -62,6 +61,7 @@ class HeldOut(Criterion):
         self.terms = len(np.unique(problems * len(self.sample_weights) + self.rows))
         self.is_likelihood = self.scoring is scoring(None, self.scoring.classifies)
         self._wild = float(fence(self.y, self.weights)[1])
+        self._unit = 1.0 if self.scoring.classifies else float(spread(self.y, self.weights))
         self.names, self._scale = (self.scoring.name, self.scoring.metric_name), 0.0
 
     def fit(self, setting: Setting, near: list[Trained] | None) -> list[Trained]:
@@ -77,7 +77,7 @@ class HeldOut(Criterion):
     def measure(self, setting: Setting, fits: list[Trained]) -> Measure:
         status = max(fit.status for fit in fits)
         values, loss = self.values(fits), math.inf
-        if status is Status.CONVERGED:
+        if all(counts(fit.status, fit.violation, self._unit) for fit in fits):
             loss, nats, _ = self._judge(self.scoring, values)
         if not np.isfinite(loss):
             return Measure(math.inf, math.inf, math.nan, status)
@@ -179,9 +179,9 @@ class HeldOut(Criterion):
 
         def one(i: int) -> Any:
             batch = self.tasks[i].batch(setting.machine)
-            spread = np.zeros(len(batch.y))
-            spread[self._tested[i]] = parts[i]
-            return jax.device_get(self._pullback(self._own(setting, i), batch, fits[i], spread))
+            by_row = np.zeros(len(batch.y))
+            by_row[self._tested[i]] = parts[i]
+            return jax.device_get(self._pullback(self._own(setting, i), batch, fits[i], by_row))
 
         return in_threads(one, range(len(self.tasks)), self.n_jobs)
 

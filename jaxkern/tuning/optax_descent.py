@@ -12,8 +12,6 @@ from jaxkern.tuning.run import Evaluation, Run
 
 # Steps that together gain less than the tolerance, before descent stops.
 _PATIENCE = 15
-# Steps of zero in a row that cost no patience. An optimiser that accumulates gradients takes them.
-_LONGEST_WAIT = 1000
 
 
 class OptaxDescent:
@@ -81,11 +79,10 @@ class OptaxDescent:
 
         function = _on_host(lambda at: value(visit(at)), lambda at: slope(visit(at)))
         state, best, mark, idle = self.optimizer.init(position), current, value(current), 0
-        waited = 0
         while idle < _PATIENCE and np.isfinite(gradient := slope(current)).all() and gradient.any():
             step, state = self._update(gradient, state, position, value(current), function)
-            waited = 0 if step.any() else waited + 1
-            if 0 < waited < _LONGEST_WAIT:
+            # `optax.MultiSteps` stands still while it accumulates gradients.
+            if optax.tree.get(state, "mini_step"):
                 continue
             while visit(position + step).failed and idle < _PATIENCE:
                 step, idle = step / 2, idle + 1

@@ -16,9 +16,8 @@ from jaxkern.machines.radius import enclosing_ball
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
 from jaxkern.solver.threads import in_threads
-from jaxkern.tuning.criterion import Criterion, Gradient, Measure
+from jaxkern.tuning.criterion import Criterion, Gradient, Measure, counts
 from jaxkern.tuning.held_out import patient
 from jaxkern.tuning.setting import Setting
 
@@ -58,7 +57,8 @@ class RadiusMargin(Criterion):
     def measure(self, setting: Setting, fits: list[Any]) -> Measure:
         status = max(fit.status for each in fits for fit in each[:2])
         mean = float(np.mean([each[2] for each in fits]))
-        if status is not Status.CONVERGED or not 0 < mean < math.inf:
+        exact = all(counts(fit.status, fit.violation) for each in fits for fit in each[:2])
+        if not exact or not 0 < mean < math.inf:
             return Measure(math.inf, math.inf, math.nan, status)
         return Measure(mean, self.count / 2 * math.log(mean), mean, status)
 

@@ -5,7 +5,6 @@ descent would magnify that. Here the solver is given the same bits whatever the 
 """
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -15,7 +14,6 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, substitute
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import Machine, Trained
-from jaxkern.machines.targets import spread
 from jaxkern.solver.host import Options
 from jaxkern.tuning.criterion import Gradient
 from jaxkern.tuning.held_out import HeldOut
@@ -27,18 +25,14 @@ _GRID = 2.0**30
 
 
 class UnitFree(HeldOut):
-    """For the machines with a tube. Only the values of a fit are in the target's units."""
-
-    @functools.cached_property
-    def _unit(self) -> float:
-        return float(spread(self.y, self.weights))
+    """For the machines with a tube. Only a fit's values and violation are in the target's units."""
 
     def _train(
         self, setting: Setting, batch: Batch, options: Options, init: Trained | None
     ) -> Trained:
         machine, kernel, batch = self._standard(setting, batch)
         fit = machine.train(kernel, batch, options, init)
-        return fit._replace(values=fit.values * self._unit)
+        return fit._replace(values=fit.values * self._unit, violation=fit.violation * self._unit)
 
     def _pullback(
         self, setting: Setting, batch: Batch, fit: Trained, cotangent: np.ndarray

@@ -17,7 +17,8 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import as_floats, as_rows
 from jaxkern.machines.arguments import concrete
 from jaxkern.machines.model import Model
-from jaxkern.solver.status import Status
+from jaxkern.machines.targets import spread
+from jaxkern.tuning.criterion import counts
 from jaxkern.tuning.folds import folds as checked_folds
 from jaxkern.tuning.losses import Loss
 from jaxkern.tuning.scoring import Scoring, scoring
@@ -33,8 +34,8 @@ def cv_loss(
 ) -> Float[Array, ""]:
     """The loss of the pooled held-out values. It is differentiable in all that `fit` depends on.
 
-    A fold whose training rows lack a class is left out. The loss is NaN if a fit fails or runs
-    out of iterations.
+    A fold whose training rows lack a class is left out. The loss is NaN if a fit fails, runs out
+    of iterations, or is blurred by rounding beyond 5 % of the margin or of the targets' spread.
 
     Args:
         fit: `fit(X, y, weights=...)`, such as `partial(jaxkern.fit_svc, kernel, C=C)`. Folds are
@@ -95,7 +96,8 @@ def _pooled(
         model = fit(X[rows], y[rows], weights=used)
         if model.classifies:
             counted &= ((used > 0) & (y[rows] > 0)).any() & ((used > 0) & (y[rows] < 0)).any()
-        failed = counted.any() & (model.status > Status.ROUNDING.value)
+        unit = 1.0 if model.classifies else spread(*lax.stop_gradient((y, weights)))
+        failed = counted.any() & ~counts(model.status, model.violation, unit)
         return model(X[tested]), jnp.where(counted, weights[tested], 0), failed
 
     values, shares, failed = lax.map(held_out, (train, validation))

@@ -70,11 +70,13 @@ def test_a_change_that_means_nothing_leaves_the_test_score(seed, name, change):
 
 
 @pytest.mark.parametrize("name", ["SVC", "SVR", "KernelRidge"])
-def test_a_bootstrap_sample_tunes_as_well_as_its_distinct_rows(name):
+def test_a_bootstrap_sample_is_tuned_as_its_distinct_rows_with_their_counts(name):
     X, y = saddle(250)
-    rows = np.random.default_rng(0).integers(0, 250, 250)
-    distinct = np.unique(rows)
-    assert score(name, X[rows], y[rows]) > score(name, X[distinct], y[distinct]) - 0.05
+    rows = np.sort(np.random.default_rng(0).integers(0, 250, 250))
+    distinct, counts = np.unique(rows, return_counts=True)
+    y, search = y > 0 if name == "SVC" else y, jk.GradientSearchCV(MACHINES[name])
+    expected = search.fit(X[distinct], y[distinct], counts).best_loss_
+    assert search.fit(X[rows], y[rows]).best_loss_ == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("cv", [None, LeaveOneOut()], ids=str)
@@ -190,7 +192,9 @@ def test_a_kernel_without_a_slope_names_its_parameter():
 
     X, y = saddle(100)
     model = jk.SVC(kernel=jk.Function(laplace, {"g": jk.Positive(1.0)}))
-    with pytest.raises(ValueError, match=r"gradient of the loss in kernel__\w*g is not finite.*sqrt"):
+    with pytest.raises(
+        ValueError, match=r"gradient of the loss in kernel__\w*g is not finite.*sqrt"
+    ):
         jk.GradientSearchCV(model).fit(X, y > 0)
 
 

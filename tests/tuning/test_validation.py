@@ -1,9 +1,11 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn import kernel_ridge, svm
+from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import KFold, cross_val_predict
 
 import jaxkern as jk
@@ -65,3 +67,44 @@ def test_weights_must_reach_the_folds():
         jk.cv_loss(partial(jk.fit_svc, jk.RBF(0.7), weights=WEIGHTS), X, Y, FOLDS)
     with pytest.raises(TypeError, match="fit must take"):
         jk.cv_loss(lambda X, y: jk.fit_svc(jk.RBF(0.7), X, y), X, Y, FOLDS)
+
+
+def in_log_c(fit, kernel, X, y, C, x64, **arguments):
+    def loss(log_c):
+        return jk.cv_loss(partial(fit, kernel, C=jnp.exp(log_c), **arguments), X, y, jk.folds(y))
+
+    with jax.enable_x64(x64):
+        return np.array(jax.value_and_grad(loss)(float(np.log(C))))
+
+
+@pytest.mark.parametrize("C", [1e-3, 0.1, 1.0])
+def test_float32_on_raw_features_gives_the_loss_of_float64_or_nan(C):
+    rows, y = load_breast_cancer(return_X_y=True)
+    rough, exact = (in_log_c(jk.fit_svc, jk.Linear(), rows, 2 * y - 1, C, x) for x in (False, True))
+    assert np.isfinite(exact).all()
+    assert rough == pytest.approx(exact, abs=0.002) or (C > 0.01 and np.isnan(rough).all())
+
+
+@pytest.mark.parametrize(("fit", "unit"), [(jk.fit_svc, 1.0), (jk.fit_svr, 1e3)])
+def test_a_fit_that_only_just_misses_tol_keeps_its_loss_and_slope(fit, unit):
+    y = Y if fit is jk.fit_svc else unit * X[:, 0] * X[:, 1]
+    with jax.enable_x64(False):
+        assert fit(jk.RBF(0.7), X, y, C=2 * unit, tol=1e-9).status == jk.Status.ROUNDING.value
+    rough, exact = (in_log_c(fit, jk.RBF(0.7), X, y, 2 * unit, x, tol=1e-9) for x in (False, True))
+    assert rough == pytest.approx(exact, rel=0.002)
+
+
+def test_the_second_derivative_is_that_of_finite_differences():
+    def loss(C):
+        return jk.cv_loss(partial(jk.fit_svc, jk.RBF(0.7), C=C, tol=1e-11), X, Y, FOLDS)
+
+    slope = jax.jit(jax.grad(loss))
+    expected = (slope(2 + 1e-5) - slope(2 - 1e-5)) / 2e-5
+    assert jax.hessian(loss)(2.0) == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_wild_target_does_not_decide_the_slope():
+    y = X[:, 0] * X[:, 1]
+    spoiled = np.where(np.arange(60) == 0, 1e6, y)
+    loss = jax.grad(lambda C: jk.cv_loss(partial(jk.fit_svr, jk.RBF(0.7), C=C), X, spoiled, FOLDS))
+    assert -1 < loss(0.3) < 0
