@@ -19,7 +19,8 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
     Args:
         nu: At most this share of the training rows are outliers, and at least this share are
             support vectors.
-        tol: It shrinks with `nu` times the total weight when that is below one.
+        tol: It shrinks where the values can differ by less than one: with `nu` times the total
+            weight, and with the range of the kernel's values.
 
     >>> import jaxkern as jk
     >>> jk.OneClassSVM(nu=0.1, gamma=0.5).fit([[0.0], [1.0]]).predict([[0.5], [3.0]]).tolist()

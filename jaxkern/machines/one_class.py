@@ -1,8 +1,10 @@
 """Novelty detection: a region that holds most of the rows."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -10,17 +12,23 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE, Domain
+from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.arguments import SHARE, hyperparameter, in_dtype, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
-from jaxkern.machines.machine import Trained
+from jaxkern.machines.machine import DualMachine, Trained
 from jaxkern.machines.model import Model
-from jaxkern.machines.tolerance import ScaledMachine
+from jaxkern.solver.arrays import namespace
+from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.host import Options
 
+# Shares of the total weight at which rows are sampled. Steps of the golden ratio cover sorted rows
+# evenly, and fall in with no period.
+_QUANTILES = (np.arange(1, 33) * (5**0.5 - 1) / 2 % 1).tolist()
 
-class OneClass(ScaledMachine):
+
+class OneClass(DualMachine):
     """Parts all but a share `nu` of the weight from the origin of the feature space."""
 
     nu: Any
@@ -30,19 +38,41 @@ class OneClass(ScaledMachine):
         zeros = jnp.zeros_like(weights)
         return Dual(zeros, zeros, weights, (self.nu * weights.sum())[None])
 
-    def unit(self, y: Any, weights: Any) -> Any:
-        # The values are proportional to the sum of the coefficients.
-        return (self.nu * weights.sum()).clip(max=1)
-
     def train(
         self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
     ) -> Trained:
+        unit = _host_unit(kernel, _sample(batch), self.nu * batch.weights.sum())
+        options = dataclasses.replace(options, tol=options.tol * float(unit))
         fit = super().train(kernel, batch, options, init)
         lift = float(_lift(fit.values, fit.intercept, fit.coef < batch.weights))
         return fit._replace(intercept=fit.intercept + lift, values=fit.values + lift)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"nu": 0.5}
+
+
+def _sample(batch: Batch) -> Any:
+    """A few of the rows that have weight."""
+    xp, totals = namespace(batch.X), batch.weights.cumsum()
+    return batch.X[xp.searchsorted(totals, xp.asarray(_QUANTILES, totals.dtype) * totals[-1])]
+
+
+def _unit(kernel: Kernel, sample: Float[Array, "k d"], total: Any) -> Float[Array, ""]:
+    """The factor on `tol`, which would otherwise be met at once if the values hardly differ.
+
+    They differ by at most the sum of the coefficients times the range of the kernel's values.
+    """
+    extent = jnp.ptp(KernelMatrix.of(kernel, sample).dense())
+    return jnp.minimum(total * jnp.where((extent > 0) & (extent < 1), extent, 1), 1)
+
+
+_host_unit = host_jit()(_unit)
+
+
+@jax.jit
+def _pure_unit(kernel: Kernel, batch: Batch, nu: Array) -> Float[Array, ""]:
+    kernel, batch, nu = lax.stop_gradient((kernel, batch, nu))
+    return _unit(kernel, _sample(batch), nu * batch.weights.sum())
 
 
 def _lift(values: Any, intercept: Any, inliers: Any) -> Any:
@@ -68,8 +98,8 @@ def fit_one_class(
 ) -> Model:
     """Fit a function that is negative on at most a share `nu` of the rows, and far from them.
 
-    It is differentiable in the kernel, X, nu and the weights. `tol` shrinks with `nu` times the
-    total weight when that is below one. The rest is as for `fit_svc`.
+    It is differentiable in the kernel, X, nu and the weights. `tol` shrinks where the values can
+    differ by less than one, as for `OneClassSVM`. The rest is as for `fit_svc`.
 
     >>> import jaxkern as jk
     >>> model = jk.fit_one_class(jk.Gaussian(1.0), [[0.0], [0.5], [1.0]], nu=0.1)
@@ -79,7 +109,7 @@ def fit_one_class(
     machine = OneClass(hyperparameter("nu", nu, SHARE))
     kernel, batch = training_data(kernel, X, None, weights)
     machine, tol = in_dtype((machine, hyperparameter("tol", tol, POSITIVE)), batch.X)
-    tol *= machine.unit(batch.y, batch.weights)
+    tol *= _pure_unit(kernel, batch, machine.nu)
     model = fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None), mesh)
     values = model.warm.solution.outputs + model.intercept
     lift = lax.stop_gradient(_lift(values, model.intercept, model.coef < batch.weights))

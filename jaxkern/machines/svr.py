@@ -1,5 +1,6 @@
 """Regression within a tube. Each row has one variable for each side of the tube."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -11,22 +12,29 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, Domain
 from jaxkern.machines.arguments import SHARE, hyperparameter, in_dtype, refuse_mesh, training_data
+from jaxkern.machines.batch import Batch
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.lowrank.loss import tube
 from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
-from jaxkern.machines.machine import box_size
+from jaxkern.machines.machine import DualMachine, Trained, box_size
 from jaxkern.machines.model import Model
 from jaxkern.machines.targets import spread, tolerance_unit
-from jaxkern.machines.tolerance import ScaledMachine
 from jaxkern.solver.dual import Dual
+from jaxkern.solver.host import Options
 
 
-class Tube(ScaledMachine):
-    """What the two regression machines share."""
+class Tube(DualMachine):
+    """What the two regression machines share. They are solved to `tol` times their `unit`."""
 
     def unit(self, y: Any, weights: Any) -> Any:
         # The tuner then takes the same steps in any units.
         return spread(y, weights)
+
+    def train(
+        self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
+    ) -> Trained:
+        tol = options.tol * float(self.unit(batch.y, batch.weights))
+        return super().train(kernel, batch, dataclasses.replace(options, tol=tol), init)
 
 
 class EpsilonTube(Tube):

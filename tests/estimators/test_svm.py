@@ -65,6 +65,22 @@ def test_a_tiny_nu_leaves_every_training_row_inside(table):
     assert (model.predict(table.new + 10) == -1).all()
 
 
+def test_one_class_does_not_depend_on_the_size_of_the_kernel(table):
+    X = table.X + 3
+    expected = svm.OneClassSVM(kernel="linear", nu=0.1, tol=1e-6).fit(X).decision_function(X)
+    model = jk.OneClassSVM(kernel="linear", nu=0.1).fit(1e-4 * X)
+    pure = jk.fit_one_class(jk.Linear(), 1e-4 * X, nu=0.1)
+    for found in model.decision_function(1e-4 * X), pure(1e-4 * X):
+        assert_allclose(1e8 * found, expected, atol=model.tol * model.nu * len(X) * np.ptp(X @ X.T))
+
+
+def test_one_class_finds_the_ends_of_a_column_of_time_stamps(table):
+    # The offset makes the default kernel so wide that all its values are within 1e-4 of one.
+    X = table.X + line(*(1.7e9 + 3e4 * np.arange(150)))
+    outliers = np.flatnonzero(jk.OneClassSVM(nu=0.1).fit_predict(X) < 0)
+    assert outliers.tolist() == [*range(7), *range(143, 150)]
+
+
 def test_zero_weights_keep_the_row_numbers():
     model = jk.SVC(kernel=jk.Linear(), C=100)
     model.fit(line(9, 0, 1, 3, 4), [0, 0, 0, 1, 1], sample_weight=[0, 1, 1, 1, 1])
