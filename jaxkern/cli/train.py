@@ -2,14 +2,11 @@
 
 import time
 
-import pandas as pd
-
 from jaxkern.cli import design, files, report, terminal
 from jaxkern.cli.learning import HeldOut, Learner, Trained
 from jaxkern.cli.options import Job
 from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import write_atomically
-from jaxkern.io.names import count
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.saved import Saved, write_saved
 from jaxkern.io.schema import Dataset
@@ -73,19 +70,9 @@ def _report(job: Job, data: Dataset, trained: Trained, held_out: HeldOut | None)
 
 def _cautions(data: Dataset) -> list[str]:
     """Why rows that were held out at random may be easier than new ones."""
-    notes = []
-    if any(column.kind == "date" for column in data.schema.features):
-        notes.append(
-            "Rows were held out at random, which flatters a forecast. To judge one, give the "
-            "latest rows as --test."
-        )
-    if isinstance(data.X, pd.DataFrame):
-        repeats = int(
-            data.X.set_index(data.y).reset_index(allow_duplicates=True).duplicated().sum()
-        )
-        if repeats > len(data.X) / 50:
-            notes.append(
-                f"{count(repeats, 'row')} repeat earlier ones. If they are copies, and not new "
-                "cases that agree, the scores are too high: remove them."
-            )
-    return notes
+    if not any(column.kind == "date" for column in data.schema.features):
+        return []
+    return [
+        "Rows were held out at random, which flatters a forecast. To judge one, give the latest "
+        "rows as --test."
+    ]

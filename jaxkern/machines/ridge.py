@@ -159,13 +159,13 @@ def _inverse(system: Float[Array, "n n"]) -> Float[Array, "n n"]:
 
 
 def _assess(alpha: Array, batch: Batch, coef: Array, values: Array) -> tuple[Array, Array]:
-    """The largest residual of the system, relative to the targets, and the status."""
+    """The largest residual of the system, in the units of the targets, and the status."""
     weights = batch.weights.reshape(-1, *[1] * (batch.y.ndim - 1))
     size = jnp.abs(weights * batch.y).max()
     residual = jnp.abs(weights * (batch.y - values) - alpha * coef).max()
-    violation = residual / jnp.where(size > 0, size, 1)
+    violation = residual / weights.max()
     # Without a penalty the system may have no solution, and least squares is the answer.
-    met = (violation <= 1e-3) | (alpha == 0)
+    met = (residual <= 1e-3 * size) | (alpha == 0)
     status = jnp.where(met, Status.CONVERGED.value, Status.ROUNDING.value)
     finite = jnp.isfinite(values).all()
     return violation, jnp.where(finite, status, Status.NOT_FINITE.value).astype(jnp.int32)

@@ -91,13 +91,11 @@ def test_descent_jumps_away_from_a_start_without_a_gradient(outside):
     assert point == pytest.approx(TARGET, abs=0.05)
 
 
-def test_descent_steps_past_a_stretch_where_the_gradient_is_not_finite():
-    def slope(point):
-        return bowl_slope(point) * (np.nan if 0.6 < point[0] < 1.6 else 1)
-
-    point, seen = descend(bowl, slope, LBFGS(1e-5))
-    assert any(np.isnan(slope(step.point)).any() for step in seen)
-    assert point == pytest.approx(TARGET, abs=0.05)
+def test_a_step_to_where_the_gradient_is_not_finite_is_shortened():
+    _, seen = descend(bowl, lambda p: bowl_slope(p) * (np.nan if p[0] > 1 else 1), LBFGS(1e-3))
+    reached = [step.point[0] for step in seen]
+    assert reached[1] > 1
+    assert any(0.9 < each <= 1 for each in reached[2:])
 
 
 @pytest.mark.parametrize("width", [0.0, 0.5, 2.0])

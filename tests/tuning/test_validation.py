@@ -71,7 +71,7 @@ def test_weights_must_reach_the_folds():
 
 def in_log_c(fit, kernel, X, y, C, x64, **arguments):
     def loss(log_c):
-        return jk.cv_loss(partial(fit, kernel, C=jnp.exp(log_c), **arguments), X, y, jk.folds(y))
+        return jk.cv_loss(partial(fit, kernel, C=jnp.exp(log_c), **arguments), X, y, jk.folds(y, 3))
 
     with jax.enable_x64(x64):
         return np.array(jax.value_and_grad(loss)(float(np.log(C))))
@@ -87,7 +87,7 @@ def test_float32_on_raw_features_gives_the_loss_of_float64_or_nan(C):
 
 @pytest.mark.parametrize(("fit", "unit"), [(jk.fit_svc, 1.0), (jk.fit_svr, 1e3)])
 def test_a_fit_that_only_just_misses_tol_keeps_its_loss_and_slope(fit, unit):
-    y = Y if fit is jk.fit_svc else unit * X[:, 0] * X[:, 1]
+    y = Y if fit is jk.fit_svc else unit * (X[:, 0] * X[:, 1] + WEIGHTS)
     with jax.enable_x64(False):
         assert fit(jk.RBF(0.7), X, y, C=2 * unit, tol=1e-9).status == jk.Status.ROUNDING.value
     rough, exact = (in_log_c(fit, jk.RBF(0.7), X, y, 2 * unit, x, tol=1e-9) for x in (False, True))

@@ -174,14 +174,14 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
     start = _Search(origin, values, first, first, jnp.inf * first, zero, zero, zero + _RUNNING)
     end = lax.while_loop(lambda now: (now.status == _RUNNING) & (now.taken < max_iter), step, start)
     values = tiles.times(_dot(whiten, end.point[:-1])) + end.point[-1]
-    lost = (end.status == Status.CONVERGED.value) & (
-        abs(values - end.values).max() > 100 * goal.small
-    )
+    error = abs(values - end.values).max()
+    lost = (end.status == Status.CONVERGED.value) & (error > 100 * goal.small)
     status = jnp.where(end.status == _RUNNING, Status.MAX_ITER.value, end.status)
     shift = loss.centring(values, goal.last) if intercept else 0.0
     return end._replace(
         point=end.point.at[-1].add(shift),
         values=values + shift,
+        change=jnp.where(lost, error, end.change),
         status=jnp.where(lost, Status.ROUNDING.value, status),
     )
 
