@@ -63,7 +63,9 @@ class Plan:
         problems, weights = training.problems, training.weights
         if self.copies is not None:
             # As one row with their total weight, copies give the same fits and count once.
-            same = with_equal_targets(self.copies, training.y)
+            # Least squares sees only their mean target, so there the targets may even differ.
+            closed = self._has_closed_form()
+            same = self.copies if closed else with_equal_targets(self.copies, training.y)
             problems = [merged(problem, same) for problem in problems]
             rows = np.flatnonzero(weights)
             whole = merged(Problem(rows, rows, weights[rows]), same)
@@ -194,15 +196,14 @@ class Plan:
 
     def _has_closed_form(self) -> bool:
         """Whether leaving out single rows is allowed, and needs no refit."""
-        cv, rows = self.search.cv, self.rows[self.weights > 0]
+        cv, model = self.search.cv, self.model
         return (
-            isinstance(self.given.machine, Ridge)
+            isinstance(model.estimator._machine(), Ridge)
+            and getattr(model.estimator, "n_landmarks", None) is None
             and (cv is None or isinstance(cv, LeaveOneOut))
-            and self.model.groups is None
-            and self.model.head is None
-            and len(rows) > 1
-            # Copies with different targets must be left out together.
-            and (self.copies is None or len(np.unique(self.copies[rows])) == len(rows))
+            and model.groups is None
+            and model.head is None
+            and np.count_nonzero(model.training.weights) > 1
         )
 
 

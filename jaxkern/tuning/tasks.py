@@ -78,7 +78,9 @@ def restrict(problems: Sequence[Problem], rows: np.ndarray) -> list[Problem]:
 
 
 def merged(problem: Problem, same: np.ndarray) -> Problem:
-    """The problem with one row for all that have one number in `same`. It has their weight."""
+    """One row for all that share a number in `same`, with their total weight and mean target."""
     _, first, group = np.unique(same[problem.rows], return_index=True, return_inverse=True)
     order, weights = np.argsort(first), np.bincount(group, problem.weights)
-    return Problem(problem.rows[first[order]], problem.y[first[order]], weights[order])
+    y = problem.y[first]
+    y = y + np.bincount(group, problem.weights * (problem.y - y[group])) / weights
+    return Problem(problem.rows[first[order]], y[order], weights[order])

@@ -235,3 +235,10 @@ def test_f1_is_tuned_for_the_same_class_however_the_labels_are_spelled(run, tmp_
         options = ("--target", "y", "--loss", "f1", "--no-estimate", "--json")
         found.append(run("tune", tmp_path / "t.csv", *options).json["tuning"]["loss"])
     assert found[0] == pytest.approx(found[1])
+
+
+def test_copied_rows_do_not_flatter_the_score(run, tmp_path):
+    noise = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
+    pd.concat([noise.assign(y=["u", "v"] * 30)] * 3).to_csv(tmp_path / "t.csv", index=False)
+    found = run("tune", tmp_path / "t.csv", "--target", "y", "-o", tmp_path / "m.jk", "--json")
+    assert found.json["held_out_score"] < 0.7

@@ -277,9 +277,9 @@ def test_lengths_per_feature_find_the_columns_that_matter_whatever_their_scale()
     assert search.relevance_["a"] + search.relevance_["b"] > 0.95
 
 
-def test_one_length_on_features_of_unlike_scales_says_what_to_do():
+def test_a_search_that_finds_nothing_says_what_to_try():
     with pytest.warns(UserWarning, match="guessing.*StandardScaler"):
-        tune(X=X * [1, 1, 1, 1e4])
+        tune(X=NEW[:200])
 
 
 def test_lengths_per_feature_stay_together_where_features_are_alike():

@@ -99,8 +99,8 @@ def test_the_second_derivative_is_that_of_finite_differences():
         return jk.cv_loss(partial(jk.fit_svc, jk.RBF(0.7), C=C, tol=1e-11), X, Y, FOLDS)
 
     slope = jax.jit(jax.grad(loss))
-    expected = (slope(2 + 1e-5) - slope(2 - 1e-5)) / 2e-5
-    assert jax.hessian(loss)(2.0) == pytest.approx(expected, rel=1e-3)
+    expected = float(slope(2 + 1e-5) - slope(2 - 1e-5)) / 2e-5
+    assert float(jax.hessian(loss)(2.0)) == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_wild_target_does_not_decide_the_slope():
