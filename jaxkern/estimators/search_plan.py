@@ -203,7 +203,7 @@ class Plan:
             and (cv is None or isinstance(cv, LeaveOneOut))
             and model.groups is None
             and model.head is None
-            and np.count_nonzero(model.training.weights) > 1
+            and len(np.flatnonzero(model.training.weights)) > 1
         )
 
 
