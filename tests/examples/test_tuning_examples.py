@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from sklearn.svm import SVC
@@ -5,8 +6,11 @@ from sklearn.svm import SVC
 from examples import deep_kernel, influence, trend_and_season
 
 
-def test_a_network_trained_through_the_svm_beats_the_plain_kernel():
-    accuracy, plain = deep_kernel.main()
+@pytest.mark.parametrize("seed", range(4))
+def test_a_network_trained_through_the_svm_beats_the_plain_kernel(seed):
+    # optax's Adam raises a float to an integer's power, which the strict mode refuses.
+    with jax.numpy_dtype_promotion("standard"):
+        accuracy, plain = deep_kernel.main(seed=seed)
     assert accuracy > max(0.9, plain + 0.1)
 
 
