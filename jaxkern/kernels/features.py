@@ -12,21 +12,24 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxkern.kernels.algebra import Exp, Mapped, Normalized, Power, Product, Sum, Weighted
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import root
+from jaxkern.kernels.domains import nan_unless
 from jaxkern.kernels.dot import Constant, Linear, Polynomial
 from jaxkern.kernels.fields import whole_number
-from jaxkern.kernels.gram import arguments
+from jaxkern.kernels.gram import arguments, is_hidden
 from jaxkern.kernels.parameters import resolve, spread_shared
 from jaxkern.kernels.radial import RBF, Gaussian
 
 MAX_COLUMNS = 100_000
+_DEGREE = 8
 
 
-def feature_map(kernel: Kernel, X: ArrayLike, *, degree: int = 8) -> Float[Array, "n k"]:
+def feature_map(kernel: Kernel, X: ArrayLike, *, degree: int | None = None) -> Float[Array, "n k"]:
     """Rows `Φ(X)` with `Φ(X) @ Φ(Z).T == gram(kernel, X, Z)`, in at most 100,000 columns.
 
     It is exact for linear, polynomial and constant kernels and whatever the algebra makes of them.
     `Gaussian`, `RBF` and `Exp` are their Taylor series about zero, up to `degree`. The Gaussian's
-    is right to about 0.01 for rows within `√(degree/3)·sigma` of zero, so centre the data.
+    is right to about 0.01 for rows within `√(degree/3)·sigma` of zero, so centre the data. The
+    degree is 8 by default, and it is an error if that would miss most of the series on most rows.
 
     >>> import jaxkern as jk
     >>> features = jk.feature_map(jk.Polynomial(2, scale=1.0, c=0.0), [[1.0, 3.0]])
@@ -34,11 +37,11 @@ def feature_map(kernel: Kernel, X: ArrayLike, *, degree: int = 8) -> Float[Array
     [1.0, 4.243, 9.0]
     """
     kernel, X, _ = arguments(kernel, X)
-    degree = whole_number("The degree of the series", degree)
+    degree = None if degree is None else whole_number("The degree of the series", degree)
     return _map(resolve(kernel, X.dtype), spread_shared(kernel), X, degree)
 
 
-def _map(kernel: Kernel, given: Kernel, X: Float[Array, "n d"], degree: int) -> Array:
+def _map(kernel: Kernel, given: Kernel, X: Float[Array, "n d"], degree: int | None) -> Array:
     """`given` is the kernel before it was resolved, whose values can be read even under `jit`."""
     pairs = zip(kernel.parts, given.parts, strict=True)
     parts = [_map(part, original, kernel.inputs(X), degree) for part, original in pairs]
@@ -97,8 +100,19 @@ def _power(U: Float[Array, "n k"], exponent: int) -> Array:
     return level
 
 
-def _series(U: Float[Array, "n k"], degree: int, factor: Float[Array, "n 1"]) -> Array:
+def _series(U: Float[Array, "n k"], degree: int | None, factor: Float[Array, "n 1"]) -> Array:
     """`factor` times the features of `Σ (u·v)^p / p!` for `p` up to `degree`."""
+    if degree is None:
+        degree = _DEGREE
+        # A row's own terms are proportional to Poisson probabilities with a mean of `u·u`.
+        beyond = (jnp.sum(U**2, axis=1) > degree + 1).sum() > len(U) // 2
+        if is_hidden(beyond):
+            factor = nan_unless(~beyond, factor)
+        elif beyond:
+            raise ValueError(
+                f"Most rows are too far from zero for a Taylor series of degree {degree}. Centre "
+                "the data, widen the kernel, give a degree, or use RandomFourierFeatures."
+            )
     _limit(math.comb(U.shape[1] + degree, degree))
     levels = [factor]
     for parent, variable, count in _monomials(U.shape[1], degree):

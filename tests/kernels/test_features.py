@@ -62,3 +62,12 @@ class Altered(jk.Gaussian):
 def test_a_map_that_does_not_exist_or_fit_is_refused(kernel, message):
     with pytest.raises(ValueError, match=message):
         features(kernel)
+
+
+@pytest.mark.parametrize("kernel", [jk.Gaussian(1.0), jk.Exp(jk.Linear())], ids=repr)
+def test_the_default_degree_refuses_rows_on_which_it_misses_most_of_the_series(kernel):
+    with pytest.raises(ValueError, match="too far from zero"):
+        jk.feature_map(kernel, X + 3)
+    assert np.isnan(jax.jit(lambda rows: jk.feature_map(kernel, rows))(X + 3)).all()
+    assert np.isfinite(jk.feature_map(kernel, X + 3, degree=8)).all()
+    assert np.isfinite(jk.feature_map(kernel, np.vstack([X[1:], X[:1] + 3]))).all()
