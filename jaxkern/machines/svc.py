@@ -20,6 +20,7 @@ from jaxkern.machines.machine import DualMachine, box_size
 from jaxkern.machines.model import Model
 from jaxkern.machines.radius import Ball, ball_data, radius_margin_bound
 from jaxkern.solver.dual import Dual
+from jaxkern.solver.status import counts
 
 
 class SoftMargin(DualMachine):
@@ -108,7 +109,7 @@ def radius_margin(
     weights: ArrayLike | None = None,
     tol: Any = 1e-3,
 ) -> Float[Array, ""]:
-    """A bound on the leave-one-out error of `fit_svc`, or NaN if a fit does not converge.
+    """A bound on the leave-one-out error of `fit_svc`, or NaN if a fit fails.
 
     It is `4·(R² + 1/C)·(‖f‖² + 2·C·Σ slack) / n`, where `R` is the radius of the smallest ball
     that holds the rows in feature space. It is differentiable in the kernel, X and C.
@@ -143,9 +144,10 @@ def _bound_near(
     squares, unit = ball_data(kernel, batch)
     ball = fit_dual(Ball(), kernel, batch._replace(y=squares), tol * unit, MAX_ITER, None)
     values = model(batch.X)
+    exact = counts(model.status, model.violation) & counts(ball.status, ball.violation, unit)
 
     def bound(machine: SoftMargin, kernel: Kernel, batch: Batch) -> Array:
         found = machine.radius_margin(kernel, batch, model.coef, values, ball.coef)
-        return nan_unless(model.converged & ball.converged, found)
+        return nan_unless(exact, found)
 
     return bound

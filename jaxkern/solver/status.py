@@ -1,6 +1,11 @@
 """How a solve ended."""
 
 import enum
+from typing import Any
+
+# The error that rounding may leave in a fit's values, as a share of the margin or of the targets'
+# spread. Up to here float32 losses and slopes are those of float64 to about 0.003.
+_ROUNDING = 0.05
 
 
 class Status(enum.IntEnum):
@@ -38,3 +43,9 @@ _EXPLANATIONS = {
         "smaller class."
     ),
 }
+
+
+def counts(status: Any, violation: Any, unit: Any = 1.0) -> Any:
+    """Whether a fit is exact enough to give a loss and a slope. It takes numbers or JAX arrays."""
+    nearly = (status == Status.ROUNDING.value) & (violation <= _ROUNDING * unit)
+    return (status == Status.CONVERGED.value) | nearly

@@ -10,16 +10,6 @@ from jaxkern.tuning.setting import Setting
 
 Gradient: TypeAlias = tuple[Kernel, Machine]
 
-# The error that rounding may leave in a fit's values, as a share of the margin or of the targets'
-# spread. Up to here float32 losses and slopes are those of float64 to about 0.003.
-_ROUNDING = 0.05
-
-
-def counts(status: Any, violation: Any, unit: Any = 1.0) -> Any:
-    """Whether a fit is exact enough to give a loss and a slope. It takes numbers or JAX arrays."""
-    nearly = (status == Status.ROUNDING.value) & (violation <= _ROUNDING * unit)
-    return (status == Status.CONVERGED.value) | nearly
-
 
 class Measure(NamedTuple):
     """How good one setting is.

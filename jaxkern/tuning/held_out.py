@@ -14,8 +14,9 @@ from jaxkern.machines.machine import Trained
 from jaxkern.machines.targets import fence, spread, winsorize
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
+from jaxkern.solver.status import counts
 from jaxkern.solver.threads import in_threads
-from jaxkern.tuning.criterion import Criterion, Gradient, Measure, counts
+from jaxkern.tuning.criterion import Criterion, Gradient, Measure
 from jaxkern.tuning.likelihood import error_losses, log_losses
 from jaxkern.tuning.losses import Loss, log_loss
 from jaxkern.tuning.scoring import Scoring, scoring

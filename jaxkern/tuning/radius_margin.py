@@ -16,8 +16,9 @@ from jaxkern.machines.radius import enclosing_ball
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
+from jaxkern.solver.status import counts
 from jaxkern.solver.threads import in_threads
-from jaxkern.tuning.criterion import Criterion, Gradient, Measure, counts
+from jaxkern.tuning.criterion import Criterion, Gradient, Measure
 from jaxkern.tuning.held_out import patient
 from jaxkern.tuning.setting import Setting
 

@@ -14,11 +14,11 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.gram import as_floats, as_rows
+from jaxkern.kernels.gram import as_floats, as_rows, fresh_views
 from jaxkern.machines.arguments import concrete
 from jaxkern.machines.model import Model
 from jaxkern.machines.targets import spread
-from jaxkern.tuning.criterion import counts
+from jaxkern.solver.status import counts
 from jaxkern.tuning.folds import folds as checked_folds
 from jaxkern.tuning.losses import Loss
 from jaxkern.tuning.scoring import Scoring, scoring
@@ -61,7 +61,7 @@ def cv_loss(
 
     def traceable(leaf: Any) -> Any:
         if isinstance(leaf, Kernel):
-            return bind_columns(leaf, model.columns)
+            return fresh_views(bind_columns(leaf, model.columns))
         return np.asarray(leaf) if isinstance(leaf, float) else leaf
 
     if isinstance(fit, functools.partial):

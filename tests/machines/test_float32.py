@@ -93,3 +93,13 @@ def test_rows_of_two_dtypes_meet_in_the_wider_one():
         ]
     )
     assert [each.dtype for each in found] == [np.float64] * 3
+
+
+@pytest.mark.usefixtures("quick_compilation")
+def test_a_fit_that_only_just_misses_tol_keeps_its_radius_margin_bound():
+    kernel, C = jk.RBF(0.05), 1000.0
+    expected = jk.radius_margin(kernel, X, SIGNS, C)
+    with jax.enable_x64(False):
+        assert jk.fit_svc(kernel, X, SIGNS, C).status == jk.Status.ROUNDING.value
+        found = float(jk.radius_margin(kernel, X, SIGNS, C))
+    assert found == pytest.approx(float(expected), rel=0.005)
