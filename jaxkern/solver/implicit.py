@@ -67,12 +67,18 @@ def _accuracy(dual: Dual, solution: Solution) -> tuple[Float[Array, ""], Float[A
     return _RIDGE * relative_to(solution.variables), tol
 
 
+def _solved(*arguments: Any) -> tuple[Array, Array]:
+    # Reverse mode through a `scan` inlines a `custom_jvp` function and drops its rule, which would
+    # leave any further derivative zero. It does not open a checkpoint.
+    return jax.checkpoint(_known, prevent_cse=False)(*arguments)
+
+
 @jax.custom_jvp
-def _solved(matrix: KernelMatrix, dual: Dual, known: tuple) -> tuple[Array, Array]:
+def _known(matrix: KernelMatrix, dual: Dual, known: tuple) -> tuple[Array, Array]:
     return known[:2]
 
 
-@_solved.defjvp
+@_known.defjvp
 def _solved_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     matrix, dual, (_, _, on_upper, (ridge, tol)) = primals
     matrix_dot, dual_dot, _ = tangents

@@ -125,6 +125,19 @@ def test_two_transformations(name, outer, inner):
     np.testing.assert_allclose(function(points), expected, rtol=[1e-7, 1e-5, 1e-3][order])
 
 
+@pytest.mark.parametrize(
+    "name", [case(name, always=name == "svc") for name in FUNCTIONS if name != "cv_loss"]
+)
+def test_a_derivative_of_a_gradient_through_a_scan(name):
+    def total(t, factor):
+        return jax.lax.map(lambda u: factor * along_a_line(name, u), t + POINTS[0]).sum()
+
+    first, second = (sum(derivative(compiled(name), n, t) for t in POINTS[0]) for n in (1, 2))
+    # The gradient in the factor does not pass through the function, but the next derivative must.
+    assert jax.jit(jax.jacfwd(jax.grad(total, 1)))(0.0, 1.0) == pytest.approx(first, rel=1e-5)
+    assert jax.jit(jax.hessian(total))(0.0, 1.0) == pytest.approx(second, rel=1e-3)
+
+
 BATCHES = {
     "X": np.stack([X, X + SHIFT]),
     "y": np.stack([SIGNS, np.sign(TILT)]),
