@@ -1,4 +1,4 @@
-"""Tests run in float64 unless they ask otherwise, and compile with XLA's quicker settings."""
+"""Tests run in JAX's strict modes, and in float64 unless they ask otherwise."""
 
 import os
 
@@ -16,6 +16,11 @@ os.environ["XLA_FLAGS"] = " ".join(
     + [f"--{name}={str(value).lower()}" for name, value in _FLAGS.items() if name not in _GIVEN]
 ).strip()
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# Set for all threads, and for the processes that tests start.
+for _name, _value in [("numpy_rank_promotion", "raise"), ("numpy_dtype_promotion", "strict")]:
+    jax.config.update(f"jax_{_name}", _value)
+    os.environ[f"JAX_{_name.upper()}"] = _value
 
 
 def pytest_addoption(parser):

@@ -40,8 +40,9 @@ class OptaxDescent:
     def _update(
         self, gradient: np.ndarray, state: Any, position: np.ndarray, value: float, function: Any
     ) -> tuple[np.ndarray, Any]:
-        # Without jit, a line search calls the loss with numbers and not with tracers.
-        with jax.disable_jit():
+        # Without jit, a line search calls the loss with numbers and not with tracers. optax's own
+        # arithmetic mixes dtypes.
+        with jax.disable_jit(), jax.numpy_dtype_promotion("standard"):
             step, state = self.optimizer.update(
                 gradient, state, position, value=value, grad=gradient, value_fn=function
             )
