@@ -1,6 +1,5 @@
 """Classification with a soft margin."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -121,33 +120,29 @@ def radius_margin(
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True))
     kernel, batch = labelled_data(kernel, X, y, weights)
     machine, tol = in_dtype((machine, hyperparameter("tol", tol, POSITIVE)), batch.X)
-    return jax.jit(_radius_margin)(machine, kernel, batch, tol)
+    return _radius_margin(machine, kernel, batch, tol)
 
 
-@jax.custom_jvp
+@jax.jit
 def _radius_margin(machine: SoftMargin, kernel: Kernel, batch: Batch, tol: Array) -> Array:
-    return _bound_near(machine, kernel, batch, tol)(machine, kernel, batch)
-
-
-@_radius_margin.defjvp
-def _radius_margin_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # By the envelope theorem the solutions' own change adds nothing to the first derivative, which
-    # so needs no linear solve. Higher derivatives differentiate this rule, and the fits within it.
-    return jax.jvp(_bound_near(*primals), primals[:3], tangents[:3])
-
-
-def _bound_near(
-    machine: SoftMargin, kernel: Kernel, batch: Batch, tol: Array
-) -> Callable[[SoftMargin, Kernel, Batch], Array]:
-    """The bound as a function that holds the solutions for these arguments fixed."""
     model = fit_dual(machine, kernel, batch, tol, MAX_ITER, None)
     squares, unit = ball_data(kernel, batch)
     ball = fit_dual(Ball(), kernel, batch._replace(y=squares), tol * unit, MAX_ITER, None)
-    values = model(batch.X)
     exact = counts(model.status, model.violation) & counts(ball.status, ball.violation, unit)
+    solutions = model.coef, model(batch.X), ball.coef
+    return nan_unless(exact, _bound(solutions, machine, kernel, batch))
 
-    def bound(machine: SoftMargin, kernel: Kernel, batch: Batch) -> Array:
-        found = machine.radius_margin(kernel, batch, model.coef, values, ball.coef)
-        return nan_unless(exact, found)
 
-    return bound
+@jax.custom_jvp
+def _bound(solutions: tuple, machine: SoftMargin, kernel: Kernel, batch: Batch) -> Array:
+    return machine.radius_margin(kernel, batch, *solutions)
+
+
+@_bound.defjvp
+def _bound_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    # By the envelope theorem the solutions' own change adds nothing to the first derivative, which
+    # so needs no linear solve. Higher derivatives differentiate this rule in the solutions too.
+    def held(machine: SoftMargin, kernel: Kernel, batch: Batch) -> Array:
+        return machine.radius_margin(kernel, batch, *primals[0])
+
+    return jax.jvp(held, primals[1:], tangents[1:])

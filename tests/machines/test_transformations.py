@@ -104,7 +104,6 @@ USUAL = {
     "one_class": [("vmap", "jacfwd")],
     "ridge": [("grad", "vmap")],
     "low_rank_svc": [("grad", "vmap")],
-    "radius_margin": [("jacfwd", "grad")],
     "cv_loss": [("grad", "vmap")],
 }
 
@@ -126,7 +125,12 @@ def test_two_transformations(name, outer, inner):
 
 
 @pytest.mark.parametrize(
-    "name", [case(name, always=name == "svc") for name in FUNCTIONS if name != "cv_loss"]
+    "name",
+    [
+        case(name, always=name in ("svc", "radius_margin"))
+        for name in FUNCTIONS
+        if name != "cv_loss"
+    ],
 )
 def test_a_derivative_of_a_gradient_through_a_scan(name):
     def total(t, factor):
