@@ -2,14 +2,18 @@
 
 import time
 
+import pandas as pd
+
 from jaxkern.cli import design, files, report, terminal
 from jaxkern.cli.learning import HeldOut, Learner, Trained
 from jaxkern.cli.options import Job
 from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import write_atomically
+from jaxkern.io.names import count
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.saved import Saved, write_saved
 from jaxkern.io.schema import Dataset
+from jaxkern.tuning.copies import copies
 
 
 def run(job: Job) -> None:
@@ -70,9 +74,17 @@ def _report(job: Job, data: Dataset, trained: Trained, held_out: HeldOut | None)
 
 def _cautions(data: Dataset) -> list[str]:
     """Why rows that were held out at random may be easier than new ones."""
-    if not any(column.kind == "date" for column in data.schema.features):
-        return []
-    return [
-        "Rows were held out at random, which flatters a forecast. To judge one, give the latest "
-        "rows as --test."
-    ]
+    notes = []
+    if any(column.kind == "date" for column in data.schema.features):
+        notes.append(
+            "Rows were held out at random, which flatters a forecast. To judge one, give the "
+            "latest rows as --test."
+        )
+    if isinstance(data.X, pd.DataFrame):
+        repeats = int(data.X.duplicated().sum())
+        if repeats > len(data.X) / 50 and copies(data.X, data.y) is None:
+            notes.append(
+                f"{count(repeats, 'row')} repeat earlier ones, and look like new cases that "
+                "agree. If they are copies, the scores are too high: remove them."
+            )
+    return notes

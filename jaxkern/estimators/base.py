@@ -13,7 +13,8 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from jaxkern.estimators.finite import locate_not_finite
-from jaxkern.estimators.kernel_model import KernelModel, count_rows
+from jaxkern.estimators.kernel_model import KernelModel, count_rows, is_precomputed
+from jaxkern.kernels.algebra import columns_read
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Mark, unmark
 from jaxkern.machines.batch import Batch, Problem
@@ -21,6 +22,7 @@ from jaxkern.machines.machine import Machine, Trained
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 from jaxkern.solver.threads import in_threads
+from jaxkern.tuning.copies import copies
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +130,14 @@ class KernelEstimator(KernelModel, abc.ABC):
         y, problems = self._problems(y, weights)
         kernel, points = self._encode(data, weights, self._has_intercept())
         return Training(kernel, points, y, weights, problems, data)
+
+    def _copies(self, training: Training) -> np.ndarray | None:
+        """The `copies` among the training rows, in the columns that the kernel reads."""
+        kernel, data = self._decode(training.kernel), training.data
+        if isinstance(kernel, Kernel):
+            columns = columns_read(kernel, data.shape[1])
+            data = data if len(columns) == data.shape[1] else data[:, columns]
+        return copies(data, training.y, is_precomputed(kernel))
 
     def _targets(self, y: Any, n_rows: int) -> np.ndarray:
         tags = get_tags(self).target_tags

@@ -13,13 +13,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import Training, checked_flag
-from jaxkern.estimators.kernel_model import is_precomputed
 from jaxkern.estimators.probabilities import calibrate, probabilities
 from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.machine import Trained
 from jaxkern.solver.host import Options
-from jaxkern.tuning.copies import copies
 
 
 def _has_probabilities(classifier: "Classifier") -> bool:
@@ -133,8 +131,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             return machine.train(training.kernel, machine.batch(problem, training.X), options, init)
 
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
-        first = copies(training.data, training.y, is_precomputed(self.kernel))
-        return calibrate(train, training.problems, fits, first, seed, self.n_jobs)
+        return calibrate(train, training.problems, fits, self._copies(training), seed, self.n_jobs)
 
     def _pack(self, training: Training, values: list[np.ndarray]) -> Float[np.ndarray, "c-1 n"]:
         return one_vs_one.pack(len(training.y), training.problems, values, len(self.classes_))

@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 
 from jaxkern.estimators.routing import on_rows, requested
 from jaxkern.estimators.search import GradientSearchCV
-from jaxkern.tuning.copies import copies
+from jaxkern.estimators.search_model import SearchModel
 from jaxkern.tuning.folds import folds, folds_of_copies
 
 
@@ -61,13 +61,16 @@ def nested_score(
     if cv is None:
         cv = search.cv if hasattr(search.cv, "split") else 5
     search = clone(search).set_params(checkpoint=None, refit=True)
+    X, y, _, _ = indexable(X, y, sample_weight, groups)
+    metadata = {"sample_weight": sample_weight, "groups": groups, **params}
+    # On all rows this only finds the copies and the machine's weights. No score comes from it.
+    model = SearchModel(search.estimator, X, y, metadata, cv if hasattr(cv, "split") else search.cv)
+    sample_weight = model.sample_weight if sample_weight is None else sample_weight
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     scorer, pairwise = _scorer(search, scoring, weights), get_tags(search).input_tags.pairwise
-    X, y, _, _ = indexable(X, y, sample_weight, groups)
-    metadata = {"groups": groups, **weights, **params}
     groups = metadata.get(requested(cv, "split", "groups"))
     if isinstance(cv, numbers.Integral) and groups is None:
-        splits = folds_of_copies(np.asarray(y), int(cv), copies(X, y, pairwise))
+        splits = folds_of_copies(np.asarray(y), int(cv), model.copies())
     else:
         splits = folds(y, cv, groups, X)
 
@@ -101,4 +104,12 @@ def _scorer(search: GradientSearchCV, scoring: Any, weights: dict[str, Any]) -> 
     except TypeError as error:
         arguments = ", ".join(["model", "X", "y", *weights])
         raise TypeError(f"scoring must take ({arguments}): {error}.") from None
+    # scikit-learn has no public way to ask a scorer what it will call.
+    methods = np.atleast_1d(getattr(scorer, "_response_method", "predict"))
+    if not any(hasattr(search, method) for method in methods):
+        raise TypeError(
+            f"scoring={scoring!r} needs {methods[0]}. SVC has it with probability=True."
+        )
+    if weights and not getattr(scorer, "_accept_sample_weight", lambda: True)():
+        raise TypeError(f"scoring={scoring!r} takes no sample_weight. Choose a score that does.")
     return scorer

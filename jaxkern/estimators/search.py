@@ -23,6 +23,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.estimators.default_loss import default_loss
 from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.progress import progress_bar
 from jaxkern.estimators.relevance import relevance
@@ -60,7 +61,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             number, copies of a row stay in one fold.
         loss: "log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc", `recall_at_precision`,
             "huber", "squared_error", "absolute_error", "alignment", "radius_margin", or a JAX
-            function `loss(values, y, weights)`. None means "log_loss", or "huber" for numbers.
+            function `loss(values, y, weights)`. None means "log_loss". For numbers it means
+            "huber", or "squared_error" if the features explain the targets that lie far out.
         optimizer: An optax optimiser, in place of L-BFGS.
         max_iter: The most evaluations of the loss.
         max_time: No evaluation starts after this many seconds, but for the first.
@@ -143,10 +145,12 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._check_arguments()
-        model = SearchModel(self.estimator, X, y, metadata, self)
+        model = SearchModel(self.estimator, X, y, metadata, self.cv)
         bar = progress_bar() if self.verbose else contextlib.nullcontext()
         with jax.enable_x64(True), bar as show:
-            run = self._tune(Plan(model, self), began, show)
+            loss = default_loss(model, self) if self.loss is None else self.loss
+            model.suit(loss)
+            run = self._tune(Plan(model, self, loss), began, show)
         self.best_params_ = model.arguments(run.best.setting, list(run.space.axes))
         self.best_loss_ = run.best.measure.loss
         self.shrinkage_ = {model.prefix + name: width for name, width in run.widths.items()}

@@ -55,9 +55,7 @@ def feature_names(model: Any) -> list[str] | None:
 class SearchModel:
     """A copy of the user's model with its training data. Earlier steps are fitted on all rows."""
 
-    def __init__(
-        self, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], search: Any
-    ) -> None:
+    def __init__(self, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any) -> None:
         estimator = split_pipeline(model)[1]
         if (
             not isinstance(estimator, KernelEstimator)
@@ -68,9 +66,11 @@ class SearchModel:
                 f"jaxkern.SVC(), or a Pipeline that ends in one, but got {estimator!r}."
             )
         self.model, self.X, self.y = clone(model), X, y
+        # The folds may be needed twice.
+        self.cv = list(cv) if isinstance(cv, Iterator) else cv
         self.head, self.estimator, self.prefix = split_pipeline(self.model)
         self.sample_weight, self.groups, self.step_metadata = route(
-            metadata, self.head, self.estimator, self.prefix, search.cv
+            metadata, self.head, self.estimator, self.prefix, cv
         )
         self.features = X
         if self.head is not None:
@@ -78,18 +78,19 @@ class SearchModel:
             self.blank = clone(self.head).set_params(memory=model.memory)
             self.features = self.head.fit_transform(X, y, **self.step_metadata)
         self.training = self.estimator._training(self.features, y, self.sample_weight)
-        if isinstance(self.estimator, LeastSquares) and is_robust(search.loss):
-            self._leave_out_dominant_targets()
 
     def copies(self) -> np.ndarray | None:
-        """The `copies` among the rows. Earlier steps can drop what told two rows apart."""
-        y, pairwise = self.training.y, is_precomputed(self.estimator.kernel)
-        tables = [self.training.data] + [self.X] * (self.head is not None)
-        found = [first for X in tables if (first := copies(X, y, pairwise)) is not None]
-        return min(found, key=lambda first: len(np.unique(first)), default=None)
+        """The `copies` among the rows. Earlier steps can drop what told rows apart, or add it."""
+        found = [self.estimator._copies(self.training)]
+        if self.head is not None:
+            found.append(copies(self.X, self.training.y))
+        groupings = [first for first in found if first is not None]
+        return min(groupings, key=lambda first: len(np.unique(first)), default=None)
 
-    def _leave_out_dominant_targets(self) -> None:
-        """For least squares, which one wild target ruins whatever its hyperparameters."""
+    def suit(self, loss: Any) -> None:
+        """For a robust loss, leave out the targets that would ruin any least-squares fit."""
+        if not (isinstance(self.estimator, LeastSquares) and is_robust(loss)):
+            return
         y, weights = self.training.y.reshape(len(self.training.y), -1), self.training.weights
         rows = np.flatnonzero(np.any([dominant(column, weights) for column in y.T], axis=0))
         if len(rows):
@@ -97,7 +98,7 @@ class SearchModel:
                 f"The targets at positions {rows[:10].tolist()} lie so far out that each would "
                 f"outweigh all the ordinary ones, so the search and its model leave {len(rows)} "
                 "out. Correct them, or pass loss='squared_error' to keep them.",
-                stacklevel=5,
+                stacklevel=4,
             )
             self.sample_weight = np.where(np.isin(np.arange(len(y)), rows), 0, weights)
             self.training = self.estimator._training(self.features, self.y, self.sample_weight)

@@ -54,7 +54,7 @@ class Phase(NamedTuple):
 class Plan:
     """The centre of the space, the starts, and the phases of a search on the rows it uses."""
 
-    def __init__(self, model: SearchModel, search: Any) -> None:
+    def __init__(self, model: SearchModel, search: Any, loss: Any) -> None:
         self.model, self.search = model, search
         estimator, training = model.estimator, model.training
         self.options, self.classifies = estimator._options(), estimator._machine().classifies
@@ -88,7 +88,7 @@ class Plan:
             self.options = dataclasses.replace(self.options, tol=tol)
         self.batch = copyable(whole, training.X).batch(training.X)
         self.centre = natural_start(self.given, self.batch)
-        self.phases = self._phases(search.loss)
+        self.phases = self._phases(loss)
 
     def carry_out(self, run: Run, descend: Descend) -> None:
         """Leave the best evaluation in `run`."""
@@ -149,12 +149,12 @@ class Plan:
 
     def _chooses_folds(self) -> bool:
         """Whether it is left to the search which rows share a fold."""
-        cv = self.search.cv
+        cv = self.model.cv
         return isinstance(cv, numbers.Integral | LeaveOneOut | None) and self.model.groups is None
 
     def _folds(self) -> list[Fold]:
         """The folds of all rows, as positions among those that are used."""
-        cv = 5 if self.search.cv is None else self.search.cv
+        cv = 5 if self.model.cv is None else self.model.cv
         position = np.full(len(self.targets), -1)
         position[self.rows] = np.arange(len(self.rows))
         if not self._chooses_folds():
@@ -196,7 +196,7 @@ class Plan:
 
     def _has_closed_form(self) -> bool:
         """Whether leaving out single rows is allowed, and needs no refit."""
-        cv, model = self.search.cv, self.model
+        cv, model = self.model.cv, self.model
         return (
             isinstance(model.estimator._machine(), Ridge)
             and getattr(model.estimator, "n_landmarks", None) is None

@@ -144,6 +144,8 @@ def select_kernel(
             complete = False
             break
         complete = search.stop_reason_ in ("converged", "max_iter")
+        # The first search chooses the loss, and all candidates must be judged by one.
+        settings["loss"] = search.history_[-1]["loss_name"]
         # A search that was cut short is no fair rival, but it is better than nothing.
         if complete or not trials:
             trials.append(trial)
@@ -155,7 +157,9 @@ def select_kernel(
         warnings.warn(f"{kernel!r} is not in the ranking. {failure}", stacklevel=2)
     ranking = [candidate for candidate, _ in _rank(trials)]
     search = _rank(trials)[0][1].search
-    model = SearchModel(search.estimator, X, y, metadata, search).refit(ranking[0].params)
+    final = SearchModel(search.estimator, X, y, metadata, cv)
+    final.suit(settings["loss"])
+    model = final.refit(ranking[0].params)
     return KernelSelection(split_pipeline(model)[1].kernel, model, ranking, complete)
 
 

@@ -265,6 +265,15 @@ class Columns(Mapped):
         return f"{self.kernel.bracketed(ATOM)}.on({list(self.columns)})"
 
 
+def columns_read(kernel: Kernel, width: int) -> list[int]:
+    """The columns that a kernel's values can depend on, among `width`."""
+    if isinstance(kernel, Columns):
+        return sorted({column % width for column in kernel.positions(width)})
+    if isinstance(kernel, Mapped) or not kernel.parts:
+        return list(range(width))
+    return sorted({column for part in kernel.parts for column in columns_read(part, width)})
+
+
 def bind_columns(kernel: Kernel, names: Iterable[Any] | None) -> Kernel:
     """`kernel` with the column names in `on` replaced by their positions among `names`.
 

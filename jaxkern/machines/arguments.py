@@ -69,12 +69,25 @@ def training_data(
             raise ValueError(f"{name} must hold numbers. The estimators accept labels as text.")
         if values is not None and not np.isfinite(values.astype(float)).all():
             raise ValueError(f"{name} contains NaN or infinity. Drop those rows or fill them in.")
+    _require_resolved(concrete(X), rows.dtype)
     if (known := concrete(weights)) is not None and (known.min() < 0 or known.max() == 0):
         raise ValueError("weights must not be negative, and at least one must be positive.")
     y, weights = _per_row("y", y, rows), _per_row("weights", weights, rows)
     if known is None or valid is not True:
         weights = nan_unless(valid & NON_NEGATIVE.contains(weights) & (weights > 0).any(), weights)
     return initialize(kernel, rows, weights), Batch(rows, y, weights)
+
+
+def _require_resolved(X: np.ndarray | None, dtype: Any) -> None:
+    """Raise if rounding to `dtype` blurs the rows by more than a tenth of their spread."""
+    if X is None or dtype != np.float32 or X.dtype == np.float32:
+        return
+    X = X.astype(float)
+    if np.linalg.norm(X - X.astype(dtype)) > np.linalg.norm(X - X[0]) / 10 and np.ptp(X, 0).any():
+        raise ValueError(
+            "The rows of X lie so close together, for their size, that float32 cannot tell them "
+            "apart. Subtract their mean, or use float64 with jax.enable_x64(True)."
+        )
 
 
 def _per_row(name: str, values: ArrayLike, X: Array) -> Array:

@@ -1,9 +1,9 @@
 """The scale of a regression's targets, measured so that a few wild ones cannot decide it.
 
-Quantiles are taken over the distinct targets that have weight. A value that many rows share, such
-as a code for "missing" or the zeros of a zero-inflated target, then counts once.
+In the quantiles, no value counts more often than the average one occurs. So a code for "missing",
+or the zeros of a zero-inflated target, count about once, while each of a few ratings counts often.
 
-Everything here takes NumPy or JAX arrays.
+All but `squared_deviations` and `dominant` take JAX arrays as well as NumPy's.
 """
 
 from typing import Any
@@ -13,7 +13,6 @@ from jaxkern.solver.arrays import namespace
 # A target is wild beyond this many times the distance from the median that holds this share of
 # them. For normal targets that is five standard deviations.
 _FENCE, _BULK = 3, 0.9
-_SLIPS = 0.01
 # Up to this median absolute deviation of the targets, the tolerance is never looser than LIBSVM's.
 _LARGEST_DEVIATION = 1000
 
@@ -31,16 +30,18 @@ def winsorize(y: Any, weights: Any) -> Any:
     return namespace(y).clip(y, median - distance, median + distance)
 
 
-def dominant(y: Any, weights: Any) -> Any:
-    """Which wild targets each hold more squared deviation than all that are not wild.
-
-    If more than one in a hundred do, they are a part of the data and not a slip, and none counts.
-    """
+def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
+    """The weighted squares of the distances from the median: summed over the tame, and the wild."""
     median, distance = fence(y, weights)
-    deviation = abs(y - median) / distance
-    tame = (weights * deviation.clip(max=1) ** 2 * (deviation <= 1)).sum()
-    found = (deviation > 1) & (weights**0.5 * deviation > tame**0.5)
-    return found & (found.sum() <= max(1, _SLIPS * (weights > 0).sum()))
+    wild, squares = abs(y - median) > distance, weights * abs(y - median).clip(max=1e150) ** 2
+    return squares[~wild].sum(), squares[wild].sum()
+
+
+def dominant(y: Any, weights: Any) -> Any:
+    """Which wild targets each hold more squared deviation than all the tame ones."""
+    median, distance = fence(y, weights)
+    deviation, tame = abs(y - median), squared_deviations(y, weights)[0]
+    return (deviation > distance) & (weights**0.5 * deviation > tame**0.5)
 
 
 def spread(y: Any, weights: Any) -> Any:
@@ -63,14 +64,21 @@ def tolerance_unit(y: Any, weights: Any) -> Any:
 
 
 def _deviation(y: Any, weights: Any, share: float) -> tuple[Any, Any]:
-    """The median of the distinct targets, and the distance from it that holds a `share` of them."""
-    xp = namespace(y)
-    ordered = xp.sort(xp.where(weights > 0, y, y[weights.argmax()]))
-    distinct = xp.concatenate([xp.ones(1, bool), ordered[1:] > ordered[:-1]])
+    """The median of the targets, and the distance from it that holds a `share` of them."""
+    xp, real = namespace(y), weights > 0
+    ordered = xp.sort(xp.where(real, y, xp.inf))
+    ends = xp.searchsorted(ordered, ordered, side="right")
+    # The last row of each value stands for all of them.
+    last = (ends == xp.arange(1, len(y) + 1, dtype=ends.dtype)) & (ordered < xp.inf)
+    counts = (ends - xp.searchsorted(ordered, ordered)).astype(y.dtype)
+    average = real.sum(dtype=y.dtype) / xp.maximum(last.sum(dtype=y.dtype), 1)
+    mass = xp.where(last, xp.minimum(counts, average), 0)
 
     def quantile(values: Any, level: float) -> Any:
-        position = level * (distinct.sum() - 1).astype(y.dtype)
-        return xp.sort(xp.where(distinct, values, xp.inf))[position.astype(xp.int32)]
+        order = xp.argsort(xp.where(last, values, xp.inf))
+        position = (xp.cumsum(mass[order]) < level * mass.sum()).sum()
+        # It is never the farthest value, however many rows share that.
+        return values[order[xp.minimum(position, xp.maximum(last.sum() - 2, 0))]]
 
     median = quantile(ordered, 0.5)
-    return median, quantile(abs(ordered - median), share)
+    return median, quantile(abs(xp.where(last, ordered, median) - median), share)

@@ -68,9 +68,11 @@ def landscape(
     sides = np.geomspace(shown.min(axis=0) / _REACH, shown.max(axis=0) * _REACH, resolution).T
     tuned = clone(search.estimator).set_params(**search.best_params_)
     metadata = {"sample_weight": sample_weight, "groups": groups}
-    model = SearchModel(tuned, X, y, metadata, search)
+    model = SearchModel(tuned, X, y, metadata, search.cv)
+    loss = steps[-1]["loss_name"] if search.loss is None else search.loss
+    model.suit(loss)
     with jax.enable_x64(True):
-        losses = _losses(Plan(model, search), names, sides)
+        losses = _losses(Plan(model, search, loss), names, sides)
     # Even quantiles spend the colours on the valley, and not on the plateau around it.
     levels = np.unique(np.quantile(losses[np.isfinite(losses)], np.linspace(0, 1, 13) ** 1.3))
     ax = axes(ax)

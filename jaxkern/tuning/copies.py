@@ -1,11 +1,12 @@
 """Rows that are copies of one another.
 
 A copy among the training rows gives a validation row's target away, so that memorising wins.
-Copies must therefore stay in one fold. The exception is a table with so few possible rows that
-they recur by chance. New rows will be copies too, and remembering them is then what a model is for.
+Copies must therefore stay in one fold. The exception is a table that draws on so few rows that
+they recur by chance. New rows will be among them, and remembering is then what a model is for.
 """
 
 import math
+import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -18,6 +19,10 @@ from jaxtyping import Int
 _PART = 2**20
 # A row that makes up more of the table than this would fill a fold, and is a common case.
 _COMMON = 1 / 5
+# The share of repeated rows with a target of their own, from which they are new observations.
+_DISAGREEING = 0.1
+# The share of rows that occur once, below which a new row is expected to be a known one.
+_UNSEEN = 0.05
 
 
 def copies(X: Any, y: Any, pairwise: bool = False) -> Int[np.ndarray, " n"] | None:
@@ -32,9 +37,16 @@ def copies(X: Any, y: Any, pairwise: bool = False) -> Int[np.ndarray, " n"] | No
     alone = np.arange(len(first))
     if (first == alone).all():
         return None
-    if _recur_by_chance(first, [] if pairwise else _columns(X)):
+    counts, exact = np.unique(first, return_counts=True)[1], with_equal_targets(first, y)
+    if _exhausts_its_source(counts):
+        return None
+    # If every row occurs a multiple of some number of times, that much is no chance.
+    times = int(np.gcd.reduce(counts))
+    disagreeing = np.count_nonzero(exact != exact[first]) / (len(first) - len(counts))
+    observed_anew = times == 1 and disagreeing > _DISAGREEING
+    if observed_anew or _few_are_possible(first, times, [] if pairwise else _columns(X)):
         # A measured target does not recur by chance, so it still tells the copies.
-        first, targets = with_equal_targets(first, y), len(np.unique(_hashes(_indexable(y))))
+        first, targets = exact, len(np.unique(_hashes(_indexable(y))))
         if targets**2 <= len(first) or 2 * targets <= len(np.unique(first)):
             return None
     first = np.where(np.bincount(first)[first] > _COMMON * len(first), alone, first)
@@ -46,17 +58,30 @@ def with_equal_targets(first: Int[np.ndarray, " n"], y: Any) -> Int[np.ndarray, 
     return _first(first * len(first) + _first(_hashes(_indexable(y))))
 
 
-def _recur_by_chance(first: Int[np.ndarray, " n"], columns: Iterable[np.ndarray]) -> bool:
+def _exhausts_its_source(counts: Int[np.ndarray, " m"]) -> bool:
+    """Whether rows that occur this often are random draws that have found nearly all there are.
+
+    The share of rows that occur once estimates the chance that a new row is unknown (Good, 1953).
+    That holds for random draws, whose counts have a variance of at least about their mean.
+    """
+    drawn = counts.mean() >= 4 and counts.var() >= counts.mean() / 3
+    return bool(drawn and np.count_nonzero(counts == 1) < _UNSEEN * counts.sum())
+
+
+def _few_are_possible(first: np.ndarray, times: int, columns: Iterable[np.ndarray]) -> bool:
     """Whether the columns' values can form so few rows that a table of this size repeats them.
 
     Their number is the exponential of the columns' summed entropies. That overstates it where
     columns depend on each other, as indicators do, so the limit is the table's size times its
     mean number of repeats. One column always seems to be filled, and so counts as two.
+
+    Args:
+        times: How often the whole table was repeated, which does not add to its size.
     """
     size, distinct = len(first), len(np.unique(first))
     if distinct**2 <= size:
         return True
-    limit, total = math.log(size**2 / distinct), 0.0
+    limit, total = math.log((size / times) ** 2 / distinct) + 1e-9, 0.0
     for column in columns:
         entropy = _entropy(column)
         total += entropy
@@ -117,7 +142,12 @@ def _hashes(X: Any, rounded: bool = False) -> Int[np.ndarray, " n"]:
 
 def _key(value: Any) -> str:
     """Text that is equal for equal values, NaN among them."""
-    return repr(value) if value is None or np.isscalar(value) else joblib.hash(value)
+    if value is None or np.isscalar(value):
+        return repr(value)
+    try:
+        return joblib.hash(value)
+    except (pickle.PicklingError, TypeError):
+        return str(id(value))
 
 
 def _columns(X: Any) -> Iterator[np.ndarray]:

@@ -85,7 +85,7 @@ def recall_at_precision(precision: float) -> Scoring:
 
 def is_robust(loss: Any) -> bool:
     """Whether a regression's `loss` argument asks that wild targets should not decide."""
-    return loss is None or (isinstance(loss, str) and loss in NAMED and NAMED[loss].robust)
+    return isinstance(loss, str) and loss in NAMED and NAMED[loss].robust
 
 
 def scoring(loss: Any, classifies: bool, n_classes: int = 2) -> Scoring:

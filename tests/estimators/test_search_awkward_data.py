@@ -107,6 +107,8 @@ def test_copies_are_seen_in_every_form_of_input():
         (jk.SVC(kernel="precomputed"), rbf_kernel(twice, gamma=0.5)),
         (jk.SVC(kernel=functools.partial(rbf_kernel, gamma=0.5)), twice),
         (make_pipeline(without_id, fixed), numbered),
+        (make_pipeline(without_id, fixed), numbered.assign(id=[lambda: 0 for _ in range(240)])),
+        (jk.SVC(kernel=jk.RBF(jk.Fixed(0.5)).on(list("01234"))), numbered),
     ]:
         assert jk.GradientSearchCV(model).fit(rows, y).best_loss_ == pytest.approx(expected, 0.01)
 
@@ -130,6 +132,31 @@ def test_rows_that_recur_by_chance_are_remembered():
     cells, X = random.random((4, 4)) < 0.5, random.integers(0, 4, (1200, 2))
     y = cells[X[:, 0], X[:, 1]] ^ (random.random(1200) < 0.1)
     assert jk.GradientSearchCV(jk.SVC()).fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.87
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sites_that_are_visited_again_are_remembered(seed):
+    random = np.random.default_rng(seed)
+    sites, effects = random.normal(size=(60, 5)), 2 * random.normal(size=60)
+    visited = random.integers(0, 60, 1250)
+    X, y = sites[visited], effects[visited] + 0.5 * random.normal(size=1250)
+    for model, target in [
+        (jk.GradientSearchCV(jk.SVR()), y),
+        (jk.GradientSearchCV(MACHINES["KernelRidge"]), y),
+        (jk.GradientSearchCV(jk.SVC()), effects[visited] > 0),
+        (jk.SVC(C=10, gamma=1, probability=True), effects[visited] > 0),
+    ]:
+        assert model.fit(X[:250], target[:250]).score(X[250:], target[250:]) > 0.85
+
+
+def test_a_discrete_table_given_four_times_tunes_as_well_as_once():
+    X = np.random.default_rng(0).integers(0, 4, (2125, 5)) - 1.5
+    y = X[:, 0] * X[:, 1] + X[:, 2] + np.random.default_rng(1).normal(size=2125) > 0
+    once, often = (
+        jk.GradientSearchCV(jk.SVC()).fit(np.tile(X[:125], (k, 1)), np.tile(y[:125], k))
+        for k in (1, 4)
+    )
+    assert often.score(X[125:], y[125:]) > once.score(X[125:], y[125:]) - 0.03
 
 
 def test_copies_do_not_flatter_a_nested_score_or_a_kernels_rank():
@@ -171,9 +198,32 @@ def test_ridge_names_the_target_that_it_leaves_out_and_can_keep_it():
     assert search.best_estimator_.dual_coef_[7] > 0
 
 
+@pytest.mark.parametrize("wild", [[999, 9999], [1e6, 2e6], 1e9 * np.arange(1, 8)], ids=len)
+def test_wild_values_among_ratings_decide_neither_a_fit_nor_a_search(wild):
+    (X, y), rating = saddle(250), lambda y: np.clip(np.round(y / 1.2) + 3, 1, 5)
+    y = np.concatenate([wild, rating(y)[len(wild) :]])
+    theirs = svm.SVR().fit(X, y).score(NEW, rating(NEW_Y))
+    assert jk.SVR().fit(X, y).score(NEW, rating(NEW_Y)) == pytest.approx(theirs, abs=0.002)
+    assert jk.GradientSearchCV(jk.SVR()).fit(X, y).score(NEW, rating(NEW_Y)) > theirs - 0.02
+
+
+@pytest.mark.filterwarnings("ignore:The targets at positions")
+def test_ridge_keeps_the_far_targets_that_a_rare_feature_explains_and_drops_slips():
+    def with_rare_feature(X, y):
+        rare = np.arange(len(y)) % 125 == 0
+        return np.column_stack([X[:, :4], rare]), y + 100 * rare
+
+    X, y = saddle(250)
+    search = jk.GradientSearchCV(jk.KernelRidge()).fit(*with_rare_feature(X, y))
+    assert search.score(*with_rare_feature(NEW, NEW_Y)) > 0.95
+    y[:3] = 1e6
+    assert score("KernelRidge", X, y) > 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", ["SVR", "KernelRidge"])
-def test_large_targets_that_the_features_explain_are_learned(name):
-    X = np.random.default_rng(0).uniform(-1, 1, (1250, 1))
+def test_large_targets_that_the_features_explain_are_learned(name, seed):
+    X = np.random.default_rng(seed).uniform(-1, 1, (1250, 1))
     y = 100 * np.exp(-((X[:, 0] / 0.05) ** 2)) + np.random.default_rng(1).normal(size=1250)
     search = jk.GradientSearchCV(MACHINES[name]).fit(X[:250], y[:250])
     assert r2_score(y[250:], search.predict(X[250:])) > 0.95

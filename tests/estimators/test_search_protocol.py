@@ -148,6 +148,8 @@ def test_a_plain_function_scores_the_outer_folds():
     ("arguments", "message"),
     [
         ({"scoring": ["accuracy", "f1"]}, "one name or one function"),
+        ({"scoring": "neg_log_loss"}, "probability=True"),
+        ({"scoring": "neg_max_error", "sample_weight": WEIGHTS}, "takes no sample_weight"),
         ({"scoring": lambda y, predicted: 0}, r"must take \(model, X, y\)"),
         ({"scoring": lambda model, X, y: 0, "sample_weight": WEIGHTS}, "X, y, sample_weight"),
     ],

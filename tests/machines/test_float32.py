@@ -103,3 +103,11 @@ def test_a_fit_that_only_just_misses_tol_keeps_its_radius_margin_bound():
         assert jk.fit_svc(kernel, X, SIGNS, C).status == jk.Status.ROUNDING.value
         found = float(jk.radius_margin(kernel, X, SIGNS, C))
     assert found == pytest.approx(float(expected), rel=0.005)
+
+
+@pytest.mark.parametrize(
+    "stamps", [1_700_000_000_000 + 1000 * np.arange(60), 1.7e9 + np.arange(60)]
+)
+def test_rows_that_float32_would_merge_are_refused(stamps):
+    with jax.enable_x64(False), pytest.raises(ValueError, match="Subtract their mean"):
+        jk.fit_svc(jk.Gaussian(), stamps[:, None], np.repeat([-1, 1], 30))

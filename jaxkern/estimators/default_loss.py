@@ -1,0 +1,58 @@
+"""The choice of a regression's default loss.
+
+Far-out targets may be slips, which must not decide a search, or the very thing to predict, such as
+the top of a peak. The targets alone cannot tell which. A short search on the squared error can,
+since it predicts held-out targets only of the second kind.
+"""
+
+import contextlib
+import time
+from typing import Any
+
+from sklearn.base import is_classifier
+
+from jaxkern.estimators.search_model import SearchModel
+from jaxkern.estimators.search_plan import Plan
+from jaxkern.machines.targets import squared_deviations
+from jaxkern.tuning.checkpoint import Journal
+from jaxkern.tuning.descent import LBFGS
+from jaxkern.tuning.run import Evaluation, Run
+
+# The features explain the wild targets once the held-out squared error of all rows falls below
+# this share of the wild ones' squared deviation.
+_UNEXPLAINED = 0.75
+_MOST_EVALUATIONS = 30
+
+
+class _Decided(Exception):
+    """Ends the short search."""
+
+
+def default_loss(model: SearchModel, search: Any) -> str:
+    """The name of the loss that `loss=None` stands for. It may take half of `search.max_time`."""
+    if is_classifier(model.estimator):
+        return "log_loss"
+    if _wild_error(model.training.problems) == 0:
+        return "huber"
+    plan, began, seen = Plan(model, search, "squared_error"), time.perf_counter(), []
+    goal = _UNEXPLAINED * _wild_error(plan.problems)
+
+    def explained(run: Run) -> bool:
+        return run.criterion is plan.phases[-1].criteria[-1] and run.best.measure.loss < goal
+
+    def observe(run: Run, found: Evaluation) -> None:
+        seen.append(found.point)
+        late = search.max_time is not None and time.perf_counter() - began > search.max_time / 2
+        if explained(run) or late or not goal or len(seen) >= _MOST_EVALUATIONS:
+            raise _Decided
+
+    run = Run(plan.centre, Journal(), observe)
+    with contextlib.suppress(_Decided):
+        plan.carry_out(run, LBFGS(search.tol))
+    return "squared_error" if explained(run) else "huber"
+
+
+def _wild_error(problems: list[Any]) -> float:
+    """The wild targets' part of the median's mean squared error, or zero if it is the smaller."""
+    tame, wild = map(sum, zip(*(squared_deviations(p.y, p.weights) for p in problems), strict=True))
+    return float(wild / sum(p.weights.sum() for p in problems)) if wild > tame else 0.0
