@@ -67,7 +67,7 @@ class SearchModel:
             )
         self.model, self.X, self.y = clone(model), X, y
         # The folds may be needed twice.
-        self.cv = list(cv) if isinstance(cv, Iterator) else cv
+        self.cv: Any = list(cv) if isinstance(cv, Iterator) else cv
         self.head, self.estimator, self.prefix = split_pipeline(self.model)
         self.sample_weight, self.groups, self.step_metadata = route(
             metadata, self.head, self.estimator, self.prefix, cv
