@@ -9,11 +9,12 @@ import contextlib
 import time
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 
 from jaxkern.estimators.search_model import SearchModel
 from jaxkern.estimators.search_plan import Plan
-from jaxkern.machines.targets import squared_deviations
+from jaxkern.machines.targets import is_wild, squared_deviations
 from jaxkern.tuning.checkpoint import Journal
 from jaxkern.tuning.descent import LBFGS
 from jaxkern.tuning.run import Evaluation, Run
@@ -22,6 +23,8 @@ from jaxkern.tuning.run import Evaluation, Run
 # this share of the wild ones' squared deviation.
 _UNEXPLAINED = 0.75
 _MOST_EVALUATIONS = 30
+# More wild targets than this share are a heavy tail, on which even clipped squares are noisy.
+_HEAVY_TAIL = 0.01
 
 
 class _Decided(Exception):
@@ -49,7 +52,10 @@ def default_loss(model: SearchModel, search: Any) -> str:
     run = Run(plan.centre, Journal(), observe)
     with contextlib.suppress(_Decided):
         plan.carry_out(run, LBFGS(search.tol))
-    return "squared_error" if explained(run) else "huber"
+    if explained(run):
+        return "squared_error"
+    wild = np.concatenate([is_wild(each.y, each.weights) for each in plan.problems])
+    return "absolute_error" if wild.sum() > max(1, _HEAVY_TAIL * len(wild)) else "huber"
 
 
 def _wild_error(problems: list[Any]) -> float:

@@ -62,7 +62,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         loss: "log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc", `recall_at_precision`,
             "huber", "squared_error", "absolute_error", "alignment", "radius_margin", or a JAX
             function `loss(values, y, weights)`. None means "log_loss". For numbers it means
-            "huber", or "squared_error" if the features explain the targets that lie far out.
+            "huber", unless a short trial finds that far-out targets call for another error.
         optimizer: An optax optimiser, in place of L-BFGS.
         max_iter: The most evaluations of the loss.
         max_time: No evaluation starts after this many seconds, but for the first.

@@ -24,6 +24,12 @@ def fence(y: Any, weights: Any) -> tuple[Any, Any]:
     return median, xp.where(radius > 0, _FENCE * radius, xp.inf)
 
 
+def is_wild(y: Any, weights: Any) -> Any:
+    """Which targets lie beyond the `fence`."""
+    median, distance = fence(y, weights)
+    return abs(y - median) > distance
+
+
 def winsorize(y: Any, weights: Any) -> Any:
     """`y` with its wild values pulled in to the edge of the others."""
     median, distance = fence(y, weights)
@@ -32,16 +38,13 @@ def winsorize(y: Any, weights: Any) -> Any:
 
 def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
     """The weighted squares of the distances from the median: summed over the tame, and the wild."""
-    median, distance = fence(y, weights)
-    wild, squares = abs(y - median) > distance, weights * abs(y - median).clip(max=1e150) ** 2
+    wild, squares = is_wild(y, weights), _squares(y, weights)
     return squares[~wild].sum(), squares[wild].sum()
 
 
 def dominant(y: Any, weights: Any) -> Any:
     """Which wild targets each hold more squared deviation than all the tame ones."""
-    median, distance = fence(y, weights)
-    deviation, tame = abs(y - median), squared_deviations(y, weights)[0]
-    return (deviation > distance) & (weights**0.5 * deviation > tame**0.5)
+    return is_wild(y, weights) & (_squares(y, weights) > squared_deviations(y, weights)[0])
 
 
 def spread(y: Any, weights: Any) -> Any:
@@ -61,6 +64,10 @@ def tolerance_unit(y: Any, weights: Any) -> Any:
     """
     huge = _deviation(y, weights, 0.5)[1] / _LARGEST_DEVIATION
     return namespace(y).maximum(spread(y, weights).clip(max=1), huge)
+
+
+def _squares(y: Any, weights: Any) -> Any:
+    return weights * abs(y - fence(y, weights)[0]).clip(max=1e150) ** 2
 
 
 def _deviation(y: Any, weights: Any, share: float) -> tuple[Any, Any]:

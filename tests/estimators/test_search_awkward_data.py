@@ -182,6 +182,15 @@ def test_wild_targets_leave_a_tuned_svr_no_worse_than_an_untuned_one(count, valu
     assert score("SVR", X, y, loss=loss) > svm.SVR().fit(X, y).score(NEW, NEW_Y) - 0.01
 
 
+def test_heavy_tailed_noise_leaves_a_tuned_svr_better_than_an_untuned_one():
+    gains = []
+    for seed in range(4):
+        X, y = saddle(250, seed)
+        y += np.random.default_rng(seed).standard_cauchy(250)
+        gains.append(score("SVR", X, y) - svm.SVR().fit(X, y).score(NEW, NEW_Y))
+    assert np.mean(gains) > 0.03
+
+
 def test_a_wild_target_does_not_choose_the_kernel():
     X, y = saddle(250)
     y[0] = 1e6

@@ -45,7 +45,7 @@ def test_the_gradient_of_a_held_out_loss(name):
         return np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
 
     # The loss has kinks, and a fit to `tol` cannot tell on which side of a near one it is.
-    offsets = 0.003 * np.array([[0, 0], [1, 1], [-1, -1]])
+    offsets = 0.003 * np.array([[0, 0], [1, 1], [-1, -1], [1, -1], [-1, 1]])
     near = np.array([[differences(point + offset) for point in POINTS] for offset in offsets])
     assert found.dtype == np.float32
     assert np.median(errors(near[0])) < 0.005
