@@ -38,10 +38,10 @@ def copies(X: Any, y: Any, pairwise: bool = False) -> Int[np.ndarray, " n"] | No
     if (first == alone).all():
         return None
     counts, exact = np.unique(first, return_counts=True)[1], with_equal_targets(first, y)
-    if _exhausts_its_source(counts):
-        return None
     # If every row occurs a multiple of some number of times, that much is no chance.
     times = int(np.gcd.reduce(counts))
+    if _exhausts_its_source(counts // times):
+        return None
     disagreeing = np.count_nonzero(exact != exact[first]) / (len(first) - len(counts))
     observed_anew = times == 1 and disagreeing > _DISAGREEING
     if observed_anew or _few_are_possible(first, times, [] if pairwise else _columns(X)):
@@ -61,8 +61,8 @@ def with_equal_targets(first: Int[np.ndarray, " n"], y: Any) -> Int[np.ndarray, 
 def _exhausts_its_source(counts: Int[np.ndarray, " m"]) -> bool:
     """Whether rows that occur this often are random draws that have found nearly all there are.
 
-    The share of rows that occur once estimates the chance that a new row is unknown (Good, 1953).
-    That holds for random draws, whose counts have a variance of at least about their mean.
+    The share of rows that occur once is the Good–Turing estimate of the chance that a new row is
+    unknown. It holds for random draws, whose counts have a variance of at least about their mean.
     """
     drawn = counts.mean() >= 4 and counts.var() >= counts.mean() / 3
     return bool(drawn and np.count_nonzero(counts == 1) < _UNSEEN * counts.sum())

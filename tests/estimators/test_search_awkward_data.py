@@ -118,11 +118,12 @@ def test_copies_are_seen_in_every_form_of_input():
     [np.asarray, scipy.sparse.csr_array, pd.DataFrame, lambda X: [str(row) for row in X]],
     ids=["array", "sparse", "frame", "text"],
 )
-def test_folds_keep_copies_on_one_side(form):
+@pytest.mark.parametrize("times", [1, 3])
+def test_folds_keep_copies_on_one_side(form, times):
     X, y = saddle(100)
-    rows = np.random.default_rng(0).integers(0, 100, 200)
+    rows = np.tile(np.random.default_rng(0).integers(0, 100, 200), times)
     folds = jk.folds(y[rows], X=form(X[rows]))
-    assert sorted(np.concatenate([tested for _, tested in folds])) == list(range(200))
+    assert sorted(np.concatenate([tested for _, tested in folds])) == list(range(len(rows)))
     assert not any(set(rows[train]) & set(rows[tested]) for train, tested in folds)
 
 
