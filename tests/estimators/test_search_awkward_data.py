@@ -185,7 +185,8 @@ def test_wild_targets_leave_a_tuned_svr_no_worse_than_an_untuned_one(count, valu
 
 def test_heavy_tailed_noise_leaves_a_tuned_svr_better_than_an_untuned_one():
     gains = []
-    for seed in range(4):
+    # One table's gain has a standard deviation of about 0.08.
+    for seed in range(24):
         X, y = saddle(250, seed)
         y += np.random.default_rng(seed).standard_cauchy(250)
         gains.append(score("SVR", X, y) - svm.SVR().fit(X, y).score(NEW, NEW_Y))
