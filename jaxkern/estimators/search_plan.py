@@ -19,7 +19,7 @@ from jaxkern.machines.lowrank.machine import LowRank
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import Tube
-from jaxkern.machines.targets import winsorize
+from jaxkern.machines.targets import is_wild
 from jaxkern.tuning import alignment
 from jaxkern.tuning.checkpoint import fingerprint
 from jaxkern.tuning.copies import with_equal_targets
@@ -126,7 +126,12 @@ class Plan:
         rows = subsample(self.targets[self.rows], alignment.MAX_ROWS, self.classifies)
         problems = restrict(self.problems, rows)
         if not self.classifies:
-            problems = [each._replace(y=winsorize(each.y, each.weights)) for each in problems]
+            # Alignment is a sum of squares, so even clipped wild targets could decide it.
+            tame = [~is_wild(each.y, each.weights) for each in problems]
+            problems = [
+                Problem(*(part[keep] for part in each))
+                for each, keep in zip(problems, tame, strict=True)
+            ]
         aligned = alignment.Alignment(self.X, problems)
         # Alignment knows no machine, so that is tuned afterwards, on folds.
         return [

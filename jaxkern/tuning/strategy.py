@@ -24,6 +24,8 @@ _NARROWER = 1.5
 _SIGNAL, _SIGNAL_PER_ROW = 3.0, 0.01
 # The most rounds of choosing the shrinkage, and the growth of a width that is worth another.
 _ROUNDS, _GROWTH = 4, 1.3
+# A term that is worth less than this many times its price is judged again after tuning without it.
+_RECOVERABLE = 5
 # Features are of unlike scales if their mean variance is more than this many times their median.
 _UNLIKE = 10
 # How far the lengths widen, in coordinates, to make a kernel nearly linear in the large features.
@@ -191,8 +193,21 @@ def _drop_terms(run: Run, prior: Prior, descend: Descend) -> None:
         left = len(names)
         for index in sorted(weights, key=offsets.__getitem__):
             if prior.free[index] and left > 1:
-                point = np.where(np.arange(len(offsets)) == index, OFF, run.best.point)
-                left -= run.evaluate(point, run.best) is run.best
+                left -= _try_without(run, prior, index, descend)
     if run.best is not before:
-        free = prior.free & (run.best.point != OFF)
-        descend(run, dataclasses.replace(prior, free=free), run.best)
+        descend(run, _without_dropped(prior, run.best), run.best)
+
+
+def _try_without(run: Run, prior: Prior, index: int, descend: Descend) -> bool:
+    """Whether the term with this weight is dropped."""
+    kept = run.best
+    found = run.evaluate(np.where(np.arange(len(kept.point)) == index, OFF, kept.point), kept)
+    lost = found.measure.nats - kept.measure.nats
+    if found is not run.best and lost < _RECOVERABLE * np.log(run.criterion.count):
+        # The other parameters were tuned with the term, and may make up for it.
+        descend(run, _without_dropped(prior, found), found)
+    return run.best is not kept
+
+
+def _without_dropped(prior: Prior, at: Evaluation) -> Prior:
+    return dataclasses.replace(prior, free=prior.free & (at.point != OFF))
