@@ -1,8 +1,8 @@
 import jax
 import pytest
 
-# Importing this script for doctests would run it, and change JAX's settings for every other test.
-collect_ignore = ["solver/on_four_devices.py"]
+# Importing these scripts for doctests would run them, and change JAX's settings for other tests.
+collect_ignore = ["solver/on_four_devices.py", "solver/as_on_a_gpu.py"]
 
 # JAX leaves the flag out of the key of its compiled programs. Without this context, a test would
 # run whichever kind an earlier test had compiled, and so round differently than it does alone.

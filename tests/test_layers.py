@@ -7,6 +7,7 @@ import jaxkern as jk
 
 ROOT = Path(__file__).parents[1]
 LEVELS = {
+    "compiling": 0,
     "fork": 0,
     "kernels": 0,
     "solver": 1,

@@ -17,11 +17,11 @@ from jaxkern.estimators.kernel_model import KernelModel, count_rows, is_precompu
 from jaxkern.kernels.algebra import columns_read
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Mark, unmark
-from jaxkern.machines.batch import Batch, Problem
+from jaxkern.machines.batch import Problem
 from jaxkern.machines.machine import Machine, Trained
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
-from jaxkern.solver.threads import in_threads
+from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.copies import copies
 
 
@@ -30,19 +30,26 @@ class Training:
     """Checked training data, and the problems that the estimator makes of it.
 
     Attributes:
-        kernel: With its columns bound and every length set.
-        X: The kernel's points, which are row numbers if it looks its values up.
+        matrix: The kernel, with its columns bound and every length set, on its points. Those are
+            row numbers if it looks its values up.
         y: Numeric targets, or each row's class number.
         weights: The sample weights, without class weights.
         data: The rows in the form in which they were given.
     """
 
-    kernel: Kernel
-    X: Float[np.ndarray, "n d"]
+    matrix: Tiled
     y: np.ndarray
     weights: Float[np.ndarray, " n"]
     problems: list[Problem]
     data: Any = None
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.matrix.kernel
+
+    @property
+    def X(self) -> Float[np.ndarray, "n d"]:
+        return self.matrix.X
 
 
 class KernelEstimator(KernelModel, abc.ABC):
@@ -66,7 +73,7 @@ class KernelEstimator(KernelModel, abc.ABC):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
-        machine, options = self._placed_machine(), self._options()
+        machine, options = self._machine(), self._options()
         training = self._training(X, y, sample_weight)
         fits = self._train(machine, training, options)
         status = max(fit.status for fit in fits)
@@ -88,24 +95,11 @@ class KernelEstimator(KernelModel, abc.ABC):
         return self
 
     def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
-        def train(problem: Problem) -> Trained:
-            return self._solve(
-                machine, training.kernel, machine.batch(problem, training.X), options
-            )
-
-        return in_threads(train, training.problems, self.n_jobs)
-
-    def _placed_machine(self) -> Machine:
-        """The machine, on the estimator's mesh if it has one."""
-        machine: Any = self._machine()
-        return machine if self._mesh() is None else dataclasses.replace(machine, mesh=self._mesh())
+        return machine.train(training.matrix, training.problems, options)
 
     def _machine_on(self, y: np.ndarray, weights: np.ndarray) -> Machine:
         """The machine for a table with these targets and weights."""
-        return self._placed_machine()
-
-    def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
-        return machine.train(kernel, batch, options)
+        return self._machine()
 
     def _explain(self, status: Status) -> str:
         return status.explanation
@@ -114,7 +108,7 @@ class KernelEstimator(KernelModel, abc.ABC):
         return {name: unmark(getattr(self, name))[1] for name in self._machine().domains}
 
     def _options(self) -> Options:
-        return Options()
+        return Options(n_jobs=self.n_jobs)
 
     def _sign(self) -> float:
         """The factor from the machines' values to those that users see."""
@@ -129,7 +123,7 @@ class KernelEstimator(KernelModel, abc.ABC):
         y, weights = self._targets(y, n_rows), checked_weights(sample_weight, n_rows)
         y, problems = self._problems(y, weights)
         kernel, points = self._encode(data, weights, self._has_intercept())
-        return Training(kernel, points, y, weights, problems, data)
+        return Training(Tiled(kernel, points, self._mesh()), y, weights, problems, data)
 
     def _copies(self, training: Training) -> np.ndarray | None:
         """The `copies` among the training rows, in the columns that the kernel reads."""
@@ -164,7 +158,11 @@ class KernelEstimator(KernelModel, abc.ABC):
         """The value of each of the fitted machines on each row."""
         check_is_fitted(self)
         centres, columns = self._centres()
-        return self._expand(X, centres, *self._coefficients(), columns)
+        return self._expand(X, centres, *self._compact_coefficients(), columns)
+
+    def _compact_coefficients(self) -> tuple[Any, Float[np.ndarray, " k"]]:
+        """`_coefficients`, or the same as a sparse matrix."""
+        return self._coefficients()
 
 
 def checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:

@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import Training, checked_flag
 from jaxkern.estimators.probabilities import calibrate, probabilities
+from jaxkern.estimators.sparse_input import dense
 from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.machine import Trained
@@ -127,17 +128,23 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     def _calibrate(self, training: Training, fits: list[Trained]) -> Float[np.ndarray, "2 k"]:
         machine, options = self._machine_on(training.y, training.weights), self._options()
 
-        def train(problem: Problem, init: Trained) -> Trained:
-            return machine.train(training.kernel, machine.batch(problem, training.X), options, init)
+        def train(problems: list[Problem], inits: list[Trained]) -> list[Trained]:
+            return machine.train(training.matrix, problems, options, inits)
 
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
-        return calibrate(train, training.problems, fits, self._copies(training), seed, self.n_jobs)
+        return calibrate(train, training.problems, fits, self._copies(training), seed)
 
     def _pack(self, training: Training, values: list[np.ndarray]) -> Float[np.ndarray, "c-1 n"]:
         return one_vs_one.pack(len(training.y), training.problems, values, len(self.classes_))
 
     def _unpack(self, table: Float[np.ndarray, "c-1 s"]) -> Float[np.ndarray, "s k"]:
-        return one_vs_one.unpack_coefficients(table, self.n_support_)
+        return one_vs_one.unpack_coefficients(table, self.n_support_).toarray()
+
+    def _compact_coefficients(self) -> tuple[Any, Float[np.ndarray, " k"]]:
+        if len(self.classes_) == 2 or not hasattr(self, "dual_coef_"):
+            return self._coefficients()
+        table = dense(self.dual_coef_)
+        return one_vs_one.unpack_coefficients(table, self.n_support_), self.intercept_
 
     def _support(self, training: Training, table: np.ndarray) -> np.ndarray:
         support = super()._support(training, table)

@@ -6,6 +6,7 @@ since it predicts held-out targets only of the second kind.
 """
 
 import contextlib
+import itertools
 import time
 from typing import Any
 
@@ -17,7 +18,7 @@ from jaxkern.estimators.search_plan import Plan
 from jaxkern.machines.targets import is_wild, squared_deviations
 from jaxkern.tuning.checkpoint import Journal
 from jaxkern.tuning.descent import LBFGS
-from jaxkern.tuning.run import Evaluation, Run
+from jaxkern.tuning.run import Evaluation, Run, Stop
 
 # The features explain the wild targets once the held-out squared error of all rows falls below
 # this share of the wild ones' squared deviation.
@@ -27,30 +28,26 @@ _MOST_EVALUATIONS = 30
 _HEAVY_TAIL = 0.01
 
 
-class _Decided(Exception):
-    """Ends the short search."""
-
-
 def default_loss(model: SearchModel, search: Any) -> str:
     """The name of the loss that `loss=None` stands for. It may take half of `search.max_time`."""
     if is_classifier(model.estimator):
         return "log_loss"
     if _wild_error(model.training.problems) == 0:
         return "huber"
-    plan, began, seen = Plan(model, search, "squared_error"), time.perf_counter(), []
+    plan, began = Plan(model, search, "squared_error"), time.perf_counter()
+    counter = itertools.count(1)
     goal = _UNEXPLAINED * _wild_error(plan.problems)
 
     def explained(run: Run) -> bool:
         return run.criterion is plan.phases[-1].criteria[-1] and run.best.measure.loss < goal
 
     def observe(run: Run, found: Evaluation) -> None:
-        seen.append(found.point)
         late = search.max_time is not None and time.perf_counter() - began > search.max_time / 2
-        if explained(run) or late or not goal or len(seen) >= _MOST_EVALUATIONS:
-            raise _Decided
+        if explained(run) or late or not goal or next(counter) >= _MOST_EVALUATIONS:
+            raise Stop
 
     run = Run(plan.centre, Journal(), observe)
-    with contextlib.suppress(_Decided):
+    with contextlib.suppress(Stop):
         plan.carry_out(run, LBFGS(search.tol))
     if explained(run):
         return "squared_error"

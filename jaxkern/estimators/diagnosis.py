@@ -21,10 +21,11 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.definiteness import Validity
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.model import Model
-from jaxkern.machines.radius import enclosing_ball, farthest
+from jaxkern.machines.radius import enclosing_balls, farthest
 from jaxkern.machines.summary import Summary
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
+from jaxkern.solver.tiled import Tiled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,10 +156,9 @@ class _Ball:
 def _ball(kernel: Kernel, X: Float[np.ndarray, "n d"], all_rows: bool, intercept: bool) -> _Ball:
     if not len(X) or kernel.validity(X.shape[1]) is Validity.INDEFINITE:
         return _Ball(math.nan, math.nan, all_rows)
-    batch = Problem(np.arange(len(X)), np.zeros(len(X)), np.ones(len(X))).batch(X)
-    with jax.enable_x64(True):
-        fit = enclosing_ball(kernel, batch, Options())
-    squared = farthest(fit, batch.weights)
+    problem = Problem(np.arange(len(X)), np.zeros(len(X)), np.ones(len(X)))
+    (fit,) = enclosing_balls(Tiled(kernel, X), [problem], Options())
+    squared = farthest(fit)
     return _Ball(squared, 4 * squared if intercept else 2 * fit.state.dual.linear.max(), all_rows)
 
 
@@ -170,7 +170,7 @@ def _of_pure(model: Model, confidence: float) -> Diagnosis:
     coef, dual = np.asarray(model.coef, float), model.warm.dual
     real = (dual.lower < dual.upper)[: len(coef)]
     ball = _ball(model.kernel, np.asarray(model.X, float)[real], True, len(dual.totals) > 0)
-    summary, rows = Summary.of(model.warm, coef), np.arange(len(coef))
+    summary, rows = Summary.of(jax.device_get(model.warm), coef), np.arange(len(coef))
     return _diagnosis(rows, coef, summary, real.sum(), ball, model.classifies, confidence)
 
 

@@ -46,8 +46,8 @@ def require_finite_gram(matrix: Float[np.ndarray, "n n"]) -> None:
 
 def finite_values(values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m k"]:
     """Kernel values or their sums on a user's rows. A NaN would otherwise pass as some class."""
-    for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
-        raise ValueError(_message(row))
+    if not (finite := np.isfinite(values)).all():
+        raise ValueError(_message(finite.all(axis=1).argmin()))
     return values
 
 

@@ -16,7 +16,6 @@ import scipy.sparse
 from jax.sharding import Mesh
 from jaxtyping import Float
 from sklearn.base import BaseEstimator
-from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
@@ -33,14 +32,15 @@ from jaxkern.estimators.sparse_input import (
 from jaxkern.fork import require_unforked
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.initialize import complete
 from jaxkern.kernels.parameters import parameters
 from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
-from jaxkern.machines.batch import Problem, padded_size
+from jaxkern.machines.batch import padded_size
 from jaxkern.machines.predict import predict
-from jaxkern.solver.mesh_matrix import checked_mesh
+from jaxkern.solver.arrays import joined
+from jaxkern.solver.mesh import checked_mesh
 
 ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
 
@@ -113,9 +113,8 @@ class KernelModel(KernelParameters):
                 kernel = initialize_wide(kernel, X, weights)
             else:
                 X = dense(X)
-                whole = Problem(np.arange(len(X)), weights, weights).batch(X)
                 with jax.enable_x64(True):
-                    kernel = initialize(kernel, whole.X, whole.weights)
+                    kernel = complete(kernel, X, weights)
         return self._points(kernel, X)
 
     def _points(self, kernel: Any, X: Any) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
@@ -166,7 +165,7 @@ class KernelModel(KernelParameters):
                     f"of Z, but has shape {X.shape}."
                 )
         if not isinstance(self.kernel_, Kernel):
-            return finite_values(X[:, columns] @ coef + intercept)
+            return finite_values(dense(X[:, columns] @ coef) + intercept)
         model = self.kernel_, centres, coef, intercept
         return finite_values(expand(*model, X, self.n_jobs, self._mesh()))
 
@@ -180,6 +179,9 @@ class PairwiseCallable(KernelModel):
         return validate_data(self, X, reset=reset, **ROWS)
 
     def _call(self, function: Any, X: Any, Z: Any) -> Float[np.ndarray, "m n"]:
+        # Other fits do not wait for this import.
+        from sklearn.metrics.pairwise import pairwise_kernels
+
         return super()._call(
             partial(pairwise_kernels, metric=function, **self.kernel_params or {}), X, Z
         )
@@ -206,7 +208,7 @@ def expand(
     for part in dense_parts(X):
         kernel.check_points(part)
         parts.append(predict(kernel, centres, coef, intercept, part, n_jobs, mesh))
-    return np.concatenate(parts)
+    return joined(parts)
 
 
 def _on_wide(kernel: Kernel, X: Any, store: bool) -> SparseRows:

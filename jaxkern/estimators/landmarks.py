@@ -15,7 +15,6 @@ from jaxkern.estimators.slow_fit import warn_if_slow
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.arguments import refuse_mesh
 from jaxkern.machines.batch import Problem
-from jaxkern.machines.lowrank.machine import on_landmarks
 from jaxkern.machines.lowrank.pure import check_kernel, checked_count
 from jaxkern.machines.lowrank.rows import Rows
 from jaxkern.machines.machine import Machine, Trained
@@ -44,6 +43,9 @@ class Landmarks(KernelEstimator):
     def _machine_on(self, y: np.ndarray, weights: np.ndarray) -> Machine:
         if self.n_landmarks is None:
             return super()._machine_on(y, weights)
+        # An exact fit does not wait for this import.
+        from jaxkern.machines.lowrank.machine import on_landmarks
+
         refuse_mesh(self._mesh())
         rows, count = np.flatnonzero(weights), checked_count(self.n_landmarks)
         targets = y.reshape(len(y), -1)[rows, 0]

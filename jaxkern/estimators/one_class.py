@@ -40,6 +40,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         cache_size: float = 200,
         verbose: bool = False,
         max_iter: int = -1,
+        solver: str = "auto",
         n_jobs: int | None = None,
         mesh: Any = None,
     ) -> None:
@@ -53,6 +54,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         self.cache_size = cache_size
         self.verbose = verbose
         self.max_iter = max_iter
+        self.solver = solver
         self.n_jobs = n_jobs
         self.mesh = mesh
 

@@ -3,7 +3,11 @@
 Pairs run (0, 1), (0, 2), …, (1, 2), …, and a positive value speaks for the first of the pair.
 """
 
+import itertools
+from typing import Any
+
 import numpy as np
+import scipy.sparse
 from jaxtyping import Float, Int
 
 from jaxkern.machines.batch import Problem
@@ -18,11 +22,15 @@ def pairs(n_classes: int) -> tuple[Int[np.ndarray, " k"], Int[np.ndarray, " k"]]
 def pair_problems(
     labels: Int[np.ndarray, " n"], weights: Float[np.ndarray, " n"], n_classes: int
 ) -> list[Problem]:
-    """One problem per pair, on its rows that have weight."""
-    problems = []
-    for first, second in zip(*pairs(n_classes), strict=True):
-        rows = np.flatnonzero(((labels == first) | (labels == second)) & (weights > 0))
-        problems.append(Problem(rows, np.where(labels[rows] == first, 1.0, -1.0), weights[rows]))
+    """One problem per pair, on the rows of each class in turn that have weight."""
+    problems, members = (
+        [],
+        [np.flatnonzero((labels == c) & (weights > 0)) for c in range(n_classes)],
+    )
+    ones = [np.ones(len(rows)) for rows in members]
+    for first, second in itertools.combinations(range(n_classes), 2):
+        rows = np.concatenate([members[first], members[second]])
+        problems.append(Problem(rows, np.concatenate([ones[first], -ones[second]]), weights[rows]))
     return problems
 
 
@@ -31,28 +39,31 @@ def pack(
 ) -> Float[np.ndarray, "c-1 n"]:
     """Each row's value, such as its coefficient, in its pair with each other class."""
     table = np.zeros((n_classes - 1, n_rows))
-    for first, second, problem, each in zip(*pairs(n_classes), problems, values, strict=True):
-        table[np.where(problem.y > 0, second - 1, first), problem.rows] = each[: len(problem.rows)]
+    rows, y, _ = map(np.concatenate, zip(*problems, strict=True))
+    first, second = (np.repeat(side, [len(p.rows) for p in problems]) for side in pairs(n_classes))
+    own = [each[: len(problem.rows)] for problem, each in zip(problems, values, strict=True)]
+    table[np.where(y > 0, second - 1, first), rows] = np.concatenate(own)
     return table
 
 
-def unpack_coefficients(
-    table: Float[np.ndarray, "c-1 s"], counts: Int[np.ndarray, " c"]
-) -> Float[np.ndarray, "s k"]:
-    """One column of coefficients per pair, given the number of support vectors of each class."""
-    ends = np.cumsum(counts)
-    spans = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
-    coef = np.zeros((table.shape[1], len(counts) * (len(counts) - 1) // 2))
-    for k, (first, second) in enumerate(zip(*pairs(len(counts)), strict=True)):
-        coef[spans[first], k] = table[second - 1, spans[first]]
-        coef[spans[second], k] = table[first, spans[second]]
-    return coef
+def unpack_coefficients(table: Float[np.ndarray, "c-1 s"], counts: Int[np.ndarray, " c"]) -> Any:
+    """One sparse column of coefficients per pair, given the support vectors of each class."""
+    n_classes, (first, second) = len(counts), pairs(len(counts))
+    columns = np.zeros((n_classes, n_classes - 1), np.int32)
+    columns[first, second - 1] = columns[second, first] = np.arange(len(first))
+    starts = (n_classes - 1) * np.arange(table.shape[1] + 1)
+    entries = table.T.ravel(), np.repeat(columns, counts, axis=0).ravel(), starts
+    return scipy.sparse.csr_array(entries, (table.shape[1], len(first)))
 
 
 def votes(values: Float[np.ndarray, "m k"], n_classes: int) -> Float[np.ndarray, "m c"]:
     """The number of pairs that each class wins."""
-    _, second = pairs(n_classes)
-    return (values > 0) @ _signs(n_classes) + np.bincount(second, minlength=n_classes)
+    wins, counts = values.T > 0, np.zeros((n_classes, len(values)))
+    # A class's pairs with the later classes are neighbours.
+    for first, own in enumerate(np.split(wins, np.cumsum(np.arange(n_classes - 1, 1, -1)))):
+        counts[first] += own.sum(axis=0, dtype=np.int32)
+        counts[first + 1 :] += ~own
+    return counts.T
 
 
 def scores(values: Float[np.ndarray, "m k"], n_classes: int) -> Float[np.ndarray, "m c"]:

@@ -15,7 +15,7 @@ from jaxkern.estimators.one_vs_one import pairs
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.machine import Trained
 from jaxkern.solver.status import Status
-from jaxkern.solver.threads import in_threads
+from jaxkern.tuning.copies import first_equal
 from jaxkern.tuning.folds import folds_of_copies
 
 _FOLDS = 5
@@ -24,39 +24,31 @@ _LEAST = 1e-12
 
 
 def calibrate(
-    train: Callable[[Problem, Trained], Trained],
+    train: Callable[[list[Problem], list[Trained]], list[Trained]],
     problems: list[Problem],
     fits: list[Trained],
     copies: np.ndarray | None,
     seed: int,
-    n_jobs: int | None,
 ) -> Float[np.ndarray, "2 k"]:
     """`A` and `B` for each problem, from held-out values. `train` refits from a warm start."""
     held_out = [fit.values[: len(p.rows)].copy() for p, fit in zip(problems, fits, strict=True)]
     tasks = []
     for k, problem in enumerate(problems):
         order = np.random.default_rng(seed).permutation(len(problem.rows))
-        first = None if copies is None else copies[problem.rows[order]]
-        if first is not None:
-            # Numbered in the shuffled order, the groups are shuffled too.
-            _, position, group = np.unique(first, return_index=True, return_inverse=True)
-            first = position[group]
-        splits = folds_of_copies(problem.y[order], min(_FOLDS, len(order)), first)
-        tasks += [(k, order[validation]) for _, validation in splits]
-
-    def hold_out(task: tuple[int, np.ndarray]) -> None:
-        k, rows = task
-        weights = problems[k].weights.copy()
-        weights[rows] = 0
-        # Rows that cannot be spared, such as a class's only one, keep the full fit's values.
-        if np.ptp(problems[k].y[weights > 0]):
-            # The same total weight gives values on the scale of the full fit's.
-            weights *= problems[k].weights.sum() / weights.sum()
-            fit = train(problems[k]._replace(weights=weights), fits[k])
-            if fit.status < Status.NOT_FINITE:
-                held_out[k][rows] = fit.values[rows]
-
-    in_threads(hold_out, tasks, n_jobs)
+        # Numbered in the shuffled order, the groups are shuffled too.
+        first = None if copies is None else first_equal(copies[problem.rows[order]])
+        for _, validation in folds_of_copies(problem.y[order], min(_FOLDS, len(order)), first):
+            weights = problem.weights.copy()
+            weights[order[validation]] = 0
+            # Rows that cannot be spared, such as a class's only one, keep the full fit's values.
+            if np.ptp(problem.y[weights > 0]):
+                # The same total weight gives values on the scale of the full fit's.
+                weights *= problem.weights.sum() / weights.sum()
+                tasks.append((k, order[validation], problem._replace(weights=weights)))
+    refits = train([task[2] for task in tasks], [fits[task[0]] for task in tasks])
+    for (k, rows, _), fit in zip(tasks, refits, strict=True):
+        if fit.status < Status.NOT_FINITE:
+            held_out[k][rows] = fit.values[rows]
     return np.transpose(
         [sigmoid(values, p.y, p.weights) for values, p in zip(held_out, problems, strict=True)]
     )

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.compiling import bounded_jit
 from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.search_model import feature_names, split_pipeline
 from jaxkern.estimators.sparse_input import dense, is_wide
@@ -124,7 +125,7 @@ def _total_effects(
     return effects
 
 
-@jax.jit
+@bounded_jit()
 def _slopes(
     kernel: Kernel, centres: Array, coef: Array, X: Array, signs: Array
 ) -> Float[Array, "m d"]:

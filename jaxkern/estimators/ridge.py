@@ -56,7 +56,7 @@ class LeastSquares(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEst
             problems = [problems[0]._replace(y=training.y[problems[0].rows])]
         with jax.enable_x64(True):
             return [
-                Ridge(alpha).train(training.kernel, problem.batch(training.X), options)
+                Ridge(alpha).train_one(training.kernel, problem.batch(training.X), options)
                 for alpha, problem in zip(alphas, problems, strict=True)
             ]
 

@@ -36,12 +36,8 @@ from jaxkern.machines.arguments import hyperparameter
 from jaxkern.solver.status import Status
 from jaxkern.tuning.checkpoint import Checkpoint, Journal
 from jaxkern.tuning.descent import LBFGS
-from jaxkern.tuning.run import Evaluation, Run, TuningFailed
+from jaxkern.tuning.run import Evaluation, Run, Stop, TuningFailed
 from jaxkern.tuning.strategy import Descend, found_nothing
-
-
-class _Stop(Exception):
-    """Ends a search early. Its argument is the reason."""
 
 
 def _has(method: str) -> Callable[[Any], bool]:
@@ -198,11 +194,11 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             if show:
                 show(step)
             if self.callback and self.callback(step) in (True,):
-                raise _Stop("callback")
+                raise Stop("callback")
             if len(self.history_) >= self.max_iter:
-                raise _Stop("max_iter")
+                raise Stop("max_iter")
             if time.perf_counter() - began > (math.inf if self.max_time is None else self.max_time):
-                raise _Stop("max_time")
+                raise Stop("max_time")
 
         descend = self._descent()
         journal = Journal()
@@ -212,7 +208,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         try:
             plan.carry_out(run, descend)
             self.stop_reason_ = "converged"
-        except _Stop as stop:
+        except Stop as stop:
             self.stop_reason_ = str(stop)
         except KeyboardInterrupt:
             if not self.history_ or run.best.failed:

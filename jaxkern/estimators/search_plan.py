@@ -22,7 +22,7 @@ from jaxkern.machines.svr import Tube
 from jaxkern.machines.targets import is_wild
 from jaxkern.tuning import alignment
 from jaxkern.tuning.checkpoint import fingerprint
-from jaxkern.tuning.copies import with_equal_targets
+from jaxkern.tuning.copies import first_equal, with_equal_targets
 from jaxkern.tuning.criterion import Criterion
 from jaxkern.tuning.folds import Fold, folds, folds_of_copies, subsample
 from jaxkern.tuning.held_out import HeldOut
@@ -57,7 +57,8 @@ class Plan:
     def __init__(self, model: SearchModel, search: Any, loss: Any) -> None:
         self.model, self.search = model, search
         estimator, training = model.estimator, model.training
-        self.options, self.classifies = estimator._options(), estimator._machine().classifies
+        self.options = dataclasses.replace(estimator._options(), n_jobs=search.n_jobs)
+        self.classifies, self.mesh = estimator._machine().classifies, estimator._mesh()
         self.targets = training.y.reshape(len(training.y), -1)[:, 0]
         self.copies = model.copies() if self._chooses_folds() else None
         problems, weights = training.problems, training.weights
@@ -68,8 +69,7 @@ class Plan:
             same = self.copies if closed else with_equal_targets(self.copies, training.y)
             problems = [merged(problem, same) for problem in problems]
             rows = np.flatnonzero(weights)
-            whole = merged(Problem(rows, rows, weights[rows]), same)
-            weights = np.bincount(whole.rows, whole.weights, len(weights))
+            weights = np.bincount(rows[first_equal(same[rows])], weights[rows], len(weights))
         self.rows, distinct = np.flatnonzero(training.weights), np.flatnonzero(weights)
         if search.max_samples and search.max_samples < len(distinct):
             chosen = subsample(self.targets[distinct], search.max_samples, self.classifies)
@@ -92,10 +92,10 @@ class Plan:
 
     def carry_out(self, run: Run, descend: Descend) -> None:
         """Leave the best evaluation in `run`."""
-        starts, space = self._starts(run.space), run.space
+        starts, space, unlike = self._starts(run.space), run.space, imbalance(self.batch)
         for criteria, moves in self.phases:
             free = space.mask([name for name in space.axes if moves(name)])
-            tune(run, criteria, starts, descend, free, imbalance(self.batch))
+            tune(run, criteria, starts, descend, free, unlike)
             starts = [run.best.point]
 
     def fingerprint(self) -> str:
@@ -122,15 +122,13 @@ class Plan:
                 raise ValueError(
                     "The radius-margin bound is for an exact SVC. Use the default loss."
                 )
-            return [Phase([RadiusMargin(self.X, self.problems, self.options, self.search.n_jobs)])]
+            return [Phase([RadiusMargin(self.X, self.problems, self.options, self.mesh)])]
         rows = subsample(self.targets[self.rows], alignment.MAX_ROWS, self.classifies)
         problems = restrict(self.problems, rows)
         if not self.classifies:
             # Alignment is a sum of squares, so even clipped wild targets could decide it.
-            tame = [~is_wild(each.y, each.weights) for each in problems]
             problems = [
-                Problem(*(part[keep] for part in each))
-                for each, keep in zip(problems, tame, strict=True)
+                restrict([each], each.rows[~is_wild(each.y, each.weights)])[0] for each in problems
             ]
         aligned = alignment.Alignment(self.X, problems)
         # Alignment knows no machine, so that is tuned afterwards, on folds.
@@ -189,9 +187,7 @@ class Plan:
         for size in [_DRAFT * len(targets) // largest] * (largest > 3 * _DRAFT) + [len(targets)]:
             problems = restrict(self.problems, subsample(targets, size, self.classifies))
             if tasks := make_tasks(tables, problems, splits, self.classifies):
-                criteria.append(
-                    kind(tasks, chosen, self.options, labels, weights, self.search.n_jobs)
-                )
+                criteria.append(kind(tasks, chosen, self.options, labels, weights, self.mesh))
         if not criteria:
             raise ValueError(
                 "No fold can be both trained and validated. A classifier needs two classes among "

@@ -24,12 +24,14 @@ class SVC(Landmarks, Classifier):
         C: The price of a row inside the margin. Infinity asks for a hard margin.
         kernel: Any jaxkern kernel, one of scikit-learn's strings, or a function of two sets of
             rows that returns their Gram matrix. Only a string reads `gamma`, `degree` and `coef0`.
-        shrinking, cache_size: Accepted for scikit-learn's scripts. They have no effect.
-        max_iter: The most rounds, each on one block of rows, or -1 for the solver's own limit.
+        shrinking: Whether a large problem leaves out rows that are settled, until its check.
+        cache_size: Megabytes for kernel values that are kept. The rest are computed on demand.
+        max_iter: The most rounds, each on one working set, or -1 for the solver's own limit.
         probability: Calibrates on five folds. `predict` is then the most probable class.
         random_state: Shuffles those folds. None gives the same ones every time.
         n_landmarks: Fits a low-rank model on this many of the rows, in time proportional to all
             of them. It has `landmarks_` and `landmark_coef_` in place of support vectors.
+        solver: "projected_gradient" runs that method alone, without SMO and ADMM to speed it up.
         n_jobs: Threads for pairs of classes and for prediction. None means one per core.
         mesh: A JAX mesh with one axis, among whose devices the rows are split. It is not saved.
 
@@ -67,6 +69,7 @@ class SVC(Landmarks, Classifier):
         random_state: Any = None,
         fit_intercept: bool = True,
         n_landmarks: int | None = None,
+        solver: str = "auto",
         n_jobs: int | None = None,
         mesh: Any = None,
     ) -> None:
@@ -87,6 +90,7 @@ class SVC(Landmarks, Classifier):
         self.random_state = random_state
         self.fit_intercept = fit_intercept
         self.n_landmarks = n_landmarks
+        self.solver = solver
         self.n_jobs = n_jobs
         self.mesh = mesh
 
@@ -129,6 +133,7 @@ class NuSVC(Classifier):
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
         random_state: Any = None,
+        solver: str = "auto",
         n_jobs: int | None = None,
         mesh: Any = None,
     ) -> None:
@@ -147,6 +152,7 @@ class NuSVC(Classifier):
         self.decision_function_shape = decision_function_shape
         self.break_ties = break_ties
         self.random_state = random_state
+        self.solver = solver
         self.n_jobs = n_jobs
         self.mesh = mesh
 

@@ -13,16 +13,17 @@ from jaxkern.estimators.base import KernelEstimator, Training
 from jaxkern.estimators.kernel_model import count_rows, is_callable, is_precomputed
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import POSITIVE
+from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.kernels.dot import Linear
-from jaxkern.machines.arguments import hyperparameter
-from jaxkern.machines.batch import Batch
-from jaxkern.machines.machine import DualMachine, Machine, Trained
+from jaxkern.machines.arguments import accelerates, hyperparameter
+from jaxkern.machines.dual_machine import DualMachine
+from jaxkern.machines.machine import Machine, Trained
 from jaxkern.machines.summary import Summary
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 
-_SMALL, _POLISH_ROUNDS = 128, 16
+# The most rows and problems of a fit that is polished, and the rounds that this may take.
+_SMALL, _FEW, _POLISH_ROUNDS = 128, 10, 16
 
 
 class SupportVectorMachine(KernelEstimator):
@@ -31,6 +32,9 @@ class SupportVectorMachine(KernelEstimator):
     tol: Any
     max_iter: Any
     verbose: Any
+    shrinking: Any
+    cache_size: Any
+    solver: Any
     n_iter_: Any
     # Completes "C=inf has no solution: ".
     _unbounded = ""
@@ -49,7 +53,13 @@ class SupportVectorMachine(KernelEstimator):
         return coef
 
     def _options(self) -> Options:
-        options = Options(float(hyperparameter("tol", self.tol, POSITIVE)))
+        options = Options(
+            float(hyperparameter("tol", self.tol, POSITIVE)),
+            accelerate=accelerates(self.solver),
+            shrinking=bool(self.shrinking),
+            cache_bytes=2**20 * float(hyperparameter("cache_size", self.cache_size, NON_NEGATIVE)),
+            n_jobs=self.n_jobs,
+        )
         if not isinstance(self.max_iter, numbers.Integral) or int(self.max_iter) < -1:
             raise ValueError(f"max_iter must be -1 or a count, but it is {self.max_iter!r}.")
         if int(self.max_iter) >= 0:
@@ -66,23 +76,13 @@ class SupportVectorMachine(KernelEstimator):
                 f"C=inf has no solution: {self._unbounded}, at least within float64's precision. "
                 "Use a finite C, or scale the features if they are not."
             )
+        sizes = [len(problem.rows) for problem in training.problems]
+        if isinstance(machine, DualMachine) and max(sizes) <= _SMALL and len(sizes) <= _FEW:
+            return _polished(machine, training, options, fits)
         return fits
 
-    def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
-        fit = machine.train(kernel, batch, options)
-        if fit.status is not Status.CONVERGED or np.count_nonzero(batch.weights) > _SMALL:
-            return fit
-        if not isinstance(machine, DualMachine):
-            return fit
-        # A few more rounds give the textbook's digits on an example that is checked by hand.
-        rounds = min(_POLISH_ROUNDS, options.max_rounds - fit.rounds)
-        finer = machine.train(kernel, batch, Options(1e-7 * options.tol, rounds), fit)
-        if finer.status >= Status.NOT_FINITE or not finer.violation < fit.violation:
-            return fit
-        return finer._replace(status=fit.status, rounds=fit.rounds + finer.rounds)
-
     def _store(self, training: Training, fits: list[Trained]) -> None:
-        summaries = [Summary.of(fit.state, fit.coef) for fit in fits]
+        summaries = Summary.of_fits(fits)
         table = self._pack(training, [fit.coef for fit in fits])
         support = self._support(training, table)
         self.support_, self.dual_coef_ = support.astype(np.int32), self._sign() * table[:, support]
@@ -139,6 +139,21 @@ class SupportVectorMachine(KernelEstimator):
                 f"X must be the {self.shape_fit_[0]} training rows, but has {count_rows(rows)}."
             )
         return *self._points(self.kernel_, rows), whole
+
+
+def _polished(
+    machine: Machine, training: Training, options: Options, fits: list[Trained]
+) -> list[Trained]:
+    """A few more rounds give the textbook's digits on an example that is checked by hand."""
+    rounds = min(_POLISH_ROUNDS, options.max_rounds - max(fit.rounds for fit in fits))
+    finer = dataclasses.replace(options, tol=1e-7 * options.tol, max_rounds=rounds, progress=None)
+
+    def better(fit: Trained, new: Trained) -> Trained:
+        if fit.status or new.status >= Status.NOT_FINITE or not new.violation < fit.violation:
+            return fit
+        return new._replace(status=fit.status, rounds=fit.rounds + new.rounds)
+
+    return list(map(better, fits, machine.train(training.matrix, training.problems, finer, fits)))
 
 
 def _print_progress(rounds: int, violation: float) -> None:

@@ -7,13 +7,11 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
 
-from jaxkern.estimators.base import checked_flag
+from jaxkern.estimators.base import Training, checked_flag
 from jaxkern.estimators.landmarks import Landmarks
 from jaxkern.estimators.svm import SupportVectorMachine
-from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
-from jaxkern.machines.batch import Batch
 from jaxkern.machines.machine import Machine, Trained
 from jaxkern.machines.svr import EpsilonTube, NuTube
 from jaxkern.machines.targets import spread, tolerance_unit
@@ -27,11 +25,11 @@ class Regressor(RegressorMixin, SupportVectorMachine):
         """The fitted function on each row."""
         return self._expansion(X)[:, 0]
 
-    def _solve(self, machine: Machine, kernel: Kernel, batch: Batch, options: Options) -> Trained:
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
         # The machine's own tolerance is relative to the spread.
-        unit = tolerance_unit(batch.y, batch.weights) / spread(batch.y, batch.weights)
-        tol = options.tol * float(unit)
-        return super()._solve(machine, kernel, batch, dataclasses.replace(options, tol=tol))
+        _, y, weights = training.problems[0]
+        tol = options.tol * float(tolerance_unit(y, weights) / spread(y, weights))
+        return super()._train(machine, training, dataclasses.replace(options, tol=tol))
 
 
 class SVR(Landmarks, Regressor):
@@ -66,6 +64,7 @@ class SVR(Landmarks, Regressor):
         max_iter: int = -1,
         fit_intercept: bool = True,
         n_landmarks: int | None = None,
+        solver: str = "auto",
         n_jobs: int | None = None,
         mesh: Any = None,
     ) -> None:
@@ -82,6 +81,7 @@ class SVR(Landmarks, Regressor):
         self.max_iter = max_iter
         self.fit_intercept = fit_intercept
         self.n_landmarks = n_landmarks
+        self.solver = solver
         self.n_jobs = n_jobs
         self.mesh = mesh
 
@@ -115,6 +115,7 @@ class NuSVR(Regressor):
         cache_size: float = 200,
         verbose: bool = False,
         max_iter: int = -1,
+        solver: str = "auto",
         n_jobs: int | None = None,
         mesh: Any = None,
     ) -> None:
@@ -129,6 +130,7 @@ class NuSVR(Regressor):
         self.cache_size = cache_size
         self.verbose = verbose
         self.max_iter = max_iter
+        self.solver = solver
         self.n_jobs = n_jobs
         self.mesh = mesh
 

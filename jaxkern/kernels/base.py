@@ -88,9 +88,9 @@ class Kernel(eqx.Module):
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
         """Each feature's mean square, as this kernel sees it, under weights that sum to one."""
         # Subtracting a row first makes a constant feature's spread exactly zero.
-        X = X - X[jnp.argmax(share)][None, :]
-        centred = X - jnp.sum(share[:, None] * X, axis=0, keepdims=True)
-        return jnp.sum(share[:, None] * centred**2, axis=0)
+        X = X - X[share.argmax()][None, :]
+        centred = X - (share[:, None] * X).sum(axis=0, keepdims=True)
+        return (share[:, None] * centred**2).sum(axis=0)
 
     def __call__(self, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
         """The kernel's value on one pair of points."""

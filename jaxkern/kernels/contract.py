@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.definiteness import Validity
 from jaxkern.kernels.gram import arguments, by_definition, gram
@@ -64,7 +65,7 @@ def _check_values(kernel: Kernel, X: Float[np.ndarray, "n d"]) -> None:
     _expect(kernel, _close(single, K, 1e-3), "loses its accuracy in float32")
 
 
-@jax.jit
+@bounded_jit()
 def _values(kernel: Kernel, X: Array) -> tuple[Any, ...]:
     prepare = resolve(kernel, X.dtype).prepare
     whole, some = (jax.tree.leaves(prepare(rows, X[0])) for rows in (X, X[1::2]))
@@ -96,7 +97,7 @@ def _check_derivatives(kernel: Kernel, X: np.ndarray, rng: np.random.Generator) 
         _expect(kernel, agrees, f"has a {mode} derivative of {slope}, but a slope of {difference}")
 
 
-@jax.jit
+@bounded_jit()
 def _derivatives(kernel: Kernel, values: dict, direction: dict, X: Array, weights: Array) -> Any:
     def total(values: dict, X: Array) -> Array:
         return jnp.sum(weights * gram(substitute(kernel, values), X))

@@ -14,7 +14,7 @@ from jaxkern.kernels.branching import in_any
 
 # The expansion x² + z² − 2xz is wrong by about eps·x². These are the largest x², by size of the
 # dtype in bytes, at which that stays near 1e-5 in float32 and 1e-11 in float64.
-_REACH = {4: 2.0**6, 8: 2.0**16}
+REACH = {4: 2.0**6, 8: 2.0**16}
 
 
 class Centred(eqx.Module):
@@ -25,6 +25,7 @@ class Centred(eqx.Module):
             distance from a neighbour, so differences are those of the raw rows where they are kept.
         guarded: Whether distances switch to differences when the rows lie far from the origin.
             Only a caller that checks its result in another way turns this off.
+        leeway: A factor on the reach of the guard, for such a caller too.
         lifted: The rows with their norms and ones appended. One product with them gives squared
             distances, which saves a quarter of the time of a Gaussian block.
     """
@@ -33,6 +34,7 @@ class Centred(eqx.Module):
     norms: Float[Array, " n"]
     raw: Float[Array, "n e"] | None = None
     guarded: bool = eqx.field(static=True, default=True)
+    leeway: int = eqx.field(static=True, default=1)
     lifted: Float[Array, "n d+2"] | None = None
 
     @classmethod
@@ -48,7 +50,7 @@ def centred_parts(points: Any) -> list[Centred]:
 def within_reach(points: Any) -> Bool[Array, ""]:
     """Whether all the `Centred` rows in a pytree are near enough to need no guard."""
     found = centred_parts(points)
-    return jnp.all(jnp.array([x.norms.max() <= _REACH[x.rows.dtype.itemsize] for x in found]))
+    return jnp.all(jnp.array([x.norms.max() <= REACH[x.rows.dtype.itemsize] for x in found]))
 
 
 def unguarded(points: Any, lift: bool = False) -> Any:
@@ -58,7 +60,8 @@ def unguarded(points: Any, lift: bool = False) -> Any:
         if not _is_centred(leaf):
             return leaf
         rows, norms = leaf.rows, leaf.norms
-        lifted = jnp.column_stack([rows, norms, jnp.ones_like(norms)]) if lift else None
+        xp = rows.__array_namespace__()
+        lifted = xp.column_stack([rows, norms, xp.ones_like(norms)]) if lift else None
         return Centred(rows, norms, guarded=False, lifted=lifted)
 
     return jax.tree.map(change, points, is_leaf=_is_centred)
@@ -66,9 +69,17 @@ def unguarded(points: Any, lift: bool = False) -> Any:
 
 def without_raw(points: Any) -> Any:
     """A pytree whose `Centred` rows take half the room, for a caller that checks its result."""
+    return _replaced(points, raw=None)
 
+
+def lenient(points: Any) -> Any:
+    """A pytree whose `Centred` rows take differences only further out, for such a caller too."""
+    return _replaced(points, leeway=16)
+
+
+def _replaced(points: Any, **changes: Any) -> Any:
     def change(leaf: Any) -> Any:
-        return dataclasses.replace(leaf, raw=None) if _is_centred(leaf) else leaf
+        return dataclasses.replace(leaf, **changes) if _is_centred(leaf) else leaf
 
     return jax.tree.map(change, points, is_leaf=_is_centred)
 
@@ -93,7 +104,7 @@ def squared_distances(
         return jnp.maximum(A.norms[:, None] + B.norms[None, :] + inner(A.rows, -2 * B.rows), 0)
     # A pair that is close together and far out needs a far row on both sides.
     reach = jnp.minimum(A.norms.max(initial=0), B.norms.max(initial=0))
-    near = reach <= _REACH[A.rows.dtype.itemsize]
+    near = reach <= A.leeway * REACH[A.rows.dtype.itemsize]
     return lax.cond(in_any(~near), exactly, _by_expansion, A, B)
 
 

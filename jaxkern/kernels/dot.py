@@ -33,7 +33,7 @@ class DotProduct(ScaledInput):
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
         # An inner product feels the distance from zero, not from the mean.
-        return jnp.sum(share[:, None] * X**2, axis=0)
+        return (share[:, None] * X**2).sum(axis=0)
 
 
 class Linear(DotProduct):

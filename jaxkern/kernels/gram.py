@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.compiling import bounded_jit, full_precision
 from jaxkern.fork import require_unforked
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
@@ -73,6 +74,7 @@ def central_row(X: Float[Array, "n d"]) -> Float[Array, " d"]:
     return finite[jnp.argmin(jnp.where(jnp.isnan(distances), jnp.inf, distances))]
 
 
+@full_precision
 def pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     """`kernel(x, z)`, by the kernel's definition."""
     names = _common_names(x, z, "index")
@@ -100,6 +102,7 @@ def gram(kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None) -> Float[Arra
     return _gram(kernel, X, Z) if len(Z) else jnp.zeros((len(X), 0), X.dtype)
 
 
+@full_precision
 def by_definition(
     kernel: Kernel, X: Float[Array, "n d"], Z: Float[Array, "m d"]
 ) -> Float[Array, "n m"]:
@@ -153,7 +156,8 @@ def require_kernel(kernel: Kernel) -> None:
     describe(kernel)
 
 
-@jax.jit
+@bounded_jit()
+@full_precision
 def _gram(kernel: Kernel, X: Float[Array, "n d"], Z: Float[Array, "m d"]) -> Float[Array, "n m"]:
     kernel, origin = resolve(kernel, X.dtype), central_row(Z)
     return kernel.block(kernel.prepare(X, origin), kernel.prepare(Z, origin))

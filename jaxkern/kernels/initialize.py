@@ -1,13 +1,16 @@
 """Setting the lengths that a user left out from the data."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.compiling import bounded_jit, full_precision
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.fields import Parameter, store
-from jaxkern.kernels.gram import arguments
+from jaxkern.kernels.gram import arguments, is_hidden
 from jaxkern.kernels.parameters import resolve, spread_shared
 
 
@@ -23,12 +26,22 @@ def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -
     Laplace(sigma=2.0)
     """
     kernel, X, _ = arguments(kernel, X)
+    return complete(kernel, X, weights)
+
+
+def complete(kernel: Kernel, X: Any, weights: Any) -> Kernel:
+    """`initialize`, for a kernel whose columns are bound and for checked rows."""
     if not any(map(_is_incomplete, kernel.walk())):
         return kernel
-    weights = np.ones(len(X), X.dtype) if weights is None else jnp.asarray(weights, X.dtype)
+    weights = np.ones(len(X), X.dtype) if weights is None else weights
     # A shared length takes the value that a user gave it, or else the start of its first use.
     kernel = spread_shared(kernel)
-    starts = iter(_starts(kernel, X, weights))
+    if any(map(is_hidden, jax.tree.leaves((kernel, X, weights)))):
+        starts = iter(_traced_starts(kernel, X, jnp.asarray(weights, X.dtype)))
+    else:
+        # NumPy is done long before anything could be compiled.
+        with np.errstate(all="ignore"):
+            starts = iter(_starts(kernel, np.asarray(X), np.asarray(weights, X.dtype)))
     shared: dict[str, Array] = {}
 
     def fill(node: Kernel) -> Kernel:
@@ -41,8 +54,7 @@ def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -
     return fill(kernel)
 
 
-@jax.jit
-def _starts(kernel: Kernel, X: Float[Array, "n d"], weights: Float[Array, " n"]) -> list[dict]:
+def _starts(kernel: Kernel, X: Any, weights: Any) -> list[dict]:
     """The missing values of each kernel in `kernel.walk()`."""
     values, share = {}, weights / weights.sum()
     for name, found in kernel.own_parameters().items():
@@ -52,21 +64,38 @@ def _starts(kernel: Kernel, X: Float[Array, "n d"], weights: Float[Array, " n"])
     starts = [values]
     if kernel.parts:
         # Only this kernel's own parameters are needed to map the rows for its parts.
-        bare = kernel.with_own(values).map_parts(lambda _: _Nothing())
-        X = resolve(bare, X.dtype).inputs(X)
+        X = inputs(kernel.with_own(values).map_parts(lambda _: _Nothing()), X)
     for part in kernel.parts:
         starts += _starts(part, X, share)
     return starts
 
 
+_traced_starts = bounded_jit()(_starts)
+
+
+def inputs(kernel: Kernel, X: Any) -> Any:
+    """`kernel.inputs(X)`, in NumPy if `X` is."""
+    if type(kernel).inputs is Kernel.inputs:
+        return X
+    found = _inputs(kernel, X)
+    return np.asarray(found) if isinstance(X, np.ndarray) and not is_hidden(found) else found
+
+
+@bounded_jit()
+@full_precision
+def _inputs(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
+    return resolve(kernel, X.dtype).inputs(X)
+
+
 def _start(found: Parameter, squares: Float[Array, " d"], each: bool) -> Array:
+    xp = squares.__array_namespace__()
     if found.value is not None:
-        return jnp.full(squares.shape, found.value, jnp.result_type(found.value))
-    total = jnp.where(squares.sum() > 0, squares.sum(), 1)
+        return xp.full(squares.shape, found.value, jnp.result_type(found.value))
+    total = xp.where(squares.sum() > 0, squares.sum(), 1)
     if each:
-        total = jnp.where(squares > 0, len(squares) * squares, total)
+        total = xp.where(squares > 0, len(squares) * squares, total)
     value = found.declaration.start * total ** (found.declaration.power / 2)
-    return jnp.clip(value, found.domain.lower, found.domain.upper)
+    return xp.clip(value, found.domain.lower, found.domain.upper)
 
 
 def _is_missing(kernel: Kernel, found: Parameter) -> bool:

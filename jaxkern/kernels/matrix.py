@@ -1,5 +1,6 @@
-"""A kernel matrix that is never stored: its blocks and products are computed on demand."""
+"""A kernel matrix in traced code. Unless it is small, its entries are computed on demand."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
@@ -10,25 +11,45 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxkern.compiling import full_precision, on_cpu
 from jaxkern.kernels.base import Kernel, Points
 from jaxkern.kernels.branching import in_any
-from jaxkern.kernels.distance import unguarded
 from jaxkern.kernels.gram import central_row
 from jaxkern.kernels.parameters import resolve
 
 
-def tile_shape() -> tuple[int, int]:
-    """Rows and columns per tile of a product: a CPU's cache, or enough to fill a GPU."""
-    return (512, 256) if jax.default_backend() == "cpu" else (16384, 2048)
+def numbers_per_entry(kernel: Kernel, points: Points) -> int:
+    """About how many numbers the gradient of one kernel value keeps.
+
+    A formula on pairs keeps one for each feature. The kernels that have a `block` keep none such.
+    """
+    pairwise = sum(type(node).block is Kernel.block for node in kernel.walk())
+    return max(1, pairwise * max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(points)))
+
+
+def fitting_tile(height: int, width: int, entry_bytes: int) -> tuple[int, int]:
+    """The shape of a tile, with its longer side halved until it fits a CPU's cache or a GPU.
+
+    A formula keeps several arrays of this size.
+    """
+    while height * width * entry_bytes > (2**24 if on_cpu() else 2**28) and height * width > 1:
+        height, width = (height // 2, width) if height >= width else (height, width // 2)
+    return height, width
 
 
 class KernelMatrix(eqx.Module):
-    """The Gram matrix of a kernel over some prepared rows."""
+    """The Gram matrix of a kernel over some prepared rows.
+
+    Attributes:
+        values: Its entries, if they are stored.
+    """
 
     kernel: Kernel
     points: Points
+    values: Float[Array, "n n"] | None = None
 
     @classmethod
+    @full_precision
     def of(
         cls, kernel: Kernel, X: Float[Array, "n d"], origin: Float[Array, " d"] | None = None
     ) -> Self:
@@ -38,6 +59,10 @@ class KernelMatrix(eqx.Module):
 
     def __len__(self) -> int:
         return len(jax.tree.leaves(self.points)[0])
+
+    def stored(self) -> Self:
+        """This matrix with its entries computed once, for `dense` and `times`."""
+        return type(self)(self.kernel, self.points, self.dense())
 
     def take(self, rows: Int[Array, " k"]) -> Self:
         """The matrix over some of the rows."""
@@ -49,30 +74,22 @@ class KernelMatrix(eqx.Module):
         taken = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), self.points)
         return type(self)(self.kernel, taken)
 
+    @full_precision
     def dense(self, other: Self | None = None) -> Float[Array, "n m"]:
         """All entries between these rows and those of `other`, by default the same rows."""
+        if other is None and self.values is not None:
+            return self.values
         # JAX 0.10's quicker compiler uses no vector instructions where a result overwrites its
         # input, as the profile would overwrite the distances. Turning the rows over prevents that.
         turned = jax.tree.map(lambda leaf: leaf[::-1], self.points)
         return self.kernel.block(turned, (self if other is None else other).points)[::-1]
 
-    def coarse(self) -> Self:
-        """A float32 copy without the guard on distances, for a caller that checks its result.
-
-        Rounding after `prepare` keeps points apart that float32 inputs would merge.
-        """
-        return jax.tree.map(
-            lambda leaf: leaf.astype(jnp.float32) if eqx.is_inexact_array(leaf) else leaf,
-            unguarded(self, lift=True),
-        )
-
+    @full_precision
     def apply(self, columns: Self, vector: Float[Array, " m *k"]) -> Float[Array, " n *k"]:
         """One block, of these rows against `columns`, times a vector or a matrix."""
         if vector.ndim > 1:
             block = self.dense(columns)
-            return jnp.matmul(block, vector.astype(block.dtype), precision="highest").astype(
-                vector.dtype
-            )
+            return (block @ vector.astype(block.dtype)).astype(vector.dtype)
         block = self.kernel.block(self.points, columns.points)
         weights = vector.astype(block.dtype)
         # XLA fuses this with the kernel's profile, which it does not do for a matrix product.
@@ -90,8 +107,11 @@ class KernelMatrix(eqx.Module):
         Rows that are not `wanted` come out as zero. The work follows the sizes of `wanted` and
         `support`, and the memory that of one tile, in reverse mode too.
         """
+        if columns is None and wanted is None and self.values is not None and vector.ndim == 1:
+            return jnp.where(support[None, :], self.values * vector[None, :], 0).sum(axis=1)
         columns = self if columns is None else columns
-        height, width = tile_shape()
+        entry_bytes = vector.dtype.itemsize * numbers_per_entry(self.kernel, self.points)
+        height, width = fitting_tile(*((512, 256) if on_cpu() else (16384, 2048)), entry_bytes)
         trailing = vector.shape[1:]
         rows, needed = pack(jnp.ones(len(self), bool) if wanted is None else wanted, height)
         strips = self.take(rows).points

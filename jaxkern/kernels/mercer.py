@@ -7,6 +7,7 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import arguments, by_definition
 from jaxkern.kernels.initialize import initialize
@@ -99,7 +100,7 @@ def examine(K: Float[np.ndarray, "n n"], tol: float) -> KernelReport:
     return KernelReport(symmetric, psd, conditionally_psd, lowest, highest, witness, rows)
 
 
-@jax.jit
+@bounded_jit()
 def _matrix(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, "n n"]:
     # The definition is slower than a block, but has no cancellation to pass for indefiniteness.
     return by_definition(kernel, X, X)

@@ -15,6 +15,7 @@ import scipy.sparse
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.spatial import KDTree
 
+from jaxkern.compiling import bounded_jit, full_precision
 from jaxkern.kernels.algebra import Mapped, Normalized, Power, Product, Sum, Weighted
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.compact import Compact
@@ -96,7 +97,8 @@ def _close_pairs(region: Region) -> Int[np.ndarray, " k"]:
     return found["i"] * len(right) + found["j"]
 
 
-@jax.jit
+@bounded_jit()
+@full_precision
 def _values(
     kernel: Kernel, X: Array, Z: Array, rows: Int[Array, " k"], columns: Int[Array, " k"]
 ) -> Float[Array, " k"]:

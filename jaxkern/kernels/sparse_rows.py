@@ -22,6 +22,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels.algebra import Combination, Elementwise, Normalized, Wrapper
 from jaxkern.kernels.base import Kernel, Points
+from jaxkern.kernels.distance import REACH
 from jaxkern.kernels.dot import Constant, DotProduct
 from jaxkern.kernels.fields import data
 from jaxkern.kernels.parameters import resolve
@@ -35,8 +36,6 @@ _SKETCH = 512
 _MAX_DENSE = 2**27
 # The most rows whose inner products are stored: 540 MB.
 MAX_STORED = 8192
-# The largest squared norm, in squared lengths, at which x² + z² − 2xz is right to about 1e-11.
-_REACH = 2.0**16
 
 
 class SparseRows(Wrapper):
@@ -237,8 +236,8 @@ def _is_far(kernel: Kernel, norms: Float[np.ndarray, " n"], mean: Float[np.ndarr
     """Whether a row is beyond reach, at the kernel's lengths or at the one a tuner starts from."""
     with jax.enable_x64(True):
         radial = [node for node in resolve(kernel, float).walk() if isinstance(node, Radial)]
-        scales = [float(node.rescale(jnp.ones(1))[0]) ** 2 for node in radial]
-    reach, variance = norms.max() / _REACH, norms.mean() - mean @ mean
+        scales = [float(node.factors(jnp.ones((1, 1)))[0]) ** 2 for node in radial]
+    reach, variance = norms.max() / REACH[8], norms.mean() - mean @ mean
     return any(reach * scale > 1 or reach > variance for scale in scales)
 
 

@@ -123,6 +123,13 @@ def labelled_data(
     return kernel, batch
 
 
+def accelerates(solver: Any) -> bool:
+    """Whether this value of `solver` lets SMO and ADMM go before projected gradient."""
+    if not isinstance(solver, str) or solver not in ("auto", "projected_gradient"):
+        raise ValueError(f"solver must be 'auto' or 'projected_gradient', but it is {solver!r}.")
+    return solver == "auto"
+
+
 def refuse_mesh(mesh: Any) -> None:
     """Raise if a low-rank fit is given a mesh."""
     if mesh is not None:

@@ -1,9 +1,24 @@
-"""Training rows padded to one of a few sizes, so that compiled programs are used again."""
+"""Problems padded to a few sizes and gathered in batches, so that programs are used again."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+
+from jaxkern.solver.batched import task_capacity
+from jaxkern.solver.working_set import fits_whole
+
+# Sizes of a dual that is its own working set.
+_SIZES = (*range(64, 512, 64), *range(512, 2049, 128))
+# A larger one is padded to a multiple of this, only so that its gradient is seldom compiled again.
+_STEP = 256
+# Kernel values in a stack of matrices.
+_STACK_ENTRIES = 2**20
+# Many problems of more rows than the first, and without folds, are not stacked: they take float32
+# values, which cost half as much. The second is how many share a batch.
+_STACKED, _SEPARATE = 512, 12
 
 
 def padded_size(n_rows: int) -> int:
@@ -31,7 +46,10 @@ class Batch(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """What one machine is fitted to: some rows of a table, such as those of two classes."""
+    """What one machine is fitted to: some rows of a table, such as those of two classes.
+
+    With a leading axis, it is several problems that are padded to one size.
+    """
 
     rows: Int[np.ndarray, " k"]
     y: Float[np.ndarray, " k"]
@@ -42,3 +60,86 @@ class Problem(NamedTuple):
         rows, y, weights = self
         size = padded_size(len(rows))
         return Batch(X[pad(rows, size, rows[0])], pad(y, size, y[0]), pad(weights, size))
+
+
+class Stack(NamedTuple):
+    """Problems of one padded size, whose duals are solved together.
+
+    Attributes:
+        positions: Where they are in the list that was given.
+        which: For each, the number of its list of rows. Folds of one problem have the same.
+        capacity: The room for such lists, or zero if their matrices are not stacked.
+    """
+
+    positions: list[int]
+    problems: Problem
+    which: Int[np.ndarray, " t"]
+    capacity: int
+
+
+def first_uses(problems: Sequence[Problem], n_rows: int) -> Float[np.ndarray, " n"]:
+    """The first problem that each row is in, with the row's place there as the fraction."""
+    counts = np.array([len(problem.rows) for problem in problems])
+    rows, first = np.unique(np.concatenate([each.rows for each in problems]), return_index=True)
+    uses = np.full(n_rows, np.inf)
+    uses[rows] = np.interp(first, np.append(0, np.cumsum(counts)), np.arange(len(counts) + 1))
+    return uses
+
+
+def dual_sizes(problems: Sequence[Problem], copies: int) -> list[int]:
+    """The rows to which each problem is padded, if a row has this many variables.
+
+    A small problem takes the size of a larger one, unless that would more than quadruple it.
+    """
+    sizes, size = {}, 0
+    for count in sorted({len(problem.rows) for problem in problems}, reverse=True):
+        if not fits_whole(copies * count):
+            sizes[count] = -(-count // _STEP) * _STEP
+            continue
+        own = next(each for each in _SIZES if each >= copies * count)
+        size = size if 0 < size <= 4 * own else own
+        sizes[count] = size // copies
+    return [sizes[len(problem.rows)] for problem in problems]
+
+
+def stacks(problems: Sequence[Problem], sizes: Sequence[int], copies: int) -> list[Stack]:
+    """The problems in batches, the largest first. They do not depend on the number of threads."""
+    found = []
+    for size in sorted(set(sizes), reverse=True):
+        sharing: dict[bytes, list[int]] = {}
+        for position in np.flatnonzero(np.equal(sizes, size)).tolist():
+            sharing.setdefault(problems[position].rows.tobytes(), []).append(position)
+        if not fits_whole(copies * size):
+            batches, capacity = [[[k]] for k in itertools.chain(*sharing.values())], 0
+        elif size > _STACKED and len(sharing) > _SEPARATE and max(map(len, sharing.values())) == 1:
+            batches, capacity = _filled(list(sharing.values()), _SEPARATE, _SEPARATE), 0
+        else:
+            capacity = max(1, _STACK_ENTRIES // (copies * size) ** 2 * (len(sharing) > 1))
+            batches = _filled(list(sharing.values()), capacity, task_capacity(capacity))
+        found += [_stack(problems, batch, size, capacity) for batch in batches]
+    return found
+
+
+def _filled(groups: list[list[int]], most_groups: int, most: int) -> list[list[list[int]]]:
+    """Groups in batches of at most `most_groups` groups and `most` members."""
+    batches: list[list[list[int]]] = []
+    room = 0
+    for group in (whole[i : i + most] for whole in groups for i in range(0, len(whole), most)):
+        if len(group) > room or len(batches[-1]) == most_groups:
+            batches.append([])
+            room = most
+        batches[-1].append(group)
+        room -= len(group)
+    return batches
+
+
+def _stack(problems: Sequence[Problem], groups: list[list[int]], size: int, capacity: int) -> Stack:
+    positions = list(itertools.chain(*groups))
+    rows, y, weights = map(np.concatenate, zip(*(problems[k] for k in positions), strict=True))
+    counts = np.array([len(problems[k].rows) for k in positions])[:, None]
+    real = np.arange(size) < counts
+    # The padding is weightless copies of the first row, which any kernel accepts.
+    places = np.cumsum(counts)[:, None] - counts + real * np.arange(size)
+    which = np.repeat(np.arange(len(groups), dtype=np.int32), [len(group) for group in groups])
+    padded = Problem(rows[places], y[places], weights[places] * real)
+    return Stack(positions, padded, which, capacity)

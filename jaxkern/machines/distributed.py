@@ -8,7 +8,7 @@ from jax.experimental import multihost_utils
 from jaxtyping import Array, ArrayLike
 
 from jaxkern.machines.batch import pad
-from jaxkern.solver.mesh_matrix import by_rows, checked_mesh
+from jaxkern.solver.mesh import by_rows, checked_mesh
 
 
 def shard_rows(

@@ -4,16 +4,16 @@ import dataclasses
 from typing import Any, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import nan_unless
 from jaxkern.kernels.gram import as_rows, central_row, check_points, check_widths
-from jaxkern.solver.mesh_matrix import automatically, kernel_matrix
+from jaxkern.solver.mesh import automatically, kernel_matrix
 from jaxkern.solver.status import Status
 
 
@@ -26,7 +26,7 @@ class Model(eqx.Module):
         violation: The largest violation of the optimality conditions, which `tol` bounds, or
             the rounding error in computing it if that is larger.
         gap: The duality gap: the objective is within this of its optimum.
-        rounds: How many blocks the solver worked on.
+        rounds: How many working sets the solver worked on.
         support: The rows whose coefficient, or its derivative, may differ from zero.
         warm: What a later fit needs from `init=model`.
     """
@@ -70,7 +70,7 @@ class Model(eqx.Module):
         return expansion(self.kernel, self.X, self.coef, self.support, self.intercept, X, self.mesh)
 
 
-@jax.jit(static_argnums=6)
+@bounded_jit(6)
 def expansion(
     kernel: Kernel,
     centres: Float[Array, "n d"],

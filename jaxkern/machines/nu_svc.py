@@ -1,20 +1,18 @@
 """Classification in which a share of the rows, and not a price, sets the softness of the margin."""
 
 import dataclasses
-import math
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
 from jaxkern.machines.arguments import SHARE
-from jaxkern.machines.batch import Batch
-from jaxkern.machines.machine import DualMachine, Trained
+from jaxkern.machines.dual_machine import DualMachine
+from jaxkern.solver.arrays import namespace, where_tasks
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.host import Options
+from jaxkern.solver.operators import Operator
+from jaxkern.solver.state import Solution
 from jaxkern.solver.status import Status
 
 # Each refinement divides the tolerance by at most 100.
@@ -32,42 +30,43 @@ class NuMargin(DualMachine):
     domains: ClassVar[dict[str, Domain]] = {"nu": SHARE}
     classifies: ClassVar[bool] = True
 
-    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
-        lower, upper = jnp.where(y > 0, 0, -weights), jnp.where(y > 0, weights, 0)
-        total = self.nu * weights.sum() / 2
-        return Dual(jnp.zeros_like(y), lower, upper, jnp.stack([total, -total]), y < 0)
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        xp, total = namespace(y), self.nu * weights.sum(axis=-1) / 2
+        lower, upper = xp.where(y > 0, 0, -weights), xp.where(y > 0, weights, 0)
+        return Dual(xp.zeros_like(y), lower, upper, xp.stack([total, -total], axis=-1), y < 0)
 
-    def read(self, offsets: Float[Array, " g"]) -> tuple[Any, Any]:
+    def read(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
         margin = _margin(offsets)
-        factor = 1 / offsets.__array_namespace__().where(margin > 0, margin, 1)
-        return factor, factor * offsets.mean()
+        factor = 1 / namespace(offsets).where(margin > 0, margin, 1)
+        return factor, factor * offsets.mean(axis=-1)
 
-    def train(
-        self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
-    ) -> Trained:
+    def solve(self, matrix: Operator, dual: Dual, start: Any, tol: Any, options: Any) -> Solution:
         """Dividing by a narrow margin magnifies the violation, so the tolerance follows it down.
 
         If `nu` is too small for the overlap of the classes, there is no margin, and that ends
         with `Status.ROUNDING`. The violation that comes back is divided by the margin.
         """
-        tol, rounds, patient = options.tol, 0, options.patient
+        aim, going, rounds, stage = tol, np.ones(len(tol), bool), 0, options
+        last: Any = None
         for _ in range(_REFINEMENTS + 1):
-            left = options.max_rounds - rounds
-            stage = dataclasses.replace(options, tol=tol, max_rounds=left, patient=patient)
-            init = super().train(kernel, batch, stage, init)
-            rounds += init.rounds
-            margin = float(_margin(init.state.solution.offsets))
-            violation = init.violation / margin if margin > 0 else math.inf
-            init = init._replace(rounds=rounds, violation=violation)
-            if violation <= options.tol:
-                return init._replace(status=Status.CONVERGED)
-            if init.status is not Status.CONVERGED:
-                return init
-            tol = max(options.tol * margin / 2, tol / 100)
+            found: Any = super().solve(matrix, dual, start, np.where(going, aim, np.inf), stage)
+            margin, rounds = _margin(found.offsets), rounds + found.rounds
+            violation = np.where(
+                margin > 0, found.violation / np.where(margin > 0, margin, 1), np.inf
+            )
+            refines = (violation > tol) & (found.status == Status.CONVERGED)
+            status = np.where(refines, Status.ROUNDING, found.status)
+            status = np.where(violation <= tol, Status.CONVERGED, status)
+            found = found._replace(status=status, violation=violation, rounds=rounds)
+            last = where_tasks(going, found, last)
+            if not (going := going & refines).any():
+                break
+            start, aim = last.variables, np.maximum(tol * margin / 2, aim / 100)
             # A margin below the violation may be no margin at all.
-            patient = options.patient and violation < 1
-        assert init is not None
-        return init._replace(status=Status.ROUNDING)
+            patient = options.patient and (violation[going] < 1).any()
+            left = options.max_rounds - int(rounds[going].max())
+            stage = dataclasses.replace(options, max_rounds=left, patient=patient)
+        return last
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"nu": largest_nu(y, weights) / 2}
@@ -79,5 +78,5 @@ def largest_nu(labels: np.ndarray, weights: Float[np.ndarray, " n"]) -> float:
     return float(2 * totals.min() / (totals.min() + totals.max()))
 
 
-def _margin(offsets: Float[Array, " g"]) -> Any:
-    return (offsets[1] - offsets[0]) / 2
+def _margin(offsets: Float[Array, "*t g"]) -> Any:
+    return (offsets[..., 1] - offsets[..., 0]) / 2

@@ -4,7 +4,7 @@ The ball's centre is `Σ centre[i]·φ(X[i])`, and its squared radius `R²` is t
 `centreᵀ·diag(K) − centreᵀ·K·centre` over shares that sum to one: a dual problem like any other.
 """
 
-import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -13,14 +13,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.batch import Batch
-from jaxkern.machines.machine import DualMachine, Trained
-from jaxkern.solver.compiling import host_jit
+from jaxkern.machines.batch import Batch, Problem
+from jaxkern.machines.dual_machine import DualMachine, zero_totals
+from jaxkern.machines.machine import Trained
+from jaxkern.solver.arrays import namespace
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.host import Options
+from jaxkern.solver.threads import in_threads
+from jaxkern.solver.tiled import Tiled
 
 
 class Ball(DualMachine):
@@ -28,28 +32,38 @@ class Ball(DualMachine):
 
     domains: ClassVar[dict[str, Domain]] = {}
 
-    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
-        upper = (weights > 0).astype(y.dtype)
-        return Dual(y / 2, jnp.zeros_like(y), upper, jnp.ones(1, y.dtype))
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        zeros, upper = namespace(y).zeros_like(y), (weights > 0).astype(y.dtype)
+        return Dual(y / 2, zeros, upper, zero_totals(y, 1) + 1)
+
+    def unit(self, matrix: Tiled, problem: Problem) -> Any:
+        batches = (Problem(*each).batch(matrix.X) for each in zip(*problem, strict=True))
+        return [float(_ball_data(matrix.kernel, batch)[1]) for batch in batches]
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {}
 
 
-def enclosing_ball(
-    kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
-) -> Trained:
-    """The ball around the rows that have weight, from Python. Its `coef` is the centre."""
-    diagonal, unit = jax.device_get(_ball_data(kernel, batch))
-    options = dataclasses.replace(options, tol=options.tol * float(unit))
-    return Ball().train(kernel, batch._replace(y=diagonal), options, init)
+def enclosing_balls(
+    matrix: Tiled,
+    problems: Sequence[Problem],
+    options: Options,
+    inits: Sequence[Trained] | None = None,
+) -> list[Trained]:
+    """The ball around each problem's rows that have weight. Its `coef` is the centre."""
+
+    def on_diagonal(problem: Problem) -> Problem:
+        squares = _ball_data(matrix.kernel, problem.batch(matrix.X))[0]
+        return problem._replace(y=np.asarray(squares)[: len(problem.rows)])
+
+    return Ball().train(matrix, in_threads(on_diagonal, problems, options.n_jobs), options, inits)
 
 
-def farthest(ball: Trained, weights: Float[np.ndarray, " n"]) -> float:
+def farthest(ball: Trained) -> float:
     """The squared distance from a ball's centre to the farthest row. It is never below `R²`."""
     outputs = ball.state.solution.outputs
     squares = 2 * (ball.state.dual.linear - outputs) + ball.coef @ outputs
-    return float(squares[weights > 0].max(initial=0))
+    return float(squares[ball.state.dual.upper > 0].max(initial=0))
 
 
 def ball_data(kernel: Kernel, batch: Batch) -> tuple[Float[Array, " n"], Float[Array, ""]]:

@@ -15,6 +15,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.compiling import bounded_jit, host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain
 from jaxkern.kernels.matrix import KernelMatrix
@@ -22,9 +23,8 @@ from jaxkern.machines.arguments import hyperparameter, in_dtype, training_data
 from jaxkern.machines.batch import Batch
 from jaxkern.machines.lowrank.loss import squares
 from jaxkern.machines.lowrank.pure import fit_low_rank
-from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.machine import PrimalMachine, Trained
 from jaxkern.machines.model import Model
-from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 
@@ -32,19 +32,19 @@ from jaxkern.solver.status import Status
 MAX_ROWS = 2**16
 
 
-class Ridge(Machine):
-    """Minimises `alpha·‖f‖² + Σ weight·(y − f(x))²`. `train` also takes several columns of `y`."""
+class Ridge(PrimalMachine):
+    """Minimises `alpha·‖f‖² + Σ weight·(y − f(x))²`. `y` may have several columns."""
 
     alpha: Any
     domains: ClassVar[dict[str, Domain]] = {"alpha": NON_NEGATIVE}
 
-    def train(
+    def train_one(
         self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
     ) -> Trained:
         coef, values, violation, status = jax.device_get(_train(self, kernel, batch))
         return Trained(coef, 0.0, values, Status(int(status)), float(violation), 0.0, 1, None)
 
-    def pullback(
+    def pullback_one(
         self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
         return _pullback(kernel, self, batch, cotangent)
@@ -216,7 +216,7 @@ def fit_ridge(
     return _fit(machine, kernel, batch, tuple(X.columns) if hasattr(X, "columns") else None)
 
 
-@jax.jit(static_argnums=3)
+@bounded_jit(3)
 def _fit(machine: Ridge, kernel: Kernel, batch: Batch, columns: tuple | None) -> Model:
     machine = in_dtype(machine, batch.X)
     matrix, support = KernelMatrix.of(kernel, batch.X), jnp.ones(len(batch.y), bool)

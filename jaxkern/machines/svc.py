@@ -4,20 +4,21 @@ from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE, Domain, nan_unless
 from jaxkern.machines.arguments import hyperparameter, in_dtype, labelled_data, refuse_mesh
 from jaxkern.machines.batch import Batch
+from jaxkern.machines.dual_machine import DualMachine, box_size, zero_totals
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.lowrank.loss import hinge
 from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
-from jaxkern.machines.machine import DualMachine, box_size
 from jaxkern.machines.model import Model
 from jaxkern.machines.radius import Ball, ball_data, radius_margin_bound
+from jaxkern.solver.arrays import namespace
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.status import counts
 
@@ -30,10 +31,10 @@ class SoftMargin(DualMachine):
     domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE}
     classifies: ClassVar[bool] = True
 
-    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
-        size = box_size(self.C, weights)
-        lower, upper = jnp.where(y > 0, 0, -size), jnp.where(y > 0, size, 0)
-        return Dual(y, lower, upper, totals=jnp.zeros(int(self.intercept), y.dtype))
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        xp, size = namespace(y), box_size(self.C, weights)
+        lower, upper = xp.where(y > 0, 0, -size), xp.where(y > 0, size, 0)
+        return Dual(y, lower, upper, zero_totals(y, int(self.intercept)))
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"C": 1 / (variance * weights.mean())}
@@ -52,8 +53,8 @@ class SoftMargin(DualMachine):
         like a share of the rows but is often above one, so descend its logarithm.
 
         Args:
-            coef, values: Those of `self.train(kernel, batch, options)`.
-            centre: The `coef` of `radius.enclosing_ball(kernel, batch, options)`.
+            coef, values: Those of this machine's fit to the batch.
+            centre: The `coef` of the batch's ball, from `radius.enclosing_balls`.
         """
         around = centre if self.intercept else None
         return radius_margin_bound(kernel, batch, self.C, coef, values, around)
@@ -71,6 +72,7 @@ def fit_svc(
     intercept: bool = True,
     n_landmarks: int | None = None,
     mesh: Any = None,
+    solver: str = "auto",
 ) -> Model:
     """Fit a classifier to labels −1 and +1. It is differentiable in the kernel, X, C and weights.
 
@@ -79,10 +81,11 @@ def fit_svc(
         weights: Each row's factor on `C`. A whole number equals that many copies of the row.
         tol: The largest violation of the optimality conditions that is accepted, as in LIBSVM.
         init: A model fitted on the same rows, or its `coef`, to start from.
-        max_iter: The most rounds, each on one block of rows. Check the model's `status`.
+        max_iter: The most rounds, each on one working set. Check the model's `status`.
         mesh: A JAX mesh with one axis, among whose devices the rows are split.
         intercept: Whether the model has one.
         n_landmarks: Fits a low-rank model, whose `X` and `coef` are those of this many rows.
+        solver: "projected_gradient" runs that method alone, without SMO and ADMM to speed it up.
 
     >>> import jaxkern as jk
     >>> model = jk.fit_svc(jk.Linear(), [[-1.0], [1.0]], [-1, 1], C=0.25)
@@ -97,7 +100,8 @@ def fit_svc(
         return fit_low_rank(
             kernel, X, batch, loss, n_landmarks, tol, max_iter, init, intercept, True
         )
-    return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None), mesh)
+    columns = getattr(X, "columns", None)
+    return fit_dual(machine, kernel, batch, tol, max_iter, init, columns, mesh, solver)
 
 
 def radius_margin(
@@ -123,7 +127,7 @@ def radius_margin(
     return _radius_margin(machine, kernel, batch, tol)
 
 
-@jax.jit
+@bounded_jit()
 def _radius_margin(machine: SoftMargin, kernel: Kernel, batch: Batch, tol: Array) -> Array:
     model = fit_dual(machine, kernel, batch, tol, MAX_ITER, None)
     squares, unit = ball_data(kernel, batch)

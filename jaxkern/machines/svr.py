@@ -1,40 +1,34 @@
 """Regression within a tube. Each row has one variable for each side of the tube."""
 
-import dataclasses
 from typing import Any, ClassVar
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, Domain
 from jaxkern.machines.arguments import SHARE, hyperparameter, in_dtype, refuse_mesh, training_data
-from jaxkern.machines.batch import Batch
+from jaxkern.machines.batch import Problem
+from jaxkern.machines.dual_machine import DualMachine, box_size, zero_totals
 from jaxkern.machines.fit import MAX_ITER, fit_dual
 from jaxkern.machines.lowrank.loss import tube
 from jaxkern.machines.lowrank.pure import check_price, fit_low_rank
-from jaxkern.machines.machine import DualMachine, Trained, box_size
 from jaxkern.machines.model import Model
 from jaxkern.machines.targets import spread, tolerance_unit
+from jaxkern.solver.arrays import namespace
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.host import Options
 
 
 class Tube(DualMachine):
     """What the two regression machines share. They are solved to `tol` times their `unit`."""
 
-    def unit(self, y: Any, weights: Any) -> Any:
-        # The tuner then takes the same steps in any units.
-        return spread(y, weights)
+    copies: ClassVar[int] = 2
 
-    def train(
-        self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
-    ) -> Trained:
-        tol = options.tol * float(self.unit(batch.y, batch.weights))
-        return super().train(kernel, batch, dataclasses.replace(options, tol=tol), init)
+    def unit(self, matrix: Any, problem: Problem) -> Any:
+        # The tuner then takes the same steps in any units.
+        return np.array(list(map(spread, problem.y, problem.weights)))
 
 
 class EpsilonTube(Tube):
@@ -45,9 +39,9 @@ class EpsilonTube(Tube):
     intercept: bool = eqx.field(static=True, default=True)
     domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE, "epsilon": NON_NEGATIVE}
 
-    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
-        linear = jnp.concatenate([y - self.epsilon, y + self.epsilon])
-        return Dual(linear, *_box(self.C, weights), jnp.zeros(int(self.intercept), y.dtype))
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        linear = _both(y - self.epsilon, y + self.epsilon)
+        return Dual(linear, *_box(self.C, weights), zero_totals(y, int(self.intercept)))
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         scale = float(spread(y, weights))
@@ -61,22 +55,26 @@ class NuTube(Tube):
     nu: Any
     domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE, "nu": SHARE}
 
-    def dual(self, y: Float[Array, " n"], weights: Float[Array, " n"]) -> Dual:
-        total = self.C * self.nu * weights.sum() / 2
-        second = jnp.arange(2 * len(y)) >= len(y)
-        return Dual(jnp.tile(y, 2), *_box(self.C, weights), jnp.stack([total, -total]), second)
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        total = self.C * self.nu * weights.sum(axis=-1, keepdims=True) / 2
+        first = namespace(y).zeros(y.shape, bool)
+        return Dual(_both(y, y), *_box(self.C, weights), _both(total, -total), _both(first, ~first))
 
-    def read(self, offsets: Float[Array, " g"]) -> tuple[Any, Any]:
+    def read(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
         # The offsets are the intercept plus and minus the tube's half-width.
-        return 1.0, offsets.mean()
+        return super().read(offsets / 2)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"C": float(spread(y, weights)) / (variance * weights.mean()), "nu": 0.5}
 
 
-def _box(C: Array, weights: Float[Array, " n"]) -> tuple[Float[Array, " v"], Float[Array, " v"]]:
-    size, zeros = box_size(C, weights), jnp.zeros_like(weights)
-    return jnp.concatenate([zeros, -size]), jnp.concatenate([size, zeros])
+def _box(C: Any, weights: Float[Array, "*t n"]) -> tuple[Array, Array]:
+    size, zeros = box_size(C, weights), namespace(weights).zeros_like(weights)
+    return _both(zeros, -size), _both(size, zeros)
+
+
+def _both(first: Array, second: Array) -> Array:
+    return namespace(first).concatenate([first, second], axis=-1)
 
 
 def fit_svr(
@@ -92,6 +90,7 @@ def fit_svr(
     intercept: bool = True,
     n_landmarks: int | None = None,
     mesh: Any = None,
+    solver: str = "auto",
 ) -> Model:
     """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
 
@@ -110,10 +109,14 @@ def fit_svr(
     )
     kernel, batch = training_data(kernel, X, y, weights, intercept)
     tol = in_dtype(hyperparameter("tol", tol, POSITIVE), batch.X)
-    tol *= jax.jit(tolerance_unit)(batch.y, batch.weights)
+    tol *= _tolerance_unit(batch.y, batch.weights)
     if n_landmarks is not None:
         refuse_mesh(mesh)
         C, epsilon = in_dtype((check_price(machine.C), machine.epsilon), batch.X)
         loss = tube(C, epsilon, batch.y, batch.weights)
         return fit_low_rank(kernel, X, batch, loss, n_landmarks, tol, max_iter, init, intercept)
-    return fit_dual(machine, kernel, batch, tol, max_iter, init, getattr(X, "columns", None), mesh)
+    columns = getattr(X, "columns", None)
+    return fit_dual(machine, kernel, batch, tol, max_iter, init, columns, mesh, solver)
+
+
+_tolerance_unit = bounded_jit()(tolerance_unit)

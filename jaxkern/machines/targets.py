@@ -38,13 +38,14 @@ def winsorize(y: Any, weights: Any) -> Any:
 
 def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
     """The weighted squares of the distances from the median: summed over the tame, and the wild."""
-    wild, squares = is_wild(y, weights), _squares(y, weights)
+    wild, squares = _squares(y, weights)
     return squares[~wild].sum(), squares[wild].sum()
 
 
 def dominant(y: Any, weights: Any) -> Any:
     """Which wild targets each hold more squared deviation than all the tame ones."""
-    return is_wild(y, weights) & (_squares(y, weights) > squared_deviations(y, weights)[0])
+    wild, squares = _squares(y, weights)
+    return wild & (squares > squares[~wild].sum())
 
 
 def spread(y: Any, weights: Any) -> Any:
@@ -66,8 +67,10 @@ def tolerance_unit(y: Any, weights: Any) -> Any:
     return namespace(y).maximum(spread(y, weights).clip(max=1), huge)
 
 
-def _squares(y: Any, weights: Any) -> Any:
-    return weights * abs(y - fence(y, weights)[0]).clip(max=1e150) ** 2
+def _squares(y: Any, weights: Any) -> tuple[Any, Any]:
+    """Which targets are wild, and the weighted square of each one's distance from the median."""
+    median, distance = fence(y, weights)
+    return abs(y - median) > distance, weights * abs(y - median).clip(max=1e150) ** 2
 
 
 def _deviation(y: Any, weights: Any, share: float) -> tuple[Any, Any]:

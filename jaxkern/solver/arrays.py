@@ -3,7 +3,8 @@
 Compiling costs about 15 ms for each reduction, so the host driver compiles only the heavy work.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -11,12 +12,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxkern.compiling import on_cpu
+
 Carry = TypeVar("Carry")
+# XLA reads a NumPy array in place if its address is a multiple of this, and otherwise copies it.
+_ALIGNMENT = 64
 
 
 def namespace(array: Any) -> Any:
     """`numpy` for a NumPy array, and otherwise `jax.numpy`."""
-    return np if isinstance(array, np.ndarray) else jnp
+    return np if isinstance(array, np.ndarray | np.generic) else jnp
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """`numpy.empty`, for an array that compiled code will read."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    return room[start : start + size].view(dtype).reshape(shape)
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """`numpy.concatenate`, which does not copy a single part."""
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def at(array: jax.Array, position: jax.Array) -> jax.Array:
+    """`array[position]`, without the code that a negative position would need."""
+    return lax.dynamic_index_in_dim(array, position, keepdims=False, allow_negative_indices=False)
 
 
 def dot(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -24,7 +47,14 @@ def dot(left: jax.Array, right: jax.Array) -> jax.Array:
 
     Asking there makes JAX 0.12 multiply by a vector ten times more slowly.
     """
-    return jnp.matmul(left, right, precision=None if jax.default_backend() == "cpu" else "highest")
+    return jnp.matmul(left, right, precision=None if on_cpu() else "highest")
+
+
+def where_tasks(chosen: Any, new: Any, old: Any) -> Any:
+    """A pytree of NumPy arrays that has `new` for some tasks of a batch, and `old` for the rest."""
+    if chosen.all():
+        return new
+    return jax.tree.map(lambda a, b: np.where(chosen, a.T, b.T).T, new, old)
 
 
 def while_loop(

@@ -6,17 +6,17 @@ variables and does only the work that this number needs.
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.compiling import on_cpu
 from jaxkern.solver.arrays import dot
 
 
 def tile_size() -> int:
     """The side of a tile: three fit a CPU core's cache, and one keeps a GPU busy."""
-    return 128 if jax.default_backend() == "cpu" else 1024
+    return 128 if on_cpu() else 1024
 
 
 def solve(

@@ -13,6 +13,7 @@ import math
 from typing import Any, Self
 
 import jax
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.solver import shards
@@ -22,7 +23,7 @@ from jaxkern.solver.arrays import namespace
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Dual:
-    """A problem without its kernel matrix.
+    """A problem without its kernel matrix, or a batch of them along a leading axis.
 
     Attributes:
         linear: `p`.
@@ -32,15 +33,20 @@ class Dual:
         axis: During rounds on a mesh, the devices among which the variables are split.
     """
 
-    linear: Float[Array, " v"]
-    lower: Float[Array, " v"]
-    upper: Float[Array, " v"]
-    totals: Float[Array, " g"]
-    second: Bool[Array, " v"] | None = None
+    linear: Float[Array, "*t v"]
+    lower: Float[Array, "*t v"]
+    upper: Float[Array, "*t v"]
+    totals: Float[Array, "*t g"]
+    second: Bool[Array, "*t v"] | None = None
     axis: shards.Axis = dataclasses.field(default=None, metadata={"static": True})
 
     def __len__(self) -> int:
-        return len(self.linear)
+        """The number of variables."""
+        return self.linear.shape[-1]
+
+    @property
+    def n_groups(self) -> int:
+        return self.totals.shape[-1]
 
     @property
     def xp(self) -> Any:
@@ -48,37 +54,48 @@ class Dual:
         return namespace(self.linear)
 
     @property
-    def member(self) -> Bool[Array, "g v"]:
+    def member(self) -> Bool[Array, "*t g v"]:
         """Which variables are in which group."""
-        if self.second is None:
-            return self.xp.ones((len(self.totals), len(self)), bool)
-        return self.xp.stack([~self.second, self.second])
+        return self.by_group(self.xp.ones(self.linear.shape, bool), False)
 
-    def take(self, indices: Int[Array, " k"]) -> Self:
+    def by_group(self, values: Array, other: Any) -> Array:
+        """For each group, `values` on its variables and `other` on the rest."""
+        if self.second is None:
+            return values[..., None, :][..., : self.n_groups, :]
+        member = self.xp.stack([~self.second, self.second], axis=-2)
+        return self.xp.where(member, values[..., None, :], other)
+
+    def task(self, position: int) -> Self:
+        """One problem of a batch."""
+        second = None if self.second is None else self.second[position]
+        box = self.lower[position], self.upper[position]
+        return type(self)(self.linear[position], *box, self.totals[position], second)
+
+    def take(self, indices: Int[Any, " k"]) -> Self:
         """The same constraints on some of the variables."""
         arrays = (self.linear, self.lower, self.upper, self.second)
-        linear, lower, upper, second = shards.take(arrays, indices, self.axis)
+        linear, lower, upper, second = shards.take(arrays, indices, self.axis, -1)
         return type(self)(linear, lower, upper, self.totals, second)
 
-    def sums(self, values: Array) -> Float[Array, " g"]:
+    def sums(self, values: Array) -> Float[Array, "*t g"]:
         """The sum of `values` over each group."""
-        return self.xp.where(self.member, values[None, :], 0).sum(axis=1)
+        return self.by_group(values, 0).sum(axis=-1)
 
-    def largest(self, values: Float[Array, " v"], mask: Array | None = None) -> Float[Array, " g"]:
+    def largest(self, values: Float[Array, "*t v"], mask: Array) -> Float[Array, "*t g"]:
         """The largest of `values` in each group where `mask` holds, or minus infinity."""
-        among = self.member if mask is None else self.member & mask[None, :]
-        return shards.largest(self.xp.where(among, values[None], -math.inf).max(axis=1), self.axis)
+        among = self.by_group(self.xp.where(mask, values, -math.inf), -math.inf)
+        return shards.largest(among.max(axis=-1), self.axis)
 
-    def spread(self, values: Float[Array, " g"]) -> Float[Array, " v"]:
+    def spread(self, values: Float[Array, "*t g"]) -> Float[Array, "*t #v"]:
         """Each variable's group's value, or zero when there are no groups."""
         if self.second is None:
-            return self.xp.broadcast_to(values.sum(), (len(self),))
-        return self.xp.where(self.second, values[1], values[0])
+            return values.sum(axis=-1, keepdims=True)
+        return self.xp.where(self.second, values[..., 1:], values[..., :1])
 
-    def pull(self, outputs: Float[Array, " n"]) -> Float[Array, " v"]:
+    def pull(self, outputs: Float[Array, "*t n"]) -> Float[Array, "*t v"]:
         return self.linear - per_variable(outputs, len(self))
 
-    def free(self, variables: Float[Array, " v"]) -> Bool[Array, " v"]:
+    def free(self, variables: Float[Array, "*t v"]) -> Bool[Array, "*t v"]:
         return (variables > self.lower) & (variables < self.upper)
 
     def interval(self, variables: Array, pull: Array) -> tuple[Array, Array]:
@@ -88,65 +105,70 @@ class Dual:
             -self.largest(-pull, variables > self.lower),
         )
 
-    def violation(self, variables: Array, pull: Array) -> Float[Array, ""]:
+    def violation(self, variables: Array, pull: Array) -> Float[Array, "*t"]:
         """LIBSVM's stopping measure: the largest violation of the optimality conditions."""
-        if not len(self.totals):
-            rising = self.xp.where(variables < self.upper, pull, 0).max(initial=0)
-            falling = self.xp.where(variables > self.lower, -pull, 0).max(initial=0)
+        if not self.n_groups:
+            rising = self.xp.where(variables < self.upper, pull, 0).max(axis=-1, initial=0)
+            falling = self.xp.where(variables > self.lower, -pull, 0).max(axis=-1, initial=0)
             rising, falling = shards.largest((rising, falling), self.axis)
             return rising + falling
         least, greatest = self.interval(variables, pull)
-        return (least - greatest).max(initial=0)
+        return (least - greatest).max(axis=-1, initial=0)
 
-    def midpoints(self, variables: Array, pull: Array) -> Float[Array, " g"]:
+    def midpoints(self, variables: Array, pull: Array) -> Float[Array, "*t g"]:
         """The middle of each group's interval, or its finite end."""
-        ends = self.xp.stack(self.interval(variables, pull))
-        finite = ~self.xp.isinf(ends)
-        return self.xp.where(finite, ends, 0).sum(axis=0) / finite.sum(
-            axis=0, dtype=ends.dtype
-        ).clip(1)
+        xp, (least, greatest) = self.xp, self.interval(variables, pull)
+        least = xp.where(xp.isinf(least), xp.where(xp.isinf(greatest), 0, greatest), least)
+        return (least + xp.where(xp.isinf(greatest), least, greatest)) / 2
 
-    def offset_shares(self, variables: Array, pull: Array) -> Float[Array, "g v"]:
+    def excess(self, variables: Array, pull: Array) -> Float[Array, "*t v"]:
+        """The pull less the `midpoints`."""
+        return pull - self.spread(self.midpoints(variables, pull))
+
+    def offset_shares(self, variables: Array, pull: Array) -> Float[Array, "*t g v"]:
         """Each offset as an average of pulls: on the group's free variables, or without any on
         those that end its interval."""
-        xp, member = self.xp, self.member
-        free = member & self.free(variables)[None, :]
-        least, greatest = self.interval(variables, pull)
-        ends = [
-            member & movable[None, :] & (pull[None, :] == end[:, None])
-            for end, movable in [
-                (least, variables < self.upper),
-                (greatest, variables > self.lower),
-            ]
-        ]
 
         def normalised(shares: Array) -> Array:
             shares = shares.astype(pull.dtype)
-            return shares / shares.sum(axis=1, keepdims=True).clip(1)
+            return shares / shares.sum(axis=-1, keepdims=True).clip(1)
 
-        midpoint = normalised(normalised(ends[0]) + normalised(ends[1]))
-        return xp.where(free.any(axis=1, keepdims=True), normalised(free), midpoint)
-
-    def offsets(self, variables: Array, pull: Array) -> Float[Array, " g"]:
-        shares = self.offset_shares(variables, pull)
-        return self.xp.where(shares > 0, shares * pull[None, :], 0).sum(axis=1)
-
-    def gap(self, variables: Array, pull: Array) -> Float[Array, ""]:
-        """The duality gap. An infinite bound counts as the largest variable, which it equals."""
-        excess = pull - self.spread(self.offsets(variables, pull))
-        bound = self.xp.where(excess > 0, self.upper, self.lower)
-        bound = self.xp.where(
-            self.xp.isinf(bound), self.xp.sign(bound) * self.xp.abs(variables).max(), bound
+        free = self.by_group(self.free(variables), False)
+        found = free.any(axis=-1, keepdims=True)
+        if self.xp is np and found.all():
+            return normalised(free)
+        movable = variables < self.upper, variables > self.lower
+        least, greatest = (
+            normalised(self.by_group(mask, False) & (pull[..., None, :] == end[..., None]))
+            for end, mask in zip(self.interval(variables, pull), movable, strict=True)
         )
-        return self.xp.sum(excess * (bound - variables))
+        return self.xp.where(found, normalised(free), normalised(least + greatest))
+
+    def offsets(self, variables: Array, pull: Array) -> Float[Array, "*t g"]:
+        shares = self.offset_shares(variables, pull)
+        return self.xp.where(shares > 0, shares * pull[..., None, :], 0).sum(axis=-1)
+
+    def gap(self, variables: Array, excess: Array) -> Float[Array, "*t"]:
+        """The duality gap, given the pull less the offsets.
+
+        An infinite bound counts as the largest variable, which it equals.
+        """
+        xp = self.xp
+        bound = xp.where(excess > 0, self.upper, self.lower)
+        largest = xp.abs(variables).max(axis=-1, keepdims=True)
+        bound = xp.where(xp.isinf(bound), xp.sign(bound) * largest, bound)
+        return (excess * (bound - variables)).sum(axis=-1)
 
 
 def per_row(values: Any, n_rows: int) -> Any:
     """The sum of each row's variables. For a mask, whether it holds for any of them."""
-    copies = values.reshape(-1, n_rows)
-    return copies.any(axis=0) if values.dtype == bool else copies.sum(axis=0)
+    if values.shape[-1] == n_rows:
+        return values
+    copies = values.reshape(*values.shape[:-1], -1, n_rows)
+    return copies.any(axis=-2) if values.dtype == bool else copies.sum(axis=-2)
 
 
 def per_variable(values: Any, n_variables: int) -> Any:
     """Each variable's row's value."""
-    return namespace(values).tile(values, n_variables // len(values))
+    copies = n_variables // values.shape[-1]
+    return values if copies == 1 else namespace(values).concatenate([values] * copies, axis=-1)

@@ -6,6 +6,8 @@ A change that keeps each group's sum is fixed by all but one of the group's free
 indefinite one at a local minimum.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -16,70 +18,71 @@ from jaxtyping import Array, Bool, Float
 from jaxkern.kernels.matrix import KernelMatrix, pack
 from jaxkern.solver import cholesky
 from jaxkern.solver.arrays import while_loop
-from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.dual import Dual, per_row, per_variable
 
 # How many variables are factored. Under `jit` the room is taken whether or not it is used: 69 MB.
-# From Python it is the least that fits, up to 270 MB.
-_PURE_CAPACITY = 4096
-HOST_CAPACITIES = (1024, 2560, 4096, 6144, 8192)
+# From Python it is what they need, up to 300 MB.
+_PURE_CAPACITY, _HOST_CAPACITY = 4096, 6144
 _MAX_ITERATIONS = 2000
+# Duplicate rows make the matrix singular. So the ridge is at least this power of the dtype's
+# precision, relative to the entries, and it grows by this factor while the factorisation fails.
+_LEAST_RIDGE, _GROWTH, _TRIES = 0.75, 100, 8
 
 
 class FreeSystem(NamedTuple):
     """The system for one set of free variables. Vectors have one entry per variable.
 
     Attributes:
-        matrix: A `KernelMatrix` for JAX arrays, or a `HostMatrix` for NumPy's.
+        matrix: A `KernelMatrix` for JAX arrays, or an `Operator` for a batch of NumPy's.
         pivots: For each group, a mask of its pivot. It is empty if no variable is free.
         others: The free variables that are no pivot.
     """
 
     matrix: Any
     dual: Dual
-    pivots: Bool[Array, "g v"]
-    others: Bool[Array, " v"]
+    pivots: Bool[Array, "*t g v"]
+    others: Bool[Array, "*t v"]
 
     @classmethod
-    def of(cls, matrix: Any, dual: Dual, free: Bool[Array, " v"]) -> Self:
-        candidates = dual.member & free[None, :]
-        first = candidates.argmax(axis=1, keepdims=True)
-        pivots = candidates & (dual.xp.arange(len(dual))[None, :] == first)
-        return cls(matrix, dual, pivots, free & ~pivots.any(axis=0))
+    def of(cls, matrix: Any, dual: Dual, free: Bool[Array, "*t v"]) -> Self:
+        candidates = dual.by_group(free, False)
+        first = candidates.argmax(axis=-1, keepdims=True)
+        pivots = candidates & (
+            dual.xp.broadcast_to(np.arange(len(dual)), candidates.shape) == first
+        )
+        return cls(matrix, dual, pivots, free & ~pivots.any(axis=-2))
 
-    def on_pivots(self, amounts: Float[Array, " g"]) -> Float[Array, " v"]:
+    def on_pivots(self, amounts: Float[Array, "*t g"]) -> Float[Array, "*t v"]:
         """The change that adds one amount to each group's pivot."""
-        return self.dual.xp.where(self.pivots, amounts[:, None], 0).sum(axis=0)
+        return self.dual.xp.where(self.pivots, amounts[..., None], 0).sum(axis=-2)
 
-    def at_pivots(self, values: Float[Array, " v"]) -> Float[Array, " g"]:
-        return self.dual.xp.where(self.pivots, values[None, :], 0).sum(axis=1)
+    def at_pivots(self, values: Float[Array, "*t v"]) -> Float[Array, "*t g"]:
+        return self.dual.xp.where(self.pivots, values[..., None, :], 0).sum(axis=-1)
 
-    def expand(self, change: Float[Array, " v"]) -> Float[Array, " v"]:
+    def expand(self, change: Float[Array, "*t v"]) -> Float[Array, "*t v"]:
         """`Z` times a vector."""
         change = self.dual.xp.where(self.others, change, 0)
         return change - self.on_pivots(self.dual.sums(change))
 
-    def reduce(self, pull: Float[Array, " v"]) -> Float[Array, " v"]:
+    def reduce(self, pull: Float[Array, "*t v"]) -> Float[Array, "*t v"]:
         """`Zᵀ` times a vector."""
         return self.dual.xp.where(self.others, pull - self.dual.spread(self.at_pivots(pull)), 0)
 
-    def times(self, change: Float[Array, " v"], ridge: Any = 0.0) -> Float[Array, " v"]:
+    def times(self, change: Float[Array, "*t v"], ridge: Any) -> Float[Array, "*t v"]:
         """The system's matrix times a vector."""
-        change = self.expand(change)
-        rows = per_row(self.others | self.pivots.any(axis=0), len(self.matrix))
-        outputs = self.matrix.times(per_row(change, len(rows)), rows, wanted=rows)
-        return self.reduce(per_variable(outputs, len(change)) + ridge * change)
+        change, n_rows = self.expand(change), len(self.matrix)
+        rows = per_row(self.others | self.pivots.any(axis=-2), n_rows)
+        outputs = self.matrix.times(per_row(change, n_rows), rows, wanted=rows)
+        return self.reduce(per_variable(outputs, len(self.dual)) + ridge[..., None] * change)
 
-    def solve(self, target: Float[Array, " v"], ridge: Any, tol: Any) -> Float[Array, " v"]:
+    def solve(self, target: Float[Array, "*t v"], ridge: Any, tol: Any) -> Float[Array, "*t v"]:
         """The solution, by factoring, or if it is too large by iterating to a relative `tol`."""
-        count = self.others.sum()
+        count = self.others.sum(axis=-1)
         if self.dual.xp is np:
-            room = next((size for size in HOST_CAPACITIES if size >= count), None)
-            return (
-                self._factor_on_host(target, ridge, room)
-                if room
-                else self._iterate(target, ridge, tol)
-            )
+            # A problem that is this large is a batch by itself.
+            if count.max() > _HOST_CAPACITY:
+                return self._iterate(target, ridge, tol[0])
+            return self._factor_on_host(target, ridge)
         if len(target) <= _PURE_CAPACITY:
             return self._factor(target, ridge, count)
         # Under `vmap` both branches of a `cond` run, so the way that is not needed gets no work.
@@ -94,16 +97,15 @@ class FreeSystem(NamedTuple):
         solution = _solve_packed(rows, self.dual.member.T[slots], target[slots], count, ridge)
         return jnp.zeros_like(target).at[slots].add(solution)
 
-    def _factor_on_host(self, target: Any, ridge: float, room: int) -> Any:
-        solution, others = np.zeros_like(target), np.flatnonzero(self.others)
-        if len(others):
-            width = cholesky.tile_size()
-            slots = others[np.minimum(np.arange(-(-room // width) * width), len(others) - 1)]
-            rows = self.matrix.take(np.append(self.pivots.argmax(axis=1), slots) % len(self.matrix))
-            found = _solve_on_host(
-                rows, self.dual.member.T[slots], target[slots], len(others), float(ridge)
-            )
-            solution[others] = np.asarray(found)[: len(others)]
+    def _factor_on_host(self, target: Any, ridge: Any) -> Any:
+        solution, pivots = np.zeros_like(target), self.pivots.argmax(axis=-1)
+        member, n_rows = self.dual.member.transpose(0, 2, 1), len(self.matrix)
+        for task in np.flatnonzero(self.others.any(axis=1)):
+            slots = np.flatnonzero(self.others[task])
+            rows = np.concatenate([pivots[task], slots]) % n_rows
+            entries = partial(self.matrix.task(task).block, rows)
+            found = _solve_dense(entries, member[task, slots], target[task, slots], ridge[task])
+            solution[task, slots] = found
         return solution
 
     def _iterate(self, target: Array, ridge: Any, tol: Any) -> Array:
@@ -134,11 +136,7 @@ def _solve_packed(
     count: Array,
     ridge: Array,
 ) -> Float[Array, " k"]:
-    """Solve for the first `count` of k slots. `rows` holds the pivots and then the slots.
-
-    Duplicate rows make the matrix singular, so `ridge` is raised to just above rounding, and
-    further if the factorisation fails.
-    """
+    """Solve for the first `count` of k slots. `rows` holds the pivots and then the slots."""
     (n_slots, n_groups), dtype = member.shape, target.dtype
     width = min(cholesky.tile_size(), n_slots)
     used = (jnp.arange(n_slots) < count).reshape(-1, width)
@@ -165,14 +163,42 @@ def _solve_packed(
             return jnp.where(real, entries + ridge * diagonal, diagonal)
 
         packed = jnp.where(used, target.reshape(used.shape), 0)
-        return cholesky.solve(tile, packed, -(-count // width)), 100 * ridge, tries + 1
+        return cholesky.solve(tile, packed, -(-count // width)), _GROWTH * ridge, tries + 1
 
-    least = float(jnp.finfo(dtype).eps) ** 0.75 * jnp.where(size > 0, size, 1)
+    least = float(jnp.finfo(dtype).eps) ** _LEAST_RIDGE * jnp.where(size > 0, size, 1)
     return lax.while_loop(
-        lambda carry: ~jnp.isfinite(carry[0]).all() & (carry[2] < 8),
+        lambda carry: ~jnp.isfinite(carry[0]).all() & (carry[2] < _TRIES),
         attempt,
         (jnp.full(used.shape, jnp.nan, dtype), jnp.maximum(ridge, least).astype(dtype), 0),
     )[0].ravel()
 
 
-_solve_on_host = host_jit()(_solve_packed)
+def _solve_dense(
+    entries: Callable[[], Float[np.ndarray, "g+k g+k"]],
+    member: Bool[Any, "k g"],
+    target: Float[np.ndarray, " k"],
+    ridge: float,
+) -> Float[np.ndarray, " k"]:
+    """`_solve_packed` by LAPACK, which works in the memory of the `entries`."""
+    # The pure functions and a plain fit do not wait for this import.
+    from scipy.linalg import blas, lapack
+
+    n_groups = member.shape[1]
+    group = np.concatenate([np.zeros((n_groups, n_groups)), member])
+    for _ in range(_TRIES):
+        # LAPACK stores by columns.
+        matrix = entries().T
+        size = np.abs(matrix[:, : max(n_groups, 1)]).max()
+        ridge = max(ridge, np.finfo(float).eps ** _LEAST_RIDGE * (size or 1))
+        np.einsum("ii->i", matrix)[:] += ridge
+        if n_groups:
+            halves = matrix[:, :n_groups] - group @ matrix[:n_groups, :n_groups] / 2
+            matrix = blas.dsyr2k(-1, halves, group, 1, matrix, lower=True, overwrite_c=True)
+            # The pivots' rows become those of the identity, which spares a copy without them.
+            matrix[:, :n_groups] = np.eye(len(matrix), n_groups)
+        padded = np.concatenate([np.zeros(n_groups), target])
+        _, solution, failed = lapack.dposv(matrix, padded, lower=True, overwrite_a=True)
+        if not failed:
+            return solution[n_groups:]
+        ridge *= _GROWTH
+    return np.full(len(target), np.nan)

@@ -1,12 +1,12 @@
-"""The driver for estimators and the tuner: short compiled calls, steered from Python.
+"""The driver for estimators and the tuner: a batch of duals over one operator, from Python.
 
-It keeps float64 state and starts on float32 kernel values, which cost less than half as much.
-Every result is checked in float64, and the kernel values are raised to float64 if that check
-stops improving. Rows too many lengths apart for float32 get float64 from the start.
+Only the subproblem and the operator's tiles are compiled, so no program depends on the number of
+rows, and the solver's does not depend on the kernel. The state is float64. A large problem starts
+on float32 kernel values, which cost less than half as much, until they mislead it. Every result is
+checked in float64.
 """
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,20 +14,42 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxkern.kernels.distance import centred_parts, unguarded
-from jaxkern.solver.compiling import host_jit
-from jaxkern.solver.dual import Dual, per_row
-from jaxkern.solver.host_matrix import HostMatrix
-from jaxkern.solver.mesh_matrix import advance
+from jaxkern.solver import working_set
+from jaxkern.solver.arrays import where_tasks
+from jaxkern.solver.batched import run_method
+from jaxkern.solver.dual import Dual, per_row, per_variable
+from jaxkern.solver.operators import Operator, Stored
 from jaxkern.solver.pace import Pace, Progress
-from jaxkern.solver.state import MAX_STALLS, NONE, Solution, blank, conclude, refresh, unsolved
+from jaxkern.solver.rounds import recorded
+from jaxkern.solver.state import (
+    ADMM,
+    MAX_STALLS,
+    SMO,
+    Solution,
+    blank,
+    checked_violation,
+    conclude,
+    refresh,
+    unsolved,
+)
 from jaxkern.solver.threads import stop_if_cancelled
+from jaxkern.solver.tiles import padded_rows
+from jaxkern.solver.working_set import Descent, Method, Subproblem
 
-# Squared sizes of a row, as the kernel sees it. Beyond the first its float32 values are always
-# checked. Beyond the second its squared distances are wrong by a hundredth, and are not used.
-_DOUBTFUL, _HOPELESS = 2.0**10, 2.0**16
 # The violation, as a multiple of the drift, at which outputs are refreshed ahead of the check.
 _EARLY = 100
+# float32 serves a round whose rounding error stays below this share of the violation.
+_NOISE = 0.01
+# Kernel values beyond this size, or its inverse, come too near the limits of float32.
+_RANGE = 1e25
+# A problem shrinks once it can leave out this share of its rows. They return when the violation of
+# the rest has fallen by this factor.
+_SHRINKABLE, _SHRUNK_GAIN = 0.4, 30
+# Places in past working sets per support vector, before a problem shrinks. Until its variables
+# change again and again, rows that were left out would cost as much later.
+_REVISITS = 8
+# Rounds that SMO gets alone. Most solves end within them, and so never wait for ADMM to compile.
+_SMO_ROUNDS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,99 +57,237 @@ class Options:
     """How to solve.
 
     Attributes:
-        progress: Called between compiled calls with the rounds so far and the violation.
+        progress: Called after each round with the rounds so far and the violation.
         patient: Whether to bear long with rounds that make no progress, if `tol` can still be met.
+        accelerate: Whether SMO and ADMM may go before projected gradient.
+        cache_bytes: The room for kernel values that are kept.
+        n_jobs: Threads for batches, counted as by `in_threads`.
     """
 
     tol: float = 1e-3
     max_rounds: int = 100_000
     progress: Callable[[int, float], None] | None = None
     patient: bool = True
+    accelerate: bool = True
+    shrinking: bool = True
+    cache_bytes: float = 200 * 2**20
+    n_jobs: int | None = None
 
 
 @np.errstate(all="ignore")
 def solve(
-    matrix: HostMatrix, dual: Dual, start: Float[np.ndarray, " v"], options: Options
+    matrix: Operator,
+    dual: Dual,
+    start: Float[np.ndarray, "t v"],
+    tol: Float[np.ndarray, " t"],
+    options: Options,
 ) -> Solution:
-    """Solve from `start`, which need not be feasible. Call it with float64 enabled."""
-    tol, max_rounds = options.tol, options.max_rounds
-    pace = Pace(len(dual), len(matrix), matrix.X.shape[1], tol)
-    state: Any = refresh(matrix, dual, blank(start, len(matrix), 0))
-    # Without bounds, nothing would stop a step along a direction that rounding made flat.
-    unbounded = np.isinf(dual.upper - dual.lower).any()
-    state = state._replace(
-        terrain=state.terrain._replace(delicate=unbounded),
-        stagnation=state.stagnation._replace(tol=np.float64(tol if options.patient else 0)),
-    )
-    best, stalls = math.inf, 0
-    parts = centred_parts(matrix.on_device.points)
-    resolved = all(np.asarray(part.norms).max() <= _HOPELESS for part in parts)
-    while unsolved(dual, state, tol, max_rounds) and stalls <= MAX_STALLS:
-        coarse = resolved and bool(stalls < 2)
-        moved = _run(matrix, dual, state, options, pace, coarse)
-        if coarse and not np.isfinite(moved.violation):
-            # float32 may have overflowed, so go back and use float64.
-            stalls = 2
-            continue
-        state = _checked(matrix, dual, moved, tol)
-        stalls += state.violation > best / 2
-        best = min(best, state.violation)
+    """Solve from `start`, which need not be feasible. Call it with float64 enabled.
+
+    A problem that is too large to be its own working set is a batch by itself.
+    """
+    run, max_rounds = _Run(matrix, dual, tol, options), options.max_rounds
+    state: Any = refresh(matrix, dual, blank(start, len(matrix), run.size))
+    state = state._replace(stagnation=state.stagnation._replace(tol=tol * options.patient))
+    best, stalls = np.full(len(tol), np.inf), np.zeros(len(tol), int)
+    while (going := unsolved(dual, state, tol, max_rounds) & (stalls <= MAX_STALLS)).any():
+        # Aiming below `tol` leaves room for what the check finds.
+        moved = run.rounds(matrix, dual, state, np.where(going, 0.9 * tol, np.inf))
+        state = where_tasks(going, _checked(matrix, dual, moved, tol), state)
+        stalls += going & (state.violation > best / 2)
+        best = np.minimum(best, state.violation)
+        run.exact, run.early = run.exact or stalls.max() >= 2, False
     return conclude(dual, state, tol, max_rounds)
 
 
-def _run(
-    matrix: HostMatrix, dual: Dual, state: Any, options: Options, pace: Pace, coarse: bool
-) -> Any:
-    """Rounds until the state needs a check. Aiming below `tol` leaves room for what that finds."""
-    goal, early = 0.9 * options.tol, coarse
-    while unsolved(dual, state, goal, options.max_rounds):
-        free, rounds = dual.free(state.variables), int(state.rounds)
-        counts = int(free.sum()), int((state.variables != 0).sum())
-        pace.observe(Progress(rounds, state.violation, *counts, state.terrain.aid != NONE))
-        if len(state.block) != pace.size:
-            block = np.argsort(~free, kind="stable")[: pace.size].astype(np.int32)
-            state = state._replace(block=block)
-        until = min(rounds + pace.rounds_per_call, options.max_rounds)
-        # Rounding errors that would fail the check are cleared before rounds are spent on them.
-        pause = _EARLY * state.drift if early and state.drift > options.tol / 10 else 0.0
-        limits = (np.float64(max(goal, pause)), until)
-        state = matrix.call(_advance, matrix.on_device, dual, state, *limits, coarse)
-        state = jax.tree.map(np.asarray, state)
-        stop_if_cancelled()
-        if options.progress:
-            options.progress(int(state.rounds), float(state.violation))
-        if state.violation < pause:
-            state, early = refresh(matrix, dual, state), False
-        elif state.rounds < until:
-            break
-    return state
+class _Run:
+    """The rounds of one solve, and what they have learned about it.
+
+    Attributes:
+        exact: Whether kernel values must not be computed in float32.
+        early: Whether rounding errors that would fail the check are yet to be cleared.
+    """
+
+    def __init__(self, matrix: Operator, dual: Dual, tol: np.ndarray, options: Options) -> None:
+        self.options, self.tol = options, tol
+        self.pace = None if working_set.fits_whole(len(dual)) else Pace(tol[0])
+        self.size = len(dual) if self.pace is None else self.pace.size
+        # Without bounds, nothing would stop a step along a direction that rounding made flat.
+        self.exact = matrix.which is not None or bool(np.isinf(dual.upper - dual.lower).any())
+        self.early = not self.exact
+        self._kept: tuple[Any, Any] = None, None
+
+    def rounds(self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray) -> Any:
+        """Rounds until the violation is at its `goal`, or the state needs a check."""
+        while (going := self._going(dual, state, goal)).any():
+            if (kept := self._unshrinkable(matrix, dual, state)) is not None:
+                near = np.maximum(goal, state.violation / _SHRUNK_GAIN)
+                shrunk = self._shrunk_rounds(matrix, dual, state, near, kept)
+                # A smaller problem is given up sooner, and may take no round.
+                if shrunk.rounds > state.rounds:
+                    state = shrunk
+                    continue
+            state = where_tasks(going, self._round(matrix, dual, state, goal, going), state)
+            stop_if_cancelled()
+            if self.options.progress:
+                self.options.progress(int(state.rounds.max()), float(state.violation.max()))
+        return state
+
+    def _going(self, dual: Dual, state: Any, goal: np.ndarray) -> Bool[np.ndarray, " t"]:
+        margin = np.where(self.early & (state.drift > self.tol / 10), _EARLY, 1)
+        going = unsolved(dual, state, goal, self.options.max_rounds)
+        return going & (state.violation > margin * state.drift)
+
+    def _unshrinkable(self, matrix: Operator, dual: Dual, state: Any) -> Any:
+        """The rows that shrinking would keep, or None if it would gain little.
+
+        A variable can go if it is on a bound and in no pair that violates the conditions
+        (Joachims, 1999; Chang and Lin, 2011).
+        """
+        if not self.options.shrinking or len(dual) <= self.size:
+            return None
+        if state.rounds[0] * self.size < _REVISITS * np.count_nonzero(state.variables != 0) + 1:
+            return None
+        variables, pull = state.variables, dual.pull(state.outputs)
+        least, greatest = map(dual.spread, dual.interval(variables, pull))
+        if not dual.n_groups:
+            least, greatest = state.violation / 2, -state.violation / 2
+        rises = (variables < dual.upper) & (pull >= greatest)
+        kept = per_row(rises | (variables > dual.lower) & (pull <= least), len(matrix))[0]
+        return np.flatnonzero(kept) if 0 < kept.mean() < 1 - _SHRINKABLE else None
+
+    def _shrunk_rounds(
+        self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray, kept: np.ndarray
+    ) -> Any:
+        """`rounds` on some rows alone. The outputs of the others then catch up in one pass."""
+        inside = np.zeros((1, len(matrix)), bool)
+        inside[0, kept] = True
+        chosen = np.flatnonzero(per_variable(inside, len(dual)))
+        part = dual.take(chosen)
+        small = state._replace(
+            variables=state.variables[:, chosen],
+            outputs=state.outputs[:, kept],
+            working_set=_free_first(part, state.variables[:, chosen], self.size),
+        )
+        small = self.rounds(matrix.take(kept, self.options.cache_bytes), part, small, goal)
+        self._kept = None, None
+        variables = state.variables.copy()
+        variables[:, chosen] = small.variables
+        change = per_row(variables - state.variables, len(matrix))
+        size = small.entry_size * np.linalg.norm(change)
+        exact = self._needs_exact(matrix, small.entry_size, size, small.violation)
+        outputs = state.outputs + matrix.times(change, change != 0, ~inside, exact)
+        outputs[:, kept] = small.outputs
+        return small._replace(
+            variables=variables,
+            outputs=outputs,
+            violation=checked_violation(dual, variables, outputs),
+            working_set=_free_first(dual, variables, self.size),
+            drift=np.hypot(small.drift, 0 if exact else matrix.eps * size),
+        )
+
+    def _needs_exact(self, matrix: Operator, entry_size: Any, size: Any, violation: Any) -> bool:
+        """Whether float32 is too coarse for a change to the outputs of this `size`."""
+        fine = _in_range(entry_size) & (matrix.eps * size < _NOISE * violation)
+        return self.exact or not fine.all()
+
+    def _round(self, matrix: Operator, dual: Dual, state: Any, goal: Any, going: Any) -> Any:
+        pull = dual.pull(state.outputs)
+        chosen = self._choose(dual, state, pull)
+        # Spare places repeat a variable, with a box that has no width.
+        padded, spare = padded_rows(chosen, self.size), np.s_[:, len(chosen) :]
+        part, old, pull = dual.take(padded), state.variables[:, padded], pull[:, padded]
+        part.lower[spare] = part.upper[spare] = old[spare]
+        subsolver = self._subsolver(dual, state)
+        # Beside ADMM's inverse, exact values cost little.
+        exact = self.exact or bool(subsolver and (going & (subsolver.accelerator == ADMM)).any())
+        values = self._values(matrix, padded % len(matrix), exact)
+
+        def run(method: Method, needed: Any, problem: Subproblem, before: Descent) -> Descent:
+            if not (needed := needed & going).any():
+                return before
+            found = run_method(method, values, matrix.which, problem, needed)
+            return where_tasks(needed, found, before)
+
+        whole = len(chosen) == len(dual)
+        found, subsolver = working_set.solve(run, part, old, pull, goal, subsolver, whole)
+        variables, fall = state.variables.copy(), part.excess(old, pull) - found.pull
+        variables[:, chosen] = found.point[:, : len(chosen)]
+        if self.pace is None:
+            outputs = state.outputs + fall[:, : len(matrix)]
+        else:
+            change = per_row(variables - state.variables, len(matrix))
+            size = found.entry_size * np.linalg.norm(change)
+            exact = exact or self._needs_exact(matrix, found.entry_size, size, state.violation)
+            outputs = state.outputs + matrix.times(change, change != 0, exact=exact)
+        after = dual.pull(outputs)[:, padded]
+        if not self.exact:
+            # Once float32 values mislead a round, the rest use float64. Gross errors are undone.
+            surprise = np.ptp(pull - after - fall, axis=1)
+            if (going & ~(_in_range(found.entry_size) & (surprise < state.violation))).any():
+                self.exact = True
+                return state
+            self.exact = (going & (surprise > np.maximum(goal / 2, state.violation / 5))).any()
+        moved = state._replace(
+            variables=variables,
+            outputs=outputs,
+            working_set=np.broadcast_to(padded, old.shape),
+            subsolver=subsolver or state.subsolver,
+        )
+        eps = Operator.eps if exact else matrix.eps
+        return recorded(dual, moved, part, old, (pull + after) / 2, found, eps, goal)
+
+    def _subsolver(self, dual: Dual, state: Any) -> Any:
+        if not self.options.accelerate:
+            return None
+        asked = state.subsolver.accelerator
+        waits = (asked == ADMM) & (state.rounds < _SMO_ROUNDS) & working_set.has_smo(dual)
+        return state.subsolver._replace(accelerator=np.where(waits, SMO, asked))
+
+    def _choose(self, dual: Dual, state: Any, pull: Any) -> Any:
+        if self.pace is None:
+            return np.arange(len(dual))
+        state = jax.tree.map(lambda leaf: leaf[0], state)
+        dual, variables = dual.task(0), state.variables
+        n_free, n_support = int(dual.free(variables).sum()), int((variables != 0).sum())
+        curvature = state.subsolver.curvature
+        self.pace.observe(Progress(state.rounds, state.violation, n_free, n_support, curvature))
+        self.size = self.pace.size
+        if len(dual) <= self.size:
+            return np.arange(len(dual))
+        if len(state.working_set) != self.size:
+            state = state._replace(working_set=_free_first(dual, variables[None], self.size)[0])
+        return working_set.choose(dual, state, pull[0], self.tol[0])
+
+    def _values(self, matrix: Operator, rows: Any, exact: bool) -> Any:
+        """A working set's matrices. One that holds the whole problem keeps them between rounds."""
+        if isinstance(matrix, Stored) and matrix.which is not None and len(rows) == len(matrix):
+            return matrix.values
+        if self._kept[0] != (key := (matrix, rows.tobytes(), exact)):
+            self._kept = None, None
+            self._kept = key, matrix.block(rows, exact)
+        return self._kept[1]
 
 
-_advance = host_jit(5)(advance)
+def _in_range(entry_size: Any) -> Bool[np.ndarray, " t"]:
+    return (entry_size > 1 / _RANGE) & (entry_size < _RANGE)
 
 
-def _checked(matrix: HostMatrix, dual: Dual, state: Any, tol: float) -> Any:
+def _free_first(dual: Dual, variables: Any, size: int) -> Any:
+    """A working set that holds as many free variables as it can, evenly in both its halves."""
+    order = np.resize(np.argsort(~dual.free(variables)[0], kind="stable"), size)
+    return order.reshape(-1, 2).T.reshape(1, -1)
+
+
+def _checked(matrix: Operator, dual: Dual, state: Any, tol: np.ndarray) -> Any:
     """`state` with float64 outputs on every row whose rounding error could decide the result."""
-    if state.drift < tol / 2:
-        excess = dual.pull(state.outputs)
-        excess = excess - dual.spread(dual.midpoints(state.variables, excess))
-        near = (np.abs(excess) < 50 * tol) & (dual.lower < dual.upper)
-        wanted = per_row(near, len(matrix)) | _outlying(matrix)
-        fresh = refresh(matrix, dual, state, wanted)
+    if matrix.eps > Operator.eps and (state.drift < tol / 2).all():
+        excess = dual.excess(state.variables, dual.pull(state.outputs))
+        near = (np.abs(excess) < 50 * tol[:, None]) & (dual.lower < dual.upper)
+        # The rows near the margin cannot speak for far ones, which a large error drives to a bound.
+        fresh = refresh(matrix, dual, state, per_row(near, len(matrix)) | matrix.outlying())
         # These rows measure the error. The others are a hundred times as far from violating.
-        if near.any() and np.abs(fresh.outputs - state.outputs).max() < tol / 2:
+        error = np.abs(fresh.outputs - state.outputs).max(axis=1)
+        if (near.any(axis=1) & (error < tol / 2)).all():
             return fresh
     return refresh(matrix, dual, state)
-
-
-def _outlying(matrix: HostMatrix) -> Bool[np.ndarray, " n"]:
-    """Rows so far out, as the kernel sees them, that their rounding errors are not typical.
-
-    The rows near the margin cannot speak for them: a large error drives its own row to a bound.
-    """
-    outlying = np.zeros(len(matrix), bool)
-    for leaf in jax.tree.leaves(unguarded(matrix.on_device.points)):
-        rows = np.asarray(leaf, float)[: len(matrix)].reshape(len(matrix), -1)
-        sizes = np.einsum("ij,ij->i", rows, rows) if leaf.ndim > 1 else np.abs(rows[:, 0])
-        outlying |= sizes > min(10 * np.median(sizes), _DOUBTFUL)
-    return outlying

@@ -16,11 +16,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver.dual import Dual, per_row, per_variable
 from jaxkern.solver.free import FreeSystem
-from jaxkern.solver.host_matrix import HostMatrix
+from jaxkern.solver.operators import Operator
 from jaxkern.solver.state import Solution
 
 # A fit leaves a direction undecided if its curvature is below about the violation over the size of
@@ -55,12 +54,12 @@ def _on_upper(dual: Dual, solution: Solution) -> Bool[Array, " v"]:
     return (solution.variables >= dual.upper) & (rises | (solution.variables > dual.lower))
 
 
-def _accuracy(dual: Dual, solution: Solution) -> tuple[Float[Array, ""], Float[Array, ""]]:
+def _accuracy(dual: Dual, solution: Solution) -> tuple[Float[Array, "*t"], Float[Array, "*t"]]:
     """The linear system's ridge and relative tolerance, which follow the accuracy of the fit."""
     xp, eps = dual.xp, float(np.finfo(solution.outputs.dtype).eps)
 
     def relative_to(values: Array) -> Array:
-        size = xp.abs(values).max()
+        size = xp.abs(values).max(axis=-1)
         return solution.violation / xp.where(size > 0, size, xp.inf)
 
     tol = relative_to(solution.outputs).clip(eps**0.5, _ROUGHEST)
@@ -107,29 +106,31 @@ def _solved_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
 
 
 def pull_back(
-    matrix: HostMatrix,
+    matrix: Operator,
     dual: Dual,
     solution: Any,
-    by_outputs: Float[np.ndarray, " n"],
-    by_offsets: Float[np.ndarray, " g"],
-) -> tuple[Kernel, Dual]:
-    """Cotangents of the outputs and offsets as cotangents of the kernel and the problem."""
+    by_outputs: Float[np.ndarray, "t n"],
+    by_offsets: Float[np.ndarray, "t g"],
+) -> tuple[Float[np.ndarray, "t n"], Dual]:
+    """Cotangents of a batch's outputs and offsets as cotangents of its matrices and problems.
+
+    That of a matrix has rank one. It is the vector that comes back times the coefficients.
+    """
     variables, n_rows = solution.variables, len(matrix)
     free = dual.free(variables)
     system = FreeSystem.of(matrix, dual, free)
-    by_pull = by_offsets @ dual.offset_shares(variables, dual.pull(solution.outputs))
+    shares = dual.offset_shares(variables, dual.pull(solution.outputs))
+    by_pull = (by_offsets[..., None] * shares).sum(axis=-2)
     by_outputs = by_outputs - per_row(by_pull, n_rows)
-    by_free = matrix.times(by_outputs, by_outputs != 0, wanted=per_row(free, n_rows))
-    target = system.reduce(per_variable(by_free, len(dual)))
+    support = per_row(free | (variables != 0), n_rows)
+    by_coef = matrix.times(by_outputs, by_outputs != 0, wanted=support)
+    target = system.reduce(per_variable(by_coef, len(dual)))
     adjoint = system.expand(system.solve(target, *_accuracy(dual, solution)))
-    by_kernel, by_coef = matrix.pullback(
-        by_outputs - per_row(adjoint, n_rows),
-        per_row(variables, n_rows),
-        per_row(free | (variables != 0), n_rows),
-    )
+    response = per_row(adjoint, n_rows)
+    by_coef = by_coef - matrix.times(response, response != 0, wanted=support)
     by_forced = per_variable(by_coef, len(dual))
     by_totals = system.at_pivots(by_forced)
     by_bound = np.where(free | (variables == 0), 0, by_forced - dual.spread(by_totals))
     on_upper = _on_upper(dual, solution)
     by_dual = Dual(by_pull + adjoint, ~on_upper * by_bound, on_upper * by_bound, by_totals)
-    return by_kernel, by_dual
+    return by_outputs - response, by_dual

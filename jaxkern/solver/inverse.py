@@ -7,11 +7,11 @@ diagonal tiles of the Cholesky factor, and the rest is products.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.compiling import on_cpu
 from jaxkern.solver.arrays import dot
 
 _TILE = 512
@@ -35,7 +35,7 @@ def inverse_of(matrix: Float[Array, "q q"]) -> Callable[[Float[Array, " q"]], Fl
 
 
 def _factor(matrix: Float[Array, "q q"]) -> _Halves | Array:
-    if len(matrix) <= _TILE or jax.default_backend() != "cpu":
+    if len(matrix) <= _TILE or not on_cpu():
         # LAPACK stores by columns, so the transposes save copies.
         lower = lax.linalg.cholesky(matrix.T, symmetrize_input=False)
         identity = jnp.eye(len(matrix), dtype=matrix.dtype)

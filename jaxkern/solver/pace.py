@@ -1,4 +1,4 @@
-"""How the host driver sizes its blocks and its compiled calls.
+"""How the host driver sizes its working sets.
 
 Every choice follows from counts, never from a clock, so a fit gives the same result each time.
 """
@@ -7,83 +7,59 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-import jax
+from jaxkern.solver.working_set import sizes
 
-from jaxkern.solver.rounds import block_sizes
-
-# A compiled call ignores Ctrl-C, so it is kept to about this many seconds.
-_CALL = 0.25
-# Roughly how many times faster than two CPU cores a GPU does a round.
-_ACCELERATION = 100
-# The most rounds in a call, and those over which progress is judged at the first size.
-_WINDOW = 8
-# A size takes seconds to compile, which a solve does not earn back if it is short or nearly done.
-# These count rounds at the first size.
-_FIRST_GROWTH, _NEARLY_DONE = 16, 32
-# The share of the free variables that a grown block holds. Fewer will be free at the end.
-_HELD = 0.9
-# A smaller block is taken again once the free variables fill no more than this share of it.
-_ROOMY = 0.8
+# Variables that are visited between two looks at the progress.
+_WINDOW = 4096
+# A size takes time to compile, which a solve does not earn back if it is short or nearly done.
+# These count visits to variables.
+_FIRST_GROWTH, _NEARLY_DONE = 4096, 8192
+# Above this curvature, relative to the diagonal, a problem is well conditioned.
+_FLAT = 0.1
+# Places for each free variable in a working set that has grown, and in one that is smaller again.
+_GROWN, _REDUCED = 1.3, 1.5
 
 
 class Progress(NamedTuple):
-    """The state of a solve between two calls."""
+    """The state of a solve between two rounds."""
 
     rounds: int
     violation: float
     n_free: int
     n_support: int
-    aided: bool
+    curvature: float
 
 
 @dataclasses.dataclass
 class Pace:
-    """Blocks grow when progress is slow and more variables are free than a block holds.
+    """Working sets grow when progress is slow and more variables are free than one holds.
 
-    Such a problem is badly conditioned across blocks, and no work inside a small one helps.
+    Such a problem is badly conditioned across working sets, and no work inside a small one helps.
     """
 
-    n_variables: int
-    n_rows: int
-    n_features: int
     tol: float
+    size: int = dataclasses.field(default_factory=lambda: sizes()[0])
     _since: Progress | None = None
 
-    def __post_init__(self) -> None:
-        self.size = block_sizes(self.n_variables)[0]
-
-    @property
-    def rounds_per_call(self) -> int:
-        update = self.size * self.n_rows * (self.n_features + 40) * 1e-11
-        seconds = update + 0.002 * (self.size / 256) ** 2.3
-        if jax.default_backend() != "cpu":
-            seconds /= _ACCELERATION
-        return max(1, min(_WINDOW, round(_CALL / seconds)))
-
     def observe(self, now: Progress) -> None:
-        """Choose the size of the next blocks."""
-        sizes, before = block_sizes(self.n_variables), self._since
+        """Choose the size of the next working sets."""
+        before = self._since
         # The violation cannot fall before every free variable has had its turn.
-        sweep = 2 * now.n_free / self.size
-        window = max(sweep, min(_WINDOW, 4096 // self.size))
-        if before and now.rounds - before.rounds < window:
+        if before and (now.rounds - before.rounds) * self.size < max(2 * now.n_free, _WINDOW):
             return
         self._since = now
 
         def holding(count: float) -> int:
-            return next((size for size in sizes if size >= count), sizes[-1])
+            return next((size for size in sizes() if size >= count), sizes()[-1])
 
-        if before and now.rounds >= _FIRST_GROWTH and self._is_slow(before, now):
-            self.size = max(self.size, holding(_HELD * now.n_free))
-        self.size = min(self.size, holding(now.n_free / _ROOMY))
+        if before and now.rounds * sizes()[0] >= _FIRST_GROWTH and self._is_slow(before, now):
+            self.size = max(self.size, holding(_GROWN * now.n_free))
+        self.size = min(self.size, holding(_REDUCED * now.n_free))
 
     def _is_slow(self, before: Progress, now: Progress) -> bool:
-        rounds = now.rounds - before.rounds
+        visits = (now.rounds - before.rounds) * self.size
         # While support vectors are still being found, the violation says nothing.
-        if now.n_support - before.n_support > rounds * self.size / 4:
+        if now.n_support - before.n_support > visits / 4 or now.curvature > _FLAT:
             return False
-        # Blocks that need no aid are a sign of a well conditioned problem.
-        if not now.aided and now.n_free < 4 * self.size:
-            return False
-        rate = math.log(before.violation / now.violation) / rounds
-        return math.log(now.violation / self.tol) > rate * _NEARLY_DONE * 256 / self.size
+        rate = math.log(before.violation / now.violation) / visits
+        return math.log(now.violation / self.tol) > rate * _NEARLY_DONE

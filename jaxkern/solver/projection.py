@@ -1,5 +1,9 @@
 """Ways onto the feasible set: a box, cut by one hyperplane per group."""
 
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.solver.arrays import while_loop
@@ -9,72 +13,84 @@ from jaxkern.solver.dual import Dual
 _MAX_STEPS = 64
 
 
+class Search(NamedTuple):
+    """The search for a projection's multipliers, which lie between `low` and `high`."""
+
+    multipliers: Float[Array, " g"]
+    low: Float[Array, " g"]
+    high: Float[Array, " g"]
+    steps: Array
+
+    @classmethod
+    def near(cls, guess: Float[Array, " g"]) -> Self:
+        far = jnp.full_like(guess, jnp.inf)
+        return cls(guess, -far, far, jnp.int32(0))
+
+    @property
+    def done(self) -> Bool[Array, ""]:
+        return self.steps >= _MAX_STEPS
+
+
 def project(
     dual: Dual,
     point: Float[Array, " v"],
     rate: Float[Array, " v"],
     anchor: Float[Array, " v"],
-    guess: Float[Array, " g"],
-) -> tuple[Float[Array, " v"], Float[Array, " g"]]:
-    """The nearest point in the box with the sums of `anchor`, and its multipliers.
+    search: Search,
+    steps: int | None = None,
+) -> tuple[Float[Array, " v"], Search]:
+    """The nearest point in the box with the sums of `anchor`, which must lie in the box.
 
     Distance is weighted by `1 / rate`, so the answer is `clip(point − rate·multiplier)`. Its sum
-    is piecewise linear in the multiplier: Newton's method from `guess` usually lands in a step or
-    two, and bisection keeps it inside a bracket. `anchor` must lie in the box.
+    is piecewise linear in the multiplier: Newton's method from a good guess usually lands in a step
+    or two, and bisection keeps it inside a bracket.
+
+    Args:
+        steps: Takes exactly this many. If the search is then not `done`, another call goes on.
     """
-    xp = dual.xp
 
     def at(multipliers: Array) -> Array:
-        return xp.clip(point - rate * dual.spread(multipliers), dual.lower, dual.upper)
+        return jnp.clip(point - rate * dual.spread(multipliers), dual.lower, dual.upper)
 
-    def measure(multipliers: Array) -> Array:
+    def step(search: Search) -> Search:
+        multipliers, low, high, count = search
         clipped = at(multipliers)
-        free = dual.free(clipped)
-        size = xp.where(clipped == anchor, 0, xp.abs(clipped) + xp.abs(anchor))
-        terms = xp.stack([clipped - anchor, xp.where(free, rate, 0), size])
-        return xp.where(dual.member[None], terms[:, None], 0).sum(axis=2)
-
-    def unmet(measures: Array) -> Array:
-        return xp.abs(measures[0]) > xp.finfo(point.dtype).eps * measures[2]
-
-    def step(carry: tuple) -> tuple:
-        multipliers, measures, low, high, count = carry
-        excess, slope, _ = measures
-        low = xp.where(excess > 0, multipliers, low)
-        high = xp.where(excess > 0, high, multipliers)
+        size = jnp.where(clipped == anchor, 0, jnp.abs(clipped) + jnp.abs(anchor))
+        terms = clipped - anchor, jnp.where(dual.free(clipped), rate, 0), size
+        excess, slope, size = jnp.stack([dual.by_group(term, 0) for term in terms]).sum(axis=2)
+        low = jnp.where(excess > 0, multipliers, low)
+        high = jnp.where(excess > 0, high, multipliers)
         newton = multipliers + excess / slope
-        moved = xp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
-        moved = xp.where(unmet(measures), moved, multipliers)
-        count = xp.where((moved == multipliers).all(), _MAX_STEPS, count + 1)
-        return moved, measure(moved), low, high, count
+        moved = jnp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
+        moved = jnp.where(jnp.abs(excess) > jnp.finfo(point.dtype).eps * size, moved, multipliers)
+        count = jnp.where((moved == multipliers).all(), _MAX_STEPS, count + 1)
+        return Search(moved, low, high, count)
 
-    if not len(dual.totals):
-        return at(guess), guess
+    if not dual.n_groups:
+        return at(search.multipliers), search._replace(steps=jnp.int32(_MAX_STEPS))
     # Past these multipliers every variable lies on one side of its anchor.
-    reach = 2 * xp.abs((point - anchor) / rate).max()
-    high = xp.broadcast_to(reach, guess.shape)
-    guess = xp.clip(guess, -high, high)
-    multipliers = while_loop(
-        xp,
-        lambda carry: unmet(carry[1]).any() & (carry[4] < _MAX_STEPS),
-        step,
-        (guess, measure(guess), -high, high, 0),
-    )[0]
-    return at(multipliers), multipliers
+    reach = 2 * jnp.abs((point - anchor) / rate).max()
+    guess, low, high = (jnp.clip(part, -reach, reach) for part in search[:3])
+    search = Search(guess, low, high, search.steps)
+    if steps is None:
+        search = lax.while_loop(lambda now: ~now.done, step, search)
+    else:
+        search = lax.fori_loop(0, steps, lambda _, now: step(now), search, unroll=True)
+    return at(search.multipliers), search
 
 
-def repair(dual: Dual, variables: Float[Array, " v"]) -> tuple[Float[Array, " v"], Bool[Array, ""]]:
+def repair(dual: Dual, variables: Float[Array, "*t v"]) -> tuple[Array, Bool[Array, "*t"]]:
     """A feasible point that differs from `variables` in few places, and whether there is one.
 
     A projection would spread a wrong sum over all variables, and make every row a support vector.
     """
     xp = dual.xp
-    eps = xp.finfo(variables.dtype).eps
-    dust = eps**0.8 * xp.minimum(xp.abs(variables).max(), dual.upper - dual.lower)
+    eps, largest = xp.finfo(variables.dtype).eps, xp.abs(variables).max(axis=-1, keepdims=True)
+    dust = eps**0.8 * xp.minimum(largest, dual.upper - dual.lower)
     variables = xp.where(variables <= dual.lower + dust, dual.lower, variables)
     variables = xp.where(variables >= dual.upper - dust, dual.upper, variables)
-    valid = (dual.lower <= dual.upper).all()
-    if not len(dual.totals):
+    valid = (dual.lower <= dual.upper).all(axis=-1)
+    if not dual.n_groups:
         return variables, valid
 
     def shortfall(variables: Array) -> Array:
@@ -82,18 +98,21 @@ def repair(dual: Dual, variables: Float[Array, " v"]) -> tuple[Float[Array, " v"
         return xp.where(xp.abs(missing) > 8 * eps * dual.sums(xp.abs(variables)), missing, 0)
 
     def fill(carry: tuple) -> tuple:
-        stage, variables = carry
-        missing = dual.spread(shortfall(variables))
+        stage, variables, missing = carry[0], carry[1], dual.spread(carry[2])
         bound = xp.where(missing > 0, dual.upper, dual.lower)
         room = xp.abs(bound - variables)
-        share = xp.where(dual.free(variables) | (stage > 0), room.clip(max=xp.abs(missing)), 0)
-        before = xp.where(dual.member, share[None, :], 0).cumsum(axis=1)
-        left = xp.abs(missing) - (xp.where(dual.member, before, 0).sum(axis=0) - share)
+        share = xp.where(dual.free(variables) | (stage > 0), xp.minimum(room, xp.abs(missing)), 0)
+        before = xp.where(dual.member, dual.by_group(share, 0).cumsum(axis=-1), 0).sum(axis=-2)
+        left = xp.abs(missing) - (before - share)
         move = xp.where(left > eps**0.8 * xp.abs(missing), xp.minimum(left, share), 0)
-        return stage + 1, xp.where(move >= room, bound, variables + xp.sign(missing) * move)
+        variables = xp.where(move >= room, bound, variables + xp.sign(missing) * move)
+        return stage + 1, variables, shortfall(variables)
 
     # Free variables go first, then any, and a last stage mends the running sum's rounding.
-    _, variables = while_loop(
-        xp, lambda carry: (carry[0] < 3) & shortfall(carry[1]).any(), fill, (0, variables)
+    _, variables, missing = while_loop(
+        xp,
+        lambda carry: (carry[0] < 3) & carry[2].any(),
+        fill,
+        (0, variables, shortfall(variables)),
     )
-    return variables, valid & (xp.abs(shortfall(variables)) <= eps**0.5 * xp.abs(dual.totals)).all()
+    return variables, valid & (xp.abs(missing) <= eps**0.5 * xp.abs(dual.totals)).all(axis=-1)

@@ -1,33 +1,57 @@
 """The driver for pure functions: one `while_loop`, under `jit`, `vmap` and every derivative."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
+from jaxkern.compiling import on_cpu
 from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.solver import working_set
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.implicit import differentiable
-from jaxkern.solver.mesh_matrix import advance
-from jaxkern.solver.rounds import block_sizes
+from jaxkern.solver.mesh import MeshMatrix
+from jaxkern.solver.rounds import advance
 from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, refresh, unsolved
+
+# Rows from which the size of the kernel values is judged before the first round.
+_SAMPLE = 256
 
 
 def solve(
-    matrix: KernelMatrix, dual: Dual, start: Float[Array, " v"], tol: Array, max_rounds: Array
+    matrix: KernelMatrix,
+    dual: Dual,
+    start: Float[Array, " v"],
+    tol: Array,
+    max_rounds: Array,
+    accelerate: bool = True,
 ) -> Solution:
-    """Solve from `start`, which need not be feasible."""
-    return differentiable(
-        matrix, dual, _iterate(*lax.stop_gradient((matrix, dual, start, tol)), max_rounds)
-    )
+    """Solve from `start`, which need not be feasible.
+
+    A small problem's kernel values are stored. Under `vmap`, duals over one matrix share them.
+    """
+    fixed, problem, start, tol = lax.stop_gradient((matrix, dual, start, tol))
+    if isinstance(fixed, KernelMatrix) and working_set.fits_whole(len(dual)):
+        fixed = fixed.stored()
+    iterate = partial(_iterate, accelerate)
+    # In step, every dual would pay for the slowest, and for ADMM in every round.
+    iterate = sequential_vmap(iterate) if on_cpu() else iterate
+    return differentiable(matrix, dual, iterate(fixed, problem, start, tol, max_rounds))
 
 
 def _iterate(
-    matrix: KernelMatrix, dual: Dual, start: Array, tol: Array, max_rounds: Array
+    accelerate: bool, matrix: KernelMatrix, dual: Dual, start: Array, tol: Array, max_rounds: Array
 ) -> Solution:
     def cycle(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, best, stalls = carry
         # Aiming below `tol` leaves room for what the refresh finds.
-        state = refresh(matrix, dual, advance(matrix, dual, state, 0.9 * tol, max_rounds))
+        if isinstance(matrix, MeshMatrix):
+            state = matrix.advance(dual, state, (0.9 * tol, max_rounds), accelerate)
+        else:
+            state = advance(matrix, dual, state, 0.9 * tol, max_rounds, accelerate)
+        state = refresh(matrix, dual, state)
         stalls = jnp.where(state.violation >= best / 2, stalls + 1, stalls)
         return state, jnp.minimum(best, state.violation), stalls
 
@@ -36,11 +60,10 @@ def _iterate(
         first = jnp.isinf(best) & (state.violation == 0)
         return first | unsolved(dual, state, tol, max_rounds) & (stalls <= MAX_STALLS)
 
+    state = blank(start, len(matrix), working_set.fixed_size(len(dual)))
+    some = matrix.take(jnp.arange(min(len(matrix), _SAMPLE), dtype=jnp.int32))
+    state = state._replace(entry_size=jnp.sqrt(jnp.mean(some.dense() ** 2)))
     # The first cycle only refreshes, since it starts without a violation.
-    state = blank(start, len(matrix), block_sizes(len(dual))[0])
-    state = state._replace(
-        entry_size=jnp.sqrt(jnp.mean(matrix.take(state.block % len(matrix)).dense() ** 2))
-    )
     state = lax.while_loop(
         unfinished, cycle, (state, jnp.asarray(jnp.inf, start.dtype), jnp.int32(0))
     )[0]

@@ -1,14 +1,15 @@
 """Reading and writing entries of an array that is split evenly among devices.
 
 These run inside `shard_map`, where `axis` names the devices, and entries are numbered device by
-device. With `axis=None` there is one device, and each is the plain operation. None of them
-exchanges more than the entries that are asked for.
+device. With `axis=None` there is one device, and each is the plain operation, on JAX or NumPy
+arrays. None of them exchanges more than the entries that are asked for.
 """
 
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -37,20 +38,32 @@ def local(positions: Int[Array, " k"], length: int, axis: Axis) -> Int[Array, " 
     return jnp.where(positions // length == lax.axis_index(axis), positions % length, length)
 
 
-def take(tree: Any, positions: Int[Array, " k"], axis: Axis) -> Any:
-    """Some entries of each array, on every device."""
+def take(tree: Any, positions: Int[Array, " k"], axis: Axis, dimension: int = 0) -> Any:
+    """Some entries of each array, on every device. Split arrays have no batch `dimension`."""
 
     def take_from(array: Array) -> Array:
         if axis is None:
-            return array[positions]
+            return array.take(positions, dimension, mode="clip")
         mine = array.at[local(positions, len(array), axis)].get(mode="fill", fill_value=0)
         return lax.psum(mine, axis).astype(array.dtype)
 
     return jax.tree.map(take_from, tree)
 
 
+def put(array: Any, positions: Int[Array, " k"], values: Any) -> Any:
+    """A vector with `values` at some `local` positions."""
+    if not isinstance(array, np.ndarray):
+        return array.at[positions].set(values, mode="drop")
+    longer = np.append(array, array[:1])
+    longer[positions] = values
+    return longer[:-1]
+
+
 def top(scores: Float[Array, " n"], k: int, axis: Axis) -> Int[Array, " k"]:
-    """The positions of the `k` highest scores, from each device's own `k` highest."""
+    """The positions of the `k` highest scores in order, from each device's own `k` highest."""
+    if isinstance(scores, np.ndarray):
+        found = np.argpartition(scores, -k)[-k:]
+        return found[np.argsort(-scores[found])]
     values, positions = lax.top_k(scores, min(k, len(scores)))
     if axis is None:
         return positions

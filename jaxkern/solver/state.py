@@ -1,4 +1,7 @@
-"""The state of a solve, how it is checked, and the solution that is read from it."""
+"""The state of a solve, how it is checked, and the solution that is read from it.
+
+As for `Dual`, arrays are JAX's or NumPy's, and a leading axis makes a batch.
+"""
 
 from typing import Any, NamedTuple
 
@@ -22,22 +25,22 @@ _LENIENCE = 16
 # Once it cannot, a gain below this share of the duality gap is no progress. The gap is estimated
 # from one variable, as its box times the violation.
 _NEGLIGIBLE = 1e-9
-# The aids of the module `block`.
-NONE, IMPLICIT, PAIRS = range(3)
+# Nor is any gain at a violation below this multiple of the rounding error.
+_NOISE = 10
+# What goes before projected gradient on a working set. `ADMM` is followed by SMO.
+NONE, SMO, ADMM = range(3)
 
 
-class Terrain(NamedTuple):
-    """What the last block met, which decides how the next one is solved.
+class Subsolver(NamedTuple):
+    """What the last working set met, which decides how the next one is solved.
 
     Attributes:
-        curvature: The objective's along the block's change, relative to the diagonal.
-        aid: The steps that go before the explicit ones: `NONE`, `PAIRS` or `IMPLICIT`.
-        delicate: Whether kernel values must not be computed in float32.
+        curvature: The objective's along the last change, relative to the diagonal.
+        accelerator: `NONE`, `SMO` or `ADMM`.
     """
 
-    curvature: Float[Array, ""]
-    aid: Int[Array, ""]
-    delicate: Bool[Array, ""]
+    curvature: Float[Array, "*t"]
+    accelerator: Int[Array, "*t"]
 
 
 class Stagnation(NamedTuple):
@@ -54,10 +57,10 @@ class Stagnation(NamedTuple):
         tol: That tolerance, for a driver that asks for rounds towards a looser one.
     """
 
-    excess: Float[Array, ""]
-    violation: Float[Array, ""]
-    setbacks: Int[Array, ""]
-    tol: Float[Array, ""]
+    excess: Float[Array, "*t"]
+    violation: Float[Array, "*t"]
+    setbacks: Int[Array, "*t"]
+    tol: Float[Array, "*t"]
 
 
 class State(NamedTuple):
@@ -65,21 +68,21 @@ class State(NamedTuple):
 
     Attributes:
         outputs: `Kβ`, kept up to date by adding each change.
-        block: The variables that the last round worked on.
+        working_set: The variables that the last round worked on.
         drift: An estimate of the rounding error that `outputs` has gathered since `refresh`.
-        entry_size: The root mean square of a row of kernel values, at its largest. It is NaN if
-            the last block held a value that is not finite.
+        entry_size: The root mean square of a support vector's kernel values, at its largest. It is
+            NaN if the last working set held a value that is not finite.
     """
 
-    variables: Float[Array, " v"]
-    outputs: Float[Array, " n"]
-    violation: Float[Array, ""]
-    block: Int[Array, " q"]
-    rounds: Int[Array, ""]
-    drift: Float[Array, ""]
-    terrain: Terrain
-    entry_size: Float[Array, ""]
-    feasible: Bool[Array, ""]
+    variables: Float[Array, "*t v"]
+    outputs: Float[Array, "*t n"]
+    violation: Float[Array, "*t"]
+    working_set: Int[Array, "*t q"]
+    rounds: Int[Array, "*t"]
+    drift: Float[Array, "*t"]
+    subsolver: Subsolver
+    entry_size: Float[Array, "*t"]
+    feasible: Bool[Array, "*t"]
     stagnation: Stagnation
 
 
@@ -90,25 +93,23 @@ class Solution(NamedTuple):
         violation: The larger of the computed violation and its rounding error.
     """
 
-    variables: Float[Array, " v"]
-    outputs: Float[Array, " n"]
-    offsets: Float[Array, " g"]
-    status: Int[Array, ""]
-    violation: Float[Array, ""]
-    gap: Float[Array, ""]
-    rounds: Int[Array, ""]
+    variables: Float[Array, "*t v"]
+    outputs: Float[Array, "*t n"]
+    offsets: Float[Array, "*t g"]
+    status: Int[Array, "*t"]
+    violation: Float[Array, "*t"]
+    gap: Float[Array, "*t"]
+    rounds: Int[Array, "*t"]
 
 
-def blank(start: Any, n_rows: int, block_size: int) -> State:
-    """A state that is ready for its first `refresh`."""
-    xp = namespace(start)
-    zero, block = xp.zeros((), start.dtype), xp.arange(block_size, dtype=np.int32)
-    outputs = xp.zeros(n_rows, start.dtype)
-    terrain = Terrain(xp.ones_like(zero), xp.int32(NONE), xp.bool_(False))
-    rounds, feasible = xp.int32(0), xp.bool_(True)
-    infinite = xp.full_like(zero, np.inf)
-    stagnation = Stagnation(zero, infinite, xp.int32(0), infinite)
-    return State(start, outputs, zero, block, rounds, zero, terrain, zero, feasible, stagnation)
+def blank(start: Any, n_rows: int, size: int) -> State:
+    """A state that is ready for its first `refresh`, for working sets of this size."""
+    xp, batch = namespace(start), start.shape[:-1]
+    zero, count = xp.zeros(batch, start.dtype), xp.zeros(batch, np.int32)
+    chosen = xp.broadcast_to(xp.arange(size, dtype=np.int32), (*batch, size))
+    outputs, subsolver = xp.zeros((*batch, n_rows), start.dtype), Subsolver(zero + 1, count + SMO)
+    stagnation = Stagnation(zero, zero + np.inf, count, zero + np.inf)
+    return State(start, outputs, zero, chosen, count, zero, subsolver, zero, count == 0, stagnation)
 
 
 def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
@@ -127,35 +128,37 @@ def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
     )
 
 
-def checked_violation(dual: Dual, variables: Array, outputs: Array) -> Float[Array, ""]:
+def checked_violation(dual: Dual, variables: Array, outputs: Array) -> Float[Array, "*t"]:
     """The violation, or NaN if a row in play is not finite. A maximum alone may skip a NaN."""
     pull = dual.pull(outputs)
     finite = dual.xp.isfinite(pull + variables) | (dual.lower == dual.upper)
-    faults = shards.total((~finite).sum(), dual.axis)
+    faults = shards.total((~finite).sum(axis=-1), dual.axis)
     return dual.xp.where(faults, np.nan, dual.violation(variables, pull))
 
 
-def rounding(dual: Dual, state: State) -> Float[Array, ""]:
+def rounding(dual: Dual, state: State) -> Float[Array, "*t"]:
     """The error of freshly computed outputs: each term is rounded, in a random direction."""
-    eps = float(np.finfo(state.outputs.dtype).eps)
-    return 2 * eps * state.entry_size * shards.total((state.variables**2).sum(), dual.axis) ** 0.5
+    eps, squares = float(np.finfo(state.outputs.dtype).eps), (state.variables**2).sum(axis=-1)
+    return 2 * eps * state.entry_size * shards.total(squares, dual.axis) ** 0.5
 
 
-def _relative_error(dual: Dual, state: State) -> Float[Array, ""]:
+def _relative_error(dual: Dual, state: State) -> Float[Array, "*t"]:
     """The outputs' rounding error as a share of the largest target, or zero without targets."""
-    targets = shards.largest(dual.xp.abs(dual.linear).max(), dual.axis)
+    targets = shards.largest(dual.xp.abs(dual.linear).max(axis=-1), dual.axis)
     return rounding(dual, state) / dual.xp.where(targets > 0, targets, np.inf)
 
 
-def judged(dual: Dual, state: State, gain: Float[Array, ""], tol: Any) -> State:
+def judged(dual: Dual, state: State, gain: Float[Array, "*t"], tol: Any) -> State:
     """`state` with its stagnation updated for a round that lowered the objective by `gain`."""
     xp, before = dual.xp, state.stagnation
     widths = dual.upper - dual.lower
-    gap = state.violation * shards.largest(xp.where(xp.isinf(widths), 0, widths).max(), dual.axis)
-    lost = rounding(dual, state) > xp.minimum(tol, before.tol)
+    widest = shards.largest(xp.where(xp.isinf(widths), 0, widths).max(axis=-1), dual.axis)
+    gap = state.violation * widest
+    error = rounding(dual, state)
+    lost = error > xp.minimum(tol, before.tol)
     # A gain means nothing once the outputs have no correct digit.
     new_low = (gain > before.excess) & (_relative_error(dual, state) < 1)
-    new_low &= ~lost | (gain > _NEGLIGIBLE * gap)
+    new_low &= ~lost | (gain > _NEGLIGIBLE * gap) & (state.violation > _NOISE * error)
     step = xp.where(new_low, -1, 1) * xp.where(lost, _LENIENCE, 1)
     halved = state.violation < before.violation / 2
     stagnation = before._replace(
@@ -166,17 +169,17 @@ def judged(dual: Dual, state: State, gain: Float[Array, ""], tol: Any) -> State:
     return state._replace(stagnation=stagnation)
 
 
-def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array, ""]:
+def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array, "*t"]:
     """Whether more rounds are needed, are allowed and can help.
 
     Without bounds the problem may have no solution, and its variables then grow for ever. It is
     given up once more than half the digits of the outputs cancel.
     """
     xp, eps = dual.xp, float(np.finfo(state.outputs.dtype).eps)
-    unbounded = shards.total(xp.isinf(dual.upper - dual.lower).sum(), dual.axis) > 0
+    unbounded = shards.total(xp.isinf(dual.upper - dual.lower).sum(axis=-1), dual.axis) > 0
     diverged = unbounded & (_relative_error(dual, state) > eps**0.45)
-    blocks = shards.count(dual, dual.axis) // (len(state.block) or len(dual))
-    stagnant = state.stagnation.setbacks >= _LENIENCE * (_PATIENCE + _SWEEPS * blocks)
+    sweep = shards.count(dual, dual.axis) // state.working_set.shape[-1]
+    stagnant = state.stagnation.setbacks >= _LENIENCE * (_PATIENCE + _SWEEPS * sweep)
     hopeless = diverged | stagnant | xp.isnan(state.entry_size) | ~state.feasible
     return (state.violation > tol) & (state.rounds < max_rounds) & ~hopeless
 
@@ -184,7 +187,8 @@ def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array,
 def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
     """The solution at a state that has just been refreshed."""
     xp, met = dual.xp, state.violation <= tol
-    status, violation = Status.ROUNDING.value, xp.maximum(state.violation, rounding(dual, state))
+    status: Any = Status.ROUNDING.value
+    violation = xp.maximum(state.violation, rounding(dual, state))
     for condition, cause in [
         (~met & (state.rounds >= max_rounds), Status.MAX_ITER),
         (violation <= tol, Status.CONVERGED),
@@ -193,12 +197,13 @@ def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
     ]:
         status = xp.where(condition, cause.value, status)
     pull = dual.pull(state.outputs)
+    offsets = dual.offsets(state.variables, pull)
     return Solution(
         state.variables,
         state.outputs,
-        xp.where(status >= Status.NOT_FINITE.value, np.nan, dual.offsets(state.variables, pull)),
+        xp.where(status[..., None] >= Status.NOT_FINITE.value, np.nan, offsets),
         xp.asarray(status, np.int32),
         violation,
-        dual.gap(state.variables, pull),
+        dual.gap(state.variables, pull - dual.spread(offsets)),
         state.rounds,
     )

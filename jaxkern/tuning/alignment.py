@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.batch import Batch, Problem
-from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.status import Status
 from jaxkern.tuning.criterion import Criterion, Gradient, Measure
 from jaxkern.tuning.setting import Setting

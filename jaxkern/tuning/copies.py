@@ -33,7 +33,7 @@ def copies(X: Any, y: Any, pairwise: bool = False) -> Int[np.ndarray, " n"] | No
         pairwise: Whether `X` is a Gram matrix, in which copies differ by rounding.
     """
     X = _indexable(X)
-    first = _first(_hashes(X, pairwise))
+    first = first_equal(_hashes(X, pairwise))
     alone = np.arange(len(first))
     if (first == alone).all():
         return None
@@ -55,7 +55,7 @@ def copies(X: Any, y: Any, pairwise: bool = False) -> Int[np.ndarray, " n"] | No
 
 def with_equal_targets(first: Int[np.ndarray, " n"], y: Any) -> Int[np.ndarray, " n"]:
     """For each row, the position of the first that is in its group and has its target."""
-    return _first(first * len(first) + _first(_hashes(_indexable(y))))
+    return first_equal(first * len(first) + first_equal(_hashes(_indexable(y))))
 
 
 def _exhausts_its_source(counts: Int[np.ndarray, " m"]) -> bool:
@@ -95,7 +95,8 @@ def _entropy(values: np.ndarray) -> float:
     return -float(shares @ np.log(shares))
 
 
-def _first(keys: np.ndarray) -> Int[np.ndarray, " n"]:
+def first_equal(keys: np.ndarray) -> Int[np.ndarray, " n"]:
+    """For each key, the position of the first that equals it."""
     _, first, key = np.unique(keys, return_index=True, return_inverse=True)
     return first[key]
 
@@ -162,4 +163,4 @@ def _columns(X: Any) -> Iterator[np.ndarray]:
 
 
 def _codes(column: np.ndarray) -> Int[np.ndarray, " n"]:
-    return _first(_hashes(column[:, None]) if column.dtype == object else column)
+    return first_equal(_hashes(column[:, None]) if column.dtype == object else column)

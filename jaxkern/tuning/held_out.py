@@ -1,24 +1,29 @@
 """The loss of the held-out values of all tasks, pooled."""
 
+import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from jaxkern.machines.batch import Batch
-from jaxkern.machines.machine import Trained
+from jaxkern.compiling import host_jit
+from jaxkern.kernels.base import Kernel
+from jaxkern.machines.batch import Problem
+from jaxkern.machines.machine import Machine, Trained
 from jaxkern.machines.targets import fence, spread, winsorize
-from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import counts
 from jaxkern.solver.threads import in_threads
+from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.criterion import Criterion, Gradient, Measure
 from jaxkern.tuning.likelihood import error_losses, log_losses
-from jaxkern.tuning.losses import Loss, log_loss
+from jaxkern.tuning.losses import Loss, huber_terms, log_loss
 from jaxkern.tuning.scoring import Scoring, scoring
 from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.tasks import Task
@@ -41,10 +46,10 @@ class HeldOut(Criterion):
     options: Options
     labels: Int[np.ndarray, " n"] | None
     sample_weights: Float[np.ndarray, " n"]
-    n_jobs: int | None = None
+    mesh: Mesh | None = None
 
     def __post_init__(self) -> None:
-        self._tested = [np.flatnonzero(task.held_out) for task in self.tasks]
+        self._tested = np.flatnonzero(np.concatenate([task.held_out for task in self.tasks]))
         self.weights = self._pool([task.held_out for task in self.tasks])
         self.rows = self._pool([task.problem.rows for task in self.tasks])
         self.y, self._sign = self._pool([task.problem.y for task in self.tasks]), 1.0
@@ -61,19 +66,27 @@ class HeldOut(Criterion):
         self.count = len(np.unique(self.rows))
         self.terms = len(np.unique(problems * len(self.sample_weights) + self.rows))
         self.is_likelihood = self.scoring is scoring(None, self.scoring.classifies)
-        self._wild = float(fence(self.y, self.weights)[1])
-        self._unit = 1.0 if self.scoring.classifies else float(spread(self.y, self.weights))
+        self._wild, self._unit = math.inf, 1.0
+        if not self.scoring.classifies:
+            self._wild = float(fence(self.y, self.weights)[1])
+            self._unit = float(spread(self.y, self.weights))
+        self._by_table = _grouped([id(task.table) for task in self.tasks])
+        self.by_fold = _grouped([task.fold for task in self.tasks])
+        self._folds = self._pool([np.full(len(task.held_out), task.fold) for task in self.tasks])
+        self._last: tuple[Setting | None, dict[int, Tiled]] = None, {}
         self.names, self._scale = (self.scoring.name, self.scoring.metric_name), 0.0
 
     def fit(self, setting: Setting, near: list[Trained] | None) -> list[Trained]:
-        options = patient(self.options, near)
+        (machine, matrices), options = self._bound(setting), patient(self._shared_options(), near)
 
-        def train(i: int) -> Trained:
-            init = None if near is None else near[i]
-            batch = self.tasks[i].batch(setting.machine)
-            return self._train(self._own(setting, i), batch, options, init)
+        def train(some: list[int]) -> list[Trained]:
+            matrix = matrices[id(self.tasks[some[0]].table)]
+            inits = near and [near[k] for k in some]
+            return self._train(machine, matrix, [self._problem(k) for k in some], options, inits)
 
-        return in_threads(train, range(len(self.tasks)), self.n_jobs)
+        found = in_threads(train, self._by_table, options.n_jobs)
+        fits = dict(zip(itertools.chain(*self._by_table), itertools.chain(*found), strict=True))
+        return [fits[k] for k in range(len(self.tasks))]
 
     def measure(self, setting: Setting, fits: list[Trained]) -> Measure:
         status = max(fit.status for fit in fits)
@@ -85,10 +98,11 @@ class HeldOut(Criterion):
         return Measure(loss, nats, self._metric(values), status)
 
     def gradients(self, setting: Setting, fits: list[Trained]) -> list[Gradient]:
-        return self._gradients(setting, fits, self._judge(self.scoring, self.values(fits))[2])
+        cotangent = self._judge(self.scoring, self.values(fits))[2]
+        return self._gradients(setting, fits, cotangent, self._by_table)
 
     def scores(self, setting: Setting, fits: list[Trained], seed: int | None) -> list[Gradient]:
-        """Each task's gradient of the default loss. A seed gives each row's term a random sign.
+        """Each fold's gradient of the default loss. A seed gives each row's term a random sign.
 
         The squares of such gradients sum to an unbiased estimate of the Fisher information.
         """
@@ -96,7 +110,7 @@ class HeldOut(Criterion):
         cotangent = self._judge(likelihood, self.values(fits))[2]
         if seed is not None:
             cotangent = cotangent * np.random.default_rng(seed).choice([-1, 1], len(cotangent))
-        return self._gradients(setting, fits, cotangent)
+        return self._gradients(setting, fits, cotangent, self.by_fold)
 
     def guessing(self) -> float:
         mean = np.average(winsorize(self.y, self.weights), weights=self.weights)
@@ -113,25 +127,35 @@ class HeldOut(Criterion):
         """The held-out values, in the order of `y`, `weights` and `rows`."""
         return self._sign * self._pool([fit.values for fit in fits])
 
-    def _own(self, setting: Setting, i: int) -> Setting:
-        return dataclasses.replace(setting, kernel=self.tasks[i].table.bind(setting.kernel))
+    def _shared_options(self) -> Options:
+        budget = self.options.cache_bytes / len(self._by_table)
+        return dataclasses.replace(self.options, cache_bytes=budget)
 
-    def _train(
-        self, setting: Setting, batch: Batch, options: Options, init: Trained | None
-    ) -> Trained:
-        return setting.machine.train(setting.kernel, batch, options, init)
+    def _bound(self, setting: Setting) -> tuple[Machine, dict[int, Tiled]]:
+        """The machine, and each table's matrix. A gradient finds those of the last fits again."""
+        machine, kernel = self._standard(setting)
+        if self._last[0] is not setting:
+            tables = (self.tasks[some[0]].table for some in self._by_table)
+            self._last = setting, {id(t): Tiled(t.bind(kernel), t.X, self.mesh) for t in tables}
+        return machine, self._last[1]
 
-    def _pullback(
-        self, setting: Setting, batch: Batch, fit: Trained, cotangent: np.ndarray
-    ) -> Gradient:
-        return setting.machine.pullback(setting.kernel, batch, fit, cotangent)
+    def _standard(self, setting: Setting) -> tuple[Machine, Kernel]:
+        return setting.machine, setting.kernel
+
+    def _problem(self, position: int) -> Problem:
+        return self.tasks[position].problem
+
+    def _train(self, machine: Machine, *arguments: Any) -> list[Trained]:
+        return machine.train(*arguments)
+
+    def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
+        return machine.pullback(*arguments)
 
     def _metric(self, values: np.ndarray) -> float:
         y, rows = self.y, self.rows
         if self.labels is not None and not self.scoring.ranks:
             # A row is right if it wins each of its pairs of classes.
-            folds = self._pool([np.full(len(task.held_out), task.fold) for task in self.tasks])
-            _, first, case = np.unique(folds * len(self.labels) + rows, True, True)
+            _, first, case = np.unique(self._folds * len(self.labels) + rows, True, True)
             wrong, rows = np.bincount(case, (values > 0) != (y > 0)) > 0, rows[first]
             values = self.labels[rows] ^ wrong
         y = y if self.labels is None else self.labels[rows]
@@ -168,26 +192,38 @@ class HeldOut(Criterion):
 
     def _error(self, scoring: Scoring, values: np.ndarray) -> float:
         """A regression's loss, as `losses` defines it."""
-        errors = np.abs(values - self.y)
-        inner = np.minimum(errors, self._wild) if scoring.robust else errors
-        each = errors if scoring.power == 1 else inner * (2 * errors - inner)
+        errors, limit = values - self.y, self._wild if scoring.robust else math.inf
+        each = np.abs(errors) if scoring.power == 1 else huber_terms(errors, limit)
         return float(np.average(each, weights=self.weights))
 
     def _gradients(
-        self, setting: Setting, fits: list[Trained], cotangent: Float[np.ndarray, " h"]
+        self, setting: Setting, fits: list[Trained], cotangent: np.ndarray, parts: list[list[int]]
     ) -> list[Gradient]:
-        parts = np.split(self._sign * cotangent, np.cumsum([len(each) for each in self._tested]))
+        """One gradient for each list of tasks, which share a table."""
+        (machine, matrices), options = self._bound(setting), self._shared_options()
+        ends = np.cumsum([len(task.held_out) for task in self.tasks])
+        by_row = np.zeros(ends[-1])
+        by_row[self._tested] = self._sign * cotangent
+        cotangents = np.split(by_row, ends[:-1])
 
-        def one(i: int) -> Any:
-            batch = self.tasks[i].batch(setting.machine)
-            by_row = np.zeros(len(batch.y))
-            by_row[self._tested[i]] = parts[i]
-            return jax.device_get(self._pullback(self._own(setting, i), batch, fits[i], by_row))
+        def one(some: list[int]) -> Gradient:
+            each = [(self._problem(k), fits[k], cotangents[k]) for k in some]
+            matrix = matrices[id(self.tasks[some[0]].table)]
+            return self._pullback(machine, matrix, *zip(*each, strict=True), options)
 
-        return in_threads(one, range(len(self.tasks)), self.n_jobs)
+        return in_threads(one, parts, options.n_jobs)
 
     def _pool(self, per_task: Sequence[np.ndarray]) -> np.ndarray:
-        return np.concatenate([a[i] for a, i in zip(per_task, self._tested, strict=True)])
+        own = [a[: len(task.held_out)] for a, task in zip(per_task, self.tasks, strict=True)]
+        return np.concatenate(own)[self._tested]
+
+
+def _grouped(keys: Sequence[int]) -> list[list[int]]:
+    """The positions of each key."""
+    groups = collections.defaultdict(list)
+    for position, key in enumerate(keys):
+        groups[key].append(position)
+    return list(groups.values())
 
 
 def patient(options: Options, near: Sequence[Trained] | None) -> Options:

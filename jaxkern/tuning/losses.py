@@ -61,13 +61,16 @@ def huber(
     """The mean squared error, but an error that only a wild target explains counts linearly."""
     errors = jnp.where(weights > 0, values - y, 0)
     limit = fence(y, lax.stop_gradient(weights))[1]
-    inner = jnp.where(jnp.abs(errors) > limit, jnp.sign(errors) * _finite(limit), errors)
-    return jnp.average(inner * (2 * errors - inner), weights=weights)
+    return jnp.average(huber_terms(errors, limit), weights=weights)
 
 
-def _finite(value: Array) -> Array:
-    """A branch that is not taken must still be finite, or its derivative is NaN."""
-    return jnp.where(jnp.isfinite(value), value, 0)
+def huber_terms(errors: Any, limit: Any) -> Any:
+    """The squares of errors, continued along their tangents beyond `limit`. In JAX or NumPy."""
+    xp = namespace(errors)
+    # A branch that is not taken must still be finite, or its derivative is NaN.
+    edge = xp.sign(errors) * xp.where(xp.isfinite(limit), limit, 0)
+    inner = xp.where(xp.abs(errors) > limit, edge, errors)
+    return inner * (2 * errors - inner)
 
 
 def squared_error(

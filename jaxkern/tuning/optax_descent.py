@@ -22,10 +22,9 @@ class OptaxDescent:
             raise TypeError(
                 f"optimizer must be an optax optimiser such as optax.adam(0.2), not {optimizer!r}."
             )
-        plain = optax.GradientTransformation(optimizer.init, optimizer.update)
-        self.optimizer, self.tol = optax.with_extra_args_support(plain), tol
-        if isinstance(optimizer, optax.GradientTransformationExtraArgs):
-            self.optimizer = optimizer
+        if not isinstance(optimizer, optax.GradientTransformation):
+            optimizer = optax.GradientTransformation(optimizer.init, optimizer.update)
+        self.optimizer, self.tol = optax.with_extra_args_support(optimizer), tol
         position = np.ones(2)
         try:
             state = self.optimizer.init(position)

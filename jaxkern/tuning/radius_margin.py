@@ -7,17 +7,19 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
+from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.batch import Batch, Problem
+from jaxkern.machines.batch import Batch, Problem, pad
 from jaxkern.machines.machine import Trained
-from jaxkern.machines.radius import enclosing_ball
+from jaxkern.machines.radius import enclosing_balls
 from jaxkern.machines.svc import SoftMargin
-from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import counts
 from jaxkern.solver.threads import in_threads
+from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.criterion import Criterion, Gradient, Measure
 from jaxkern.tuning.held_out import patient
 from jaxkern.tuning.setting import Setting
@@ -36,24 +38,27 @@ class RadiusMargin(Criterion):
         X: Float[np.ndarray, "n d"],
         problems: Sequence[Problem],
         options: Options,
-        n_jobs: int | None = None,
+        mesh: Mesh | None = None,
     ) -> None:
-        self.X, self.problems, self.options, self.n_jobs = X, problems, options, n_jobs
+        self.X, self.problems, self.options, self.mesh = X, problems, options, mesh
         self.count = len(np.unique(np.concatenate([problem.rows for problem in problems])))
 
     def fit(self, setting: Setting, near: list[Any] | None) -> list[Any]:
         kernel, machine = setting.kernel, setting.machine
         options = patient(self.options, near and [fit for each in near for fit in each[:2]])
 
-        def one(i: int) -> tuple[Trained, Trained, Any, Gradient]:
-            batch, before = self.problems[i].batch(self.X), near[i] if near else (None, None)
-            model = machine.train(kernel, batch, options, before[0])
-            ball = enclosing_ball(kernel, batch, options, before[1])
-            found = _with_gradient(kernel, machine, batch, model.coef, model.values, ball.coef)
-            bound, gradient = jax.device_get(found)
-            return model, ball, bound, gradient
+        matrix = Tiled(kernel, self.X, self.mesh)
+        models = machine.train(matrix, self.problems, options, near and [each[0] for each in near])
+        balls = enclosing_balls(matrix, self.problems, options, near and [each[1] for each in near])
 
-        return in_threads(one, range(len(self.problems)), self.n_jobs)
+        def one(k: int) -> tuple[Trained, Trained, Any, Gradient]:
+            batch, count = self.problems[k].batch(self.X), len(self.problems[k].rows)
+            solutions = models[k].coef, models[k].values, balls[k].coef
+            padded = (pad(each[:count], len(batch.y)) for each in solutions)
+            bound, gradient = jax.device_get(_with_gradient(kernel, machine, batch, *padded))
+            return models[k], balls[k], bound, gradient
+
+        return in_threads(one, range(len(self.problems)), options.n_jobs)
 
     def measure(self, setting: Setting, fits: list[Any]) -> Measure:
         status = max(fit.status for each in fits for fit in each[:2])

@@ -14,6 +14,10 @@ from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.space import OFF, Space
 
 
+class Stop(Exception):
+    """What an observer raises to end a run early. Its argument is the reason."""
+
+
 class TuningFailed(ValueError):
     """No evaluation gave a loss, or none gave a gradient."""
 

@@ -19,7 +19,7 @@ from jaxkern.tuning.run import Evaluation, Run
 # The `k` above. It is 1 for a true likelihood. Here a row's noise also enters as a training row for
 # the other folds, which can double it. On features that are all alike it measured 1.2 to 1.7.
 NOISE = 1.5
-# Gradients with random signs from which the information is estimated. Each task gives one a pass.
+# Gradients with random signs from which the information is estimated. Each fold gives one a pass.
 _PROBES = 15
 # The widths that are equally likely beforehand. The least leaves lengths within a few per cent.
 _WIDTHS = np.geomspace(0.1, WIDTH, 60)
@@ -60,7 +60,7 @@ def information_probes(
     run: Run, criterion: HeldOut, at: Evaluation, count: int
 ) -> Float[np.ndarray, "m p"]:
     """About `count` random gradients, whose squares sum to each coordinate's information."""
-    passes = math.ceil(count / max(len(criterion.tasks), 2))
+    passes = math.ceil(count / max(len(criterion.by_fold), 2))
     probes = [_scores(run, criterion, at, seed) for seed in range(passes)]
     return np.concatenate(probes) / math.sqrt(passes)
 

@@ -4,19 +4,16 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float, Int
 
 from jaxkern.kernels.algebra import Weighted
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.fields import Parameter
-from jaxkern.kernels.initialize import initialize
-from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.kernels.parameters import describe, resolve, substitute
+from jaxkern.kernels.initialize import complete, inputs
+from jaxkern.kernels.parameters import describe, spread_shared, substitute
 from jaxkern.machines.batch import Batch
-from jaxkern.solver.compiling import host_jit
+from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.setting import KERNEL, Setting
 from jaxkern.tuning.space import is_tuned
 
@@ -40,13 +37,13 @@ def natural_start(setting: Setting, batch: Batch, keep_lengths: bool = False) ->
         for name, found in describe(setting.kernel).items()
         if is_length(found) and is_tuned(found) and not keep_lengths
     }
-    kernel = initialize(substitute(setting.kernel, lengths), batch.X, batch.weights)
+    kernel = complete(substitute(setting.kernel, lengths), batch.X, batch.weights)
     X, y, weights = map(np.asarray, batch)
     real = weights > 0
     sample = np.random.default_rng(0).choice(len(X), _SAMPLE, p=weights / weights.sum())
-    levelled, variance = jax.device_get(_level(kernel, X[sample]))
+    levelled = _with_level_weights(spread_shared(kernel), X[sample])
     values = {KERNEL + name: found.value for name, found in describe(levelled).items()}
-    values |= setting.machine.starts(y[real], weights[real], float(variance))
+    values |= setting.machine.starts(y[real], weights[real], _variance(levelled, X, sample))
     known = setting.parameters()
     movable: Collection[str] = [name for name, found in known.items() if is_tuned(found)]
     inside = {n: np.clip(values[n], known[n].domain.lower, known[n].domain.upper) for n in movable}
@@ -73,26 +70,20 @@ def imbalance(batch: Batch) -> float:
     return float(variances.mean() / np.median(variances)) if len(variances) else 1.0
 
 
-@host_jit()
-def _level(kernel: Kernel, X: Float[Array, "n d"]) -> tuple[Kernel, Float[Array, ""]]:
-    kernel = _with_level_weights(resolve(kernel, X.dtype), X)
-    return kernel, _variance(kernel, X)
-
-
-def _with_level_weights(kernel: Kernel, X: Float[Array, "n d"]) -> Kernel:
-    if kernel.parts:
-        inputs = kernel.inputs(X)
-        kernel = kernel.map_parts(lambda part: _with_level_weights(part, inputs))
+def _with_level_weights(kernel: Kernel, X: Float[np.ndarray, "n d"]) -> Kernel:
+    if any(isinstance(node, Weighted) for node in kernel.walk()):
+        inner = inputs(kernel, X)
+        kernel = kernel.map_parts(lambda part: _with_level_weights(part, inner))
     if isinstance(kernel, Weighted):
         mark = kernel.own_parameters()["weight"].mark
-        if not (mark.fixed or mark.shared):
-            weight = jnp.where(kernel.weight > 0, 1 / _variance(kernel.kernel, X), 0)
-            return kernel.with_own({"weight": weight})
+        if not (mark.fixed or mark.shared) and kernel.weight > 0:
+            return kernel.with_own({"weight": 1 / _variance(kernel.kernel, X, np.arange(len(X)))})
     return kernel
 
 
-def _variance(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, ""]:
-    """The rows' variance in the kernel's feature space, or one where that says nothing."""
-    entries = KernelMatrix.of(kernel, X).dense()
-    variance = jnp.diagonal(entries).mean() - entries.mean()
-    return jnp.where(variance > 1e-14 * jnp.abs(entries).mean(), variance, 1)
+@np.errstate(all="ignore")
+def _variance(kernel: Kernel, X: Float[np.ndarray, "n d"], rows: Int[np.ndarray, " k"]) -> float:
+    """Some rows' variance in the kernel's feature space, or one where that says nothing."""
+    entries = Tiled(kernel, X).block(rows)
+    variance = np.diagonal(entries).mean() - entries.mean()
+    return float(variance) if variance > 1e-14 * np.abs(entries).mean() else 1.0

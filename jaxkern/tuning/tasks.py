@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.batch import Batch, Problem
-from jaxkern.machines.machine import Machine
+from jaxkern.machines.batch import Problem
 from jaxkern.tuning.folds import Fold
 
 
@@ -41,9 +40,6 @@ class Task:
     held_out: Float[np.ndarray, " k"]
     fold: int = 0
     index: int = 0
-
-    def batch(self, machine: Machine) -> Batch:
-        return machine.batch(self.problem, self.table.X)
 
 
 def make_tasks(

@@ -12,9 +12,8 @@ import numpy as np
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, substitute
-from jaxkern.machines.batch import Batch
+from jaxkern.machines.batch import Problem
 from jaxkern.machines.machine import Machine, Trained
-from jaxkern.solver.host import Options
 from jaxkern.tuning.criterion import Gradient
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.setting import Setting
@@ -27,26 +26,25 @@ _GRID = 2.0**30
 class UnitFree(HeldOut):
     """For the machines with a tube. Only a fit's values and violation are in the target's units."""
 
-    def _train(
-        self, setting: Setting, batch: Batch, options: Options, init: Trained | None
-    ) -> Trained:
-        machine, kernel, batch = self._standard(setting, batch)
-        fit = machine.train(kernel, batch, options, init)
-        return fit._replace(values=fit.values * self._unit, violation=fit.violation * self._unit)
-
-    def _pullback(
-        self, setting: Setting, batch: Batch, fit: Trained, cotangent: np.ndarray
-    ) -> Gradient:
-        machine, kernel, batch = self._standard(setting, batch)
-        by_kernel, by_machine = machine.pullback(kernel, batch, fit, cotangent * self._unit)
-        return by_kernel, self._divided(by_machine)
-
-    def _standard(self, setting: Setting, batch: Batch) -> tuple[Machine, Kernel, Batch]:
-        """The problem in standard units, without the last digits, which the division disturbs."""
+    def _standard(self, setting: Setting) -> tuple[Machine, Kernel]:
+        """In standard units, and without the last digits, which the division disturbs."""
         values = {name: _rounded(found.value) for name, found in describe(setting.kernel).items()}
-        y = np.round(batch.y / self._unit * _GRID) / _GRID
         machine = jax.tree.map(_rounded, self._divided(setting.machine))
-        return machine, substitute(setting.kernel, values), batch._replace(y=y)
+        return machine, substitute(setting.kernel, values)
+
+    def _problem(self, position: int) -> Problem:
+        problem = self.tasks[position].problem
+        return problem._replace(y=np.round(problem.y / self._unit * _GRID) / _GRID)
+
+    def _train(self, machine: Machine, *arguments: Any) -> list[Trained]:
+        return [
+            fit._replace(values=fit.values * self._unit, violation=fit.violation * self._unit)
+            for fit in machine.train(*arguments)
+        ]
+
+    def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
+        found = jax.tree.map(lambda leaf: leaf * self._unit, machine.pullback(*arguments))
+        return found[0], self._divided(found[1])
 
     def _divided(self, machine: Machine) -> Machine:
         names = [name for name in _WITH_UNITS if name in machine.domains]

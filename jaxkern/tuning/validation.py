@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.algebra import bind_columns
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import as_floats, as_rows, fresh_views
@@ -69,7 +70,9 @@ def cv_loss(
         fit = jax.tree_util.Partial(fit.func, *fit.args, **fit.keywords)
         fit = jax.tree.map(traceable, fit, is_leaf=lambda leaf: isinstance(leaf, Kernel))
     train, validation = (_stack(side) for side in zip(*folds, strict=True))
-    return _pooled(fit, scoring(loss, model.classifies).loss, X, y, weights, train, validation)
+    arrays, rest = eqx.partition((fit, scoring(loss, model.classifies).loss), eqx.is_array)
+    leaves, structure = jax.tree.flatten(rest)
+    return _pooled(structure, tuple(leaves), arrays, X, y, weights, train, validation)
 
 
 def _stack(lists: Sequence[Any]) -> tuple[Array, Array]:
@@ -80,16 +83,20 @@ def _stack(lists: Sequence[Any]) -> tuple[Array, Array]:
     return rows, xp.asarray([np.arange(size) < len(rows) for rows in lists])
 
 
-@eqx.filter_jit
+@bounded_jit(0, 1)
 def _pooled(
-    fit: Callable[..., Model],
-    loss: Loss,
+    structure: Any,
+    leaves: tuple,
+    arrays: Any,
     X: Array,
     y: Array,
     weights: Array,
     train: tuple[Array, Array],
     validation: tuple[Array, Array],
 ) -> Array:
+    """The first three arguments are `fit` and the loss, parted into what is static and arrays."""
+    fit, loss = eqx.combine(arrays, jax.tree.unflatten(structure, leaves))
+
     def held_out(fold: tuple) -> tuple[Array, Array, Array]:
         (rows, real), (tested, counted) = fold
         used = jnp.where(real, weights[rows], 0)

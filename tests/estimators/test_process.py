@@ -1,6 +1,8 @@
 """What estimators do to the process that they run in."""
 
+import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,8 +11,10 @@ import threading
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 
 import jaxkern as jk
+from jaxkern import compiling
 
 IMPORT_FIT_AND_FORK = """
 import jax
@@ -133,16 +137,49 @@ def test_ctrl_c_stops_a_long_fit_at_its_next_step():
     assert rest.count("round") <= 4
 
 
-def test_threads_keep_to_the_cores_that_the_process_may_use(table, monkeypatch):
+def test_threads_keep_to_the_cores_that_the_process_may_use(monkeypatch):
+    # Smaller pairs of classes would be solved in one batch.
+    X, y = np.random.default_rng(0).normal(size=(1500, 2)), np.arange(1500) % 3
     jax.devices()  # Starting JAX takes a thread.
     started, start = [], threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda self: started.append(start(self)))
     # joblib takes the least of this, the affinity and the container's quota.
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
-    jk.SVC().fit(table.X, table.three)
+    jk.SVC().fit(X, y)
     assert not started
-    jk.SVC(n_jobs=2).fit(table.X, table.three)
+    jk.SVC(n_jobs=2).fit(X, y)
     assert started
+
+
+def test_a_fit_leaves_blas_its_threads(table):
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = threadpoolctl.threadpool_info()
+        jk.GradientSearchCV(jk.SVC(), max_iter=2).fit(table.X, table.three)
+        assert threadpoolctl.threadpool_info()[: len(before)] == before
+
+
+def test_compiled_programs_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(compiling, "_MOST_PROGRAMS", 3)
+    X, y, counts = np.random.default_rng(0).normal(size=(20, 60)), np.arange(20) % 2, []
+    for width in range(35, 60):
+        jk.SVC().fit(X[:, :width], y).predict(X[:, :width])
+        gc.collect()
+        counts.append(len(jax.devices()[0].client.live_executables()))
+    assert max(counts[12:]) <= max(counts[:12])
+
+
+def test_the_solver_is_not_compiled_again_for_another_kernel_or_width(table, caplog):
+    jk.SVC().fit(table.X, table.three)
+    with jax.log_compiles():
+        jk.SVC(kernel=jk.Gaussian() * jk.RationalQuadratic()).fit(table.X[:, :3], table.three)
+    assert set(re.findall(r"Compiling jit\((\w+)\)", caplog.text)) == {"_prepare", "_block"}
+
+
+def test_a_fit_imports_only_what_it_needs():
+    script = "import sys, jaxkern as jk; jk.SVC().fit([[0], [1]], [0, 1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    unneeded = "optax matplotlib typer sklearn.metrics sklearn.model_selection jaxkern.tuning.run"
+    assert not {*unneeded.split(), "jaxkern.io", "jaxkern.machines.lowrank.newton"} & set(modules)
 
 
 def test_sweeps_do_not_recompile(table):

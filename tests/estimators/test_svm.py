@@ -201,6 +201,8 @@ def test_set_params_replaces_the_kernel():
         (jk.SVC(gamma="fast"), "gamma must be"),
         (jk.SVC(tol=0), "tol must be positive"),
         (jk.SVC(max_iter=1.5), "max_iter must be"),
+        (jk.SVC(solver="smo"), "solver must be"),
+        (jk.SVC(cache_size=-1), "cache_size must be"),
         (jk.SVC(n_jobs=0), "n_jobs must be"),
         (jk.SVC(probability="yes"), "probability must be True or False"),
         (jk.SVC(decision_function_shape="all"), "'ovr' or 'ovo'"),

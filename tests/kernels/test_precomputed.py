@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
-from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.solver.tiled import Tiled
 
 X = np.random.default_rng(0).normal(size=(6, 3))
 K = X @ X.T
@@ -44,8 +44,8 @@ def test_a_traced_matrix_that_is_not_symmetric_gives_nan():
     assert np.isnan(jax.jit(lambda K: jk.gram(jk.Precomputed(K), ROWS))(K + np.eye(6, k=5))).all()
 
 
-def test_a_coarse_matrix_has_float32_values():
-    found = KernelMatrix.of(jk.Precomputed(K), ROWS).coarse().dense()
+def test_a_rough_block_has_float32_values():
+    found = Tiled(jk.Precomputed(K), np.asarray(ROWS, float)).block(np.arange(6), exact=False)
     np.testing.assert_array_equal(found, K.astype(np.float32), strict=True)
 
 

@@ -10,11 +10,12 @@ import jaxkern as jk
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.nu_svc import NuMargin
 from jaxkern.machines.one_class import OneClass
-from jaxkern.machines.radius import enclosing_ball
+from jaxkern.machines.radius import enclosing_balls
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import EpsilonTube, NuTube
 from jaxkern.solver.host import Options
+from jaxkern.solver.tiled import Tiled
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -26,8 +27,8 @@ WEIGHTS = random.uniform(0.5, 2, 40) * (np.arange(40) >= 5)
 TIGHT, STEP = Options(1e-11), 1e-6
 
 
-def batch_of(machine):
-    return Problem(np.arange(40), SIGNS if machine.classifies else TARGET, WEIGHTS).batch(X)
+def problem_of(machine):
+    return Problem(np.arange(40), SIGNS if machine.classifies else TARGET, WEIGHTS)
 
 
 def differences(function, gamma, machine):
@@ -56,11 +57,19 @@ def differences(function, gamma, machine):
 )
 def test_the_tuners_gradient(machine):
     machine = jax.tree.map(np.float64, machine)
-    batch = batch_of(machine)
-    cotangent = np.random.default_rng(1).normal(size=len(batch.y)) * (np.arange(len(batch.y)) < 9)
-    trained = machine.train(jk.RBF(0.3), batch, TIGHT)
-    by_kernel, by_machine = machine.pullback(jk.RBF(0.3), batch, trained, cotangent)
-    expected = differences(lambda k, m: cotangent @ m.train(k, batch, TIGHT).values, 0.3, machine)
+    whole = problem_of(machine)
+    # Two folds of one problem, and a problem on other rows, share the matrix and one gradient.
+    other = whole._replace(weights=WEIGHTS[::-1]), Problem(*(part[:1:-1] for part in whole))
+    problems, cotangents = [whole, *other], np.random.default_rng(1).normal(size=(3, 9))
+
+    def total(kernel, machine):
+        fits = machine.train(Tiled(kernel, X), problems, TIGHT)
+        return np.sum(cotangents * [fit.values[:9] for fit in fits])
+
+    matrix = Tiled(jk.RBF(0.3), X)
+    fits = machine.train(matrix, problems, TIGHT)
+    by_kernel, by_machine = machine.pullback(matrix, problems, fits, cotangents, TIGHT)
+    expected = differences(total, 0.3, machine)
     found = [by_kernel.gamma, *(getattr(by_machine, name) for name in machine.domains)]
     np.testing.assert_allclose(found, expected, rtol=2e-4)
 
@@ -115,11 +124,11 @@ def test_a_pure_fit_has_the_estimators_value_and_the_right_gradient(name, estima
 
 def test_leave_one_out_equals_refits_and_has_their_gradient():
     machine = Ridge(np.float64(0.3))
-    batch, rows = batch_of(machine), [5, 6, 20]
+    batch, rows = problem_of(machine).batch(X), [5, 6, 20]
 
     def by_refits(kernel, machine):
         without = [batch._replace(weights=batch.weights * (np.arange(256) != i)) for i in rows]
-        fits = [machine.train(kernel, each, TIGHT) for each in without]
+        fits = [machine.train_one(kernel, each, TIGHT) for each in without]
         return sum(fit.values[i] for fit, i in zip(fits, rows, strict=True))
 
     closed = jax.value_and_grad(
@@ -133,11 +142,10 @@ def test_leave_one_out_equals_refits_and_has_their_gradient():
 
 def test_the_radius_margin_bound_and_its_gradient():
     machine = SoftMargin(np.float64(2.0))
-    batch = batch_of(machine)
 
     def from_diagnosis(kernel, machine):
         model = jk.SVC(kernel=kernel, C=machine.C, tol=1e-11).fit(X, SIGNS, WEIGHTS)
-        ball = enclosing_ball(kernel, batch, TIGHT)
+        (ball,) = enclosing_balls(Tiled(kernel, X), [problem_of(machine)], TIGHT)
         radius = 1 - ball.coef @ ball.state.solution.outputs
         return 4 * (radius + 1 / machine.C) * 2 * jk.diagnose(model).primal / WEIGHTS.sum()
 

@@ -41,10 +41,10 @@ def test_the_hosts_gradient_matches_finite_differences(make, start, y, weights):
 
     def train(point):
         kernel, machine = jk.RBF(point[0]), make(*point[1:], landmarks=LANDMARKS)
-        return kernel, machine, machine.train(kernel, batch, Options(1e-5))
+        return kernel, machine, machine.train_one(kernel, batch, Options(1e-5))
 
     kernel, machine, fit = train(point)
-    by_kernel, by_machine = machine.pullback(kernel, batch, fit, PROBE)
+    by_kernel, by_machine = machine.pullback_one(kernel, batch, fit, PROBE)
     found = [by_kernel.gamma, *(getattr(by_machine, name) for name in machine.domains)]
     expected = central_differences(lambda point: PROBE @ train(point)[2].values, point)
     assert found == pytest.approx(expected, rel=1e-4)

@@ -8,18 +8,25 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
-from jaxkern.solver import host
-from jaxkern.solver.state import IMPLICIT, NONE, PAIRS
+from jaxkern.solver import host, working_set
 
 TOL = 1e-3
 # The first eight problems fit in one working set, and the others need several.
 SEEDS = range(16)
 
 
+@pytest.fixture
+def methods(monkeypatch):
+    """The methods that estimators have run."""
+    reached, run = set(), host.run_method
+    monkeypatch.setattr(host, "run_method", lambda *given: reached.add(given[0]) or run(*given))
+    return reached
+
+
 def awkward(seed):
     """Rows with duplicates, a rare class, weights of which some are zero, and a wide range of C."""
     random = np.random.default_rng(seed)
-    n_rows = random.integers(180, 256) if seed < 8 else random.integers(600, 768)
+    n_rows = random.integers(180, 256) if seed < 8 else random.integers(1300, 1500)
     X = random.normal(size=(n_rows, 4))
     X[: n_rows // 5] = X[random.integers(n_rows, size=n_rows // 5)]
     target = X[:, 0] * X[:, 1] + 0.3 * random.normal(size=n_rows)
@@ -105,7 +112,7 @@ def test_the_pure_classifier(intercept):
     fit = jax.jit(functools.partial(jk.fit_svc, intercept=intercept))
     for seed in SEEDS[8:]:
         X, _, y, weights, C, gamma = awkward(seed)
-        X, y, weights = X[:600], y[:600], weights[:600]
+        X, y, weights = X[:1300], y[:1300], weights[:1300]
         model = jax.device_get(fit(jk.RBF(gamma), X, y, C, weights))
         values = rbf_kernel(X, gamma=gamma) @ model.coef + model.intercept
         assert model.converged
@@ -115,24 +122,40 @@ def test_the_pure_classifier(intercept):
         )
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="A GPU takes no steps on pairs.")
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="A GPU takes no SMO steps.")
 @pytest.mark.parametrize(
     "check",
     [test_svr, test_nu_svr, functools.partial(test_svc, intercept=True)],
     ids=["svr", "nu_svr", "svc"],
 )
-def test_the_large_problems_reach_every_subsolver(check, monkeypatch):
-    reached, advance = set(), host._advance
-
-    def watched(*arguments):
-        state = advance(*arguments)
-        reached.add(int(state.terrain.aid))
-        return state
-
-    monkeypatch.setattr(host, "_advance", watched)
+def test_the_large_problems_reach_every_method(check, methods, monkeypatch):
+    monkeypatch.setattr(working_set, "_SMO_STEPS", (0, 10, 10))
+    monkeypatch.setattr(host, "_SMO_ROUNDS", 0)
     for seed in SEEDS[8:]:
         check(seed)
-    assert reached == {NONE, PAIRS, IMPLICIT}
+    assert methods == {working_set.by_admm, working_set.by_smo, working_set.by_projected_gradient}
+
+
+@pytest.mark.parametrize("seed", [*range(6), *range(8, 14)])
+def test_projected_gradient_alone(seed, methods):
+    X, _, y, weights, C, gamma = awkward(seed)
+    model = jk.SVC(C=C, gamma=gamma, solver="projected_gradient").fit(X, y, weights)
+    coef, values = recomputed(model, X)
+    assert_optimal(y * coef, C * weights, 1 - y * values)
+    assert methods == {working_set.by_projected_gradient}
+
+
+def test_a_pure_fit_by_projected_gradient_alone_has_no_factorisation():
+    X, _, y, weights, C, gamma = awkward(4)
+
+    def fit(solver):
+        return jax.jit(lambda: jk.fit_svc(jk.RBF(gamma), X, y, C, weights, solver=solver))
+
+    model = jax.device_get(fit("projected_gradient")())
+    values = rbf_kernel(X, gamma=gamma) @ model.coef + model.intercept
+    assert_optimal(y * model.coef, C * weights, 1 - y * values)
+    assert "cholesky" not in str(fit("projected_gradient").trace().jaxpr)
+    assert "cholesky" in str(fit("auto").trace().jaxpr)
 
 
 def test_large_C_and_a_wide_kernel():

@@ -11,15 +11,16 @@ from sklearn.base import clone
 import jaxkern as jk
 from jaxkern.machines.batch import Problem
 from jaxkern.machines.svc import SoftMargin
-from jaxkern.solver.mesh_matrix import advance, checked_mesh, kernel_matrix
+from jaxkern.solver.mesh import checked_mesh, kernel_matrix
 from jaxkern.solver.state import blank
+from jaxkern.solver.tiled import Tiled
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_enable_x64", True)
 mesh = jax.make_mesh((4,), ("any_name",))
 random = np.random.default_rng(0)
-X = random.normal(size=(1001, 3))
+X = random.normal(size=(1601, 3))
 signal = X[:, 0] * X[:, 1] + 0.3 * random.normal(size=len(X))
 found = {}
 
@@ -33,15 +34,18 @@ found["unpickled_mesh"] = pickle.loads(pickle.dumps(classifier)).mesh
 
 # Three devices divide neither the rows nor their padded number.
 three = jax.sharding.Mesh(jax.devices()[:3], ("x",))
-regressor = jk.NuSVR(gamma=0.5, tol=1e-8, mesh=three).fit(X[:200], signal[:200])
+regressor = jk.NuSVR(gamma=0.5, tol=1e-8, mesh=three).fit(X[:700], signal[:700])
 found["regressor"] = regressor.predict(X[:50]).tolist()
 
 held_out = np.arange(len(X)) % 5 == 0
-batch = Problem(np.arange(len(X)), np.sign(signal), 1.0 * ~held_out).batch(X)
+problems, options = (
+    [Problem(np.arange(len(X)), np.sign(signal), 1.0 * ~held_out)],
+    classifier._options(),
+)
 for name, devices in [("mesh", checked_mesh(mesh)), ("single", None)]:
-    machine = SoftMargin(np.float64(3.0), mesh=devices)
-    fit = machine.train(jk.RBF(0.5), batch, classifier._options())
-    gradient = machine.pullback(jk.RBF(0.5), batch, fit, batch.y * (batch.weights == 0))
+    machine, matrix = SoftMargin(np.float64(3.0)), Tiled(jk.RBF(0.5), X, devices)
+    fits = machine.train(matrix, problems, options)
+    gradient = machine.pullback(matrix, problems, fits, [np.sign(signal) * held_out], options)
     found[f"{name}_gradient"] = [float(leaf) for leaf in jax.tree.leaves(gradient)]
 
 
@@ -70,7 +74,7 @@ def bytes_per_round(n_rows):
     def run(X, y):
         dual = SoftMargin(1.0).dual(y, y * y)
         matrix = kernel_matrix(jk.RBF(0.5), X, checked_mesh(mesh))
-        return advance(matrix, dual, blank(0 * y, n_rows, 256), 1e-3, 10)
+        return matrix.advance(dual, blank(0 * y, n_rows, 512), (1e-3, 10), True)
 
     whole = jax.make_jaxpr(run)(np.ones((n_rows, 20)), np.ones(n_rows)).jaxpr
     loop = next(each for each in equations(whole) if each.primitive.name == "while")

@@ -12,6 +12,7 @@ from jaxkern.machines.svr import NuTube
 from jaxkern.solver import free
 from jaxkern.solver.host import Options
 from jaxkern.solver.implicit import differentiable
+from jaxkern.solver.tiled import Tiled
 
 # Every closed-form case has four rows, so that all share one compiled program.
 KERNEL_CASES = {
@@ -85,15 +86,15 @@ def test_the_tuners_gradient_matches_finite_differences(C):
     held_out = np.arange(40) % 4 == 0
     # Equal classes leave no variable free at a tiny C.
     y = np.where(held_out, Y, np.resize([1.0, 1.0, -1.0, 1.0, -1.0, -1.0, 1.0, -1.0], 40))
-    batch = Problem(np.arange(40), y, 1.0 * ~held_out).batch(X)
-    cotangent = np.pad(TILT * held_out, (0, len(batch.y) - 40))
+    problems, cotangent = [Problem(np.arange(40), y, 1.0 * ~held_out)], TILT * held_out
+    point, options = np.array([0.4, C]), Options(tol=1e-11)
 
     def train(point):
-        return SoftMargin(point[1]).train(jk.RBF(point[0]), batch, Options(tol=1e-11))
+        return SoftMargin(point[1]).train(Tiled(jk.RBF(point[0]), X), problems, options)
 
-    point = np.array([0.4, C])
-    found = SoftMargin(point[1]).pullback(jk.RBF(0.4), batch, train(point), cotangent)
-    expected = differences(lambda p: cotangent @ train(p).values, point, 1e-5)
+    matrix = Tiled(jk.RBF(0.4), X)
+    found = SoftMargin(point[1]).pullback(matrix, problems, train(point), [cotangent], options)
+    expected = differences(lambda p: cotangent @ train(p)[0].values[:40], point, 1e-5)
     np.testing.assert_allclose(jax.tree.leaves(found), expected, rtol=1e-4, atol=1e-5)
 
 
@@ -105,15 +106,16 @@ def test_the_tuners_gradient_matches_finite_differences(C):
 )
 def test_the_forward_rule_and_its_transpose_agree_on_a_rough_fit(machine, iterated, monkeypatch):
     if iterated:
-        monkeypatch.setattr(free, "HOST_CAPACITIES", ())
+        monkeypatch.setattr(free, "_HOST_CAPACITY", 2)
         monkeypatch.setattr(free, "_PURE_CAPACITY", 2)
     # Rows that nearly coincide make the system nearly singular, so the ridge matters.
     rows = np.vstack([X, X + 1e-3 * SHIFT])
-    batch = Problem(np.arange(80), np.tile(Y, 2), 1.0 * (np.arange(80) % 4 > 0)).batch(rows)
-    cotangent = np.pad(np.tile(TILT, 2), (0, len(batch.y) - 80))
+    problem = Problem(np.arange(80), np.tile(Y, 2), 1.0 * (np.arange(80) % 4 > 0))
     kernel, machine = jk.RBF(0.4), jax.tree.map(np.float64, machine)
-    trained = machine.train(kernel, batch, Options())
+    (trained,) = machine.train(Tiled(kernel, rows), [problem], Options())
     assert trained.violation > 1e-5
+    batch = [part[: len(trained.values)] for part in problem.batch(rows)]
+    cotangent = np.pad(np.tile(TILT, 2), (0, len(trained.values) - 80))
 
     def total(kernel, machine):
         (X, y, weights), solution = jax.device_put((batch, trained.state.solution))
@@ -121,5 +123,5 @@ def test_the_forward_rule_and_its_transpose_agree_on_a_rough_fit(machine, iterat
         return cotangent @ (moved.outputs + machine.read(moved.offsets)[1])
 
     expected = jax.tree.leaves(jax.jit(jax.grad(total, (0, 1)))(kernel, machine))
-    found = jax.tree.leaves(machine.pullback(kernel, batch, trained, cotangent))
-    np.testing.assert_allclose(found, expected, rtol=1e-6)
+    found = machine.pullback(Tiled(kernel, rows), [problem], [trained], [cotangent], Options())
+    np.testing.assert_allclose(jax.tree.leaves(found), expected, rtol=1e-6)

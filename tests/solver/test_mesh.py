@@ -25,10 +25,10 @@ def on_four_devices():
 
 def test_devices_give_libsvms_values(on_four_devices):
     random = np.random.default_rng(0)
-    X = random.normal(size=(1001, 3))
+    X = random.normal(size=(1601, 3))
     signal = X[:, 0] * X[:, 1] + 0.3 * random.normal(size=len(X))
     classifier = svm.SVC(C=3.0, gamma=0.5, tol=1e-8).fit(X, signal > 0)
-    regressor = svm.NuSVR(gamma=0.5, tol=1e-8).fit(X[:200], signal[:200])
+    regressor = svm.NuSVR(gamma=0.5, tol=1e-8).fit(X[:700], signal[:700])
     # LIBSVM rounds its kernel values to float32.
     expected = classifier.decision_function(X[:50])
     np.testing.assert_allclose(on_four_devices["classifier"], expected, atol=1e-4)
@@ -42,8 +42,8 @@ def test_devices_give_one_devices_tuning_gradient(on_four_devices):
 
 def test_a_round_exchanges_the_same_bytes_for_any_number_of_rows(on_four_devices):
     few, many = on_four_devices["bytes"]
-    block_features = 256 * 20 * 8
-    assert block_features < few == many < 2 * block_features
+    features = 512 * 20 * 8
+    assert features < few == many < 2 * features
 
 
 def test_a_callers_explicit_axes_are_accepted(on_four_devices):

@@ -10,11 +10,11 @@ import jaxkern as jk
 from jaxkern.solver import free, host, inverse
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.free import FreeSystem
-from jaxkern.solver.host_matrix import HostMatrix
 from jaxkern.solver.pace import Pace, Progress
-from jaxkern.solver.pairs import pair_steps
-from jaxkern.solver.projection import project, repair
+from jaxkern.solver.projection import Search, project, repair
+from jaxkern.solver.smo import smo
 from jaxkern.solver.threads import in_threads
+from jaxkern.solver.tiled import Tiled
 
 
 def noisy_xor(n, seed=0, noise=0.3):
@@ -32,17 +32,23 @@ def true_violation(K, dual, variables):
     return pull[variables < dual.upper].max() - pull[variables > dual.lower].min()
 
 
-def solve(X, dual, gamma, start=None, **options):
-    start = np.zeros(len(dual)) if start is None else start
-    return host.solve(HostMatrix(jk.RBF(gamma), X), dual, start, host.Options(**options))
+def batched(tree):
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], tree)
+
+
+def solve(X, dual, kernel, start=None, tol=1e-3, **options):
+    matrix = Tiled(kernel if isinstance(kernel, jk.Kernel) else jk.RBF(kernel), X)
+    given = batched((dual, np.zeros(len(dual)) if start is None else start, tol))
+    return jax.tree.map(lambda leaf: leaf[0], host.solve(matrix, *given, host.Options(**options)))
 
 
 @pytest.mark.parametrize(
     ("C", "gamma", "tol"),
     [(1e-3, 0.3, 1e-3), (1, 0.3, 1e-9), (1e4, 0.3, 1e-3), (1e5, 1e-3, 1e-3), (100, 5.0, 1e-3)],
 )
-def test_the_conditions_hold_in_float64(C, gamma, tol):
-    X, y = noisy_xor(768)
+@pytest.mark.parametrize("n_rows", [768, 1600], ids=["whole", "working sets"])
+def test_the_conditions_hold_in_float64(n_rows, C, gamma, tol):
+    X, y = noisy_xor(n_rows)
     X[:40], y[20:40] = X[40:80], -y[60:80]
     dual, K = soft_margin(y, C), rbf_kernel(X, gamma=gamma)
     found = solve(X, dual, gamma, tol=tol)
@@ -65,13 +71,14 @@ def test_a_warm_start_at_the_solution_takes_no_round():
 
 
 def test_running_out_of_rounds_is_reported():
-    X, y = noisy_xor(768)
+    X, y = noisy_xor(1600)
     found = solve(X, soft_margin(y, 10.0), 0.3, max_rounds=2)
     assert (found.status, found.rounds) == (jk.Status.MAX_ITER, 2)
 
 
-def test_a_problem_without_a_solution_ends_quickly():
-    X, y = noisy_xor(768)
+@pytest.mark.parametrize("n_rows", [768, 1600], ids=["whole", "working sets"])
+def test_a_problem_without_a_solution_ends_quickly(n_rows):
+    X, y = noisy_xor(n_rows)
     X[0], y[0] = X[1], -y[1]
     dual = Dual(y, np.where(y > 0, 0, -np.inf), np.where(y > 0, np.inf, 0), np.zeros(1))
     found = solve(X, dual, 0.3)
@@ -88,8 +95,7 @@ def test_projection_and_repair_are_feasible_and_the_projection_is_nearest(seed):
     dual = Dual(np.zeros(30), lower, upper, random.normal(size=2), second)
     anchor, feasible = repair(dual, 3 * random.normal(size=30))
     point, rate = 3 * random.normal(size=30), random.exponential(size=30)
-    with np.errstate(all="ignore"):
-        nearest, _ = project(dual, point, rate, anchor, np.zeros(2))
+    nearest = np.asarray(jax.jit(project)(dual, point, rate, anchor, Search.near(np.zeros(2)))[0])
     assert feasible
     for each in (anchor, nearest):
         np.testing.assert_allclose([each[~second].sum(), each[second].sum()], dual.totals)
@@ -105,13 +111,13 @@ def test_a_sum_that_the_box_cannot_reach_is_infeasible():
     assert not repair(Dual(np.zeros(2), np.zeros(2), np.ones(2), np.array([3.0])), np.zeros(2))[1]
 
 
-@pytest.mark.parametrize("capacities", [free.HOST_CAPACITIES, ()], ids=["factored", "iterated"])
-def test_the_free_system_equals_the_bordered_one(capacities, monkeypatch):
-    monkeypatch.setattr(free, "HOST_CAPACITIES", capacities)
+@pytest.mark.parametrize("capacity", [768, 0], ids=["factored", "iterated"])
+def test_the_free_system_equals_the_bordered_one(capacity, monkeypatch):
+    monkeypatch.setattr(free, "_HOST_CAPACITY", capacity)
     X, y = noisy_xor(768)
     chosen = np.random.default_rng(0).random(768) < 0.4
-    system = FreeSystem.of(HostMatrix(jk.RBF(0.3), X), soft_margin(y, 1.0), chosen)
-    found = system.expand(system.solve(system.reduce(y), 0.1, 1e-12))
+    system = FreeSystem.of(Tiled(jk.RBF(0.3), X), *batched((soft_margin(y, 1.0), chosen)))
+    found = system.expand(system.solve(system.reduce(y[None]), *batched((0.1, 1e-12))))[0]
     size = chosen.sum()
     bordered = np.ones((size + 1, size + 1))
     bordered[:-1, :-1], bordered[-1, -1] = rbf_kernel(X[chosen], gamma=0.3) + 0.1 * np.eye(size), 0
@@ -121,30 +127,30 @@ def test_the_free_system_equals_the_bordered_one(capacities, monkeypatch):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="The sizes are a CPU's.")
-def test_blocks_grow_only_when_progress_is_slow_with_many_free_variables():
-    def size_after(*steps, aided=True):
-        pace = Pace(10_000, 10_000, 10, tol=1e-3)
+def test_working_sets_grow_only_when_progress_is_slow_with_many_free_variables():
+    def size_after(*steps, curvature=1e-3):
+        pace = Pace(tol=1e-3)
         for count, step in enumerate([(2.0, 0, 1000), *steps]):
-            pace.observe(Progress(16 * count, *step, aided))
+            pace.observe(Progress(16 * count, *step, curvature))
         return pace.size
 
-    assert size_after((1.0, 500, 1000)) == 512
+    assert size_after((1.0, 700, 1000)) == 1024
     assert size_after((1.0, 1500, 1500)) == 2048
-    assert size_after((0.01, 500, 1000)) == size_after((1.0, 50, 1000)) == 256
-    assert size_after((1.0, 500, 3000)) == size_after((1.0, 500, 1000), aided=False) == 256
-    assert size_after((1.0, 1500, 1500), (0.5, 300, 1500)) == 512
+    assert size_after((0.01, 700, 1000)) == size_after((1.0, 50, 1000)) == 512
+    assert size_after((1.0, 700, 4000)) == size_after((1.0, 700, 1000), curvature=0.5) == 512
+    assert size_after((1.0, 1500, 1500), (0.5, 600, 1500)) == 1024
 
 
 @pytest.mark.parametrize("groups", [1, 2])
-def test_pair_steps_solve_a_block(groups):
-    steps = jax.jit(pair_steps)
+def test_smo_solves_a_working_set(groups):
+    steps = jax.jit(smo)
     for seed in range(5):
         X, y = noisy_xor(100, seed)
         K, random = rbf_kernel(X, gamma=0.3), np.random.default_rng(seed)
         second = random.random(100) < 0.5 if groups == 2 else np.zeros(100, bool)
         box = soft_margin(y, 10.0 ** random.uniform(0, 3, 100) * (random.random(100) < 0.9))
         dual = Dual(y, box.lower, box.upper, np.zeros(groups), second if groups == 2 else None)
-        arguments = (np.float32(K / 7), 7.0, dual, np.zeros(100), y, 0.01)
+        arguments = (np.float32(K), 7.0, dual, np.zeros(100), y, 0.01)
         found, count = jax.device_get(steps(*arguments, 10**6))
         assert 0 < count < 10**6
         assert ((dual.lower <= found) & (found <= dual.upper)).all()
@@ -167,12 +173,12 @@ def test_the_inverse_by_halves_solves_a_badly_conditioned_system(size, monkeypat
     assert np.isnan(solve(K - 0.5 * np.eye(size))).any()
 
 
-def test_a_kernel_whose_float32_values_mislead_a_block_is_still_solved():
+def test_a_kernel_whose_float32_values_mislead_a_round_is_still_solved():
     # So far from zero, float32 rounds each feature to a quarter.
-    X, y = noisy_xor(768)
+    X, y = noisy_xor(1600)
     kernel = jk.Function(lambda _, x, z: jax.numpy.exp(-0.3 * ((x - z) ** 2).sum()), 1.0)
     dual = soft_margin(y, 1e3)
-    found = host.solve(HostMatrix(kernel, X + 3e6), dual, np.zeros(768), host.Options(1e-3, 200))
+    found = solve(X + 3e6, dual, kernel, max_rounds=200)
     assert found.status == jk.Status.CONVERGED
     assert true_violation(rbf_kernel(X, gamma=0.3), dual, found.variables) <= 1e-3
 
@@ -182,8 +188,9 @@ def test_a_kernel_whose_float32_values_mislead_a_block_is_still_solved():
     [(1, 300, np.inf), (1, 300, 1e12), (1e10, 0, 1e-20), (1e-20, 0, 1e40)],
     ids=["hard and far", "almost hard", "huge values", "tiny values"],
 )
-def test_a_linear_fit_does_not_depend_on_the_range_of_float32(scale, shift, C):
-    X = noisy_xor(768)[0]
+@pytest.mark.parametrize("n_rows", [768, 1600], ids=["whole", "working sets"])
+def test_a_linear_fit_does_not_depend_on_the_range_of_float32(n_rows, scale, shift, C):
+    X = noisy_xor(n_rows)[0]
     y = np.sign(X[:, 0])
     X[:, 0] += 0.05 * y
     expected = svm.SVC(kernel="linear", C=min(C * scale**2, 1e6), tol=1e-6).fit(X, y)
@@ -192,8 +199,9 @@ def test_a_linear_fit_does_not_depend_on_the_range_of_float32(scale, shift, C):
     np.testing.assert_allclose(found, expected.decision_function(X), rtol=0.005, atol=0.005)
 
 
-def test_one_row_with_enormous_kernel_values_does_not_blur_the_others():
-    X, y = noisy_xor(768)
+@pytest.mark.parametrize("n_rows", [768, 1600], ids=["whole", "working sets"])
+def test_one_row_with_enormous_kernel_values_does_not_blur_the_others(n_rows):
+    X, y = noisy_xor(n_rows)
     cubic = {"kernel": "poly", "gamma": 1.0, "coef0": 1.0}
     expected = svm.SVC(**cubic, tol=1e-6).fit(X[1:], y[1:])
     X[0] *= 1e4
@@ -231,7 +239,7 @@ def test_float32_is_followed_and_its_limits_are_reported():
     X, y = noisy_xor(300)
     fit = jax.jit(lambda C, rounds: jk.fit_svc(jk.RBF(0.3), np.float32(X), y, C, max_iter=rounds))
     with jax.enable_x64(False):
-        easy, hard, short, wrong = fit(1.0, 999), fit(1e5, 999), fit(1.0, 1), fit(-1.0, 999)
+        easy, hard, short, wrong = fit(1.0, 999), fit(1e5, 999), fit(1.0, 0), fit(-1.0, 999)
     assert easy.coef.dtype == np.float32
     assert easy.converged
     coef = np.asarray(easy.coef, float)

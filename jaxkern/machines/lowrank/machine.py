@@ -12,6 +12,7 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
+from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
 from jaxkern.machines.batch import Batch, Problem
@@ -21,11 +22,11 @@ from jaxkern.machines.lowrank.matrix import LandmarkMatrix
 from jaxkern.machines.lowrank.newton import Newton
 from jaxkern.machines.lowrank.rows import Rows
 from jaxkern.machines.lowrank.steps import Goal, hessian_factor
-from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.machine import Machine, PrimalMachine, Trained
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.svc import SoftMargin
 from jaxkern.machines.svr import EpsilonTube
-from jaxkern.solver.compiling import host_jit
+from jaxkern.machines.targets import spread
 from jaxkern.solver.host import Options
 
 
@@ -36,7 +37,7 @@ class Primal(NamedTuple):
     width: Any
 
 
-class LowRank(Machine):
+class LowRank(PrimalMachine):
     """A machine whose model is an expansion over landmarks. A fit's `coef` are theirs.
 
     Attributes:
@@ -62,14 +63,14 @@ class LowRank(Machine):
         rows: Any = Rows(X, problem.rows)
         return Batch(rows, problem.y, problem.weights)
 
-    def train(
+    def train_one(
         self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
     ) -> Trained:
         newton = Newton(self.matrix(kernel, batch), self.intercept, options)
         return self.train_with(newton, batch, init)
 
     def train_with(self, newton: Newton, batch: Batch, init: Trained | None = None) -> Trained:
-        """As `train`, with a solver that may have served other targets on the same rows."""
+        """As `train_one`, with a solver that may have served other targets on the same rows."""
         y, weights = np.asarray(batch.y), np.asarray(batch.weights)
         goal = self.goal(y, weights, newton.options.tol)
         guess = None if init is None else init.state.point
@@ -81,7 +82,7 @@ class LowRank(Machine):
         X = batch.X if isinstance(batch.X, Rows) else Rows(np.asarray(batch.X))
         return LandmarkMatrix(kernel, X, Rows(X.table)[self.landmarks])
 
-    def pullback(
+    def pullback_one(
         self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
         """With each row held to its piece, the gradient vanishes on a linear system's solution.
@@ -153,10 +154,7 @@ class LowRankTube(LowRank):
         return tube(self.C, self.epsilon, y, weights)
 
     def goal(self, y: np.ndarray, weights: np.ndarray, tol: float) -> Goal:
-        return Goal.kinked(y, weights, tol * float(self.unit(y, weights)))
-
-    def unit(self, y: np.ndarray, weights: np.ndarray) -> Any:
-        return EpsilonTube(self.C, self.epsilon).unit(y, weights)
+        return Goal.kinked(y, weights, tol * float(spread(y, weights)))
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return EpsilonTube(self.C, self.epsilon).starts(y, weights, variance)

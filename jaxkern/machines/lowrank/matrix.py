@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxkern.compiling import host_jit, on_cpu
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import unguarded, within_reach
 from jaxkern.kernels.gram import central_row
@@ -21,8 +22,8 @@ from jaxkern.kernels.parameters import spread_shared
 from jaxkern.machines.batch import pad
 from jaxkern.machines.lowrank.rows import Rows
 from jaxkern.machines.lowrank.steps import curvature, whitening
-from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.threads import stop_if_cancelled
+from jaxkern.solver.tiled import split_parameters
 
 # The most bytes of kernel values that one fit keeps between its steps.
 BUDGET = 2**28
@@ -31,7 +32,7 @@ _AHEAD = 8
 
 
 def tile_height() -> int:
-    return 256 if jax.default_backend() == "cpu" else 16384
+    return 256 if on_cpu() else 16384
 
 
 class LandmarkMatrix:
@@ -101,8 +102,7 @@ class LandmarkMatrix:
 
         Arrays of the kernel that are no parameters come back as None.
         """
-        own = {id(p.value) for node in self.kernel.walk() for p in node.own_parameters().values()}
-        tuned, rest = eqx.partition(self.kernel, lambda leaf: id(leaf) in own)
+        tuned, rest = split_parameters(self.kernel)
         leaves, structure = jax.tree.flatten(tuned)
         totals = [np.zeros(leaf.shape) for leaf in leaves]
         fixed = jax.device_put((self._origin, self.landmarks, right))

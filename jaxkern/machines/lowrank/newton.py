@@ -13,6 +13,7 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int
 
+from jaxkern.compiling import host_jit
 from jaxkern.machines.lowrank.loss import Pieces, RowLoss
 from jaxkern.machines.lowrank.matrix import LandmarkMatrix
 from jaxkern.machines.lowrank.steps import (
@@ -24,7 +25,6 @@ from jaxkern.machines.lowrank.steps import (
     hessian_factor,
     is_stationary,
 )
-from jaxkern.solver.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.status import Status
 from jaxkern.solver.threads import stop_if_cancelled

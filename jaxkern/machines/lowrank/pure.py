@@ -10,6 +10,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
+from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.definiteness import Validity
 from jaxkern.kernels.domains import POSITIVE
@@ -254,7 +255,7 @@ def fit_low_rank(
     return _fit(kernel, batch.X, loss, tol, max_iter, count, bool(intercept), classifies, names)
 
 
-@jax.jit(static_argnums=(5, 6, 7, 8))
+@bounded_jit(5, 6, 7, 8)
 def _fit(
     kernel: Kernel,
     X: Array,

@@ -19,8 +19,8 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import without_raw
 from jaxkern.kernels.gram import central_row
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.solver import rounds
 from jaxkern.solver.dual import Dual
+from jaxkern.solver.rounds import advance
 from jaxkern.solver.state import State
 
 
@@ -116,12 +116,12 @@ class MeshMatrix(eqx.Module):
         whole = (self.kernel, vector, support, wanted)
         return self._map(on_device, whole, (self.points, columns.points))
 
-    def advance(self, dual: Dual, state: State, limits: tuple[Array, Array], coarse: bool) -> State:
-        """`rounds.advance`, with each device keeping only its own variables and outputs."""
-        copies, block = len(dual) // len(self), state.block
-        if len(block) == len(dual):
+    def advance(self, dual: Dual, state: State, limits: tuple, accelerate: bool) -> State:
+        """`advance`, with each device keeping only its own variables and outputs."""
+        copies, chosen = len(dual) // len(self), state.working_set
+        if len(chosen) == len(dual):
             padded = copies * (len(self) + -len(self) % self.mesh.size)
-            state = state._replace(block=jnp.arange(padded, dtype=block.dtype))
+            state = state._replace(working_set=jnp.arange(padded, dtype=chosen.dtype))
 
         def split(values: Array) -> Array:
             return self._share(values.reshape(-1, len(self)).T).T.ravel()
@@ -136,13 +136,13 @@ class MeshMatrix(eqx.Module):
             own = jax.tree.map(split, dataclasses.replace(dual, totals=None))
             own = dataclasses.replace(own, totals=dual.totals, axis=self.axis)
             state = state._replace(variables=split(state.variables), outputs=split(state.outputs))
-            state = rounds.advance(KernelMatrix(kernel, points), own, state, tol, until, coarse)
+            state = advance(KernelMatrix(kernel, points), own, state, tol, until, accelerate)
             variables, outputs = join(state.variables, copies), join(state.outputs, 1)
             return state._replace(variables=variables, outputs=outputs)
 
         # Raw rows would double what a round exchanges. The refresh that follows has them.
         state = self._map(on_device, (self.kernel, dual, state, limits), without_raw(self.points))
-        return state._replace(block=block) if len(block) == len(dual) else state
+        return state._replace(working_set=chosen) if len(chosen) == len(dual) else state
 
     def _share(self, values: Array) -> Array:
         """This device's part of an array with one entry per row, padded with zeros."""
@@ -155,12 +155,3 @@ class MeshMatrix(eqx.Module):
         return jax.shard_map(
             function, mesh=self.mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
         )(whole, shares)
-
-
-def advance(
-    matrix: Any, dual: Dual, state: State, tol: Array, until: Array, coarse: bool = False
-) -> State:
-    """`rounds.advance`, on one device or on a mesh."""
-    if isinstance(matrix, MeshMatrix):
-        return matrix.advance(dual, state, (tol, until), coarse)
-    return rounds.advance(matrix, dual, state, tol, until, coarse)

@@ -1,9 +1,9 @@
-"""Implicit gradient steps and projections in turn, for a block that is badly conditioned.
+"""ADMM, for a working set that is badly conditioned (Boyd and others, 2011).
 
-An explicit step is as short as the stiffest direction demands, so at large C it crawls along the
-flat ones. An implicit step of length `1 / damping` solves with `K + damping·I` instead, and is
-stable at any length. Alternating it with the projection on the box is Douglas–Rachford splitting.
-The matrix is factored once, after which a step costs about as much as an explicit one.
+A gradient step is as short as the stiffest direction demands, so at large C it crawls along the
+flat ones. A proximal step of length `1 / damping` solves with `K + damping·I` instead, and is
+stable at any length. It alternates with the projection on the box, in the form of Douglas–Rachford
+splitting. The matrix is factored once, after which a step costs about as much as a gradient step.
 """
 
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from jaxkern.solver.arrays import dot
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.inverse import inverse_of
-from jaxkern.solver.projection import project
+from jaxkern.solver.projection import Search, project
 
 _RELAXATION = 1.7
 # A variable that rests on its bound is damped this much more, which holds it there in fewer steps.
@@ -22,7 +22,7 @@ _RESTING = 1000.0
 _STEPS, _LOOKS = 60, 10
 
 
-def implicit_steps(
+def admm(
     matrix: Float[Array, "q q"],
     scale: Float[Array, " q"],
     dual: Dual,
@@ -31,12 +31,12 @@ def implicit_steps(
     damping: Array,
     tol: Array,
 ) -> Float[Array, " q"]:
-    """A feasible point near the block's solution. It is NaN if the matrix is too indefinite.
+    """A feasible point near the solution. It is NaN if the matrix is too indefinite.
 
     Args:
         scale: Each variable's own curvature, by which the damping is multiplied.
         pull: Less the offsets.
-        tol: The disturbance of the pull that may be left for explicit steps to mend.
+        tol: The disturbance of the pull that may be left for later steps to mend.
     """
     resting = jnp.where(pull > 0, dual.upper, dual.lower) == start
     unit = lax.rsqrt(scale * jnp.where(resting, jnp.minimum(_RESTING, 1 / damping).clip(1), 1))
@@ -69,7 +69,8 @@ def implicit_steps(
         some_steps,
         (jnp.where(resting, push, 0), jnp.asarray(jnp.inf, start.dtype), 0),
     )[0]
-    return project(dual, start + unit * shadow, unit**2, start, jnp.zeros_like(dual.totals))[0]
+    search = Search.near(jnp.zeros_like(dual.totals))
+    return project(dual, start + unit * shadow, unit**2, start, search)[0]
 
 
 def along_planes(matrix: Float[Array, "q q"], normals: Float[Array, "g q"]) -> Float[Array, "q q"]:

@@ -1,0 +1,224 @@
+"""A machine that states a dual problem, and how its problems reach the solver in batches."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy
+from jaxtyping import Array, Float
+
+from jaxkern.compiling import host_jit
+from jaxkern.kernels.base import Kernel
+from jaxkern.machines.batch import Problem, Stack, dual_sizes, first_uses, pad, stacks
+from jaxkern.machines.machine import Machine, Trained, summed
+from jaxkern.solver import host
+from jaxkern.solver.arrays import namespace
+from jaxkern.solver.batched import task_capacity
+from jaxkern.solver.dual import Dual, per_row
+from jaxkern.solver.implicit import pull_back
+from jaxkern.solver.operators import Operator, Separate
+from jaxkern.solver.state import Solution
+from jaxkern.solver.status import Status
+from jaxkern.solver.threads import count_threads, host_settings, in_threads, serial_blas
+from jaxkern.solver.tiled import Tiled
+from jaxkern.solver.working_set import fits_whole
+
+# Duals with fewer kernel values than this in all are solved before threads would have paid.
+_THREADED = 2**21
+
+
+class Warm(NamedTuple):
+    """A solution with the problem that it solves."""
+
+    solution: Solution
+    dual: Dual
+
+    @classmethod
+    def stacked(cls, fits: Sequence[Trained]) -> Self:
+        """The states of some fits of one size, as a batch."""
+        solutions, duals = zip(*(fit.state for fit in fits), strict=True)
+        fields = zip(
+            *((d.linear, d.lower, d.upper, d.totals, d.second) for d in duals), strict=True
+        )
+        dual: Any = [None if field[0] is None else np.array(field) for field in fields]
+        return cls(Solution._make(map(np.array, zip(*solutions, strict=True))), Dual(*dual))
+
+    def each(self) -> list[Self]:
+        """The members of a batch."""
+        solutions = map(Solution._make, zip(*self.solution, strict=True))
+        return [type(self)(found, self.dual.task(k)) for k, found in enumerate(solutions)]
+
+    @property
+    def widths(self) -> Float[Array, "*t v"]:
+        return self.dual.upper - self.dual.lower
+
+    def start(self, dual: Dual) -> Float[Array, "*t v"]:
+        """The variables, stretched with the box so that those on a bound stay on it."""
+        xp, widths = dual.xp, dual.upper - dual.lower
+        known = xp.isfinite(widths) & xp.isfinite(self.widths) & (self.widths > 0)
+        start = self.solution.variables * (
+            xp.where(known, widths, 1) / xp.where(known, self.widths, 1)
+        )
+        return xp.where(xp.isfinite(start), start, 0)
+
+
+class DualMachine(Machine):
+    """A machine that states a dual problem. It inherits the solver and the derivative.
+
+    `dual` and `read` get JAX arrays or NumPy's, and a leading axis makes a batch.
+
+    Attributes:
+        copies: The variables of each row.
+    """
+
+    copies: ClassVar[int] = 1
+
+    @abc.abstractmethod
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        """The problem for these targets. A row without weight gets a box without width."""
+
+    def read(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+        """The factor on the coefficients, and the intercept."""
+        intercept = offsets.sum(axis=-1)
+        return namespace(offsets).ones_like(intercept), intercept
+
+    def unit(self, matrix: Tiled, problem: Problem) -> Any:
+        """The factor on the tolerance of each problem of a stack."""
+        return 1.0
+
+    def solve(self, matrix: Operator, dual: Dual, start: Any, tol: Any, options: Any) -> Solution:
+        """`host.solve`."""
+        return host.solve(matrix, dual, start, tol, options)
+
+    @serial_blas()
+    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Trained]:
+        if not problems:
+            return []
+        sizes = [len(fit.values) for fit in inits] if inits else dual_sizes(problems, self.copies)
+        batches = stacks(problems, sizes, self.copies)
+        _share(matrix, problems, options)
+        threads = _threads(batches, options)
+        options = dataclasses.replace(options, cache_bytes=options.cache_bytes / threads)
+
+        def one(stack: Stack) -> list[Trained]:
+            own = inits and [inits[k] for k in stack.positions]
+            return self._train_stack(matrix, stack, options, own)
+
+        fits: dict[int, Trained] = {}
+        for stack, found in zip(batches, in_threads(one, batches, threads), strict=True):
+            fits.update(zip(stack.positions, found, strict=True))
+        return [fits[k] for k in range(len(problems))]
+
+    @serial_blas()
+    def pullback(
+        self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Any
+    ) -> tuple[Kernel, Self]:
+        def one(stack: Stack) -> tuple[Any, Any, Self]:
+            size, state = stack.problems.rows.shape[1], [fits[k] for k in stack.positions]
+            cotangent = np.array([pad(cotangents[k], size) for k in stack.positions])
+            return self._pull_back_stack(matrix, stack, Warm.stacked(state), cotangent)
+
+        groups = np.floor(_share(matrix, problems, options))
+        batches = stacks(problems, [len(fit.values) for fit in fits], self.copies)
+        *sides, by_machine = zip(*in_threads(one, batches, _threads(batches, options)), strict=True)
+        left, right = (scipy.sparse.vstack(side, format="csr") for side in sides)
+        with host_settings():
+            by_kernel = matrix.pullback(left, right, groups, options.n_jobs)
+        return by_kernel, summed(jax.device_get(by_machine))
+
+    def _train_stack(self, matrix: Tiled, stack: Stack, options: Any, inits: Any) -> list[Trained]:
+        problems: Any = stack.problems
+        dual = self.dual(problems.y, problems.weights)
+        start = Warm.stacked(inits).start(dual) if inits else np.zeros(dual.linear.shape)
+        tol = np.full(len(start), options.tol) * self.unit(matrix, problems)
+        operator = _operator(matrix, stack, options.cache_bytes)
+        solution: Any = self.solve(operator, dual, start, tol, options)
+        factor, intercept = self.read(solution.offsets)
+        coef = factor[:, None] * per_row(solution.variables, len(operator))
+        values = factor[:, None] * solution.outputs + intercept[:, None]
+        figures = (part.tolist() for part in (solution.violation, solution.gap, solution.rounds))
+        statuses, states = map(Status, solution.status.tolist()), Warm(solution, dual).each()
+        return list(map(Trained, coef, intercept.tolist(), values, statuses, *figures, states))
+
+    def _pull_back_stack(
+        self, matrix: Tiled, stack: Stack, state: Any, cotangent: Float[np.ndarray, "t n"]
+    ) -> tuple[Any, Any, Self]:
+        """The two factors of the cotangent of the whole matrix, and the gradient in the machine."""
+        (solution, dual), (rows, y, weights) = state, stack.problems
+        room = task_capacity(stack.capacity) if stack.capacity else len(rows)
+        by_read = np.sum(cotangent * solution.outputs, axis=1), cotangent.sum(axis=1)
+        by_offsets = np.asarray(_read_back(self, *_with_room(solution.offsets, by_read, room)))
+        by_outputs = cotangent * self.read(solution.offsets)[0][:, None]
+        operator = _operator(matrix, stack)
+        left, by_dual = pull_back(operator, dual, solution, by_outputs, by_offsets[: len(rows)])
+        right = per_row(solution.variables, len(operator))
+        by_machine = _dual_back(self, *_with_room((y, weights), by_dual, room))
+        return _on_all(rows, left, len(matrix)), _on_all(rows, right, len(matrix)), by_machine
+
+
+def _threads(batches: list[Stack], options: host.Options) -> int:
+    entries = sum(stack.problems.rows.size * stack.problems.rows.shape[1] for stack in batches)
+    return count_threads(len(batches), options.n_jobs) if entries > _THREADED else 1
+
+
+def _share(matrix: Tiled, problems: Sequence[Problem], options: host.Options) -> np.ndarray:
+    """Store the values that several problems will read. The result is their `first_uses`.
+
+    A large problem reads scattered values, which takes longer than computing cheap ones again.
+    """
+    uses, small = first_uses(problems, len(matrix)), fits_whole(max(len(p.rows) for p in problems))
+    with host_settings():
+        if len(problems) > 1 and (small or matrix.costly):
+            matrix.store(options.cache_bytes, np.argsort(uses))
+    return uses
+
+
+def _operator(matrix: Tiled, stack: Stack, budget: float = 0) -> Operator:
+    """The operator of a stack's duals."""
+    if not stack.capacity:
+        parts = [matrix.take(rows, budget) for rows in stack.problems.rows]
+        return parts[0] if len(parts) == 1 else Separate(parts)
+    rows = stack.problems.rows[np.unique(stack.which, return_index=True)[1]]
+    return matrix.stack(rows, stack.which, stack.capacity)
+
+
+def _with_room(primals: Any, cotangents: Any, room: int) -> tuple[Any, Any]:
+    """A batch and its cotangents, filled up with tasks that add nothing."""
+    primals = jax.tree.map(lambda leaf: pad(leaf, room, leaf[0]), primals)
+    return primals, jax.tree.map(lambda leaf: pad(leaf, room), cotangents)
+
+
+def _on_all(rows: np.ndarray, values: np.ndarray, n_rows: int) -> Any:
+    """Each problem's values on its rows, as a sparse matrix over all rows."""
+    used = values != 0
+    ends = np.append(0, np.cumsum(used.sum(axis=1)))
+    return scipy.sparse.csr_array((values[used], rows[used], ends), (len(rows), n_rows))
+
+
+@host_jit()
+def _dual_back(machine: DualMachine, data: tuple[Array, Array], by_dual: Dual) -> DualMachine:
+    def arrays(machine: DualMachine) -> list[Array]:
+        return jax.tree.leaves(dataclasses.replace(machine.dual(*data), second=None))
+
+    return jax.vjp(arrays, machine)[1](jax.tree.leaves(by_dual))[0]
+
+
+@host_jit()
+def _read_back(machine: DualMachine, offsets: Array, by_read: tuple[Array, Array]) -> Array:
+    return jax.grad(lambda at: jnp.sum(jnp.array(machine.read(at)) * jnp.array(by_read)))(offsets)
+
+
+def box_size(C: Any, weights: Float[Array, "*t n"]) -> Float[Array, "*t n"]:
+    """`C` times the weights. An infinite `C` leaves a weightless row out and has no derivative."""
+    xp = namespace(weights)
+    hard = xp.isposinf(C)
+    return xp.where(hard & (weights > 0), xp.inf, xp.where(hard, 1, C) * weights)
+
+
+def zero_totals(y: Float[Array, "*t n"], count: int) -> Float[Array, "*t g"]:
+    """Sums of zero for this many groups."""
+    return namespace(y).zeros((*y.shape[:-1], count), y.dtype)

@@ -1,0 +1,133 @@
+"""Sequential minimal optimisation (SMO) of a working set: steps along two coordinates at a time.
+
+A step on all variables is as short as the matrix's largest eigenvalue demands. One on a pair only
+meets that pair's own curvature, and reads two rows of the matrix. The pair is the one that gains
+most with the worst violator: the second-order selection of Fan, Chen and Lin (2005). The steps run
+in strict sequence, so they suit a CPU only.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxkern.solver.arrays import at
+from jaxkern.solver.dual import Dual
+
+# Going past each pair's minimum saves a fifth of the steps of a long solve. A well conditioned one
+# would only be slowed, so it starts after one step per variable.
+_RELAXATION = 1.5
+# The share of the tolerance that is aimed at, which leaves room for float32's rounding.
+_AIM = 0.9
+
+
+def smo(
+    matrix: Float[Array, "q q"],
+    unit: Float[Array, ""],
+    dual: Dual,
+    start: Float[Array, " q"],
+    pull: Float[Array, " q"],
+    tol: Array,
+    budget: Array,
+) -> tuple[Float[Array, " q"], Int[Array, ""]]:
+    """A feasible point with a violation of about `tol`, unless the count of steps reaches `budget`.
+
+    The pull is kept in float32, which resolves four digits of it. The sums stay exact.
+
+    Args:
+        unit: The typical curvature of a variable.
+        pull: Less the offsets.
+        budget: With zero, `start` comes back.
+    """
+    # Adding up the change alone rounds each variable once, however many steps it takes.
+    lower, upper = dual.lower - start, dual.upper - start
+    # In these units the steps stay within float32's range, whatever the size of the box.
+    vectors = lower, upper, (pull / tol).astype(jnp.float32), jnp.diagonal(matrix), dual.second
+    change, steps = _steps(matrix, *vectors, (1 / unit).astype(matrix.dtype), tol / unit, budget)
+    if jax.__version_info__ < (0, 11):
+        # XLA then compiles the loop as one function, and dispatches no operation by itself. Such a
+        # function cannot call the library that takes some versions' reductions over floats.
+        change = set_xla_metadata(change, xla_cpu_small_call="true", inlineable="false")
+    point = jnp.clip(start + change, dual.lower, dual.upper)
+    point = jnp.where(change >= upper, dual.upper, jnp.where(change <= lower, dual.lower, point))
+    return jnp.where(jnp.isfinite(change).all(), point, start), steps
+
+
+@jax.jit
+def _steps(
+    matrix: Float[Array, "q q"],
+    lower: Float[Array, " q"],
+    upper: Float[Array, " q"],
+    pull: Float[Array, " q"],
+    diagonal: Float[Array, " q"],
+    second: Bool[Array, " q"] | None,
+    per_unit: Array,
+    step_unit: Array,
+    budget: Array,
+) -> tuple[Float[Array, " q"], Int[Array, ""]]:
+    # Curvature below this share of the diagonal is lost in rounding.
+    diagonal = diagonal + 2 * float(jnp.finfo(matrix.dtype).eps) * jnp.abs(diagonal)
+    positions, n_groups = jnp.arange(len(pull), dtype=jnp.int32), 1 if second is None else 2
+    spare = _spare(pull)
+
+    def scaled(values: Array) -> Array:
+        return (values * per_unit).astype(jnp.float32)
+
+    def step(carry: tuple) -> tuple:
+        change, pull, count, solved = carry
+        turn = True if second is None else second == (count % 2 == 1)
+        rises, falls = (change < upper) & turn, (change > lower) & turn
+        keys, half = _keys(pull, rises), -(-len(pull) // 2)
+        i = jnp.maximum(*_largest(keys[:half], keys[-half:])) & spare
+        slopes = at(pull, i) - pull
+        bends = jnp.abs(scaled(at(diagonal, i) + diagonal - 2 * at(matrix, i))) + 1e-30
+        gains = slopes * jnp.abs(slopes) / bends
+        j, lowest = (key & spare for key in _largest(_keys(gains, falls), _keys(slopes, falls)))
+        bend = jnp.abs(scaled(at(diagonal, i) + at(diagonal, j) - 2 * _entry(matrix, i, j)))
+        factor = jnp.where(count < len(pull), np.float32(1), _RELAXATION)
+        length = factor * (at(pull, i) - at(pull, j)) / (bend + 1e-30)
+        room = jnp.minimum(at(upper, i) - at(change, i), at(change, j) - at(lower, j))
+        violated = (at(pull, i) - at(pull, lowest) > _AIM) & at(rises, i) & at(falls, j)
+        length = jnp.minimum(step_unit * length.astype(room.dtype), room).clip(0)
+        length = jnp.where(violated, length, 0)
+        change += jnp.where(positions == i, length, 0) - jnp.where(positions == j, length, 0)
+        # A part that is common to a group's pulls only moves its offset, and would cost digits.
+        fall = scaled(at(matrix, i) - at(matrix, j) - (_entry(matrix, i, i) - _entry(matrix, j, i)))
+        pull -= jnp.where(turn, at(pull, i), 0) + (length / step_unit).astype(pull.dtype) * fall
+        return change, pull, count + 1, jnp.where(violated, 0, solved + 1)
+
+    change, _, count, _ = lax.while_loop(
+        lambda carry: (carry[3] < n_groups) & (carry[2] < budget),
+        step,
+        (jnp.zeros_like(lower), pull, jnp.int32(0), jnp.int32(0)),
+    )
+    return change, count
+
+
+def _entry(matrix: Array, i: Array, j: Array) -> Array:
+    return lax.dynamic_slice(matrix, (i, j), (1, 1), allow_negative_indices=False).reshape(())
+
+
+def _keys(values: Float[Array, " q"], among: Array) -> Int[Array, " q"]:
+    """Integers in the order of the values, whose last bits have given way to their positions.
+
+    The largest of them is found with vector instructions, which XLA does not use for `argmax`.
+    """
+    bits = lax.bitcast_convert_type(jnp.where(among, values, -jnp.inf), jnp.int32)
+    ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    return (ordered & ~_spare(values)) | jnp.arange(len(values), dtype=jnp.int32)
+
+
+def _largest(first: Int[Array, " q"], second: Int[Array, " q"]) -> tuple[Array, Array]:
+    """The largest of each of two arrays.
+
+    XLA would split a reduction of one array into stages, which are four times slower.
+    """
+    least = np.int32(np.iinfo(np.int32).min)
+    return lax.reduce((first, second), (least, least), lambda a, b: tuple(map(lax.max, a, b)), [0])
+
+
+def _spare(values: Array) -> int:
+    return (1 << (len(values) - 1).bit_length()) - 1

@@ -1,0 +1,256 @@
+"""The choice of a working set, and the solution of its subproblem.
+
+Projected gradient ends every subproblem. SMO goes before it where that can run, and ADMM goes
+before both once SMO crawls. These three methods are compiled. The rest is bookkeeping, for JAX
+arrays or for a batch of NumPy's.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxkern.compiling import on_cpu
+from jaxkern.solver import shards
+from jaxkern.solver.admm import admm
+from jaxkern.solver.dual import Dual
+from jaxkern.solver.projected_gradient import product, projected_gradient
+from jaxkern.solver.smo import smo
+from jaxkern.solver.state import ADMM, NONE, SMO, State, Subsolver
+
+# A working set is solved to this share of its violation: the rest of the problem moves on anyway.
+# One that holds the whole problem is solved as far as SMO's float32 can resolve.
+_SHARE, _SHARE_IF_WHOLE = 0.1, 1e-4
+# Above this curvature, relative to the diagonal, an inverse costs more than it saves.
+_FLAT = 0.01
+# ADMM's damping as a multiple of that curvature.
+_DAMPING = 40.0
+# Later steps quickly mend what ADMM leaves, up to this multiple of the tolerance.
+_SLACK = 50.0
+# Gradient steps: the most in a round, the most after an accelerator, and a count that needs ADMM.
+_STEPS, _STEPS_AFTER_ACCELERATOR, _CRAWL = 300, 10, 100
+# The most SMO steps per variable with each accelerator. `SMO` gets about the time of an inverse.
+_SMO_STEPS = 0, 40, 16
+# Rows from which the sizes of a matrix are estimated: those of the least norm among the candidates.
+_SAMPLE, _CANDIDATES = 16, 32
+# Violations above this share of the largest count as equal. The share is at least the square of
+# that of the free variables among the support vectors.
+_CAP = 0.003
+
+
+def sizes() -> tuple[int, ...]:
+    """Variables per round. The first size fits a CPU's cache, or is enough work for a GPU."""
+    return (512, 1024, 2048, 4096) if on_cpu() else (2048, 4096)
+
+
+def fixed_size(n_variables: int) -> int:
+    """The size for a driver that cannot change it. A larger problem has more free variables."""
+    return n_variables if fits_whole(n_variables) else sizes()[n_variables > 16 * sizes()[0]]
+
+
+def fits_whole(n_variables: int) -> bool:
+    """Whether a problem is its own working set."""
+    return n_variables <= (1280 if on_cpu() else 2048)
+
+
+def choose(dual: Dual, state: State, pull: Float[Array, " v"], tol: Any) -> Int[Array, " q"]:
+    """The last working set's free variables, and violators in each direction.
+
+    Where classes overlap, the worst violators lie close together, and a solution for them alone
+    overshoots. So the worst one is joined by an even spread of the others, which saves most of
+    the rounds. Where most support vectors are free, the worst ones serve best.
+
+    Each half of a working set lists its older variables first, and they leave if too many are free.
+    """
+    xp, axis, variables, last = dual.xp, dual.axis, state.variables, state.working_set
+    size, free = len(last), dual.free(variables)
+    kept = shards.take(free, last, axis).reshape(2, -1)
+    room = size // 4 if size <= 512 else 3 * size // 8
+    kept &= xp.cumsum(kept[:, ::-1], axis=1, dtype=np.int32)[:, ::-1] <= room
+    kept = xp.where(kept, shards.local(last, len(dual), axis).reshape(2, -1), len(dual))
+    # Descending scores above any violation keep their order.
+    huge = float(np.finfo(np.float32).max)
+    priority = huge * (1 - np.arange(size // 2, dtype=np.float32) / size)
+    excess = dual.excess(variables, pull).astype(np.float32)
+    # Multiples of the golden ratio, in 32-bit fixed point, spread evenly and have no period.
+    turn = state.rounds.astype(np.uint32) * np.uint32(size)
+    spread = (xp.arange(len(dual), dtype=np.uint32) + turn) * np.uint32(2654435769)
+    spread = 1 - spread.astype(np.float32) * 2.0**-33
+    counts = shards.total((free.sum(), (variables != 0).sum()), axis)
+    share = (counts[0].astype(np.float32) / xp.maximum(counts[1], 1).astype(np.float32)) ** 2
+    cap = xp.maximum(_CAP, share) * state.violation.astype(np.float32)
+    cap = xp.maximum(cap, xp.asarray(tol, np.float32)) * spread
+
+    def best(movable: Array, scores: Array, keep: Array, skip: Array) -> Array:
+        scores = xp.where(movable, scores, -huge * spread)
+        scores = shards.put(xp.minimum(scores, cap), scores.argmax(), huge / 4)
+        scores = shards.put(shards.put(scores, keep, priority), skip, -np.inf)
+        return shards.top(scores, size // 2, axis)
+
+    rising = best(variables < dual.upper, excess, kept[0], kept[1])
+    falling = best(variables > dual.lower, -excess, kept[1], shards.local(rising, len(dual), axis))
+    return xp.concatenate([rising, falling])
+
+
+class Subproblem(NamedTuple):
+    """What a method is given beside a working set's matrix.
+
+    Attributes:
+        pull: That at `point`, less the offsets.
+        limit: The most steps, or for ADMM the damping.
+    """
+
+    dual: Dual
+    point: Float[Array, "*t q"]
+    pull: Float[Array, "*t q"]
+    tol: Float[Array, "*t"]
+    limit: Any
+
+
+class Descent(NamedTuple):
+    """Where a method ended.
+
+    Attributes:
+        scale: Each variable's own curvature.
+        entry_size: As in `State`.
+    """
+
+    point: Float[Array, "*t q"]
+    pull: Float[Array, "*t q"]
+    scale: Float[Array, "*t q"]
+    entry_size: Float[Array, "*t"]
+    steps: Int[Array, "*t"]
+
+
+Method: TypeAlias = Callable[[Float[Array, "q q"], Subproblem], Descent]
+
+
+def has_smo(dual: Dual) -> bool:
+    """SMO needs a sum to keep, and a CPU."""
+    return dual.n_groups > 0 and on_cpu()
+
+
+def solve(
+    run: Callable[[Method, Any, Subproblem, Descent], Descent],
+    dual: Dual,
+    start: Float[Array, "*t q"],
+    pull: Float[Array, "*t q"],
+    tol: Float[Array, "*t"],
+    subsolver: Subsolver | None,
+    whole: bool,
+) -> tuple[Descent, Any]:
+    """Better variables with the sums of `start`, and how to solve the next working set.
+
+    Args:
+        run: `run(method, needed, problem, before)` calls a method with the working set's matrix.
+            Where it is not `needed`, it may give `before` instead.
+        tol: That of the whole problem.
+        subsolver: None asks for projected gradient alone.
+    """
+    xp, violation = dual.xp, dual.violation(start, pull)
+    goal = xp.maximum(tol / 2, (_SHARE_IF_WHOLE if whole else _SHARE) * violation)
+    pull, no_steps = dual.excess(start, pull), xp.zeros(violation.shape, np.int32)
+    found, crawled = Descent(start, pull, start, violation * np.nan, no_steps), no_steps > 0
+
+    def advanced(method: Method, needed: Any, limit: Any) -> Descent:
+        return run(method, needed, Subproblem(dual, found.point, found.pull, goal, limit), found)
+
+    if subsolver is not None:
+        curvature, accelerator = subsolver
+        floored = xp.maximum(curvature, 100 * float(np.finfo(start.dtype).eps))
+        found = advanced(by_admm, accelerator == ADMM, _DAMPING * floored)
+        if has_smo(dual):
+            steps = xp.asarray(_SMO_STEPS, np.int32)[accelerator] * np.int32(len(dual))
+            found = advanced(by_smo, accelerator != NONE, steps)
+            crawled = (found.steps >= steps) & (accelerator == SMO)
+    accelerated = (found.point != start).any(axis=-1)
+    steps = xp.where(accelerated, _STEPS_AFTER_ACCELERATOR, _STEPS).astype(np.int32)
+    # The loop's own first test. While it finds nothing left to do, the loop need not be compiled.
+    met = (dual.violation(found.point, found.pull) <= goal) & ~xp.isnan(found.entry_size)
+    found = advanced(by_projected_gradient, ~met, steps)
+    if subsolver is None:
+        return found, None
+
+    move = found.point - start
+    terms = [move * pull, move * (pull - found.pull), move * move * found.scale]
+    slope, bend, length = xp.stack(terms).sum(axis=-1)
+    # An accelerator that has not settled can end uphill. Its steps are dropped, and damped more.
+    uphill = (slope < bend / 2) & accelerated
+    curvature = xp.where(length > 0, xp.abs(bend) / length, curvature)
+    # A damping that follows one change alone would swing by orders of magnitude.
+    steady = xp.clip(curvature, floored / 10, 10 * floored)
+    curvature = xp.where(accelerator == ADMM, steady, curvature)
+    curvature = xp.where(uphill, 10 * floored, curvature)
+    crawled = crawled if has_smo(dual) else found.steps >= _CRAWL
+    hard = ((accelerator == ADMM) | crawled | uphill) & (curvature < _FLAT)
+    accelerator = xp.where(hard, ADMM, xp.where(uphill, NONE, SMO)).astype(np.int32)
+    found = found._replace(
+        point=xp.where(uphill[..., None], start, found.point),
+        pull=xp.where(uphill[..., None], pull, found.pull),
+    )
+    return found, Subsolver(curvature, accelerator)
+
+
+def by_admm(matrix: Float[Array, "q q"], problem: Subproblem) -> Descent:
+    dual, start, pull, tol, damping = problem
+    scales = _Scales.of(matrix, dual)
+    point = admm(matrix, scales.each, dual, start, pull, damping, _SLACK * tol)
+    point = jnp.where(jnp.isfinite(point).all(), point, start)
+    return scales.ended(point, pull - product(matrix, point - start), jnp.int32(0))
+
+
+def by_smo(matrix: Float[Array, "q q"], problem: Subproblem) -> Descent:
+    scales, start = _Scales.of(matrix, problem.dual), problem.point
+    point, steps = smo(matrix, scales.unit, *problem)
+    return scales.ended(point, problem.pull - product(matrix, point - start), steps)
+
+
+def by_projected_gradient(matrix: Float[Array, "q q"], problem: Subproblem) -> Descent:
+    scales = _Scales.of(matrix, problem.dual)
+    return scales.ended(*projected_gradient(matrix, scales.each, *problem))
+
+
+class _Scales(NamedTuple):
+    """The sizes of a matrix's entries, from a few of its rows that are not far out.
+
+    Attributes:
+        each: Each variable's own curvature. Where the sums are fixed, that is its squared distance
+            from the rows' mean in feature space.
+        unit: A typical one.
+    """
+
+    each: Float[Array, " q"]
+    unit: Float[Array, ""]
+    rows: Int[Array, " k"]
+    sample: Float[Array, "k q"]
+    diagonal: Float[Array, " q"]
+
+    @classmethod
+    def of(cls, matrix: Float[Array, "q q"], dual: Dual) -> Self:
+        diagonal, dtype = jnp.diagonal(matrix).astype(dual.linear.dtype), dual.linear.dtype
+        some = np.int32(np.arange(1, 1 + _CANDIDATES) * (5**0.5 - 1) / 2 % 1 * len(matrix))
+        sizes = jnp.where(dual.lower < dual.upper, jnp.abs(diagonal), jnp.inf)[some]
+        rows = jnp.asarray(some)[lax.top_k(-sizes.astype(jnp.float32), _SAMPLE)[1]]
+        sample, each = matrix[rows].astype(dtype), diagonal
+        if dual.n_groups:
+            means = sample.mean(axis=0)
+            each = each - 2 * means + means[rows].mean()
+        unit = jnp.abs(each[rows]).mean()
+        unit = jnp.where(unit > 0, unit, jnp.where(each.any(), jnp.abs(each).mean(), 1))
+        return cls(jnp.abs(each) + 0.1 * unit, unit, rows, sample, diagonal)
+
+    def ended(self, point: Array, pull: Array, steps: Array) -> Descent:
+        """A method's result. Only the support vectors count in its `entry_size`."""
+        own = self.rows[:, None] == jnp.arange(len(point), dtype=np.int32)[None, :]
+        squares = jnp.mean(jnp.where(own, 0, self.sample / self.unit) ** 2, axis=0)
+        # A far row's coefficient is tiny, and so is its own term.
+        share = jnp.abs(point) / jnp.abs(point).max()
+        squares += (share * self.diagonal / self.unit) ** 2 / len(point)
+        size = jnp.where(point != 0, squares, 1 / len(point)).max()
+        size = self.unit * jnp.sqrt(size)
+        # A product meets every entry, so one that is not finite has reached the pull.
+        size = jnp.where(jnp.isfinite(size + pull.sum()), size, jnp.nan)
+        return Descent(point, pull, self.each, size, steps)
