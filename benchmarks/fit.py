@@ -1,11 +1,12 @@
 """Time to fit, once compiled, beside LIBSVM and oneDAL. Every fit of ours is checked in float64.
 
-python benchmarks/fit.py --data FOLDER [--sets magic,casp] [--C 1] [--cap 60] [--out FILE]
+python benchmarks/fit.py --data FOLDER [--sets magic,casp] [--C 1] [--peers LIBSVM] [--out FILE]
 """
 
 import json
 import math
 import time
+from functools import partial
 
 import datasets
 import numpy as np
@@ -33,8 +34,8 @@ def estimator(library, name, C):
     return (module.SVR if name == "casp" else module.SVC)(C=C)
 
 
-def warm_up():
-    for library in PEERS:
+def warm_up(peers):
+    for library in peers:
         estimator(library, "", 1.0).fit(np.arange(8.0).reshape(4, 2), [0, 0, 1, 1])
 
 
@@ -91,11 +92,11 @@ def time_ours(folder, name, C, cap):
     return found | {"support": len(model.support_)}
 
 
-def measure(folder, name, C, worker, cap):
+def measure(folder, name, C, worker, cap, peers):
     """A row of times, with None for a fit that was stopped. Ours may take twice the cap."""
     ours = worker.run(2 * cap, time_ours, folder, name, C, cap) or {"first": None, "jaxkern": None}
     row = {"set": name, "C": C, "cap": cap} | ours
-    return row | {p: worker.run(cap, time_peer, p, folder, name, C) for p in PEERS}
+    return row | {p: worker.run(cap, time_peer, p, folder, name, C) for p in peers}
 
 
 def ratio(row, peer):
@@ -109,16 +110,18 @@ def main():
     parser = datasets.arguments(__doc__)
     parser.add_argument("--sets", default=SETS)
     parser.add_argument("--C", type=float, nargs="+", default=[1, 100, 10_000])
+    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
     parser.add_argument("--cap", type=float, default=60, help="seconds that a peer may take")
     parser.add_argument("--out", help="a file to append JSON lines to")
     arguments = parser.parse_args()
     print(describe_machine())
-    print("| Data | C | First fit | jaxkern | LIBSVM | oneDAL | Violation |")
-    worker, rows = Worker(warm_up), []
+    peers = arguments.peers
+    print(f"| Data | C | First fit | jaxkern | {' | '.join(peers)} | Violation |")
+    worker, rows = Worker(partial(warm_up, peers)), []
     for name in arguments.sets.split(","):
         for C in arguments.C:
-            rows.append(row := measure(arguments.data, name, C, worker, arguments.cap))
-            times = [row[key] for key in ("first", "jaxkern", "LIBSVM", "oneDAL")]
+            rows.append(row := measure(arguments.data, name, C, worker, arguments.cap, peers))
+            times = [row[key] for key in ("first", "jaxkern", *peers)]
             cells = [
                 f"{each:.3g}" if each else "stopped" for each in [*times, row.get("violation")]
             ]
@@ -127,7 +130,7 @@ def main():
                 with open(arguments.out, "a") as file:
                     print(json.dumps(row), file=file)
     worker.close()
-    for peer in PEERS:
+    for peer in peers:
         ratios = [found for row in rows if (found := ratio(row, peer))]
         mean, worst = geometric_mean(ratios), min(ratios)
         print(f"{peer}: {mean:.2f} times faster, {worst:.2f} at worst, in {len(ratios)} cases")

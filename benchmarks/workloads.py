@@ -1,14 +1,123 @@
-"""The work around a plain fit: prediction, other kernels, gradients, memory, and the limit.
+"""The work around a plain fit. Each part is a function here, whose docstring says what it times.
 
-python benchmarks/workloads.py --data FOLDER [--parts predict,kernels,lengths,limit,memory,fashion]
+python benchmarks/workloads.py --data FOLDER [--parts first,small,pure,solvers,widths,predict,...]
 """
 
+import itertools
 import resource
 import time
+from functools import partial
+from pathlib import Path
 
 import datasets
 import numpy as np
 from timing import Worker, best_time, describe_machine
+
+
+def _first_fit(folder):
+    import jaxkern as jk
+
+    (X, y, X_test, _), model = datasets.load(folder, "pima"), jk.SVC()
+    return best_time(lambda: model.fit(X, y).predict(X_test), budget=0)[0]
+
+
+def first(folder):
+    """The first fit and prediction of a process on pima, with compilation and without imports."""
+    times = []
+    for _ in range(3):
+        worker = Worker(int)
+        times.append(worker.run(None, _first_fit, folder))
+        worker.close()
+    print(f"first fit and prediction: {np.median(times):.2f} s, the median of three processes")
+
+
+def small(folder):
+    """Fit and predict on small tables with many classes, many columns or a costly kernel."""
+    import jax.numpy as jnp
+    from sklearn.datasets import load_digits
+    from sklearn.metrics.pairwise import chi2_kernel, euclidean_distances
+    from sklearn.svm import SVC
+
+    import jaxkern as jk
+
+    random = np.random.default_rng(0)
+
+    def blobs(count):
+        y = np.arange(20 * count) % count
+        return 1.5 * random.normal(size=(count, 10))[y] + random.normal(size=(len(y), 10)), y
+
+    pixels, digits = (part[:700] for part in load_digits(return_X_y=True))
+    own = jk.Function(lambda width, x, z: 1 / (1 + jnp.sum((x - z) ** 2) / width), 10.0)
+
+    def cauchy(X, Z):
+        return 1 / (1 + euclidean_distances(X, Z, squared=True) / 10)
+
+    for title, (X, y), ours, theirs in [
+        ("20 classes", blobs(20), "rbf", "rbf"),
+        ("100 classes", blobs(100), "rbf", "rbf"),
+        ("50 × 20,000", (random.normal(size=(50, 20_000)), np.arange(50) % 2), "rbf", "rbf"),
+        ("chi-squared", (pixels / 160, digits), "chi2", chi2_kernel),
+        ("Function", (pixels / 16, digits), own, cauchy),
+    ]:
+        gamma = 1.0 if ours == "chi2" else "scale"
+        models = jk.SVC(kernel=ours, gamma=gamma), SVC(kernel=theirs)
+        models[0].fit(X, y).predict(X)
+        (a, found), (b, expected) = (
+            best_time(lambda m=m, X=X, y=y: m.fit(X, y).predict(X), 3) for m in models
+        )
+        print(
+            f"{title}: jaxkern {a:.4f} s, LIBSVM {b:.4f} s, {np.mean(found == expected):.1%} alike"
+        )
+
+
+def pure(folder):
+    """`jit(fit_svc)`, in JAX's default float32, beside the estimator."""
+    import jax
+
+    import jaxkern as jk
+
+    fit = jax.jit(jk.fit_svc)
+    for name, C in itertools.product(("spambase", "phoneme", "magic"), (1.0, 100.0)):
+        X, y, *_ = datasets.load(folder, name)
+        given = jk.RBF(1 / X.shape[1]), X, np.where(y == y[0], 1.0, -1.0), C
+        works = (
+            partial(lambda *a: jax.block_until_ready(fit(*a)), *given),
+            partial(jk.SVC(C=C).fit, X, y),
+        )
+        (a, model), (b, _) = (work() and best_time(work, 3) for work in works)
+        status = jk.Status(int(model.status)).name
+        print(f"{name}, C = {C:g}: pure {a:.3f} s ({status}), estimator {b:.3f} s", flush=True)
+
+
+def solvers(folder):
+    """A fit by default, by projected gradient alone, without shrinking, and without a cache."""
+    import jaxkern as jk
+
+    variants = [{}, {"solver": "projected_gradient"}, {"shrinking": False}, {"cache_size": 0}]
+    for name, C in [
+        ("vehicle", 100),
+        ("spambase", 1),
+        ("phoneme", 100),
+        ("magic", 100),
+        ("shirts", 1),
+    ]:
+        X, y, *_ = datasets.load(folder, name)
+        works = (partial(jk.SVC(C=C, **variant).fit, X, y) for variant in variants)
+        times = [f"{work() and best_time(work)[0]:.3g}" for work in works]
+        print(f"{name}, C = {C}: {', '.join(times)} s", flush=True)
+
+
+def widths(folder):
+    """Memory and memory maps, on Linux, while 500 tables of different widths are fitted."""
+    import jaxkern as jk
+
+    X, seen = np.random.default_rng(0).normal(size=(100, 500)), []
+    for width in range(1, 501):
+        jk.SVC(kernel=jk.Gaussian()).fit(X[:, :width], X[:, 0] > 0).predict(X[:, :width])
+        maps, pages = (Path("/proc/self", name).read_text() for name in ("maps", "statm"))
+        seen.append([maps.count("\n"), int(pages.split()[1]) * resource.getpagesize() / 1e6])
+        if width % 100 == 0:
+            print("to {}: at most {:.0f} maps, {:.0f} MB".format(width, *np.max(seen[-100:], 0)))
 
 
 def predict(folder):
@@ -57,8 +166,6 @@ def kernels(folder):
 
 def lengths(folder):
     """The 5-fold loss and its gradient on 3,000 rows of 100 features, with 1 and 100 lengths."""
-    from functools import partial
-
     import jax
 
     import jaxkern as jk
@@ -79,7 +186,7 @@ def limit(folder):
     import jax
 
     import jaxkern as jk
-    from jaxkern.kernels.matrix import KernelMatrix
+    from jaxkern.solver.tiled import Tiled
 
     def seconds(function, *arguments):
         compiled, arguments = jax.jit(function), jax.device_put(arguments)
@@ -92,8 +199,9 @@ def limit(folder):
     print(f"float32: {flops / 1e9:.0f} GFLOP/s in products, {exps / 1e9:.1f} G exp/s")
     for name in ("magic", "shirts"):
         X, y, *_ = datasets.load(folder, name)
-        matrix = KernelMatrix.of(jk.RBF(1 / X.shape[1]), jax.numpy.float32(X)).coarse()
-        block = seconds(lambda m, v: m.apply(m.window(0, 256), v), matrix, square[0, :256])
+        matrix, used = Tiled(jk.RBF(1 / X.shape[1]), X), np.arange(len(X))[None] < 256
+        with jax.enable_x64(True):
+            block = best_time(lambda m=matrix, v=used: m.times(1.0 * v, v, exact=False))[0]
         per_entry, ideal = block / (256 * len(X)), 2 * X.shape[1] / flops + 1 / exps
         print(f"{name}: a pass takes {per_entry / ideal:.1f} times its products and exps")
         for C in (1, 100):
@@ -143,7 +251,8 @@ def fashion(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (predict, kernels, lengths, limit, memory, fashion)}
+    every = first, small, pure, solvers, widths, predict, kernels, lengths, limit, memory, fashion
+    parts = {part.__name__: part for part in every}
     parser = datasets.arguments(__doc__)
     parser.add_argument("--parts", default=",".join(parts))
     arguments = parser.parse_args()
