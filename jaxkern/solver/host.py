@@ -110,8 +110,8 @@ class _Run:
 
     def __init__(self, matrix: Operator, dual: Dual, tol: np.ndarray, options: Options) -> None:
         self.options, self.tol = options, tol
-        self.pace = None if working_set.fits_whole(len(dual)) else Pace(tol[0])
-        self.size = len(dual) if self.pace is None else self.pace.size
+        self.size = working_set.first_size(len(dual))
+        self.pace = None if self.size == len(dual) else Pace(tol[0], self.size)
         # Without bounds, nothing would stop a step along a direction that rounding made flat.
         self.exact = matrix.which is not None or bool(np.isinf(dual.upper - dual.lower).any())
         self.early = not self.exact

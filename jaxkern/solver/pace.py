@@ -38,8 +38,11 @@ class Pace:
     """
 
     tol: float
-    size: int = dataclasses.field(default_factory=lambda: sizes()[0])
+    first: int
     _since: Progress | None = None
+
+    def __post_init__(self) -> None:
+        self.size = self.first
 
     def observe(self, now: Progress) -> None:
         """Choose the size of the next working sets."""
@@ -50,9 +53,9 @@ class Pace:
         self._since = now
 
         def holding(count: float) -> int:
-            return next((size for size in sizes() if size >= count), sizes()[-1])
+            return next((size for size in sizes() if size >= max(count, self.first)), sizes()[-1])
 
-        if before and now.rounds * sizes()[0] >= _FIRST_GROWTH and self._is_slow(before, now):
+        if before and now.rounds * self.first >= _FIRST_GROWTH and self._is_slow(before, now):
             self.size = max(self.size, holding(_GROWN * now.n_free))
         self.size = min(self.size, holding(_REDUCED * now.n_free))
 

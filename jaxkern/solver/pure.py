@@ -60,7 +60,7 @@ def _iterate(
         first = jnp.isinf(best) & (state.violation == 0)
         return first | unsolved(dual, state, tol, max_rounds) & (stalls <= MAX_STALLS)
 
-    state = blank(start, len(matrix), working_set.fixed_size(len(dual)))
+    state = blank(start, len(matrix), working_set.first_size(len(dual)))
     some = matrix.take(jnp.arange(min(len(matrix), _SAMPLE), dtype=jnp.int32))
     state = state._replace(entry_size=jnp.sqrt(jnp.mean(some.dense() ** 2)))
     # The first cycle only refreshes, since it starts without a violation.

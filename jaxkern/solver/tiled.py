@@ -200,9 +200,10 @@ class Tiled(Operator):
 
     def _some_strips(self, positions: Any, exact: bool) -> Iterator[Points]:
         source, rows = self._prepared, self._rows[positions]
-        height = (source.side if len(rows) <= 2 * source.side else source.height) * self._devices
-        for span in slices(len(rows), height):
-            yield self._split(self._prepared.points(rows[span], height, exact))
+        while len(rows):
+            height = source.strip_height(len(rows) / self._devices) * self._devices
+            yield self._split(source.points(rows[:height], height, exact))
+            rows = rows[height:]
 
     def _all_strips(self, exact: bool) -> list[Points]:
         """All rows, which stay on the device between rounds."""

@@ -23,6 +23,8 @@ from jaxkern.solver.threads import stop_if_cancelled
 _DOUBTFUL, _HOPELESS = 2.0**10, 2.0**16
 # Tiles that may be under way at once.
 _AHEAD = 8
+# A product over many rows takes tiles of this many times the usual height.
+_TALL = 4
 # A kernel value that takes more multiplications than this is quicker to read than to compute.
 _COSTLY = 200
 
@@ -90,6 +92,15 @@ class Prepared:
     @functools.cached_property
     def height(self) -> int:
         return self._shape[1] * self.side // self._shape[0]
+
+    def strip_height(self, n_rows: float) -> int:
+        """The height of the next tile of a product. Each call has a cost, and so has padding."""
+        if n_rows <= 2 * self.side:
+            return self.side
+        tall = _TALL * self.height
+        fits = fitting_tile(tall, self.width, self._entry_bytes)[0] == tall
+        filled = self.height > self.side and n_rows > tall - self.height / 2
+        return tall if fits and filled else self.height
 
     @functools.cached_property
     def _exact(self) -> tuple[list[np.ndarray], Any]:

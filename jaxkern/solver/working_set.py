@@ -46,8 +46,8 @@ def sizes() -> tuple[int, ...]:
     return (512, 1024, 2048, 4096) if on_cpu() else (2048, 4096)
 
 
-def fixed_size(n_variables: int) -> int:
-    """The size for a driver that cannot change it. A larger problem has more free variables."""
+def first_size(n_variables: int) -> int:
+    """The size with which a solve starts. A larger problem has more free variables."""
     return n_variables if fits_whole(n_variables) else sizes()[n_variables > 16 * sizes()[0]]
 
 

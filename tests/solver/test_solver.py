@@ -129,7 +129,7 @@ def test_the_free_system_equals_the_bordered_one(capacity, monkeypatch):
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="The sizes are a CPU's.")
 def test_working_sets_grow_only_when_progress_is_slow_with_many_free_variables():
     def size_after(*steps, curvature=1e-3):
-        pace = Pace(tol=1e-3)
+        pace = Pace(tol=1e-3, first=512)
         for count, step in enumerate([(2.0, 0, 1000), *steps]):
             pace.observe(Progress(16 * count, *step, curvature))
         return pace.size
