@@ -16,8 +16,11 @@ _WINDOW = 4096
 _FIRST_GROWTH, _NEARLY_DONE = 4096, 8192
 # Above this curvature, relative to the diagonal, a problem is well conditioned.
 _FLAT = 0.1
-# Places for each free variable in a working set that has grown, and in one that is smaller again.
-_GROWN, _REDUCED = 1.3, 1.5
+# The share of the free variables that a grown working set holds, since fewer will be free at the
+# end, and its places for others.
+_HELD, _SPARE = 0.9, 256
+# A smaller working set is taken again once it has this many times the places that it needs.
+_ROOMY = 1.2
 
 
 class Progress(NamedTuple):
@@ -50,14 +53,14 @@ class Pace:
         # The violation cannot fall before every free variable has had its turn.
         if before and (now.rounds - before.rounds) * self.size < max(2 * now.n_free, _WINDOW):
             return
-        self._since = now
+        self._since, needed = now, _HELD * now.n_free + _SPARE
 
         def holding(count: float) -> int:
             return next((size for size in sizes() if size >= max(count, self.first)), sizes()[-1])
 
         if before and now.rounds * self.first >= _FIRST_GROWTH and self._is_slow(before, now):
-            self.size = max(self.size, holding(_GROWN * now.n_free))
-        self.size = min(self.size, holding(_REDUCED * now.n_free))
+            self.size = max(self.size, holding(needed))
+        self.size = min(self.size, holding(_ROOMY * needed))
 
     def _is_slow(self, before: Progress, now: Progress) -> bool:
         visits = (now.rounds - before.rounds) * self.size

@@ -138,7 +138,7 @@ def test_working_sets_grow_only_when_progress_is_slow_with_many_free_variables()
     assert size_after((1.0, 1500, 1500)) == 2048
     assert size_after((0.01, 700, 1000)) == size_after((1.0, 50, 1000)) == 512
     assert size_after((1.0, 700, 4000)) == size_after((1.0, 700, 1000), curvature=0.5) == 512
-    assert size_after((1.0, 1500, 1500), (0.5, 600, 1500)) == 1024
+    assert size_after((1.0, 1500, 1500), (0.5, 500, 1500)) == 1024
 
 
 @pytest.mark.parametrize("groups", [1, 2])
