@@ -6,6 +6,7 @@ A set may have a limit on its rows. `cached` is jaxkern with its compilation cac
 and `optuna` runs on oneDAL. A regression's target is standardised.
 """
 
+import itertools
 import json
 import os
 import signal
@@ -95,10 +96,10 @@ def in_fresh_process(method, folder, cap):
             os.killpg(child.pid, signal.SIGKILL)
 
 
-def measure(data, case, methods, cap):
-    """Each method's result on one set."""
+def measure(data, case, seed, methods, cap):
+    """Each method's result on one split of one set."""
     name, *rows = case.split(":")
-    X, y, X_test, y_test = datasets.load(data, name, *map(int, rows))
+    X, y, X_test, y_test = datasets.load(data, name, *map(int, rows), seed=seed)
     if name in SUITES["regression"].split(","):
         targets = [(side - y.mean()) / y.std() for side in (y, y_test)]
     else:
@@ -123,11 +124,13 @@ def main():
     parser.add_argument("--sets", nargs="+", default=SUITES.values(), help="each list gets a mean")
     parser.add_argument("--methods", default="jaxkern,grid", help=", ".join(METHODS))
     parser.add_argument("--cap", type=float, default=900, help="seconds that a method may take")
+    parser.add_argument("--splits", type=int, default=1, help="random splits of each set")
     arguments = parser.parse_args()
     print(describe_machine())
     for suite in arguments.sets:
         methods = arguments.methods.split(",")
-        rows = [measure(arguments.data, case, methods, arguments.cap) for case in suite.split(",")]
+        cases = itertools.product(suite.split(","), range(arguments.splits))
+        rows = [measure(arguments.data, *case, methods, arguments.cap) for case in cases]
         if pairs := [(r["jaxkern"], r["grid"]) for r in rows if r.get("jaxkern") and r.get("grid")]:
             ratios = [theirs[0] / ours[0] for ours, theirs in pairs]
             lead = np.mean([ours[1] - theirs[1] for ours, theirs in pairs])

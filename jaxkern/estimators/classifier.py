@@ -105,9 +105,12 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         if isinstance(given, dict):
             absent = set(np.setdiff1d(y[~counted], self.classes_).tolist())
             given = {label: weight for label, weight in given.items() if label not in absent}
-        self.class_weight_ = compute_class_weight(
-            given, classes=self.classes_, y=y[counted], sample_weight=weights[counted]
-        )
+        self.class_weight_ = np.ones(len(self.classes_))
+        # Even without class weights, this call would spend a tenth of a first fit on imports.
+        if given is not None:
+            self.class_weight_ = compute_class_weight(
+                given, classes=self.classes_, y=y[counted], sample_weight=weights[counted]
+            )
         if not (np.isfinite(self.class_weight_) & (self.class_weight_ > 0)).all():
             raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
         labels = np.searchsorted(self.classes_, y).clip(max=len(self.classes_) - 1)

@@ -1,5 +1,6 @@
 """Problems padded to a few sizes and gathered in batches, so that programs are used again."""
 
+import collections
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from jaxkern.solver.working_set import fits_whole
 _SIZES = (*range(64, 512, 64), *range(512, 2049, 128))
 # A larger one is padded to a multiple of this, only so that its gradient is seldom compiled again.
 _STEP = 256
+# Entries of the duals' matrices on which a search spends as long as on compiling for a size.
+_COMPILATION = 2**24
 # Kernel values in a stack of matrices.
 _STACK_ENTRIES = 2**20
 # Many problems of more rows than the first, and without folds, are not stacked: they take float32
@@ -89,16 +92,19 @@ def first_uses(problems: Sequence[Problem], n_rows: int) -> Float[np.ndarray, " 
 def dual_sizes(problems: Sequence[Problem], copies: int) -> list[int]:
     """The rows to which each problem is padded, if a row has this many variables.
 
-    A small problem takes the size of a larger one, unless that would more than quadruple it.
+    Small problems take the size of larger ones, unless that would more than quadruple them, or they
+    are so many that a size of their own earns back its compilation.
     """
-    sizes, size = {}, 0
-    for count in sorted({len(problem.rows) for problem in problems}, reverse=True):
-        if not fits_whole(copies * count):
-            sizes[count] = -(-count // _STEP) * _STEP
-            continue
-        own = next(each for each in _SIZES if each >= copies * count)
-        size = size if 0 < size <= 4 * own else own
-        sizes[count] = size // copies
+    counts = collections.Counter(len(problem.rows) for problem in problems)
+    sizes = {n: -(-n // _STEP) * _STEP for n in counts if not fits_whole(copies * n)}
+    small, size = sorted(counts.keys() - sizes.keys(), reverse=True), 0
+    for own, alike in itertools.groupby(
+        small, lambda n: next(s for s in _SIZES if s >= copies * n)
+    ):
+        lengths = list(alike)
+        padding = sum(counts[n] for n in lengths) * (size**2 - own**2)
+        size = size if 0 < size <= 4 * own and padding < _COMPILATION else own
+        sizes |= dict.fromkeys(lengths, size // copies)
     return [sizes[len(problem.rows)] for problem in problems]
 
 

@@ -21,7 +21,7 @@ from jaxkern.machines.lowrank.rows import Rows
 from jaxkern.solver.status import Status
 from jaxkern.tuning.criterion import Measure
 
-_FORMAT = "jaxkern checkpoint 1"
+_FORMAT = "jaxkern checkpoint 2"
 # Numbers that are copied at once.
 _PART = 2**18
 

@@ -50,6 +50,10 @@ class Criterion(abc.ABC):
     def gradients(self, setting: Setting, fits: list[Any]) -> list[Gradient]:
         """Parts that sum to the gradient of `nats`."""
 
+    def loses(self, setting: Setting, fits: list[Any]) -> bool:
+        """Whether a quick trial shows that `setting` is worse than the one that gave these fits."""
+        return False
+
     def guessing(self) -> float:
         """The `nats` of a model that ignores the features, or infinity if that is unknown."""
         return float("inf")

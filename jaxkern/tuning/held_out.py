@@ -30,6 +30,8 @@ from jaxkern.tuning.tasks import Task
 
 # A trial that needs this many times the rounds of the fit it started from counts as failed.
 _PATIENCE = 30
+# The fewest rows from which a standard error is trusted.
+_LEAST_RACED = 30
 
 
 @dataclasses.dataclass
@@ -122,6 +124,18 @@ class HeldOut(Criterion):
         each, _ = self._likelihood(self.scoring, self.values(fits))
         rows = np.unique(self.rows)
         return np.bincount(self.rows, each * self.weights)[rows] * self.terms / self.weights.sum()
+
+    def loses(self, setting: Setting, fits: list[Trained]) -> bool:
+        """A race (Maron and Moore, 1994), which is lost by two standard errors on one fold."""
+        if not self.is_likelihood or len(self.by_fold) == 1:
+            return False
+        fold = dataclasses.replace(self, tasks=[self.tasks[k] for k in self.by_fold[0]])
+        theirs = [fits[k] for k in self.by_fold[0]]
+        ours = fold.fit(setting, theirs)
+        if math.isinf(fold.measure(setting, ours).nats):
+            return True
+        behind = fold.nats_by_row(ours) - fold.nats_by_row(theirs)
+        return len(behind) >= _LEAST_RACED and behind.sum() > 2 * behind.std() * len(behind) ** 0.5
 
     def values(self, fits: list[Trained]) -> Float[np.ndarray, " h"]:
         """The held-out values, in the order of `y`, `weights` and `rows`."""

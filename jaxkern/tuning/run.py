@@ -72,6 +72,11 @@ class Run:
         self.observe(self, found)
         return found
 
+    def is_hopeless(self, point: Float[np.ndarray, " p"], rival: Evaluation) -> bool:
+        """Whether a part of the work of an evaluation shows that `point` would lose."""
+        setting = self.centre.with_values(self.space.decode(point))
+        return bool(self.journal.array(lambda: np.array(self.criterion.loses(setting, rival.fits))))
+
     def gradient(self, at: Evaluation) -> Float[np.ndarray, " p"]:
         """The gradient of the loss in nats."""
         if at.gradient is None:

@@ -13,6 +13,7 @@ from jaxkern.kernels.fields import Parameter
 from jaxkern.kernels.initialize import complete, inputs
 from jaxkern.kernels.parameters import describe, spread_shared, substitute
 from jaxkern.machines.batch import Batch
+from jaxkern.solver.threads import host_settings
 from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.setting import KERNEL, Setting
 from jaxkern.tuning.space import is_tuned
@@ -84,6 +85,7 @@ def _with_level_weights(kernel: Kernel, X: Float[np.ndarray, "n d"]) -> Kernel:
 @np.errstate(all="ignore")
 def _variance(kernel: Kernel, X: Float[np.ndarray, "n d"], rows: Int[np.ndarray, " k"]) -> float:
     """Some rows' variance in the kernel's feature space, or one where that says nothing."""
-    entries = Tiled(kernel, X).block(rows)
+    with host_settings():
+        entries = Tiled(kernel, X).block(rows)
     variance = np.diagonal(entries).mean() - entries.mean()
     return float(variance) if variance > 1e-14 * np.abs(entries).mean() else 1.0

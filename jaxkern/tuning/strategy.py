@@ -135,6 +135,9 @@ def _try_narrower(run: Run, prior: Prior, start: np.ndarray, descend: Descend) -
     if settled.failed or not move.any() or (settled.point - origin) @ move > move @ move / 2:
         return
     run.stage = "explore"
+    # A narrow kernel makes most rows support vectors, so this would be the costliest evaluation.
+    if run.is_hopeless(origin + move, settled):
+        return
     if run.evaluate(origin + move, settled) is run.best:
         run.stage = "descend"
         descend(run, prior, run.best)

@@ -24,6 +24,7 @@ from sklearn.model_selection import (
 
 import jaxkern as jk
 from jaxkern.estimators import search_plan
+from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.likelihood import log_losses
 
 random = np.random.default_rng(0)
@@ -326,3 +327,21 @@ def test_a_useless_term_gets_a_weight_of_zero():
 def test_bad_arguments_are_explained(arguments, error, message):
     with pytest.raises(error, match=message):
         tune(**arguments)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("ripples", [0, 9])
+def test_one_fold_spares_the_look_at_a_narrow_kernel_only_where_it_would_lose(
+    seed, ripples, monkeypatch
+):
+    random = np.random.default_rng(seed)
+    X = random.uniform(-1, 1, (600, 2 if ripples else 8))
+    y = X[:, 0] + 0.8 * np.sin(ripples * X).prod(axis=1) + 0.1 * random.normal(size=600) > 0
+    raced = tune(X=X, y=y, cv=5)
+    monkeypatch.setattr(HeldOut, "loses", lambda *_: False)
+    whole = tune(X=X, y=y, cv=5)
+    looks = [
+        [s["accepted"] for s in each.history_ if s["stage"] == "explore"] for each in (raced, whole)
+    ]
+    assert looks == ([[True], [True]] if ripples else [[], [False]])
+    assert raced.best_params_ == whole.best_params_

@@ -25,11 +25,13 @@ def losses(search):
 def test_a_search_that_is_killed_again_and_again_ends_the_same(tmp_path, monkeypatch):
     whole, fit, calls = tune(None), HeldOut.fit, []
 
-    def dying(*arguments):
-        calls.append(None)
-        if len(calls) % 5 == 0:
-            raise Killed
-        return fit(*arguments)
+    def dying(criterion, *arguments):
+        # A race on one fold is no evaluation.
+        if len(criterion.tasks) > 1:
+            calls.append(None)
+            if len(calls) % 5 == 0:
+                raise Killed
+        return fit(criterion, *arguments)
 
     monkeypatch.setattr(HeldOut, "fit", dying)
     # Each life repeats the first evaluation, and then makes three new ones.
