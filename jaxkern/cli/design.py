@@ -13,9 +13,8 @@ from jaxkern.estimators.svr import SVR
 from jaxkern.io.names import listing, locate
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.schema import Dataset
-from jaxkern.kernels.algebra import Columns, Mapped
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.featurewise import Periodic
+from jaxkern.kernels.base import Columns, Kernel, Mapped
+from jaxkern.kernels.catalogue.featurewise import Periodic
 from jaxkern.kernels.parse import parse
 
 # LIBSVM's and scikit-learn's words.

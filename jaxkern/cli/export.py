@@ -7,8 +7,8 @@ from jaxkern.cli import files, terminal
 from jaxkern.cli.options import Dialect
 from jaxkern.io.atomic import write_atomically
 from jaxkern.io.dataset import read_like
-from jaxkern.io.export import Export
 from jaxkern.io.schema import Dataset, Schema
+from jaxkern.saving.libsvm import Export
 
 
 def run(path: Path, output: Path, table: Path | None, dialect: Dialect, json: bool) -> None:

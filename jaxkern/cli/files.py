@@ -16,8 +16,8 @@ from jaxkern.estimators.search_model import split_pipeline
 from jaxkern.io.atomic import check_writable
 from jaxkern.io.dataset import read_like, read_training
 from jaxkern.io.preprocess import Preprocessor
-from jaxkern.io.saved import Saved, read_saved
 from jaxkern.io.schema import Column, Dataset, Schema
+from jaxkern.saving.files import Saved, read_saved
 
 # LIBSVM text of more features than this is kept sparse.
 _WIDE = 1000

@@ -7,8 +7,8 @@ from jaxkern.cli.options import Dialect, Roles
 from jaxkern.cli.tables import for_terminal
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.io.preprocess import Preprocessor
-from jaxkern.io.saved import read_saved
-from jaxkern.kernels.mercer import check_kernel
+from jaxkern.kernels.validity import check_kernel
+from jaxkern.saving.files import read_saved
 from jaxkern.tuning.folds import subsample
 
 # The most rows that are checked, and the most entries that are made dense for it.

@@ -36,7 +36,7 @@ class Trained:
 
 
 @dataclasses.dataclass(frozen=True)
-class HeldOut:
+class Predictions:
     """True targets, and the predictions of "model", "guess" and after tuning "untuned"."""
 
     y: np.ndarray
@@ -55,7 +55,7 @@ class Learner:
         # One fold is held out only of many rows, which tune as well without that fifth.
         self.tunes_once = job.search is not None and len(self.splits) == 1
 
-    def run(self, test: Dataset | None) -> tuple[Trained, HeldOut | None]:
+    def run(self, test: Dataset | None) -> tuple[Trained, Predictions | None]:
         """The model of all rows, and predictions to judge it by."""
         if self.tunes_once:
             train, held = self.splits[0]
@@ -90,7 +90,7 @@ class Learner:
         say("There are too few rows, or too few of a second class, to hold some out for scores.")
         return []
 
-    def _estimate(self) -> HeldOut:
+    def _estimate(self) -> Predictions:
         parts = []
         for number, (train, held) in enumerate(self.splits, 1):
             title = f"Scoring fold {number} of {len(self.splits)}"
@@ -102,7 +102,7 @@ class Learner:
             name: np.concatenate([part.predicted[name] for part in parts])
             for name in parts[0].predicted
         }
-        return HeldOut(np.concatenate([part.y for part in parts]), predicted, "held out")
+        return Predictions(np.concatenate([part.y for part in parts]), predicted, "held out")
 
     def _train(self, X: Any, y: np.ndarray, title: str) -> Trained:
         options = self.job.search
@@ -132,12 +132,12 @@ class Learner:
 
     def _predict(
         self, model: Pipeline, X: Any, y: Any, X_new: Any, y_new: Any, source: str = "held out"
-    ) -> HeldOut:
+    ) -> Predictions:
         predicted = {"model": model.predict(X_new)}
         if self.job.search:
             predicted["untuned"] = self._untuned(X, y).predict(X_new)
         predicted["guess"] = guess(y, len(y_new), is_classifier(model))
-        return HeldOut(y_new, predicted, source)
+        return Predictions(y_new, predicted, source)
 
     def _rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
         return _safe_indexing(self.X, rows), self.y[rows]

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from jaxkern import plot
 from jaxkern.cli import tables
-from jaxkern.cli.learning import HeldOut, Trained
+from jaxkern.cli.learning import Predictions, Trained
 from jaxkern.cli.report import Report
 from jaxkern.cli.terminal import printable
 from jaxkern.io.schema import Dataset
@@ -23,7 +23,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_POINTS = 5000
 
 
-def page(report: Report, data: Dataset, trained: Trained, held_out: HeldOut | None) -> str:
+def page(report: Report, data: Dataset, trained: Trained, held_out: Predictions | None) -> str:
     title = _text(f"Predicting {report['target']} in {report['file']}")
     facts = "".join(f"<dt>{name}</dt><dd>{_text(text)}</dd>" for name, text in tables.facts(report))
     sections = [
@@ -55,7 +55,7 @@ def _headline(report: Report) -> str:
     return f'<p class="lead"><b>{value}</b> {word} on {tables.scored_rows(report)}</p>'
 
 
-def _table(table: tables.Table, shades: Any = None) -> str:
+def _table(table: tables.TextTable, shades: Any = None) -> str:
     header = "".join(f'<th scope="col">{_text(name)}</th>' for name in table.header)
     rows = []
     for i, (name, *cells) in enumerate(table.rows):
@@ -80,12 +80,12 @@ def _confusions(report: Report) -> Iterator[str]:
         ]
         remark = "Each row is a true class, and each column a predicted one."
         shades = counts / np.sum(counts, axis=1, keepdims=True).clip(1)
-        table = _table(tables.Table("", ["", *labels], rows, remark), shades)
+        table = _table(tables.TextTable("", ["", *labels], rows, remark), shades)
         yield _section("Confusions", table, wide=len(labels) > 8)
 
 
 def _figures(
-    report: Report, data: Dataset, trained: Trained, held_out: HeldOut | None
+    report: Report, data: Dataset, trained: Trained, held_out: Predictions | None
 ) -> Iterator[str]:
     if held_out and not report["classes"]:
         pairs = held_out.y, held_out.predicted["model"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rich.table import Table as RichTable
+from rich.table import TextTable as RichTable
 from rich.text import Text
 
 from jaxkern.cli.design import in_short
@@ -21,7 +21,7 @@ _STOPS = {
 _MOST_CLASSES, _MOST_COLUMNS, _BAR = 30, 8, 24
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Rows of text. The first cell of each is its name, and the others are figures."""
 
     title: str
@@ -56,7 +56,7 @@ def facts(report: Report) -> list[tuple[str, str]]:
     return list(found.items())
 
 
-def score_tables(report: Report) -> Iterator[Table]:
+def score_tables(report: Report) -> Iterator[TextTable]:
     if not (scores := report.get("scores")):
         return
     tuned, classes = "tuning" in report, scores.get("classes", [])
@@ -73,7 +73,7 @@ def score_tables(report: Report) -> Iterator[Table]:
         low, high = scores["interval"]
         remark = f"Accuracy is {low:.1%} to {high:.1%} with 95% confidence. "
         remark += "The others are means over the classes."
-    yield Table(f"Scores on {scored_rows(report)}", header, rows, remark)
+    yield TextTable(f"Scores on {scored_rows(report)}", header, rows, remark)
     if classes:
         rows = [
             [each["class"], *(figure(n, each[n]) for n in metrics[1:]), f"{each['rows']:,}"]
@@ -81,7 +81,7 @@ def score_tables(report: Report) -> Iterator[Table]:
         ]
         more = len(classes) - len(rows)
         remark = f"--json has the other {more}." if more else ""
-        yield Table("Classes", ["", "Precision", "Recall", "F1", "Rows"], rows, remark)
+        yield TextTable("Classes", ["", "Precision", "Recall", "F1", "Rows"], rows, remark)
 
 
 def scored_rows(report: Report) -> str:

@@ -5,14 +5,14 @@ import time
 import pandas as pd
 
 from jaxkern.cli import design, files, report, terminal
-from jaxkern.cli.learning import HeldOut, Learner, Trained
+from jaxkern.cli.learning import Learner, Predictions, Trained
 from jaxkern.cli.options import Job
 from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import write_atomically
 from jaxkern.io.names import count
 from jaxkern.io.preprocess import Preprocessor
-from jaxkern.io.saved import Saved, write_saved
 from jaxkern.io.schema import Dataset
+from jaxkern.saving.files import Saved, write_saved
 from jaxkern.tuning.copies import copies
 
 
@@ -53,7 +53,9 @@ def run(job: Job) -> None:
     terminal.say(saved + f" Wrote the report to {outputs.page}." * bool(outputs.page))
 
 
-def _report(job: Job, data: Dataset, trained: Trained, held_out: HeldOut | None) -> report.Report:
+def _report(
+    job: Job, data: Dataset, trained: Trained, held_out: Predictions | None
+) -> report.Report:
     schema = data.schema
     found = {
         "file": job.train.name,

@@ -14,13 +14,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.kernel_model import KernelModel, count_rows, is_precomputed
-from jaxkern.kernels.algebra import columns_read
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, columns_read
 from jaxkern.kernels.domains import Mark, unmark
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.problems import Problem
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.copies import copies
 
@@ -60,7 +59,7 @@ class KernelEstimator(KernelModel, abc.ABC):
         """The machine, with its hyperparameters checked."""
 
     @abc.abstractmethod
-    def _store(self, training: Training, fits: list[Trained]) -> None:
+    def _store(self, training: Training, fits: list[Fit]) -> None:
         """Set the fitted attributes."""
 
     @abc.abstractmethod
@@ -94,7 +93,7 @@ class KernelEstimator(KernelModel, abc.ABC):
         self.kernel_ = self._decode(training.kernel)
         return self
 
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
         return machine.train(training.matrix, training.problems, options)
 
     def _machine_on(self, y: np.ndarray, weights: np.ndarray) -> Machine:

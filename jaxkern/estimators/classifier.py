@@ -16,8 +16,8 @@ from jaxkern.estimators.base import Training, checked_flag
 from jaxkern.estimators.probabilities import calibrate, probabilities
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.estimators.svm import SupportVectorMachine
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.machine import Trained
+from jaxkern.machines.machine import Fit
+from jaxkern.machines.problems import Problem
 from jaxkern.solver.host import Options
 
 
@@ -120,7 +120,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     def _class_factors(self) -> Float[np.ndarray, " c"]:
         return self.class_weight_
 
-    def _store(self, training: Training, fits: list[Trained]) -> None:
+    def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
         counts = np.bincount(training.y[self.support_], minlength=len(self.classes_))
         self.n_support_ = counts.astype(np.int32)
@@ -128,10 +128,10 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         sigmoids = self._calibrate(training, fits) if self._calibrates() else np.empty((2, 0))
         self.probA_, self.probB_ = sigmoids.copy()
 
-    def _calibrate(self, training: Training, fits: list[Trained]) -> Float[np.ndarray, "2 k"]:
+    def _calibrate(self, training: Training, fits: list[Fit]) -> Float[np.ndarray, "2 k"]:
         machine, options = self._machine_on(training.y, training.weights), self._options()
 
-        def train(problems: list[Problem], inits: list[Trained]) -> list[Trained]:
+        def train(problems: list[Problem], inits: list[Fit]) -> list[Fit]:
             return machine.train(training.matrix, problems, options, inits)
 
         seed = check_random_state(self.random_state or 0).randint(2**31 - 1)

@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.finite import finite_values
 from jaxkern.estimators.kernel_model import expand
-from jaxkern.kernels.algebra import Mapped, Sum, Weighted
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, Mapped, Sum, Weighted
 from jaxkern.kernels.parameters import spread_shared
 from jaxkern.machines.model import Model
 

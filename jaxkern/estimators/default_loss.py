@@ -15,16 +15,16 @@ from sklearn.base import is_classifier
 
 from jaxkern.estimators.search_model import SearchModel
 from jaxkern.estimators.search_plan import Plan
-from jaxkern.machines.targets import is_wild, squared_deviations
+from jaxkern.machines.targets import is_outlier, squared_deviations
 from jaxkern.tuning.checkpoint import Journal
 from jaxkern.tuning.descent import LBFGS
 from jaxkern.tuning.run import Evaluation, Run, Stop
 
-# The features explain the wild targets once the held-out squared error of all rows falls below
-# this share of the wild ones' squared deviation.
+# The features explain the outlying targets once the held-out squared error of all rows falls below
+# this share of the outlying ones' squared deviation.
 _UNEXPLAINED = 0.75
 _MOST_EVALUATIONS = 30
-# More wild targets than this share are a heavy tail, on which even clipped squares are noisy.
+# More outlying targets than this share are a heavy tail, on which even clipped squares are noisy.
 _HEAVY_TAIL = 0.01
 
 
@@ -32,11 +32,11 @@ def default_loss(model: SearchModel, search: Any) -> str:
     """The name of the loss that `loss=None` stands for. It may take half of `search.max_time`."""
     if is_classifier(model.estimator):
         return "log_loss"
-    if _wild_error(model.training.problems) == 0:
+    if _outlying_error(model.training.problems) == 0:
         return "huber"
     plan, began = Plan(model, search, "squared_error"), time.perf_counter()
     counter = itertools.count(1)
-    goal = _UNEXPLAINED * _wild_error(plan.problems)
+    goal = _UNEXPLAINED * _outlying_error(plan.problems)
 
     def explained(run: Run) -> bool:
         return run.criterion is plan.phases[-1].criteria[-1] and run.best.measure.loss < goal
@@ -51,11 +51,13 @@ def default_loss(model: SearchModel, search: Any) -> str:
         plan.carry_out(run, LBFGS(search.tol))
     if explained(run):
         return "squared_error"
-    wild = np.concatenate([is_wild(each.y, each.weights) for each in plan.problems])
-    return "absolute_error" if wild.sum() > max(1, _HEAVY_TAIL * len(wild)) else "huber"
+    outlying = np.concatenate([is_outlier(each.y, each.weights) for each in plan.problems])
+    return "absolute_error" if outlying.sum() > max(1, _HEAVY_TAIL * len(outlying)) else "huber"
 
 
-def _wild_error(problems: list[Any]) -> float:
-    """The wild targets' part of the median's mean squared error, or zero if it is the smaller."""
-    tame, wild = map(sum, zip(*(squared_deviations(p.y, p.weights) for p in problems), strict=True))
-    return float(wild / sum(p.weights.sum() for p in problems)) if wild > tame else 0.0
+def _outlying_error(problems: list[Any]) -> float:
+    """The outlying targets' part of the median's mean squared error, or zero if it is the smaller."""
+    ordinary, outlying = map(
+        sum, zip(*(squared_deviations(p.y, p.weights) for p in problems), strict=True)
+    )
+    return float(outlying / sum(p.weights.sum() for p in problems)) if outlying > ordinary else 0.0

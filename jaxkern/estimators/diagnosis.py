@@ -17,14 +17,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.fork import require_unforked
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.definiteness import Validity
-from jaxkern.machines.batch import Problem
+from jaxkern.kernels.base import Kernel, Validity
+from jaxkern.machines.dual_machine import Summary
 from jaxkern.machines.model import Model
+from jaxkern.machines.problems import Problem
 from jaxkern.machines.radius import enclosing_balls, farthest
-from jaxkern.machines.summary import Summary
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 from jaxkern.solver.tiled import Tiled
 
 

@@ -14,15 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.estimators.finite import finite_values, locate_not_finite
 from jaxkern.estimators.kernel_parameters import KernelParameters
-from jaxkern.kernels.algebra import bind_columns
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, bind_columns
+from jaxkern.kernels.catalogue.radial import Gaussian
+from jaxkern.kernels.feature_maps import sample_spectrum
 from jaxkern.kernels.gram import gram, require_kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import resolve
-from jaxkern.kernels.radial import Gaussian
-from jaxkern.kernels.spectrum import sample_spectrum
 from jaxkern.kernels.validity import require_psd
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 
 # Rows per block of kernel values.
 _TILE = 4096

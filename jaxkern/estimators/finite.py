@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.predict import predict
+from jaxkern.machines.model import predict
 
 # Rows that are examined at once.
 _ROWS = 4096

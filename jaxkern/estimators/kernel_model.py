@@ -30,15 +30,14 @@ from jaxkern.estimators.sparse_input import (
     row_numbers,
 )
 from jaxkern.fork import require_unforked
-from jaxkern.kernels.algebra import bind_columns
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, bind_columns
+from jaxkern.kernels.catalogue.custom import Precomputed
 from jaxkern.kernels.initialize import complete
 from jaxkern.kernels.parameters import parameters
-from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
-from jaxkern.machines.batch import padded_size
-from jaxkern.machines.predict import predict
+from jaxkern.machines.model import predict
+from jaxkern.machines.problems import padded_size
 from jaxkern.solver.arrays import joined
 from jaxkern.solver.mesh import checked_mesh
 

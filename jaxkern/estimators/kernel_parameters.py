@@ -4,8 +4,8 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.parameters import parameters, with_parameters
+from jaxkern.kernels.base import Kernel, with_parameters
+from jaxkern.kernels.parameters import parameters
 from jaxkern.tuning.setting import KERNEL
 
 

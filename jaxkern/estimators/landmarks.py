@@ -14,12 +14,11 @@ from jaxkern.estimators.kernel_model import expand, is_callable, is_precomputed
 from jaxkern.estimators.slow_fit import warn_if_slow
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.arguments import refuse_mesh
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.lowrank.pure import check_kernel, checked_count
-from jaxkern.machines.lowrank.rows import Rows
-from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.nystrom.pure import check_kernel, checked_count
+from jaxkern.machines.problems import Problem, Rows
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 from jaxkern.tuning.folds import subsample
 
 # Entries of the data that are copied at once, and from which lengths are set.
@@ -44,7 +43,7 @@ class Landmarks(KernelEstimator):
         if self.n_landmarks is None:
             return super()._machine_on(y, weights)
         # An exact fit does not wait for this import.
-        from jaxkern.machines.lowrank.machine import on_landmarks
+        from jaxkern.machines.nystrom.machine import on_landmarks
 
         refuse_mesh(self._mesh())
         rows, count = np.flatnonzero(weights), checked_count(self.n_landmarks)
@@ -87,7 +86,7 @@ class Landmarks(KernelEstimator):
             check_kernel(self._decode(kernel), X.shape[1])
         return kernel, points
 
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
         if self.n_landmarks is not None:
             machine = self._machine_on(training.y, training.weights)
             self.landmark_indices_ = machine.landmarks  # type: ignore[attr-defined]
@@ -101,7 +100,7 @@ class Landmarks(KernelEstimator):
             )
         return super()._explain(status)
 
-    def _store(self, training: Training, fits: list[Trained]) -> None:
+    def _store(self, training: Training, fits: list[Fit]) -> None:
         if self.n_landmarks is None:
             return super()._store(training, fits)  # type: ignore[safe-super]
         data, chosen = training.data, self.landmark_indices_
@@ -114,7 +113,7 @@ class Landmarks(KernelEstimator):
         self.n_iter_ = max(fit.rounds for fit in fits)
         self._store_rest(training, fits)
 
-    def _store_rest(self, training: Training, fits: list[Trained]) -> None:
+    def _store_rest(self, training: Training, fits: list[Fit]) -> None:
         """Set what else this kind of estimator keeps of a low-rank fit."""
 
     def _centres(self) -> tuple[Any, Any]:

@@ -8,12 +8,11 @@ import scipy.sparse
 from jaxtyping import Array, Float
 
 from jaxkern.estimators.sparse_input import mean_squares
-from jaxkern.kernels.algebra import Normalized
-from jaxkern.kernels.base import Kernel, ScaledInput
-from jaxkern.kernels.definiteness import Validity
-from jaxkern.kernels.dot import Linear, Polynomial, Tanh
-from jaxkern.kernels.fields import length
-from jaxkern.kernels.radial import RBF
+from jaxkern.kernels.base import Kernel, ScaledInput, Validity
+from jaxkern.kernels.catalogue.derived import Normalized
+from jaxkern.kernels.catalogue.dot import Linear, Polynomial, Tanh
+from jaxkern.kernels.catalogue.radial import RBF
+from jaxkern.kernels.parameters import length
 
 # The estimator's argument behind each parameter of these kernels.
 ARGUMENTS = {"kernel__gamma": "gamma", "kernel__scale": "gamma", "kernel__c": "coef0"}

@@ -9,8 +9,8 @@ from sklearn.base import OutlierMixin
 from jaxkern.estimators.base import Training
 from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.machines.arguments import SHARE, hyperparameter
-from jaxkern.machines.machine import Machine, Trained
-from jaxkern.machines.one_class import OneClass
+from jaxkern.machines.duals import OneClass
+from jaxkern.machines.machine import Fit, Machine
 
 
 class OneClassSVM(OutlierMixin, SupportVectorMachine):
@@ -77,6 +77,6 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
     def _machine(self) -> Machine:
         return OneClass(hyperparameter("nu", self.nu, SHARE))
 
-    def _store(self, training: Training, fits: list[Trained]) -> None:
+    def _store(self, training: Training, fits: list[Fit]) -> None:
         super()._store(training, fits)
         self.offset_ = -self.intercept_

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from jaxkern.machines.batch import Problem
+from jaxkern.machines.problems import Problem
 
 
 def pairs(n_classes: int) -> tuple[Int[np.ndarray, " k"], Int[np.ndarray, " k"]]:

@@ -16,8 +16,8 @@ from jaxkern.estimators.kernel_model import PairwiseCallable, is_precomputed
 from jaxkern.estimators.named_kernels import resolved_gamma
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.sparse_input import dense, dense_parts, is_wide
-from jaxkern.kernels.dot import Linear
-from jaxkern.kernels.fields import whole_number
+from jaxkern.kernels.catalogue.dot import Linear
+from jaxkern.kernels.parameters import whole_number
 from jaxkern.machines.pca import components, stored_gram
 
 

@@ -12,9 +12,9 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from jaxkern.estimators.one_vs_one import pairs
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.machine import Trained
-from jaxkern.solver.status import Status
+from jaxkern.machines.machine import Fit
+from jaxkern.machines.problems import Problem
+from jaxkern.solver.state import Status
 from jaxkern.tuning.copies import first_equal
 from jaxkern.tuning.folds import folds_of_copies
 
@@ -24,9 +24,9 @@ _LEAST = 1e-12
 
 
 def calibrate(
-    train: Callable[[list[Problem], list[Trained]], list[Trained]],
+    train: Callable[[list[Problem], list[Fit]], list[Fit]],
     problems: list[Problem],
-    fits: list[Trained],
+    fits: list[Fit],
     copies: np.ndarray | None,
     seed: int,
 ) -> Float[np.ndarray, "2 k"]:

@@ -15,9 +15,8 @@ from jaxkern.estimators.search_model import feature_names, split_pipeline
 from jaxkern.estimators.sparse_input import dense, is_wide
 from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.batch import pad, padded_size
-from jaxkern.machines.model import expansion
-from jaxkern.machines.predict import predict
+from jaxkern.machines.model import expansion, predict
+from jaxkern.machines.problems import pad, padded_size
 
 _ROWS = 512
 _MOST_ENTRIES = 50_000_000

@@ -12,11 +12,11 @@ from jaxkern.estimators.kernel_model import PairwiseCallable, is_precomputed
 from jaxkern.estimators.landmarks import Landmarks
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.machines.lowrank.machine import LowRankRidge
-from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.nystrom.machine import LowRankRidge
 from jaxkern.machines.ridge import Ridge
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 
 
 class LeastSquares(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEstimator):
@@ -42,7 +42,7 @@ class LeastSquares(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEst
     def _has_intercept(self) -> bool:
         return False
 
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
         alphas, problems = self._alphas(), training.problems
         if len(alphas) not in (1, len(problems)):
             raise ValueError(
@@ -56,7 +56,7 @@ class LeastSquares(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEst
             problems = [problems[0]._replace(y=training.y[problems[0].rows])]
         with jax.enable_x64(True):
             return [
-                Ridge(alpha).train_one(training.kernel, problem.batch(training.X), options)
+                Ridge(alpha).train_one(training.kernel, problem.data(training.X), options)
                 for alpha, problem in zip(alphas, problems, strict=True)
             ]
 
@@ -65,7 +65,7 @@ class LeastSquares(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEst
             return "The linear system is singular to rounding. Scale the features, or raise alpha."
         return status.explanation
 
-    def _store(self, training: Training, fits: list[Trained]) -> None:
+    def _store(self, training: Training, fits: list[Fit]) -> None:
         rows, coef = training.problems[0].rows, np.column_stack([fit.coef for fit in fits])
         self.dual_coef_ = np.zeros(training.y.shape)
         self.dual_coef_.reshape(len(training.y), -1)[rows] = coef[: len(rows)]
@@ -114,5 +114,5 @@ class KernelRidge(Landmarks, LeastSquares):
         self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
 
-    def _store_rest(self, training: Training, fits: list[Trained]) -> None:
+    def _store_rest(self, training: Training, fits: list[Fit]) -> None:
         self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])

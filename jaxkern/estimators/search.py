@@ -31,9 +31,9 @@ from jaxkern.estimators.routing import requested
 from jaxkern.estimators.search_model import SearchModel, split_pipeline
 from jaxkern.estimators.search_plan import Plan
 from jaxkern.kernels.domains import NON_NEGATIVE
-from jaxkern.kernels.fields import whole_number
+from jaxkern.kernels.parameters import whole_number
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 from jaxkern.tuning.checkpoint import Checkpoint, Journal
 from jaxkern.tuning.descent import LBFGS
 from jaxkern.tuning.run import Evaluation, Run, Stop, TuningFailed

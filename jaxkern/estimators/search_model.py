@@ -16,17 +16,16 @@ from jaxkern.estimators.kernel_model import ROWS, count_rows, is_precomputed
 from jaxkern.estimators.named_kernels import ARGUMENTS
 from jaxkern.estimators.ridge import LeastSquares
 from jaxkern.estimators.routing import on_rows, route
-from jaxkern.kernels.algebra import Columns
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Columns, Kernel
+from jaxkern.kernels.catalogue.custom import Precomputed
 from jaxkern.kernels.parameters import describe, plain
-from jaxkern.kernels.precomputed import Precomputed
 from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.targets import dominant
 from jaxkern.tuning.copies import copies
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.scoring import is_robust
 from jaxkern.tuning.setting import Setting
-from jaxkern.tuning.tasks import Table
+from jaxkern.tuning.tasks import FoldData
 
 
 def split_pipeline(model: Any) -> tuple[Pipeline | None, Any, str]:
@@ -120,13 +119,13 @@ class SearchModel:
 
     def tables(
         self, points: np.ndarray, rows: np.ndarray, folds: Sequence[Fold], landmarks: Any
-    ) -> Iterator[Table]:
+    ) -> Iterator[FoldData]:
         """For each fold of `rows`, what the kernel sees in place of their final `points`.
 
         The rows at the positions `landmarks` are needed in every fold.
         """
         if self.head is None:
-            yield from [Table(points)] * len(folds)
+            yield from [FoldData(points)] * len(folds)
             return
         if is_precomputed(self.estimator.kernel):
             raise ValueError(
@@ -150,7 +149,7 @@ class SearchModel:
             # The other rows have no weight, so any valid point can stand for them.
             position = np.zeros(len(rows), int)
             position[np.concatenate([train, validation])] = np.arange(len(found))
-            yield Table(found[position], functools.partial(_bind, own))
+            yield FoldData(found[position], functools.partial(_bind, own))
 
     def _aligned(self, head: Pipeline, features: Any) -> Any:
         """A fold's features in the final model's columns, as far as that is possible."""

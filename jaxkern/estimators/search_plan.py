@@ -11,15 +11,13 @@ from sklearn.model_selection import LeaveOneOut
 
 from jaxkern.estimators.landmarks import copyable
 from jaxkern.estimators.search_model import SearchModel
-from jaxkern.kernels.algebra import weigh_terms
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, weigh_terms
 from jaxkern.kernels.parameters import describe
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.lowrank.machine import LowRank
+from jaxkern.machines.duals import SoftMargin, Tube
+from jaxkern.machines.nystrom.machine import LowRank
+from jaxkern.machines.problems import Problem
 from jaxkern.machines.ridge import Ridge
-from jaxkern.machines.svc import SoftMargin
-from jaxkern.machines.svr import Tube
-from jaxkern.machines.targets import is_wild
+from jaxkern.machines.targets import is_outlier
 from jaxkern.tuning import alignment
 from jaxkern.tuning.checkpoint import fingerprint
 from jaxkern.tuning.copies import first_equal, with_equal_targets
@@ -34,7 +32,7 @@ from jaxkern.tuning.setting import KERNEL, Setting
 from jaxkern.tuning.space import Space, is_tuned
 from jaxkern.tuning.start import imbalance, is_length, natural_start, with_equal_lengths
 from jaxkern.tuning.strategy import Descend, tune
-from jaxkern.tuning.tasks import Table, make_tasks, merged, restrict
+from jaxkern.tuning.tasks import FoldData, make_tasks, merged, restrict
 from jaxkern.tuning.unit_free import UnitFree
 
 # A problem of more than three times this many rows is first tuned on this many. For a smaller one,
@@ -86,13 +84,13 @@ class Plan:
         if isinstance(machine, LowRank):
             tol = max(self.options.tol, machine.tuning_tol)
             self.options = dataclasses.replace(self.options, tol=tol)
-        self.batch = copyable(whole, training.X).batch(training.X)
-        self.centre = natural_start(self.given, self.batch)
+        self.data = copyable(whole, training.X).data(training.X)
+        self.centre = natural_start(self.given, self.data)
         self.phases = self._phases(loss)
 
     def carry_out(self, run: Run, descend: Descend) -> None:
         """Leave the best evaluation in `run`."""
-        starts, space, unlike = self._starts(run.space), run.space, imbalance(self.batch)
+        starts, space, unlike = self._starts(run.space), run.space, imbalance(self.data)
         for criteria, moves in self.phases:
             free = space.mask([name for name in space.axes if moves(name)])
             tune(run, criteria, starts, descend, free, unlike)
@@ -126,9 +124,10 @@ class Plan:
         rows = subsample(self.targets[self.rows], alignment.MAX_ROWS, self.classifies)
         problems = restrict(self.problems, rows)
         if not self.classifies:
-            # Alignment is a sum of squares, so even clipped wild targets could decide it.
+            # Alignment is a sum of squares, so even clipped outlying targets could decide it.
             problems = [
-                restrict([each], each.rows[~is_wild(each.y, each.weights)])[0] for each in problems
+                restrict([each], each.rows[~is_outlier(each.y, each.weights)])[0]
+                for each in problems
             ]
         aligned = alignment.Alignment(self.X, problems)
         # Alignment knows no machine, so that is tuned afterwards, on folds.
@@ -142,7 +141,7 @@ class Plan:
         candidates = [with_equal_lengths(self.centre)]
         if _has_own_start(self.model.estimator):
             # A good length must not be lost because the C beside it does not suit the data.
-            suited = natural_start(self.given, self.batch, keep_lengths=True)
+            suited = natural_start(self.given, self.data, keep_lengths=True)
             candidates += [suited.values(), self.given.values()]
         starts = [space.centre]
         for point in map(space.encode, candidates):
@@ -176,7 +175,7 @@ class Plan:
         n_classes = len(getattr(self.model.estimator, "classes_", ()))
         chosen, labels = scoring(loss, self.classifies, n_classes), targets if n_classes else None
         if closed := self._has_closed_form():
-            splits, tables = [(np.arange(len(targets)),) * 2], [Table(self.X)]
+            splits, tables = [(np.arange(len(targets)),) * 2], [FoldData(self.X)]
         else:
             splits = self._folds()
             landmarks = getattr(self.given.machine, "landmarks", ())

@@ -19,9 +19,9 @@ from jaxkern.estimators.search_model import SearchModel, split_pipeline
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.catalogue.dot import Linear, Polynomial
+from jaxkern.kernels.catalogue.radial import Gaussian, Laplace, Matern
 from jaxkern.kernels.domains import NON_NEGATIVE
-from jaxkern.kernels.dot import Linear, Polynomial
-from jaxkern.kernels.radial import Gaussian, Laplace, Matern
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.tuning.folds import folds
 from jaxkern.tuning.held_out import HeldOut

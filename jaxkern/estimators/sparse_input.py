@@ -7,8 +7,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 
-from jaxkern.kernels.algebra import Columns, Mapped
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Columns, Kernel, Mapped
 from jaxkern.kernels.initialize import initialize
 
 # Entries that are made dense at once.

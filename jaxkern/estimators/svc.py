@@ -10,11 +10,10 @@ from jaxkern.estimators.classifier import Classifier
 from jaxkern.estimators.landmarks import Landmarks
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
-from jaxkern.machines.machine import Machine, Trained
-from jaxkern.machines.nu_svc import NuMargin, largest_nu
-from jaxkern.machines.svc import SoftMargin
+from jaxkern.machines.duals import NuMargin, SoftMargin, largest_nu
+from jaxkern.machines.machine import Fit, Machine
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 
 
 class SVC(Landmarks, Classifier):
@@ -100,7 +99,7 @@ class SVC(Landmarks, Classifier):
             checked_flag("fit_intercept", self.fit_intercept),
         )
 
-    def _store_rest(self, training: Training, fits: list[Trained]) -> None:
+    def _store_rest(self, training: Training, fits: list[Fit]) -> None:
         self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
         sigmoids = self._calibrate(training, fits) if self._calibrates() else np.empty((2, 0))
         self.probA_, self.probB_ = sigmoids.copy()
@@ -159,7 +158,7 @@ class NuSVC(Classifier):
     def _machine(self) -> NuMargin:
         return NuMargin(hyperparameter("nu", self.nu, SHARE))
 
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
         nu, most = self._machine().nu, min(largest_nu(p.y, p.weights) for p in training.problems)
         if nu > most * (1 + 1e-12):
             raise ValueError(

@@ -13,14 +13,13 @@ from jaxkern.estimators.base import KernelEstimator, Training
 from jaxkern.estimators.kernel_model import count_rows, is_callable, is_precomputed
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.catalogue.dot import Linear
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
-from jaxkern.kernels.dot import Linear
 from jaxkern.machines.arguments import accelerates, hyperparameter
-from jaxkern.machines.dual_machine import DualMachine
-from jaxkern.machines.machine import Machine, Trained
-from jaxkern.machines.summary import Summary
+from jaxkern.machines.dual_machine import DualMachine, Summary
+from jaxkern.machines.machine import Fit, Machine
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 
 # The most rows and problems of a fit that is polished, and the rounds that this may take.
 _SMALL, _FEW, _POLISH_ROUNDS = 128, 10, 16
@@ -68,7 +67,7 @@ class SupportVectorMachine(KernelEstimator):
             options = dataclasses.replace(options, progress=_print_progress)
         return options
 
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
         fits = super()._train(machine, training, options)
         failed = [Status.ROUNDING] + [Status.MAX_ITER] * (self.max_iter < 0)
         if np.isinf(getattr(machine, "C", 0)) and any(fit.status in failed for fit in fits):
@@ -81,7 +80,7 @@ class SupportVectorMachine(KernelEstimator):
             return _polished(machine, training, options, fits)
         return fits
 
-    def _store(self, training: Training, fits: list[Trained]) -> None:
+    def _store(self, training: Training, fits: list[Fit]) -> None:
         summaries = Summary.of_fits(fits)
         table = self._pack(training, [fit.coef for fit in fits])
         support = self._support(training, table)
@@ -141,14 +140,12 @@ class SupportVectorMachine(KernelEstimator):
         return *self._points(self.kernel_, rows), whole
 
 
-def _polished(
-    machine: Machine, training: Training, options: Options, fits: list[Trained]
-) -> list[Trained]:
+def _polished(machine: Machine, training: Training, options: Options, fits: list[Fit]) -> list[Fit]:
     """A few more rounds give the textbook's digits on an example that is checked by hand."""
     rounds = min(_POLISH_ROUNDS, options.max_rounds - max(fit.rounds for fit in fits))
     finer = dataclasses.replace(options, tol=1e-7 * options.tol, max_rounds=rounds, progress=None)
 
-    def better(fit: Trained, new: Trained) -> Trained:
+    def better(fit: Fit, new: Fit) -> Fit:
         if fit.status or new.status >= Status.NOT_FINITE or not new.violation < fit.violation:
             return fit
         return new._replace(status=fit.status, rounds=fit.rounds + new.rounds)

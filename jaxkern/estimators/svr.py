@@ -12,8 +12,8 @@ from jaxkern.estimators.landmarks import Landmarks
 from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
-from jaxkern.machines.machine import Machine, Trained
-from jaxkern.machines.svr import EpsilonTube, NuTube
+from jaxkern.machines.duals import EpsilonTube, NuTube
+from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.targets import spread, tolerance_unit
 from jaxkern.solver.host import Options
 
@@ -25,7 +25,7 @@ class Regressor(RegressorMixin, SupportVectorMachine):
         """The fitted function on each row."""
         return self._expansion(X)[:, 0]
 
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Trained]:
+    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
         # The machine's own tolerance is relative to the spread.
         _, y, weights = training.problems[0]
         tol = options.tol * float(tolerance_unit(y, weights) / spread(y, weights))
@@ -38,7 +38,7 @@ class SVR(Landmarks, Regressor):
     Args:
         epsilon: Errors up to this size cost nothing.
         tol: In the units of the target. It follows the target's spread where that is below 1 or
-            above 1000. Wild targets do not count in that spread.
+            above 1000. Outlying targets do not count in that spread.
 
     >>> import jaxkern as jk
     >>> model = jk.SVR(kernel="linear", epsilon=1.0).fit([[0.0], [4.0]], [0.0, 4.0])

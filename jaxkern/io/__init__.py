@@ -1,1 +1,1 @@
-"""Files: tables and LIBSVM data, their preprocessing, and saved models."""
+"""Data files, and the preprocessing of tables. Nothing here knows of a model."""

@@ -7,12 +7,12 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from jaxkern.io import from_matrix, from_table
-from jaxkern.io.delimited import Table, read_delimited
-from jaxkern.io.header import prediction_layout, training_layout
-from jaxkern.io.matrices import Matrix, is_libsvm, read_libsvm, read_npz
+from jaxkern.io.readers import from_matrix, from_table
+from jaxkern.io.readers.delimited import Table, read_delimited
+from jaxkern.io.readers.header import prediction_layout, training_layout
+from jaxkern.io.readers.matrices import Matrix, is_libsvm, read_libsvm, read_npz
+from jaxkern.io.readers.source import decode, read_bytes
 from jaxkern.io.schema import Dataset, Schema
-from jaxkern.io.source import decode, read_bytes
 
 
 def read_training(

@@ -7,8 +7,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import inner
-from jaxkern.kernels.gram import as_rows, gram
+from jaxkern.kernels.gram import gram
 from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.points import as_rows
 
 
 def center_gram(K: ArrayLike, train: ArrayLike | None = None) -> Float[Array, "m n"]:

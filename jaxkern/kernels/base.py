@@ -1,28 +1,72 @@
-"""The class that every kernel extends."""
+"""The class that every kernel extends, and the algebra: what `+`, `*`, `**` and `on` build."""
 
 import abc
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self, TypeAlias
+import enum
+import functools
+import numbers
+import operator
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.kernels.definiteness import Validity
-from jaxkern.kernels.domains import Mark, Marker, show, unmark
-from jaxkern.kernels.fields import Declaration, Parameter, Static, is_tunable, store
+from jaxkern.compiling import full_precision
+from jaxkern.kernels.domains import NON_NEGATIVE, SIGNED, Marker, show
+from jaxkern.kernels.parameters import (
+    Parametrized,
+    parameter,
+    resolve,
+    rewrite,
+    uses_by_name,
+    whole_number,
+)
+from jaxkern.kernels.points import (
+    as_floats,
+    check_points,
+    check_widths,
+    common_names,
+    fresh_views,
+)
 
 # Whatever `Kernel.prepare` returns: a pytree of arrays with one leading entry per row.
 Points: TypeAlias = Any
-
 # How tightly an expression binds when it is printed.
 SUM, PRODUCT, POWER, ATOM = range(4)
 
 
-class Kernel(eqx.Module):
+class Validity(enum.Enum):
+    """What holds for a kernel's Gram matrix on every set of points, from strongest to weakest.
+
+    `CONDITIONALLY_PSD` is PSD on vectors that sum to zero, which is enough for a machine with an
+    intercept. `INDEFINITE` promises neither, although the matrix of some data may be PSD.
+    """
+
+    PSD = "PSD"
+    CONDITIONALLY_PSD = "conditionally PSD"
+    UNKNOWN = "unknown"
+    INDEFINITE = "indefinite"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+def weakest(*found: Validity) -> Validity:
+    """The validity of a sum of kernels."""
+    return max(found, key=list(Validity).index)
+
+
+def multiplied(*found: Validity) -> Validity:
+    """The validity of a product of kernels: Schur's theorem needs every factor to be PSD."""
+    return Validity.INDEFINITE if Validity.CONDITIONALLY_PSD in found else weakest(*found)
+
+
+class Kernel(Parametrized):
     """A function of two points. It is an immutable pytree whose leaves are its parameters.
 
     A subclass lists its fields and writes `evaluate`. Fields declared with `parameter` or
@@ -36,15 +80,10 @@ class Kernel(eqx.Module):
             parameters or on the number of features.
     """
 
-    marks: tuple[tuple[str, Mark], ...] = eqx.field(static=True, default=(), kw_only=True)
-
     declared: ClassVar[Validity] = Validity.UNKNOWN
     precedence: ClassVar[int] = ATOM
     # Makes `numpy_scalar * kernel` defer to `__rmul__`.
     __array_ufunc__: ClassVar[None] = None
-    # Equinox builds a module for every method that is looked up, which costs a small fit a fifth
-    # of its time.
-    __getattribute__ = object.__getattribute__
 
     @abc.abstractmethod
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
@@ -94,145 +133,35 @@ class Kernel(eqx.Module):
 
     def __call__(self, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
         """The kernel's value on one pair of points."""
-        from jaxkern.kernels.gram import pair
-
-        return pair(self, x, z)
+        return _pair(self, x, z)
 
     def __add__(self, other: Any) -> "Kernel":
-        from jaxkern.kernels.algebra import add
-
-        return add(self, other)
+        return _add(self, other)
 
     def __radd__(self, other: Any) -> "Kernel":
-        from jaxkern.kernels.algebra import add
-
         # The built-in `sum` starts from the integer 0.
-        return self if isinstance(other, int) and other == 0 else add(other, self)
+        return self if isinstance(other, int) and other == 0 else _add(other, self)
 
     def __mul__(self, other: Any) -> "Kernel":
-        from jaxkern.kernels.algebra import multiply
-
-        return multiply(self, other)
+        return _multiply(self, other)
 
     __rmul__ = __mul__
 
     def __pow__(self, exponent: int) -> "Kernel":
-        from jaxkern.kernels.algebra import Power
-
         return Power(self, exponent)
 
     def on(self, columns: Any) -> "Kernel":
         """This kernel applied to some columns only: numbers, names, a slice or a mask."""
-        from jaxkern.kernels.algebra import Columns
-
         return Columns(self, columns)
-
-    def __post_init__(self) -> None:
-        marks = dict(self.marks)
-
-        def accept(name: str, given: Any, declaration: Declaration | None) -> Any:
-            value, mark = unmark(given)
-            if mark != Mark():
-                marks[name] = mark
-            title = f"{type(self).__name__}'s {name}"
-            value = store(title, value)
-            if value is None and not (declaration and declaration.power):
-                raise ValueError(f"{title} cannot be set from the data: give it a value.")
-            if declaration and not declaration.rank and np.ndim(value) > declaration.per_feature:
-                allowed = "one number" + " or one per feature" * declaration.per_feature
-                raise ValueError(f"{title} must be {allowed}, but has shape {np.shape(value)}.")
-            Parameter(value, declaration or Declaration(), marks.get(name, Mark())).check(title)
-            return value
-
-        for name, value in self._visit(accept).items():
-            object.__setattr__(self, name, value)
-        object.__setattr__(self, "marks", tuple(sorted(marks.items())))
-
-    def _visit(self, visit: Callable[[str, Any, Declaration | None], Any]) -> dict[str, Any]:
-        """The fields that hold this kernel's own parameters, with `visit` applied to each."""
-
-        def visit_leaf(field: str, path: Any, leaf: Any) -> Any:
-            if not is_tunable(leaf):
-                return leaf if eqx.is_array(leaf) else Static(leaf)
-            inner = jax.tree_util.keystr(path, simple=True, separator="_")
-            name = inner if field == "params" and inner else "_".join(filter(None, [field, inner]))
-            return visit(name, leaf, None)
-
-        changed = {}
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if "declaration" in field.metadata:
-                changed[field.name] = visit(field.name, value, field.metadata["declaration"])
-            elif not (field.metadata.get("static") or "data" in field.metadata or _kernels(value)):
-                changed[field.name] = jax.tree.map_with_path(
-                    lambda path, leaf, name=field.name: visit_leaf(name, path, leaf),
-                    value,
-                    is_leaf=lambda leaf: isinstance(leaf, Marker),
-                )
-        return changed
-
-    def own_parameters(self) -> dict[str, Parameter]:
-        """This kernel's parameters, without those of its parts."""
-        found, marks = {}, dict(self.marks)
-
-        def collect(name: str, value: Any, declaration: Declaration | None) -> None:
-            found[name] = Parameter(value, declaration or Declaration(), marks.get(name, Mark()))
-
-        self._visit(collect)
-        return found
-
-    def with_own(self, values: Mapping[str, Any]) -> Self:
-        """A copy with some of its own parameters replaced, unchecked."""
-        return self.replace(**self._visit(lambda name, value, _: values.get(name, value)))
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with some fields replaced, unchecked."""
-        copy = object.__new__(type(self))
-        for field in dataclasses.fields(self):
-            object.__setattr__(copy, field.name, changes.get(field.name, getattr(self, field.name)))
-        return copy
-
-    @property
-    def parts(self) -> tuple["Kernel", ...]:
-        """The kernels that this one is directly made of."""
-        fields = dataclasses.fields(self)
-        return tuple(part for field in fields for part in _kernels(getattr(self, field.name)))
-
-    def map_parts(self, change: Callable[["Kernel"], "Kernel"]) -> Self:
-        """A copy with `change` applied to each of `parts`, in order."""
-        changes: dict[str, Any] = {}
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if parts := tuple(map(change, _kernels(value))):
-                changes[field.name] = parts[0] if isinstance(value, Kernel) else type(value)(parts)
-        return self.replace(**changes)
 
     @classmethod
     def is_builtin(cls) -> bool:
         """Whether the formula is this package's. A user's subclass may have changed it."""
         return cls.__module__.startswith(f"{__package__}.")
 
-    def walk(self) -> Iterator["Kernel"]:
-        """This kernel and every kernel inside it, parents first."""
-        yield self
-        for part in self.parts:
-            yield from part.walk()
-
-    def marked(self, name: str) -> Any:
-        """A field as it would be passed to the constructor, markers included."""
-        return dict(self.marks).get(name, Mark()).wrap(getattr(self, name))
-
     def bracketed(self, precedence: int) -> str:
         """The printed expression, in brackets unless it binds at least as tightly as asked."""
         return repr(self) if self.precedence >= precedence else f"({self!r})"
-
-    def __repr__(self) -> str:
-        arguments = []
-        for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only)):
-            text = show(self.marked(field.name))
-            if field.name != "marks" and text != show(field.default):
-                arguments.append(f"{field.name}={text}")
-        return f"{type(self).__name__}({', '.join(arguments)})"
 
 
 class ScaledInput(Kernel):
@@ -272,6 +201,339 @@ class ScaledInput(Kernel):
             )
 
 
-def _kernels(value: Any) -> tuple[Kernel, ...]:
-    items = value if isinstance(value, tuple | list) else (value,)
-    return tuple(items) if all(isinstance(item, Kernel) for item in items) else ()
+class Constant(Kernel):
+    """`c`, whatever the points."""
+
+    c: Any = parameter(1.0, domain=SIGNED)
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.c
+
+    def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
+        return X[:, :0]
+
+    def validity(self, n_features: int) -> Validity:
+        return by_sign(self, Validity.CONDITIONALLY_PSD)
+
+    def remedy(self, n_features: int) -> str | None:
+        return "Use Constant(c) with c ≥ 0."
+
+
+def by_sign(kernel: Kernel, negative: Validity) -> Validity:
+    """PSD if the kernel's `c` is not negative, and else `negative`."""
+    c = kernel.own_parameters()["c"]
+    if c.value is None or c.domain.lower >= 0:
+        return Validity.PSD
+    if isinstance(c.value, jax.core.Tracer):
+        return Validity.UNKNOWN
+    return Validity.PSD if c.value >= 0 else negative
+
+
+class Combination(Kernel):
+    """Several kernels on the same points, whose values are joined by one operation."""
+
+    terms: tuple[Kernel, ...]
+    join: eqx.AbstractClassVar[Any]
+
+    @classmethod
+    def of(cls, *kernels: Kernel) -> Kernel:
+        """The combination of `kernels`, with those of the same kind flattened into it."""
+        return cls(tuple(t for k in kernels for t in (k.terms if isinstance(k, cls) else (k,))))
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return functools.reduce(self.join, (term.evaluate(x, z) for term in self.terms))
+
+    def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
+        return tuple(term.prepare(X, origin) for term in self.terms)
+
+    def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
+        blocks = (term.block(a, b) for term, a, b in zip(self.terms, A, B, strict=True))
+        return functools.reduce(self.join, blocks)
+
+
+class Sum(Combination):
+    """`k₁ + k₂ + …`."""
+
+    join: ClassVar[Any] = operator.add
+    precedence: ClassVar[int] = SUM
+
+    def validity(self, n_features: int) -> Validity:
+        return weakest(*(term.validity(n_features) for term in self.terms))
+
+    def strictness(self, outer: str | None) -> str | None:
+        return outer
+
+    def __repr__(self) -> str:
+        return " + ".join(term.bracketed(PRODUCT) for term in self.terms)
+
+
+class Product(Combination):
+    """`k₁ * k₂ * …`."""
+
+    join: ClassVar[Any] = operator.mul
+    precedence: ClassVar[int] = PRODUCT
+
+    def validity(self, n_features: int) -> Validity:
+        found = [term.validity(n_features) for term in self.terms]
+        return weakest(*found) if self._only_scales() else multiplied(*found)
+
+    def strictness(self, outer: str | None) -> str | None:
+        return outer if self._only_scales() else "in a product"
+
+    def _only_scales(self) -> bool:
+        """Whether all factors but one are constants that act as weights."""
+        weights = [isinstance(t, Constant) and t.validity(0) is Validity.PSD for t in self.terms]
+        return weights.count(False) <= 1
+
+    def __repr__(self) -> str:
+        first, *rest = self.terms
+        return " * ".join([first.bracketed(PRODUCT), *(term.bracketed(POWER) for term in rest)])
+
+
+class Wrapper(Kernel):
+    """A kernel that is made from one other. Its defaults are those that change nothing."""
+
+    kernel: Kernel
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.kernel, Kernel):
+            raise TypeError(f"{type(self).__name__} takes a kernel first, not {self.kernel!r}.")
+
+    def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
+        return self.kernel.prepare(X, origin)
+
+    def validity(self, n_features: int) -> Validity:
+        return self.kernel.validity(self.input_width(n_features))
+
+    def strictness(self, outer: str | None) -> str | None:
+        return outer
+
+
+class Elementwise(Wrapper):
+    """A scalar `profile` of another kernel's value."""
+
+    @abc.abstractmethod
+    def profile(self, value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        """This kernel as an elementwise function of the inner one."""
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.profile(self.kernel.evaluate(x, z))
+
+    def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
+        return self.profile(self.kernel.block(A, B))
+
+
+class Weighted(Elementwise):
+    """`weight * kernel`."""
+
+    weight: Any = parameter(1.0, domain=NON_NEGATIVE)
+    precedence: ClassVar[int] = PRODUCT
+
+    def profile(self, value: Array) -> Array:
+        return self.weight * value
+
+    def __repr__(self) -> str:
+        return f"{show(self.marked('weight'))} * {self.kernel.bracketed(POWER)}"
+
+
+class Power(Elementwise):
+    """`kernel ** exponent`, for a positive integer."""
+
+    exponent: int = eqx.field(static=True)
+    precedence: ClassVar[int] = POWER
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "exponent", whole_number("A kernel's power", self.exponent, 1))
+
+    def profile(self, value: Array) -> Array:
+        return value**self.exponent
+
+    def validity(self, n_features: int) -> Validity:
+        found = self.kernel.validity(n_features)
+        return found if self.exponent == 1 else multiplied(found)
+
+    def strictness(self, outer: str | None) -> str | None:
+        return outer if self.exponent == 1 else "under a power"
+
+    def __repr__(self) -> str:
+        return f"{self.kernel.bracketed(ATOM)} ** {self.exponent}"
+
+
+class Mapped(Wrapper):
+    """Another kernel on `inputs(X)`."""
+
+    @abc.abstractmethod
+    def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
+        """The rows that the inner kernel is given."""
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.kernel.evaluate(self.inputs(x[None])[0], self.inputs(z[None])[0])
+
+    def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
+        # No value depends on the origin, so no derivative need pass through it.
+        return self.kernel.prepare(self.inputs(X), lax.stop_gradient(self.inputs(origin[None])[0]))
+
+    def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
+        return self.kernel.block(A, B)
+
+    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
+        """The mapped rows are not known before the kernel is evaluated."""
+
+
+def _as_columns(columns: Any) -> tuple[int | str, ...]:
+    if isinstance(columns, slice):
+        if columns.stop is None or min(columns.start or 0, columns.stop) < 0:
+            raise ValueError("A slice of columns needs an end, and no negative numbers.")
+        columns = range(columns.stop)[columns]
+    chosen = np.atleast_1d(np.asarray(columns, object)).tolist()
+    flags = [isinstance(column, bool | np.bool_) for column in chosen]
+    if all(flags):
+        chosen = np.flatnonzero(chosen).tolist()
+    mixed = any(flags) and not all(flags)
+    if mixed or not chosen or not all(isinstance(c, str | numbers.Integral) for c in chosen):
+        raise ValueError(f"on() takes one or more column numbers or names, but got {columns!r}.")
+    return tuple(str(c) if isinstance(c, str) else int(c) for c in chosen)
+
+
+class Columns(Mapped):
+    """`kernel.on(columns)`."""
+
+    columns: tuple[int | str, ...] = eqx.field(static=True, converter=_as_columns)
+
+    def positions(self, width: int) -> list[int]:
+        """The columns as numbers, checked: JAX would clamp an index that is out of range."""
+        for column in self.columns:
+            if isinstance(column, str):
+                raise ValueError(
+                    f"{self!r} uses the column name {column!r}, but the data has no names here. "
+                    "Pass a DataFrame, or choose columns by number."
+                )
+            if not -width <= column < width:
+                raise ValueError(
+                    f"{self!r} uses column {column}, but the data has {width} columns, "
+                    "numbered from 0."
+                )
+        return [int(column) for column in self.columns]
+
+    def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
+        return X[:, np.array(self.positions(X.shape[1]))]
+
+    def input_width(self, n_features: int) -> int:
+        return len(self.columns)
+
+    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
+        self.kernel.check_points(X[:, self.positions(X.shape[1])])
+
+    def __repr__(self) -> str:
+        return f"{self.kernel.bracketed(ATOM)}.on({list(self.columns)})"
+
+
+def columns_read(kernel: Kernel, width: int) -> list[int]:
+    """The columns that a kernel's values can depend on, among `width`."""
+    if isinstance(kernel, Columns):
+        return sorted({column % width for column in kernel.positions(width)})
+    if isinstance(kernel, Mapped) or not kernel.parts:
+        return list(range(width))
+    return sorted({column for part in kernel.parts for column in columns_read(part, width)})
+
+
+def bind_columns(kernel: Kernel, names: Iterable[Any] | None) -> Kernel:
+    """`kernel` with the column names in `on` replaced by their positions among `names`.
+
+    An integer in `on` is always a position. With `names=None`, any name is an error.
+    """
+    known = None if names is None else list(names)
+    if isinstance(kernel, Columns):
+        if known is None:
+            # With no names, only the check for names applies: the width is not known.
+            kernel.positions(sys.maxsize)
+        else:
+            kernel = kernel.replace(columns=tuple(_find(c, known) for c in kernel.columns))
+            known = [known[position] for position in kernel.positions(len(known))]
+    elif isinstance(kernel, Mapped):
+        known = None
+    return kernel.map_parts(lambda part: bind_columns(part, known))
+
+
+def _find(column: int | str, names: list[Any]) -> int | str:
+    if not isinstance(column, str):
+        return column
+    if names.count(column) > 1:
+        raise ValueError(f"The data has several columns named {column!r}. Choose by number.")
+    if column not in names:
+        listed = ", ".join(map(repr, names[:30])) + ", …" * (len(names) > 30)
+        raise ValueError(f"The kernel uses a column {column!r}, but is given only {listed}.")
+    return names.index(column)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | Marker) or eqx.is_array(value)
+
+
+def _add(left: Any, right: Any) -> Kernel:
+    """The sum of two kernels, of which one may be a number."""
+    if not all(isinstance(side, Kernel) or _is_number(side) for side in (left, right)):
+        return NotImplemented
+    return Sum.of(*(Constant(side) if _is_number(side) else side for side in (left, right)))
+
+
+def _multiply(kernel: Kernel, other: Any) -> Kernel:
+    """The product of a kernel and a kernel or a weight."""
+    if isinstance(other, Kernel):
+        return Product.of(kernel, other)
+    return Weighted(kernel, other) if _is_number(other) else NotImplemented
+
+
+def is_weighted(kernel: Kernel) -> bool:
+    """Whether one of a kernel's parameters already scales it as a whole."""
+    if isinstance(kernel, Mapped | Power | Product):
+        return any(map(is_weighted, kernel.parts))
+    return isinstance(kernel, Weighted | Constant)
+
+
+def weigh_terms(kernel: Kernel) -> Kernel:
+    """The same function, with a weight of one on each term of a sum that had none."""
+    kernel = kernel.map_parts(weigh_terms)
+    if isinstance(kernel, Sum):
+        return kernel.map_parts(lambda term: term if is_weighted(term) else Weighted(term))
+    return kernel
+
+
+@full_precision
+def _pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
+    """`kernel(x, z)`, by the kernel's definition."""
+    names = common_names(x, z, "index")
+    x, z = jnp.atleast_1d(as_floats(x)), jnp.atleast_1d(as_floats(z))
+    if x.ndim != 1 or z.ndim != 1:
+        raise ValueError(
+            f"A kernel takes two points, but got shapes {x.shape} and {z.shape}. "
+            "For matrices, use jaxkern.gram(kernel, X, Z)."
+        )
+    check_widths(len(x), len(z))
+    kernel = fresh_views(bind_columns(kernel, names))
+    check_points(kernel, x[None], z[None])
+    dtype = np.promote_types(x.dtype, z.dtype)
+    return resolve(kernel, dtype).evaluate(x.astype(dtype), z.astype(dtype))
+
+
+def with_parameters(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
+    """A copy of `kernel` with new values, which are checked as its constructors would.
+
+    A parameter keeps its markers unless the new value brings its own. The weight of an unweighted
+    term of a sum may be set too.
+    """
+    known = uses_by_name(kernel)
+    if not values.keys() <= known.keys():
+        kernel = weigh_terms(kernel)
+        known = uses_by_name(kernel)
+    for name in values.keys() - known.keys():
+        raise ValueError(f"The kernel has no parameter {name!r}. It has: {', '.join(known)}.")
+
+    def rebuild(node: Kernel, own: dict[str, Any]) -> Kernel:
+        marks = tuple(item for item in node.marks if not isinstance(own.get(item[0]), Marker))
+        node = node.replace(marks=marks).with_own(own)
+        node.__post_init__()
+        return node
+
+    return rewrite(kernel, values, rebuild)

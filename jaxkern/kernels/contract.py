@@ -8,13 +8,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.compiling import bounded_jit
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.definiteness import Validity
+from jaxkern.kernels.base import Kernel, Validity
 from jaxkern.kernels.gram import arguments, by_definition, gram
 from jaxkern.kernels.initialize import initialize
-from jaxkern.kernels.mercer import examine
 from jaxkern.kernels.parameters import describe, resolve, substitute
-from jaxkern.kernels.validity import validity
+from jaxkern.kernels.validity import examine, validity
 
 _ROWS = 24
 _STEP = 1e-6

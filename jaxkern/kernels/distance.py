@@ -1,4 +1,4 @@
-"""Blocks of inner products and squared distances."""
+"""Blocks of inner products and squared distances, by the quickest way that is accurate."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,13 +8,27 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float
-
-from jaxkern.kernels.branching import in_any
 
 # The expansion x² + z² − 2xz is wrong by about eps·x². These are the largest x², by size of the
 # dtype in bytes, at which that stays near 1e-5 in float32 and 1e-11 in float64.
 REACH = {4: 2.0**6, 8: 2.0**16}
+
+
+@custom_vmap
+def in_any(condition: Bool[Array, ""]) -> Bool[Array, ""]:
+    """`condition`, or under `vmap` whether it holds anywhere in the batch.
+
+    A `cond` on a batched condition runs both branches, and inside a custom derivative rule JAX
+    cannot transpose it. So the branch for True must be right for the whole batch.
+    """
+    return condition
+
+
+@in_any.def_vmap
+def _over_batch(size: int, batched: list[bool], conditions: Array) -> tuple[Array, bool]:
+    return in_any(conditions.any()), False
 
 
 class Centred(eqx.Module):

@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.compiling import bounded_jit, full_precision
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.fields import Parameter, store
-from jaxkern.kernels.gram import arguments, is_hidden
-from jaxkern.kernels.parameters import resolve, spread_shared
+from jaxkern.kernels.gram import arguments
+from jaxkern.kernels.parameters import Parameter, resolve, spread_shared, store
+from jaxkern.kernels.points import is_hidden
 
 
 def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -> Kernel:

@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.compiling import full_precision, on_cpu
 from jaxkern.kernels.base import Kernel, Points
-from jaxkern.kernels.branching import in_any
-from jaxkern.kernels.gram import central_row
+from jaxkern.kernels.distance import in_any
 from jaxkern.kernels.parameters import resolve
+from jaxkern.kernels.points import central_row
 
 
 def numbers_per_entry(kernel: Kernel, points: Points) -> int:

@@ -1,24 +1,252 @@
-"""Reading and replacing the parameters of a whole expression by name."""
+"""How a kernel declares and stores its parameters, and how they are read and set by name."""
 
 import collections
 import dataclasses
+import numbers
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxkern.kernels.algebra import weigh_terms
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import REAL, SIGNED, Marker, nan_unless
-from jaxkern.kernels.fields import Parameter
+from jaxkern.kernels.domains import (
+    POSITIVE,
+    REAL,
+    SIGNED,
+    Domain,
+    Mark,
+    Marker,
+    nan_unless,
+    show,
+    unmark,
+)
+
+K = TypeVar("K", bound="Parametrized")
 
 
-def parameters(kernel: Kernel) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """What a kernel says about one of its parameters.
+
+    Attributes:
+        power: Its power of length: multiplying the data by `s` and the parameter by `s**power`
+            leaves the kernel's shape unchanged.
+        start: A value left out becomes `start * spread**power`, for the data's spread.
+        per_feature: Whether it may hold one value per feature.
+        rank: Its number of axes, if it is not one number or one per feature.
+    """
+
+    domain: Domain = REAL
+    power: float = 0.0
+    start: float = 1.0
+    per_feature: bool = False
+    rank: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """A value, or None when it is left to the data, with all that is known about it."""
+
+    value: Any
+    declaration: Declaration = dataclasses.field(default_factory=Declaration)
+    mark: Mark = dataclasses.field(default_factory=Mark)
+
+    @property
+    def domain(self) -> Domain:
+        return self.mark.domain or self.declaration.domain
+
+    def check(self, name: str) -> None:
+        """Raise if the value, or the range that a marker allows, leaves the declared domain."""
+        self.declaration.domain.check(name, self.value)
+        self.domain.check(name, self.value)
+        declared = self.declaration.domain
+        if self.mark.domain and self.domain.lower < declared.lower:
+            raise ValueError(f"{name} must be {declared.wording}: raise its lower bound.")
+
+
+def parameter(
+    default: float | None = None,
+    *,
+    domain: Domain = POSITIVE,
+    power: float = 0.0,
+    start: float = 1.0,
+    per_feature: bool = False,
+) -> Any:
+    """Declare a field of a kernel as a parameter. See `Declaration` for the arguments."""
+    declaration = Declaration(domain, power, start, per_feature)
+    return eqx.field(default=default, metadata={"declaration": declaration})
+
+
+def length(power: float = 1.0, start: float = 1.0) -> Any:
+    """Declare the parameter that scales a kernel's input: one number, or one per feature."""
+    return parameter(power=power, start=start, per_feature=True)
+
+
+def data() -> Any:
+    """Declare a field that holds an array which is traced but is no parameter."""
+    return eqx.field(metadata={"data": True})
+
+
+class Static(eqx.Module):
+    """Hides from JAX a leaf of a user's parameters that is structure: an integer, a function."""
+
+    value: Any = eqx.field(static=True)
+
+
+def thaw(tree: Any) -> Any:
+    """A user's parameters as the user gave them, less the markers."""
+    return jax.tree.map(
+        lambda leaf: leaf.value if isinstance(leaf, Static) else leaf,
+        tree,
+        is_leaf=lambda leaf: isinstance(leaf, Static),
+    )
+
+
+def store(name: str, value: Any) -> Any:
+    """`value` as float64 NumPy, which unlike `jnp.asarray` never rounds, or as a tracer."""
+    if value is None or isinstance(value, jax.core.Tracer):
+        return value
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value)
+    array = np.asarray(value)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"{name} must be a number or an array of numbers, but it is {value!r}.")
+    return array.astype(np.float64)[()]
+
+
+def is_tunable(leaf: Any) -> bool:
+    """Whether a leaf of a user's parameters is a parameter, and not structure or indices."""
+    return isinstance(leaf, float | Marker) or eqx.is_inexact_array(leaf)
+
+
+def whole_number(title: str, value: Any, least: int = 0, most: int = 1000) -> int:
+    """`value` as an `int`, for a field that is structure and not a parameter."""
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise ValueError(f"{title} must be an integer from {least} to {most}, but it is {value!r}.")
+    return int(value)
+
+
+class Parametrized(eqx.Module):
+    """The half of a kernel that holds its parameters, and the other kernels that it is made of."""
+
+    marks: tuple[tuple[str, Mark], ...] = eqx.field(static=True, default=(), kw_only=True)
+
+    # Equinox builds a module for every method that is looked up, which costs a small fit a fifth
+    # of its time.
+    __getattribute__ = object.__getattribute__
+
+    def __post_init__(self) -> None:
+        marks = dict(self.marks)
+
+        def accept(name: str, given: Any, declaration: Declaration | None) -> Any:
+            value, mark = unmark(given)
+            if mark != Mark():
+                marks[name] = mark
+            title = f"{type(self).__name__}'s {name}"
+            value = store(title, value)
+            if value is None and not (declaration and declaration.power):
+                raise ValueError(f"{title} cannot be set from the data: give it a value.")
+            if declaration and not declaration.rank and np.ndim(value) > declaration.per_feature:
+                allowed = "one number" + " or one per feature" * declaration.per_feature
+                raise ValueError(f"{title} must be {allowed}, but has shape {np.shape(value)}.")
+            Parameter(value, declaration or Declaration(), marks.get(name, Mark())).check(title)
+            return value
+
+        for name, value in self._visit(accept).items():
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "marks", tuple(sorted(marks.items())))
+
+    def _visit(self, visit: Callable[[str, Any, Declaration | None], Any]) -> dict[str, Any]:
+        """The fields that hold this kernel's own parameters, with `visit` applied to each."""
+
+        def visit_leaf(field: str, path: Any, leaf: Any) -> Any:
+            if not is_tunable(leaf):
+                return leaf if eqx.is_array(leaf) else Static(leaf)
+            inner = jax.tree_util.keystr(path, simple=True, separator="_")
+            name = inner if field == "params" and inner else "_".join(filter(None, [field, inner]))
+            return visit(name, leaf, None)
+
+        changed = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if "declaration" in field.metadata:
+                changed[field.name] = visit(field.name, value, field.metadata["declaration"])
+            elif not (field.metadata.get("static") or "data" in field.metadata or _parts(value)):
+                changed[field.name] = jax.tree.map_with_path(
+                    lambda path, leaf, name=field.name: visit_leaf(name, path, leaf),
+                    value,
+                    is_leaf=lambda leaf: isinstance(leaf, Marker),
+                )
+        return changed
+
+    def own_parameters(self) -> dict[str, Parameter]:
+        """This kernel's parameters, without those of its parts."""
+        found, marks = {}, dict(self.marks)
+
+        def collect(name: str, value: Any, declaration: Declaration | None) -> None:
+            found[name] = Parameter(value, declaration or Declaration(), marks.get(name, Mark()))
+
+        self._visit(collect)
+        return found
+
+    def with_own(self, values: Mapping[str, Any]) -> Self:
+        """A copy with some of its own parameters replaced, unchecked."""
+        return self.replace(**self._visit(lambda name, value, _: values.get(name, value)))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields replaced, unchecked."""
+        copy = object.__new__(type(self))
+        for field in dataclasses.fields(self):
+            object.__setattr__(copy, field.name, changes.get(field.name, getattr(self, field.name)))
+        return copy
+
+    @property
+    def parts(self) -> tuple[Any, ...]:
+        """The kernels that this one is directly made of."""
+        fields = dataclasses.fields(self)
+        return tuple(part for field in fields for part in _parts(getattr(self, field.name)))
+
+    def map_parts(self, change: Callable[[Any], Any]) -> Self:
+        """A copy with `change` applied to each of `parts`, in order."""
+        changes: dict[str, Any] = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if parts := tuple(map(change, _parts(value))):
+                changes[field.name] = (
+                    parts[0] if isinstance(value, Parametrized) else type(value)(parts)
+                )
+        return self.replace(**changes)
+
+    def walk(self) -> Iterator[Any]:
+        """This kernel and every kernel inside it, parents first."""
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def marked(self, name: str) -> Any:
+        """A field as it would be passed to the constructor, markers included."""
+        return dict(self.marks).get(name, Mark()).wrap(getattr(self, name))
+
+    def __repr__(self) -> str:
+        arguments = []
+        for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only)):
+            text = show(self.marked(field.name))
+            if field.name != "marks" and text != show(field.default):
+                arguments.append(f"{field.name}={text}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+
+def _parts(value: Any) -> tuple[Any, ...]:
+    items = value if isinstance(value, tuple | list) else (value,)
+    return tuple(items) if all(isinstance(item, Parametrized) for item in items) else ()
+
+
+def parameters(kernel: Parametrized) -> dict[str, Any]:
     """A kernel's parameters by name. A length that is left to the data is None.
 
     A name is prefixed by its kernel's when the expression has several, and kernels of one kind
@@ -39,39 +267,17 @@ def plain(value: Any) -> Any:
     return float(value) if concrete and np.ndim(value) == 0 else value
 
 
-def describe(kernel: Kernel) -> dict[str, Parameter]:
+def describe(kernel: Parametrized) -> dict[str, Parameter]:
     """Every parameter by name. Of the uses of a shared one, the first with a value speaks."""
-    return {name: _merge(name, uses) for name, uses in _uses(kernel).items()}
+    return {name: _merge(name, uses) for name, uses in uses_by_name(kernel).items()}
 
 
-def with_parameters(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
-    """A copy of `kernel` with new values, which are checked as its constructors would.
-
-    A parameter keeps its markers unless the new value brings its own. The weight of an unweighted
-    term of a sum may be set too.
-    """
-    known = _uses(kernel)
-    if not values.keys() <= known.keys():
-        kernel = weigh_terms(kernel)
-        known = _uses(kernel)
-    for name in values.keys() - known.keys():
-        raise ValueError(f"The kernel has no parameter {name!r}. It has: {', '.join(known)}.")
-
-    def rebuild(node: Kernel, own: dict[str, Any]) -> Kernel:
-        marks = tuple(item for item in node.marks if not isinstance(own.get(item[0]), Marker))
-        node = node.replace(marks=marks).with_own(own)
-        node.__post_init__()
-        return node
-
-    return _rewrite(kernel, values, rebuild)
-
-
-def substitute(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
+def substitute(kernel: K, values: Mapping[str, Any]) -> K:
     """A copy of `kernel` with new values, unchecked."""
-    return _rewrite(kernel, values, Kernel.with_own)
+    return rewrite(kernel, values, Parametrized.with_own)
 
 
-def spread_shared(kernel: Kernel) -> Kernel:
+def spread_shared(kernel: K) -> K:
     """A copy in which every use of a shared parameter has the value that one of them was given."""
     if not any(mark.shared for node in kernel.walk() for _, mark in node.marks):
         return kernel
@@ -79,13 +285,13 @@ def spread_shared(kernel: Kernel) -> Kernel:
     return substitute(kernel, shared)
 
 
-def resolve(kernel: Kernel, dtype: DTypeLike) -> Kernel:
+def resolve(kernel: K, dtype: DTypeLike) -> K:
     """The kernel as formulas see it: in `dtype`, with fixed and shared parameters enforced.
 
     A value outside its domain, which tracing hid from the constructor, becomes NaN.
     """
     values = {}
-    for name, uses in _uses(kernel).items():
+    for name, uses in uses_by_name(kernel).items():
         merged = _merge(name, uses)
         if merged.value is None:
             raise ValueError(
@@ -118,7 +324,7 @@ def _merge(name: str, uses: list[Parameter]) -> Parameter:
     return Parameter(given[0] if given else None, narrowest.declaration, mark)
 
 
-def _uses(kernel: Kernel) -> dict[str, list[Parameter]]:
+def uses_by_name(kernel: Parametrized) -> dict[str, list[Parameter]]:
     uses = collections.defaultdict(list)
     for node, names in zip(kernel.walk(), _names(kernel), strict=True):
         for own, found in node.own_parameters().items():
@@ -126,19 +332,19 @@ def _uses(kernel: Kernel) -> dict[str, list[Parameter]]:
     return dict(uses)
 
 
-def _rewrite(
-    kernel: Kernel, values: Mapping[str, Any], rebuild: Callable[[Kernel, dict[str, Any]], Kernel]
-) -> Kernel:
+def rewrite(
+    kernel: K, values: Mapping[str, Any], rebuild: Callable[[Any, dict[str, Any]], Any]
+) -> K:
     names = iter(_names(kernel))
 
-    def visit(node: Kernel) -> Kernel:
+    def visit(node: K) -> K:
         own = {own: values[name] for own, name in next(names).items() if name in values}
         return (rebuild(node, own) if own else node).map_parts(visit)
 
     return visit(kernel)
 
 
-def _names(kernel: Kernel) -> list[dict[str, str]]:
+def _names(kernel: Parametrized) -> list[dict[str, str]]:
     """For each kernel in `kernel.walk()`, the full names of its own parameters."""
     nodes = list(kernel.walk())
     kinds = [_snake(type(node).__name__) for node in nodes if not node.parts]

@@ -13,14 +13,12 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from jaxkern.kernels import bessel, compact, featurewise  # noqa: F401 (they define kernels)
-from jaxkern.kernels.algebra import Columns, Combination, Power, Weighted
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Columns, Combination, Kernel, Power, Weighted
+from jaxkern.kernels.catalogue import bessel, compact, dot, featurewise  # noqa: F401 (for their kernels)
+from jaxkern.kernels.catalogue.custom import Function, Precomputed
+from jaxkern.kernels.catalogue.derived import Transformed
 from jaxkern.kernels.domains import Bounded, Fixed, Marker, Positive, Shared
-from jaxkern.kernels.function import Function
 from jaxkern.kernels.parameters import describe
-from jaxkern.kernels.precomputed import Precomputed
-from jaxkern.kernels.transforms import Transformed
 
 MAX_LENGTH = 200_000
 MAX_DEPTH = 32

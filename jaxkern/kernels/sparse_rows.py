@@ -20,13 +20,12 @@ import scipy.sparse
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxkern.kernels.algebra import Combination, Elementwise, Normalized, Wrapper
-from jaxkern.kernels.base import Kernel, Points
+from jaxkern.kernels.base import Combination, Constant, Elementwise, Kernel, Points, Wrapper
+from jaxkern.kernels.catalogue.derived import Normalized
+from jaxkern.kernels.catalogue.dot import DotProduct
+from jaxkern.kernels.catalogue.radial import Radial
 from jaxkern.kernels.distance import REACH
-from jaxkern.kernels.dot import Constant, DotProduct
-from jaxkern.kernels.fields import data
-from jaxkern.kernels.parameters import resolve
-from jaxkern.kernels.radial import Radial
+from jaxkern.kernels.parameters import data, resolve
 
 # Non-zeros per segment, segments per step, and rows that are spread into the look-up table at once.
 _SEGMENT, _STEP, _LANES = 16, 256, 32

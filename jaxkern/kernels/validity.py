@@ -1,11 +1,18 @@
-"""What an expression declares about Mercer's condition, and the refusal of a wrong one."""
+"""Mercer's condition: what an expression declares, its refusal if wrong, and a test on data."""
 
+import dataclasses
 from typing import Any
 
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.definiteness import Validity
-from jaxkern.kernels.dot import Constant, Linear
-from jaxkern.kernels.gram import require_kernel
+import jax
+import numpy as np
+import scipy.linalg
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxkern.compiling import bounded_jit
+from jaxkern.kernels.base import Constant, Kernel, Validity
+from jaxkern.kernels.catalogue.dot import Linear
+from jaxkern.kernels.gram import arguments, by_definition, require_kernel
+from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import spread_shared
 
 
@@ -57,3 +64,96 @@ def _require(kernel: Kernel, n_features: int, strict: str | None) -> Any:
     if strict and found is Validity.UNKNOWN and isinstance(kernel, Constant | Linear):
         return kernel.c >= 0
     return True
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class KernelReport:
+    """What `check_kernel` found. A failure is a proof; a pass holds for these rows only.
+
+    Attributes:
+        psd: Whether the Gram matrix is symmetric and has no negative eigenvalue.
+        conditionally_psd: The same, on vectors that sum to zero.
+        min_eigenvalue: Of the matrix's symmetric part, as is `max_eigenvalue`.
+        witness: None if `psd`. For an asymmetric kernel, two row numbers at which it differs.
+            Otherwise a unit vector `v`, with one entry per row of the data and `v @ K @ v < 0`,
+            which sums to zero unless the kernel is `conditionally_psd`.
+        rows: The numbers of the rows that were tested.
+    """
+
+    symmetric: bool
+    psd: bool
+    conditionally_psd: bool
+    min_eigenvalue: float
+    max_eigenvalue: float
+    witness: np.ndarray | None = dataclasses.field(repr=False)
+    rows: Int[np.ndarray, " k"] = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        if not self.symmetric:
+            return f"Not symmetric: swapping rows {self.witness} changes the value."
+        verdict = "Conditionally PSD" if self.conditionally_psd else "Indefinite"
+        return (
+            f"{'PSD' if self.psd else verdict} on {len(self.rows)} rows: the eigenvalues run from "
+            f"{self.min_eigenvalue:.3g} to {self.max_eigenvalue:.3g}."
+        )
+
+
+def check_kernel(
+    kernel: Kernel, X: ArrayLike, *, tol: float = 1e-10, max_rows: int = 2000
+) -> KernelReport:
+    """Test whether the Gram matrix of `kernel` on `X` is symmetric and positive semidefinite.
+
+    It works in float64, and `tol` is relative to the eigenvalue of largest magnitude. Of more than
+    `max_rows` rows a fixed sample is tested. Lengths that were left out are set from `X`.
+
+    >>> import jaxkern as jk
+    >>> print(jk.check_kernel(jk.Multiquadric(c=0.0), [[0.0], [1.0]]))
+    Conditionally PSD on 2 rows: the eigenvalues run from -1 to 1.
+    """
+    with jax.enable_x64(True):
+        kernel, points, _ = arguments(kernel, X)
+        n = len(points)
+        if min(n, max_rows) < 2:
+            raise ValueError(f"check_kernel needs two rows or more, but has {min(n, max_rows)}.")
+        points = points.astype(float)
+        rows = np.sort(np.random.default_rng(0).permutation(n)[:max_rows])
+        K = np.asarray(_matrix(initialize(kernel, points), points[rows]))
+    for i, j in np.argwhere(~np.isfinite(K))[:1]:
+        raise ValueError(
+            f"{kernel!r} is {K[i, j]} on rows {rows[i]} and {rows[j]}. Look for missing values "
+            "there, or scale the features."
+        )
+    report = examine(K, tol)
+    witness = report.witness
+    if not report.symmetric:
+        witness = rows[witness]
+    elif not report.psd:
+        witness = np.zeros(n)
+        witness[rows] = report.witness
+    return dataclasses.replace(report, witness=witness, rows=rows)
+
+
+def examine(K: Float[np.ndarray, "n n"], tol: float) -> KernelReport:
+    """The report on a finite float64 matrix."""
+    gap = K - K.T
+    symmetric = bool(gap.max() <= tol * np.abs(K).max())
+    K = K - gap / 2
+    values, vectors = scipy.linalg.eigh(K)
+    floor = -tol * np.abs(values).max()
+    psd = conditionally_psd = symmetric and bool(values[0] >= floor)
+    witness = None
+    if not symmetric:
+        witness = np.array(np.unravel_index(gap.argmax(), gap.shape))
+    elif not psd:
+        centred = K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean()
+        lowest, direction = scipy.linalg.eigh(centred, subset_by_index=(0, 0))
+        conditionally_psd = bool(lowest[0] >= floor)
+        witness = vectors[:, 0] if conditionally_psd else direction[:, 0] - direction.mean()
+    (lowest, highest), rows = values[[0, -1]].tolist(), np.arange(len(K))
+    return KernelReport(symmetric, psd, conditionally_psd, lowest, highest, witness, rows)
+
+
+@bounded_jit()
+def _matrix(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, "n n"]:
+    # The definition is slower than a block, but has no cancellation to pass for indefiniteness.
+    return by_definition(kernel, X, X)

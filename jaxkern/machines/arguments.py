@@ -1,4 +1,4 @@
-"""Checks on the arguments of the pure fitting functions.
+"""The arguments of the pure fitting functions: their checks, and rows that span processes.
 
 A bad value raises an error. One that is traced becomes NaN instead, so that the fit fails.
 """
@@ -9,15 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import multihost_utils
 from jaxtyping import Array, ArrayLike
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain, nan_unless, unmark
-from jaxkern.kernels.fields import store
-from jaxkern.kernels.gram import arguments, as_floats, is_hidden
+from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.parameters import store
+from jaxkern.kernels.points import as_floats, is_hidden
 from jaxkern.kernels.validity import require_valid
-from jaxkern.machines.batch import Batch
+from jaxkern.machines.problems import TrainingSet, pad
+from jaxkern.solver.mesh import by_rows, checked_mesh
 
 SHARE = Domain("above 0 and at most 1", lower=0.0, upper=1.0, open_below=True)
 
@@ -53,7 +56,7 @@ def training_data(
     y: ArrayLike | None,
     weights: ArrayLike | None,
     intercept: bool = True,
-) -> tuple[Kernel, Batch]:
+) -> tuple[Kernel, TrainingSet]:
     """A valid kernel with every length set, and finite data in the dtype of `X`."""
     kernel, rows, _ = arguments(kernel, X)
     if not rows.size:
@@ -75,7 +78,7 @@ def training_data(
     y, weights = _per_row("y", y, rows), _per_row("weights", weights, rows)
     if known is None or valid is not True:
         weights = nan_unless(valid & NON_NEGATIVE.contains(weights) & (weights > 0).any(), weights)
-    return initialize(kernel, rows, weights), Batch(rows, y, weights)
+    return initialize(kernel, rows, weights), TrainingSet(rows, y, weights)
 
 
 def _require_resolved(X: np.ndarray | None, dtype: Any) -> None:
@@ -102,16 +105,16 @@ def _per_row(name: str, values: ArrayLike, X: Array) -> Array:
 
 def labelled_data(
     kernel: Kernel, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None, intercept: bool = True
-) -> tuple[Kernel, Batch]:
+) -> tuple[Kernel, TrainingSet]:
     """As `training_data`, for labels −1 and +1 that both have weight.
 
     Traced labels may be of one class, as in a fold. Those of rows without weight may be anything.
     """
-    kernel, batch = training_data(kernel, X, y, weights, intercept)
+    kernel, data = training_data(kernel, X, y, weights, intercept)
     labels = concrete(y)
     if labels is None:
-        signed = (abs(batch.y) == 1) | (batch.weights == 0)
-        return kernel, batch._replace(weights=nan_unless(signed, batch.weights))
+        signed = (abs(data.y) == 1) | (data.weights == 0)
+        return kernel, data._replace(weights=nan_unless(signed, data.weights))
     for wrong in labels[np.abs(labels) != 1][:1]:
         raise ValueError(
             f"y must be -1 or +1, but holds {wrong}. Use 2 * y - 1 for labels 0 and 1, "
@@ -120,7 +123,7 @@ def labelled_data(
     known = None if weights is None else concrete(weights)
     if len(np.unique(labels if known is None else labels[known > 0])) < 2:
         raise ValueError("y has only one class with a positive weight. A classifier needs two.")
-    return kernel, batch
+    return kernel, data
 
 
 def accelerates(solver: Any) -> bool:
@@ -134,3 +137,39 @@ def refuse_mesh(mesh: Any) -> None:
     """Raise if a low-rank fit is given a mesh."""
     if mesh is not None:
         raise ValueError("mesh serves exact fits only. Leave out either mesh or n_landmarks.")
+
+
+def shard_rows(
+    mesh: Any, X: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
+) -> tuple[Array, Array, Array]:
+    """`X`, `y` and weights as arrays that span the mesh. Every process calls it with its own rows.
+
+    Processes may have different numbers of rows. Each share is filled up with weightless copies, so
+    pass the weights on to the fit. No row leaves its process here.
+    """
+    mesh, X, y = checked_mesh(mesh), np.asarray(X), np.asarray(y)
+    weights = np.ones(len(X)) if weights is None else np.asarray(weights)
+    shaped = X.ndim == 2 and len(X) > 0 and y.shape == weights.shape == X.shape[:1]
+    numeric = all(array.dtype.kind in "biuf" for array in (X, y, weights))
+    valid = shaped and numeric and all(np.isfinite(array).all() for array in (X, y, weights))
+    devices = len(mesh.local_devices)
+    # Every process hears of a fault, so that none waits for one that has raised.
+    mine = [-(-len(X) // devices), X.shape[-1], X.dtype == np.float32, valid and weights.min() >= 0]
+    shares, widths, single, sound = (
+        multihost_utils.process_allgather(np.array(mine, np.int32)).reshape(-1, 4).T
+    )
+    if not sound.all():
+        raise ValueError(
+            f"Process {sound.argmin()} needs a matrix X with at least one row, one target and one "
+            "weight per row, only finite numbers, and no negative weight."
+        )
+    if np.ptp(widths):
+        raise ValueError(f"Every process needs the same features, but they have {widths.tolist()}.")
+    dtype = jax.dtypes.canonicalize_dtype(np.float32 if single.all() else np.float64)
+    rows, targets, factors = (
+        jax.make_array_from_process_local_data(
+            by_rows(mesh), pad(array.astype(dtype), int(shares.max()) * devices, filler)
+        )
+        for array, filler in [(X, X[0]), (y, y[0]), (weights, 0.0)]
+    )
+    return rows, targets, factors

@@ -9,20 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.batch import Problem, Stack, dual_sizes, first_uses, pad, stacks
-from jaxkern.machines.machine import Machine, Trained, summed
+from jaxkern.machines.machine import Fit, Machine, summed
+from jaxkern.machines.problems import Problem, Stack, dual_sizes, first_uses, pad, stacks
 from jaxkern.solver import host
 from jaxkern.solver.arrays import namespace
-from jaxkern.solver.batched import task_capacity
+from jaxkern.solver.derivative import pull_back
 from jaxkern.solver.dual import Dual, per_row
-from jaxkern.solver.implicit import pull_back
+from jaxkern.solver.host import task_capacity
 from jaxkern.solver.operators import Operator, Separate
-from jaxkern.solver.state import Solution
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Solution, Status
 from jaxkern.solver.threads import count_threads, host_settings, in_threads, serial_blas
 from jaxkern.solver.tiled import Tiled
 from jaxkern.solver.working_set import fits_whole
@@ -31,14 +30,14 @@ from jaxkern.solver.working_set import fits_whole
 _THREADED = 2**21
 
 
-class Warm(NamedTuple):
+class WarmStart(NamedTuple):
     """A solution with the problem that it solves."""
 
     solution: Solution
     dual: Dual
 
     @classmethod
-    def stacked(cls, fits: Sequence[Trained]) -> Self:
+    def stacked(cls, fits: Sequence[Fit]) -> Self:
         """The states of some fits of one size, as a batch."""
         solutions, duals = zip(*(fit.state for fit in fits), strict=True)
         fields = zip(
@@ -72,10 +71,10 @@ class DualMachine(Machine):
     `dual` and `read` get JAX arrays or NumPy's, and a leading axis makes a batch.
 
     Attributes:
-        copies: The variables of each row.
+        multiplicity: The variables of each row.
     """
 
-    copies: ClassVar[int] = 1
+    multiplicity: ClassVar[int] = 1
 
     @abc.abstractmethod
     def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
@@ -95,20 +94,22 @@ class DualMachine(Machine):
         return host.solve(matrix, dual, start, tol, options)
 
     @serial_blas()
-    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Trained]:
+    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Fit]:
         if not problems:
             return []
-        sizes = [len(fit.values) for fit in inits] if inits else dual_sizes(problems, self.copies)
-        batches = stacks(problems, sizes, self.copies)
+        sizes = (
+            [len(fit.values) for fit in inits] if inits else dual_sizes(problems, self.multiplicity)
+        )
+        batches = stacks(problems, sizes, self.multiplicity)
         _share(matrix, problems, options)
         threads = _threads(batches, options)
         options = dataclasses.replace(options, cache_bytes=options.cache_bytes / threads)
 
-        def one(stack: Stack) -> list[Trained]:
+        def one(stack: Stack) -> list[Fit]:
             own = inits and [inits[k] for k in stack.positions]
             return self._train_stack(matrix, stack, options, own)
 
-        fits: dict[int, Trained] = {}
+        fits: dict[int, Fit] = {}
         for stack, found in zip(batches, in_threads(one, batches, threads), strict=True):
             fits.update(zip(stack.positions, found, strict=True))
         return [fits[k] for k in range(len(problems))]
@@ -120,20 +121,20 @@ class DualMachine(Machine):
         def one(stack: Stack) -> tuple[Any, Any, Self]:
             size, state = stack.problems.rows.shape[1], [fits[k] for k in stack.positions]
             cotangent = np.array([pad(cotangents[k], size) for k in stack.positions])
-            return self._pull_back_stack(matrix, stack, Warm.stacked(state), cotangent)
+            return self._pull_back_stack(matrix, stack, WarmStart.stacked(state), cotangent)
 
         groups = np.floor(_share(matrix, problems, options))
-        batches = stacks(problems, [len(fit.values) for fit in fits], self.copies)
+        batches = stacks(problems, [len(fit.values) for fit in fits], self.multiplicity)
         *sides, by_machine = zip(*in_threads(one, batches, _threads(batches, options)), strict=True)
         left, right = (scipy.sparse.vstack(side, format="csr") for side in sides)
         with host_settings():
             by_kernel = matrix.pullback(left, right, groups, options.n_jobs)
         return by_kernel, summed(jax.device_get(by_machine))
 
-    def _train_stack(self, matrix: Tiled, stack: Stack, options: Any, inits: Any) -> list[Trained]:
+    def _train_stack(self, matrix: Tiled, stack: Stack, options: Any, inits: Any) -> list[Fit]:
         problems: Any = stack.problems
         dual = self.dual(problems.y, problems.weights)
-        start = Warm.stacked(inits).start(dual) if inits else np.zeros(dual.linear.shape)
+        start = WarmStart.stacked(inits).start(dual) if inits else np.zeros(dual.linear.shape)
         tol = np.full(len(start), options.tol) * self.unit(matrix, problems)
         operator = _operator(matrix, stack, options.cache_bytes)
         solution: Any = self.solve(operator, dual, start, tol, options)
@@ -141,8 +142,8 @@ class DualMachine(Machine):
         coef = factor[:, None] * per_row(solution.variables, len(operator))
         values = factor[:, None] * solution.outputs + intercept[:, None]
         figures = (part.tolist() for part in (solution.violation, solution.gap, solution.rounds))
-        statuses, states = map(Status, solution.status.tolist()), Warm(solution, dual).each()
-        return list(map(Trained, coef, intercept.tolist(), values, statuses, *figures, states))
+        statuses, states = map(Status, solution.status.tolist()), WarmStart(solution, dual).each()
+        return list(map(Fit, coef, intercept.tolist(), values, statuses, *figures, states))
 
     def _pull_back_stack(
         self, matrix: Tiled, stack: Stack, state: Any, cotangent: Float[np.ndarray, "t n"]
@@ -222,3 +223,59 @@ def box_size(C: Any, weights: Float[Array, "*t n"]) -> Float[Array, "*t n"]:
 def zero_totals(y: Float[Array, "*t n"], count: int) -> Float[Array, "*t g"]:
     """Sums of zero for this many groups."""
     return namespace(y).zeros((*y.shape[:-1], count), y.dtype)
+
+
+class Summary(NamedTuple):
+    """The facts of one solution. With the slacks at their prices, they give both objectives.
+
+    Attributes:
+        slacks: How far each row is inside the margin, or outside the tube.
+        bound: Whether each row's coefficient is as large as it may be.
+        norm: `‖f‖²`, without the intercept.
+        penalty: The sum of the slacks, each times its row's largest coefficient.
+    """
+
+    slacks: Float[np.ndarray, " n"]
+    bound: Bool[np.ndarray, " n"]
+    norm: float
+    penalty: float
+    gap: float
+    violation: float
+
+    @classmethod
+    def of(cls, state: WarmStart, coef: Float[np.ndarray, "*t n"]) -> Self:
+        """From NumPy arrays, or a batch of them. `coef` are the model's coefficients."""
+        # The solver's annotations speak of JAX arrays.
+        solution: Any = state.solution
+        dual: Any = state.dual
+        variables, n_rows = solution.variables, coef.shape[-1]
+        raw = per_row(variables, n_rows)
+        sizes = np.abs(coef).sum(axis=-1), np.abs(raw).sum(axis=-1)
+        factor = np.divide(*sizes, out=np.ones_like(sizes[0]), where=sizes[1] > 0)
+        reduced = dual.neg_grad(solution.outputs) - dual.spread(solution.offsets)
+        limit = np.where(reduced > 0, dual.upper, dual.lower)
+        # A free variable's excess is within the tolerance of zero. Its share goes to the gap.
+        bound = (variables != 0) & ~dual.free(variables)
+        slacks = np.where(bound & (variables == limit), np.abs(reduced), 0)
+        largest = np.abs(variables).max(axis=-1, keepdims=True)
+        priced = np.where(np.isfinite(limit), np.abs(limit), largest)
+        return cls(
+            factor[..., None] * per_row(slacks, n_rows),
+            per_row(bound, n_rows),
+            factor**2 * np.vecdot(raw, solution.outputs),
+            factor**2 * np.vecdot(priced, np.abs(reduced)),
+            factor**2 * solution.gap,
+            factor * solution.violation,
+        )
+
+    @classmethod
+    def of_fits(cls, fits: Sequence[Fit]) -> list[Self]:
+        """The summary of each fit."""
+        found: dict[int, Self] = {}
+        sizes = np.array([len(fit.coef) for fit in fits])
+        for size in np.unique(sizes):
+            positions = np.flatnonzero(sizes == size).tolist()
+            some = [fits[k] for k in positions]
+            batch = cls.of(WarmStart.stacked(some), np.array([fit.coef for fit in some]))
+            found.update(zip(positions, map(cls._make, zip(*batch, strict=True)), strict=True))
+        return [found[k] for k in range(len(fits))]

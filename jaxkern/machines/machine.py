@@ -11,14 +11,14 @@ from jaxtyping import Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
-from jaxkern.machines.batch import Batch, Problem, pad
+from jaxkern.machines.problems import Problem, TrainingSet, pad
 from jaxkern.solver import host
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 from jaxkern.solver.threads import in_threads
 from jaxkern.solver.tiled import Tiled
 
 
-class Trained(NamedTuple):
+class Fit(NamedTuple):
     """A fit to one problem, in NumPy. Its arrays may end in padding.
 
     Attributes:
@@ -53,8 +53,8 @@ class Machine(eqx.Module):
         matrix: Tiled,
         problems: Sequence[Problem],
         options: host.Options,
-        inits: Sequence[Trained] | None = None,
-    ) -> list[Trained]:
+        inits: Sequence[Fit] | None = None,
+    ) -> list[Fit]:
         """Fit problems on rows of one matrix. `inits` are earlier fits on the same rows."""
 
     @abc.abstractmethod
@@ -62,7 +62,7 @@ class Machine(eqx.Module):
         self,
         matrix: Tiled,
         problems: Sequence[Problem],
-        fits: Sequence[Trained],
+        fits: Sequence[Fit],
         cotangents: Sequence[np.ndarray],
         options: host.Options,
     ) -> tuple[Kernel, Self]:
@@ -76,26 +76,26 @@ class Machine(eqx.Module):
 class PrimalMachine(Machine):
     """A machine with a method of its own, which takes one problem at a time."""
 
-    def batch(self, problem: Problem, X: Any) -> Batch:
+    def data(self, problem: Problem, X: Any) -> TrainingSet:
         """A problem's rows of `X`, in the form that `train_one` and `pullback_one` take."""
-        return problem.batch(X)
+        return problem.data(X)
 
     @abc.abstractmethod
     def train_one(
-        self, kernel: Kernel, batch: Batch, options: host.Options, init: Trained | None = None
-    ) -> Trained:
+        self, kernel: Kernel, data: TrainingSet, options: host.Options, init: Fit | None = None
+    ) -> Fit:
         """`train`, for one problem and with float64 enabled."""
 
     @abc.abstractmethod
     def pullback_one(
-        self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
+        self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
         """`pullback`, likewise."""
 
-    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Trained]:
-        def one(k: int) -> Trained:
-            batch = self.batch(problems[k], matrix.X)
-            return self.train_one(matrix.kernel, batch, options, inits and inits[k])
+    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Fit]:
+        def one(k: int) -> Fit:
+            data = self.data(problems[k], matrix.X)
+            return self.train_one(matrix.kernel, data, options, inits and inits[k])
 
         return in_threads(one, range(len(problems)), options.n_jobs)
 
@@ -103,9 +103,9 @@ class PrimalMachine(Machine):
         self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Any
     ) -> tuple[Kernel, Self]:
         def one(k: int) -> Any:
-            batch = self.batch(problems[k], matrix.X)
-            cotangent = pad(cotangents[k], len(batch.y))
-            return jax.device_get(self.pullback_one(matrix.kernel, batch, fits[k], cotangent))
+            data = self.data(problems[k], matrix.X)
+            cotangent = pad(cotangents[k], len(data.y))
+            return jax.device_get(self.pullback_one(matrix.kernel, data, fits[k], cotangent))
 
         return summed(in_threads(one, range(len(problems)), options.n_jobs))
 

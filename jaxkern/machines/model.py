@@ -1,4 +1,4 @@
-"""What a pure fit returns."""
+"""A kernel expansion: as the pytree that a pure fit returns, and on many rows from Python."""
 
 import dataclasses
 from typing import Any, Self
@@ -12,9 +12,15 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import nan_unless
-from jaxkern.kernels.gram import as_rows, central_row, check_points, check_widths
+from jaxkern.kernels.points import as_rows, central_row, check_points, check_widths
+from jaxkern.solver.arrays import joined
 from jaxkern.solver.mesh import automatically, kernel_matrix
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
+from jaxkern.solver.threads import in_threads, serial_blas
+from jaxkern.solver.tiled import Tiled
+
+# Rows that one thread takes at a time.
+_ROWS = 8192
 
 
 class Model(eqx.Module):
@@ -90,3 +96,26 @@ def expansion(
 
     arrays = (array.astype(dtype) for array in (X, centres, coef))
     return automatically(mesh, product, kernel, *arrays, support) + intercept.astype(dtype)[None]
+
+
+@serial_blas()
+def predict(
+    kernel: Kernel,
+    centres: Float[np.ndarray, "s d"],
+    coef: Any,
+    intercept: Float[np.ndarray, " k"],
+    X: Float[np.ndarray, "m d"],
+    n_jobs: int | None = None,
+    mesh: Mesh | None = None,
+) -> Float[np.ndarray, "m k"]:
+    """`gram(kernel, X, centres) @ coef + intercept`. `coef` is as for `Tiled.against`."""
+    if not len(centres):
+        return np.tile(intercept, (len(X), 1))
+    columns = Tiled(kernel, centres, mesh)
+
+    def part(start: int) -> np.ndarray:
+        return Tiled(kernel, X[start : start + _ROWS], mesh, columns.origin).against(columns, coef)
+
+    values = joined(in_threads(part, range(0, len(X), _ROWS), n_jobs))
+    values += intercept
+    return values

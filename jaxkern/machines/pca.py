@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.batch import pad, padded_size
+from jaxkern.machines.problems import pad, padded_size
 from jaxkern.machines.ridge import check_size
 
 

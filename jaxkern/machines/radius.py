@@ -17,9 +17,9 @@ from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.batch import Batch, Problem
 from jaxkern.machines.dual_machine import DualMachine, zero_totals
-from jaxkern.machines.machine import Trained
+from jaxkern.machines.machine import Fit
+from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.solver.arrays import namespace
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.host import Options
@@ -37,8 +37,8 @@ class Ball(DualMachine):
         return Dual(y / 2, zeros, upper, zero_totals(y, 1) + 1)
 
     def unit(self, matrix: Tiled, problem: Problem) -> Any:
-        batches = (Problem(*each).batch(matrix.X) for each in zip(*problem, strict=True))
-        return [float(_ball_data(matrix.kernel, batch)[1]) for batch in batches]
+        sets = (Problem(*each).data(matrix.X) for each in zip(*problem, strict=True))
+        return [float(_ball_data(matrix.kernel, data)[1]) for data in sets]
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {}
@@ -48,27 +48,27 @@ def enclosing_balls(
     matrix: Tiled,
     problems: Sequence[Problem],
     options: Options,
-    inits: Sequence[Trained] | None = None,
-) -> list[Trained]:
+    inits: Sequence[Fit] | None = None,
+) -> list[Fit]:
     """The ball around each problem's rows that have weight. Its `coef` is the centre."""
 
     def on_diagonal(problem: Problem) -> Problem:
-        squares = _ball_data(matrix.kernel, problem.batch(matrix.X))[0]
+        squares = _ball_data(matrix.kernel, problem.data(matrix.X))[0]
         return problem._replace(y=np.asarray(squares)[: len(problem.rows)])
 
     return Ball().train(matrix, in_threads(on_diagonal, problems, options.n_jobs), options, inits)
 
 
-def farthest(ball: Trained) -> float:
+def farthest(ball: Fit) -> float:
     """The squared distance from a ball's centre to the farthest row. It is never below `R²`."""
     outputs = ball.state.solution.outputs
     squares = 2 * (ball.state.dual.linear - outputs) + ball.coef @ outputs
     return float(squares[ball.state.dual.upper > 0].max(initial=0))
 
 
-def ball_data(kernel: Kernel, batch: Batch) -> tuple[Float[Array, " n"], Float[Array, ""]]:
+def ball_data(kernel: Kernel, data: TrainingSet) -> tuple[Float[Array, " n"], Float[Array, ""]]:
     """The targets of `Ball`, and the factor on its tolerance: between `R²/16` and `R²/4`."""
-    matrix, real = KernelMatrix.of(kernel, batch.X), batch.weights > 0
+    matrix, real = KernelMatrix.of(kernel, data.X), data.weights > 0
     squares, first = diagonal(matrix), jnp.argmax(real)
     distances = squares + squares[first] - 2 * matrix.dense(matrix.take(first[None]))[:, 0]
     unit = jnp.where(real, jnp.abs(distances), 0).max() / 16
@@ -88,7 +88,7 @@ def diagonal(matrix: KernelMatrix) -> Float[Array, " n"]:
 
 def radius_margin_bound(
     kernel: Kernel,
-    batch: Batch,
+    data: TrainingSet,
     C: Any,
     coef: Float[Array, " n"],
     values: Float[Array, " n"],
@@ -101,7 +101,7 @@ def radius_margin_bound(
     first derivatives hold the solutions fixed and need no linear solve. Without a `centre`, the
     ball is around the origin, as it must be for a machine without an intercept.
     """
-    X, y, weights = batch
+    X, y, weights = data
     matrix, soft = KernelMatrix.of(kernel, X), jnp.isfinite(C)
     both = jnp.stack([coef, 0 * coef if centre is None else centre], axis=1)
     used = (both != 0).any(axis=1)

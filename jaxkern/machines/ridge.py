@@ -13,20 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from jaxkern.compiling import bounded_jit, host_jit
+from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.arguments import hyperparameter, in_dtype, training_data
-from jaxkern.machines.batch import Batch
-from jaxkern.machines.lowrank.loss import squares
-from jaxkern.machines.lowrank.pure import fit_low_rank
-from jaxkern.machines.machine import PrimalMachine, Trained
-from jaxkern.machines.model import Model
+from jaxkern.machines.machine import Fit, PrimalMachine
+from jaxkern.machines.problems import TrainingSet
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 
 # One copy of the matrix takes 34 GB in float64.
 MAX_ROWS = 2**16
@@ -39,22 +35,22 @@ class Ridge(PrimalMachine):
     domains: ClassVar[dict[str, Domain]] = {"alpha": NON_NEGATIVE}
 
     def train_one(
-        self, kernel: Kernel, batch: Batch, options: Options, init: Trained | None = None
-    ) -> Trained:
-        coef, values, violation, status = jax.device_get(_train(self, kernel, batch))
-        return Trained(coef, 0.0, values, Status(int(status)), float(violation), 0.0, 1, None)
+        self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
+    ) -> Fit:
+        coef, values, violation, status = jax.device_get(_train(self, kernel, data))
+        return Fit(coef, 0.0, values, Status(int(status)), float(violation), 0.0, 1, None)
 
     def pullback_one(
-        self, kernel: Kernel, batch: Batch, trained: Trained, cotangent: Float[np.ndarray, " n"]
+        self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
-        return _pullback(kernel, self, batch, cotangent)
+        return _pullback(kernel, self, data, cotangent)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"alpha": variance * weights.mean() / 10}
 
-    def coefficients(self, matrix: KernelMatrix, batch: Batch) -> Float[Array, " n"]:
+    def coefficients(self, matrix: KernelMatrix, data: TrainingSet) -> Float[Array, " n"]:
         """The solution. Its derivatives reuse the factor, and hold at a weight of zero too."""
-        _, y, weights = batch
+        _, y, weights = data
         real, everywhere = weights > 0, jnp.ones(len(y), bool)
         shift = jnp.where(real | (self.alpha > 0), self.alpha, 1)
         machine, fixed, known, damping = lax.stop_gradient((self, matrix, weights, shift))
@@ -83,13 +79,13 @@ class Ridge(PrimalMachine):
         shift = jnp.diag(jnp.where(weights > 0, self.alpha, 1).astype(weights.dtype))
         return root[:, None] * matrix.dense() * root[None, :] + shift
 
-    def leave_one_out(self, kernel: Kernel, batch: Batch) -> Float[Array, " n"]:
+    def leave_one_out(self, kernel: Kernel, data: TrainingSet) -> Float[Array, " n"]:
         """Each row's value under the fit to all other rows, from one inverse and without a refit.
 
         It is pure and differentiable in the kernel and the machine. A row without weight gets its
         own target. With its gradient it takes about as long as five folds do with theirs.
         """
-        X, y, weights = batch
+        X, y, weights = data
         root = _root(weights)
         system = self.system(KernelMatrix.of(kernel, X), weights)
         solution, diagonal = _solution_and_diagonal(system, root * y)
@@ -158,11 +154,11 @@ def _inverse(system: Float[Array, "n n"]) -> Float[Array, "n n"]:
     )
 
 
-def _assess(alpha: Array, batch: Batch, coef: Array, values: Array) -> tuple[Array, Array]:
+def assess(alpha: Array, data: TrainingSet, coef: Array, values: Array) -> tuple[Array, Array]:
     """The largest residual of the system, in the units of the targets, and the status."""
-    weights = batch.weights.reshape(-1, *[1] * (batch.y.ndim - 1))
-    size = jnp.abs(weights * batch.y).max()
-    residual = jnp.abs(weights * (batch.y - values) - alpha * coef).max()
+    weights = data.weights.reshape(-1, *[1] * (data.y.ndim - 1))
+    size = jnp.abs(weights * data.y).max()
+    residual = jnp.abs(weights * (data.y - values) - alpha * coef).max()
     violation = residual / weights.max()
     # Without a penalty the system may have no solution, and least squares is the answer.
     met = (residual <= 1e-3 * size) | (alpha == 0)
@@ -172,68 +168,20 @@ def _assess(alpha: Array, batch: Batch, coef: Array, values: Array) -> tuple[Arr
 
 
 @host_jit()
-def _pullback(kernel: Kernel, machine: Ridge, batch: Batch, cotangent: Array) -> Any:
+def _pullback(kernel: Kernel, machine: Ridge, data: TrainingSet, cotangent: Array) -> Any:
     def total(both: tuple[Kernel, Ridge]) -> Array:
-        matrix = KernelMatrix.of(both[0], batch.X)
-        coef = both[1].coefficients(matrix, batch)
-        return jnp.sum(cotangent * matrix.times(coef, batch.weights > 0, wanted=cotangent != 0))
+        matrix = KernelMatrix.of(both[0], data.X)
+        coef = both[1].coefficients(matrix, data)
+        return jnp.sum(cotangent * matrix.times(coef, data.weights > 0, wanted=cotangent != 0))
 
     # Integer leaves, such as a user's index arrays, have no gradient.
     return eqx.filter_grad(total)((kernel, machine))
 
 
 @host_jit()
-def _train(machine: Ridge, kernel: Kernel, batch: Batch) -> tuple[Array, ...]:
-    X, y, weights = batch
+def _train(machine: Ridge, kernel: Kernel, data: TrainingSet) -> tuple[Array, ...]:
+    X, y, weights = data
     matrix, root = KernelMatrix.of(kernel, X), _root(weights).reshape(-1, *[1] * (y.ndim - 1))
     coef = root * _solver(machine.system(matrix, weights))(root * y)
     values = matrix.times(coef, weights > 0)
-    return coef, values, *_assess(machine.alpha, batch, coef, values)
-
-
-def fit_ridge(
-    kernel: Kernel,
-    X: ArrayLike,
-    y: ArrayLike,
-    alpha: Any = 1.0,
-    weights: ArrayLike | None = None,
-    n_landmarks: int | None = None,
-) -> Model:
-    """Fit by penalised least squares. It is differentiable in the kernel, X, y, alpha and weights.
-
-    As in scikit-learn there is no intercept: centre `y`, or add a constant to the kernel.
-    `n_landmarks` is as for `fit_svc`.
-
-    >>> import jaxkern as jk
-    >>> round(float(jk.fit_ridge(jk.Linear(), [[1.0]], [4.0], alpha=1.0)([[1.0]])[0]), 4)
-    2.0
-    """
-    machine = Ridge(hyperparameter("alpha", alpha, NON_NEGATIVE))
-    kernel, batch = training_data(kernel, X, y, weights, intercept=False)
-    if n_landmarks is not None:
-        loss = squares(machine.alpha, batch.y, batch.weights)
-        return fit_low_rank(kernel, X, batch, loss, n_landmarks)
-    return _fit(machine, kernel, batch, tuple(X.columns) if hasattr(X, "columns") else None)
-
-
-@bounded_jit(3)
-def _fit(machine: Ridge, kernel: Kernel, batch: Batch, columns: tuple | None) -> Model:
-    machine = in_dtype(machine, batch.X)
-    matrix, support = KernelMatrix.of(kernel, batch.X), jnp.ones(len(batch.y), bool)
-    coef = machine.coefficients(matrix, batch)
-    checked = lax.stop_gradient((machine.alpha, batch, coef, matrix.times(coef, support)))
-    violation, status = _assess(*checked)
-    zero = jnp.zeros((), coef.dtype)
-    return Model(
-        kernel,
-        batch.X,
-        coef,
-        intercept=zero,
-        status=status,
-        violation=violation,
-        gap=zero,
-        rounds=jnp.int32(1),
-        support=support,
-        warm=None,
-        columns=columns,
-    ).nan_if_failed()
+    return coef, values, *assess(machine.alpha, data, coef, values)

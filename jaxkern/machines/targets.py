@@ -1,4 +1,4 @@
-"""The scale of a regression's targets, measured so that a few wild ones cannot decide it.
+"""The scale of a regression's targets, measured so that a few outlying ones cannot decide it.
 
 In the quantiles, no value counts more often than the average one occurs. So a code for "missing",
 or the zeros of a zero-inflated target, count about once, while each of a few ratings counts often.
@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxkern.solver.arrays import namespace
 
-# A target is wild beyond this many times the distance from the median that holds this share of
+# A target is outlying beyond this many times the distance from the median that holds this share of
 # them. For normal targets that is five standard deviations.
 _FENCE, _BULK = 3, 0.9
 # Up to this median absolute deviation of the targets, the tolerance is never looser than LIBSVM's.
@@ -18,34 +18,34 @@ _LARGEST_DEVIATION = 1000
 
 
 def fence(y: Any, weights: Any) -> tuple[Any, Any]:
-    """The targets' median, and the distance from it beyond which one is wild."""
+    """The targets' median, and the distance from it beyond which one is outlying."""
     xp, (median, radius) = namespace(y), _deviation(y, weights, _BULK)
-    # Of only two values, neither is wild.
+    # Of only two values, neither is outlying.
     return median, xp.where(radius > 0, _FENCE * radius, xp.inf)
 
 
-def is_wild(y: Any, weights: Any) -> Any:
+def is_outlier(y: Any, weights: Any) -> Any:
     """Which targets lie beyond the `fence`."""
     median, distance = fence(y, weights)
     return abs(y - median) > distance
 
 
 def winsorize(y: Any, weights: Any) -> Any:
-    """`y` with its wild values pulled in to the edge of the others."""
+    """`y` with its outlying values pulled in to the edge of the others."""
     median, distance = fence(y, weights)
     return namespace(y).clip(y, median - distance, median + distance)
 
 
 def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
-    """The weighted squares of the distances from the median: summed over the tame, and the wild."""
-    wild, squares = _squares(y, weights)
-    return squares[~wild].sum(), squares[wild].sum()
+    """The weighted squared distances from the median: summed over the rest, and the outliers."""
+    outlying, squares = _squares(y, weights)
+    return squares[~outlying].sum(), squares[outlying].sum()
 
 
 def dominant(y: Any, weights: Any) -> Any:
-    """Which wild targets each hold more squared deviation than all the tame ones."""
-    wild, squares = _squares(y, weights)
-    return wild & (squares > squares[~wild].sum())
+    """Which outlying targets each hold more squared deviation than all the ordinary ones."""
+    outlying, squares = _squares(y, weights)
+    return outlying & (squares > squares[~outlying].sum())
 
 
 def spread(y: Any, weights: Any) -> Any:
@@ -68,7 +68,7 @@ def tolerance_unit(y: Any, weights: Any) -> Any:
 
 
 def _squares(y: Any, weights: Any) -> tuple[Any, Any]:
-    """Which targets are wild, and the weighted square of each one's distance from the median."""
+    """Which targets are outliers, and each one's weighted squared distance from the median."""
     median, distance = fence(y, weights)
     return abs(y - median) > distance, weights * abs(y - median).clip(max=1e150) ** 2
 

@@ -1,25 +1,29 @@
 """ADMM, for a working set that is badly conditioned (Boyd and others, 2011).
 
-A gradient step is as short as the stiffest direction demands, so at large C it crawls along the
-flat ones. A proximal step of length `1 / damping` solves with `K + damping·I` instead, and is
+A gradient step is as short as the largest eigenvalue demands, so at large C it crawls along flat
+directions. A proximal step of length `1 / damping` solves with `K + damping·I` instead, and is
 stable at any length. It alternates with the projection on the box, in the form of Douglas–Rachford
 splitting. The matrix is factored once, after which a step costs about as much as a gradient step.
 """
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxkern.compiling import on_cpu
 from jaxkern.solver.arrays import dot
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.inverse import inverse_of
-from jaxkern.solver.projection import Search, project
+from jaxkern.solver.projection import Bracket, project
 
 _RELAXATION = 1.7
 # A variable that rests on its bound is damped this much more, which holds it there in fewer steps.
 _RESTING = 1000.0
 # Steps between two looks at the distance from feasibility, and the most looks.
 _STEPS, _LOOKS = 60, 10
+_TILE = 512
 
 
 def admm(
@@ -27,7 +31,7 @@ def admm(
     scale: Float[Array, " q"],
     dual: Dual,
     start: Float[Array, " q"],
-    pull: Float[Array, " q"],
+    neg_grad: Float[Array, " q"],
     damping: Array,
     tol: Array,
 ) -> Float[Array, " q"]:
@@ -35,10 +39,10 @@ def admm(
 
     Args:
         scale: Each variable's own curvature, by which the damping is multiplied.
-        pull: Less the offsets.
-        tol: The disturbance of the pull that may be left for later steps to mend.
+        neg_grad: Less the offsets.
+        tol: The disturbance of the gradient that may be left for later steps to mend.
     """
-    resting = jnp.where(pull > 0, dual.upper, dual.lower) == start
+    resting = jnp.where(neg_grad > 0, dual.upper, dual.lower) == start
     unit = lax.rsqrt(scale * jnp.where(resting, jnp.minimum(_RESTING, 1 / damping).clip(1), 1))
     normals = jnp.where(dual.member, unit[None, :], 0)
     normals = normals * lax.rsqrt(jnp.sum(normals**2, axis=1, keepdims=True).clip(1e-30))
@@ -46,7 +50,7 @@ def admm(
     scaled = along_planes(unit[:, None] * matrix * unit[None, :], normals)
     inverse = inverse_of(scaled / damping + identity)
     lower, upper = (dual.lower - start) / unit, (dual.upper - start) / unit
-    push = unit * pull / damping
+    push = unit * neg_grad / damping
 
     def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         boxed = jnp.clip(carry[0], lower, upper)
@@ -59,7 +63,7 @@ def admm(
 
     def some_steps(carry: tuple) -> tuple:
         shadow, apart = lax.fori_loop(0, _STEPS, step, (carry[0], carry[0]))
-        # What the projection will cut off disturbs the pull by about this much.
+        # What the projection will cut off disturbs the gradient by about this much.
         cut = jnp.where((shadow <= lower) | (shadow >= upper), apart * unit * scale, 0)
         return shadow, jnp.abs(cut).max(), carry[2] + 1
 
@@ -69,8 +73,8 @@ def admm(
         some_steps,
         (jnp.where(resting, push, 0), jnp.asarray(jnp.inf, start.dtype), 0),
     )[0]
-    search = Search.near(jnp.zeros_like(dual.totals))
-    return project(dual, start + unit * shadow, unit**2, start, search)[0]
+    bracket = Bracket.near(jnp.zeros_like(dual.totals))
+    return project(dual, start + unit * shadow, unit**2, start, bracket)[0]
 
 
 def along_planes(matrix: Float[Array, "q q"], normals: Float[Array, "g q"]) -> Float[Array, "q q"]:
@@ -80,3 +84,55 @@ def along_planes(matrix: Float[Array, "q q"], normals: Float[Array, "g q"]) -> F
         column = column - normal * jnp.sum(normal * column) / 2
         matrix = matrix - jnp.outer(column, normal) - jnp.outer(normal, column)
     return matrix
+
+
+class _Halves(NamedTuple):
+    """The factor `[[first, 0], [link, second]]`. A tile is held as its inverse's transpose."""
+
+    first: "_Halves | Array"
+    link: Array
+    second: "_Halves | Array"
+
+
+def inverse_of(matrix: Float[Array, "q q"]) -> Callable[[Float[Array, " q"]], Float[Array, " q"]]:
+    """A function that solves with `matrix`. It gives NaN if that is not positive definite.
+
+    LAPACK inverts a large matrix at a fraction of the speed of a matrix product. So it only gets
+    the diagonal tiles of the Cholesky factor, and the rest is products.
+    """
+    factor = _factor(matrix)
+    if isinstance(factor, _Halves):
+        return lambda vector: _backward(factor, _forward(factor, vector))
+    whole = dot(factor, factor.T)
+    return lambda vector: dot(vector, whole)
+
+
+def _factor(matrix: Float[Array, "q q"]) -> _Halves | Array:
+    if len(matrix) <= _TILE or not on_cpu():
+        # LAPACK stores by columns, so the transposes save copies.
+        lower = lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+        identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+        return lax.linalg.triangular_solve(lower, identity.T, lower=True, left_side=True).T
+    half = len(matrix) // 2
+    first = _factor(matrix[:half, :half])
+    link = _forward(first, matrix[half:, :half])
+    return _Halves(first, link, _factor(matrix[half:, half:] - dot(link, link.T)))
+
+
+def _forward(factor: _Halves | Array, rows: Float[Array, "*k q"]) -> Float[Array, "*k q"]:
+    """The factor's inverse times each row."""
+    if not isinstance(factor, _Halves):
+        return dot(rows, factor)
+    left, right = jnp.split(rows, [factor.link.shape[1]], axis=-1)
+    left = _forward(factor.first, left)
+    right = _forward(factor.second, right - jnp.inner(left, factor.link))
+    return jnp.concatenate([left, right], axis=-1)
+
+
+def _backward(factor: _Halves | Array, vector: Float[Array, " q"]) -> Float[Array, " q"]:
+    """The transpose of the factor's inverse times a vector."""
+    if not isinstance(factor, _Halves):
+        return dot(factor, vector)
+    left, right = jnp.split(vector, [factor.link.shape[1]])
+    right = _backward(factor.second, right)
+    return jnp.concatenate([_backward(factor.first, left - dot(right, factor.link)), right])

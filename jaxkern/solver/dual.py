@@ -3,9 +3,9 @@
     minimise  ½ βᵀKβ − pᵀβ   subject to   lower ≤ β ≤ upper  and a fixed sum over each group.
 
 Variable `i` belongs to row `i % n` of the kernel matrix `K`, so a row may have several. A row's
-coefficient is the sum of its variables, and `outputs` is `K` times the coefficients. The `pull`
-on a variable is the negative gradient, `p − Kβ`. At a solution, the pull on every free variable
-of a group is the same number: that group's `offset`.
+coefficient is the sum of its variables, and `outputs` is `K` times the coefficients. `neg_grad` is
+the negative gradient, `p − Kβ`. At a solution it is the same number on every free variable of a
+group: that group's `offset`, the Lagrange multiplier of its sum.
 """
 
 import dataclasses
@@ -92,45 +92,45 @@ class Dual:
             return values.sum(axis=-1, keepdims=True)
         return self.xp.where(self.second, values[..., 1:], values[..., :1])
 
-    def pull(self, outputs: Float[Array, "*t n"]) -> Float[Array, "*t v"]:
+    def neg_grad(self, outputs: Float[Array, "*t n"]) -> Float[Array, "*t v"]:
         return self.linear - per_variable(outputs, len(self))
 
     def free(self, variables: Float[Array, "*t v"]) -> Bool[Array, "*t v"]:
         return (variables > self.lower) & (variables < self.upper)
 
-    def interval(self, variables: Array, pull: Array) -> tuple[Array, Array]:
+    def interval(self, variables: Array, neg_grad: Array) -> tuple[Array, Array]:
         """The least and the greatest offset that each group allows. They cross until solved."""
         return (
-            self.largest(pull, variables < self.upper),
-            -self.largest(-pull, variables > self.lower),
+            self.largest(neg_grad, variables < self.upper),
+            -self.largest(-neg_grad, variables > self.lower),
         )
 
-    def violation(self, variables: Array, pull: Array) -> Float[Array, "*t"]:
+    def violation(self, variables: Array, neg_grad: Array) -> Float[Array, "*t"]:
         """LIBSVM's stopping measure: the largest violation of the optimality conditions."""
         if not self.n_groups:
-            rising = self.xp.where(variables < self.upper, pull, 0).max(axis=-1, initial=0)
-            falling = self.xp.where(variables > self.lower, -pull, 0).max(axis=-1, initial=0)
+            rising = self.xp.where(variables < self.upper, neg_grad, 0).max(axis=-1, initial=0)
+            falling = self.xp.where(variables > self.lower, -neg_grad, 0).max(axis=-1, initial=0)
             rising, falling = shards.largest((rising, falling), self.axis)
             return rising + falling
-        least, greatest = self.interval(variables, pull)
+        least, greatest = self.interval(variables, neg_grad)
         return (least - greatest).max(axis=-1, initial=0)
 
-    def midpoints(self, variables: Array, pull: Array) -> Float[Array, "*t g"]:
+    def midpoints(self, variables: Array, neg_grad: Array) -> Float[Array, "*t g"]:
         """The middle of each group's interval, or its finite end."""
-        xp, (least, greatest) = self.xp, self.interval(variables, pull)
+        xp, (least, greatest) = self.xp, self.interval(variables, neg_grad)
         least = xp.where(xp.isinf(least), xp.where(xp.isinf(greatest), 0, greatest), least)
         return (least + xp.where(xp.isinf(greatest), least, greatest)) / 2
 
-    def excess(self, variables: Array, pull: Array) -> Float[Array, "*t v"]:
-        """The pull less the `midpoints`."""
-        return pull - self.spread(self.midpoints(variables, pull))
+    def reduced(self, variables: Array, neg_grad: Array) -> Float[Array, "*t v"]:
+        """The reduced negative gradient: `neg_grad` less the `midpoints`."""
+        return neg_grad - self.spread(self.midpoints(variables, neg_grad))
 
-    def offset_shares(self, variables: Array, pull: Array) -> Float[Array, "*t g v"]:
-        """Each offset as an average of pulls: on the group's free variables, or without any on
-        those that end its interval."""
+    def offset_shares(self, variables: Array, neg_grad: Array) -> Float[Array, "*t g v"]:
+        """Each offset as an average of `neg_grad`: on the group's free variables, or without any
+        on those that end its interval."""
 
         def normalised(shares: Array) -> Array:
-            shares = shares.astype(pull.dtype)
+            shares = shares.astype(neg_grad.dtype)
             return shares / shares.sum(axis=-1, keepdims=True).clip(1)
 
         free = self.by_group(self.free(variables), False)
@@ -139,36 +139,36 @@ class Dual:
             return normalised(free)
         movable = variables < self.upper, variables > self.lower
         least, greatest = (
-            normalised(self.by_group(mask, False) & (pull[..., None, :] == end[..., None]))
-            for end, mask in zip(self.interval(variables, pull), movable, strict=True)
+            normalised(self.by_group(mask, False) & (neg_grad[..., None, :] == end[..., None]))
+            for end, mask in zip(self.interval(variables, neg_grad), movable, strict=True)
         )
         return self.xp.where(found, normalised(free), normalised(least + greatest))
 
-    def offsets(self, variables: Array, pull: Array) -> Float[Array, "*t g"]:
-        shares = self.offset_shares(variables, pull)
-        return self.xp.where(shares > 0, shares * pull[..., None, :], 0).sum(axis=-1)
+    def offsets(self, variables: Array, neg_grad: Array) -> Float[Array, "*t g"]:
+        shares = self.offset_shares(variables, neg_grad)
+        return self.xp.where(shares > 0, shares * neg_grad[..., None, :], 0).sum(axis=-1)
 
-    def gap(self, variables: Array, excess: Array) -> Float[Array, "*t"]:
-        """The duality gap, given the pull less the offsets.
+    def gap(self, variables: Array, reduced: Array) -> Float[Array, "*t"]:
+        """The duality gap, given `neg_grad` less the offsets.
 
         An infinite bound counts as the largest variable, which it equals.
         """
         xp = self.xp
-        bound = xp.where(excess > 0, self.upper, self.lower)
+        bound = xp.where(reduced > 0, self.upper, self.lower)
         largest = xp.abs(variables).max(axis=-1, keepdims=True)
         bound = xp.where(xp.isinf(bound), xp.sign(bound) * largest, bound)
-        return (excess * (bound - variables)).sum(axis=-1)
+        return (reduced * (bound - variables)).sum(axis=-1)
 
 
 def per_row(values: Any, n_rows: int) -> Any:
     """The sum of each row's variables. For a mask, whether it holds for any of them."""
     if values.shape[-1] == n_rows:
         return values
-    copies = values.reshape(*values.shape[:-1], -1, n_rows)
-    return copies.any(axis=-2) if values.dtype == bool else copies.sum(axis=-2)
+    grouped = values.reshape(*values.shape[:-1], -1, n_rows)
+    return grouped.any(axis=-2) if values.dtype == bool else grouped.sum(axis=-2)
 
 
 def per_variable(values: Any, n_variables: int) -> Any:
     """Each variable's row's value."""
-    copies = n_variables // values.shape[-1]
-    return values if copies == 1 else namespace(values).concatenate([values] * copies, axis=-1)
+    count = n_variables // values.shape[-1]
+    return values if count == 1 else namespace(values).concatenate([values] * count, axis=-1)

@@ -7,19 +7,21 @@ checked in float64.
 """
 
 import dataclasses
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float
 
+from jaxkern.compiling import host_jit, on_cpu
 from jaxkern.solver import working_set
-from jaxkern.solver.arrays import where_tasks
-from jaxkern.solver.batched import run_method
+from jaxkern.solver.arrays import at, where_tasks
 from jaxkern.solver.dual import Dual, per_row, per_variable
 from jaxkern.solver.operators import Operator, Stored
-from jaxkern.solver.pace import Pace, Progress
 from jaxkern.solver.rounds import recorded
 from jaxkern.solver.state import (
     ADMM,
@@ -34,7 +36,7 @@ from jaxkern.solver.state import (
 )
 from jaxkern.solver.threads import stop_if_cancelled
 from jaxkern.solver.tiles import padded_rows
-from jaxkern.solver.working_set import Descent, Method, Subproblem
+from jaxkern.solver.working_set import Descent, Growth, Method, Progress, Subproblem
 
 # The violation, as a multiple of the drift, at which outputs are refreshed ahead of the check.
 _EARLY = 100
@@ -50,6 +52,8 @@ _SHRINKABLE, _SHRUNK_GAIN = 0.4, 30
 _REVISITS = 8
 # Rounds that SMO gets alone. Most solves end within them, and so never wait for ADMM to compile.
 _SMO_ROUNDS = 4
+# Duals that a stack has room for, per matrix and at least.
+_TASKS_PER_MATRIX, _LEAST_TASKS = 5, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +115,7 @@ class _Run:
     def __init__(self, matrix: Operator, dual: Dual, tol: np.ndarray, options: Options) -> None:
         self.options, self.tol = options, tol
         self.size = working_set.first_size(len(dual))
-        self.pace = None if self.size == len(dual) else Pace(tol[0], self.size)
+        self.growth = None if self.size == len(dual) else Growth(tol[0], self.size)
         # Without bounds, nothing would stop a step along a direction that rounding made flat.
         self.exact = matrix.which is not None or bool(np.isinf(dual.upper - dual.lower).any())
         self.early = not self.exact
@@ -148,12 +152,12 @@ class _Run:
             return None
         if state.rounds[0] * self.size < _REVISITS * np.count_nonzero(state.variables != 0) + 1:
             return None
-        variables, pull = state.variables, dual.pull(state.outputs)
-        least, greatest = map(dual.spread, dual.interval(variables, pull))
+        variables, neg_grad = state.variables, dual.neg_grad(state.outputs)
+        least, greatest = map(dual.spread, dual.interval(variables, neg_grad))
         if not dual.n_groups:
             least, greatest = state.violation / 2, -state.violation / 2
-        rises = (variables < dual.upper) & (pull >= greatest)
-        kept = per_row(rises | (variables > dual.lower) & (pull <= least), len(matrix))[0]
+        rises = (variables < dual.upper) & (neg_grad >= greatest)
+        kept = per_row(rises | (variables > dual.lower) & (neg_grad <= least), len(matrix))[0]
         return np.flatnonzero(kept) if 0 < kept.mean() < 1 - _SHRINKABLE else None
 
     def _shrunk_rounds(
@@ -192,11 +196,11 @@ class _Run:
         return self.exact or not fine.all()
 
     def _round(self, matrix: Operator, dual: Dual, state: Any, goal: Any, going: Any) -> Any:
-        pull = dual.pull(state.outputs)
-        chosen = self._choose(dual, state, pull)
+        neg_grad = dual.neg_grad(state.outputs)
+        chosen = self._choose(dual, state, neg_grad)
         # Spare places repeat a variable, with a box that has no width.
         padded, spare = padded_rows(chosen, self.size), np.s_[:, len(chosen) :]
-        part, old, pull = dual.take(padded), state.variables[:, padded], pull[:, padded]
+        part, old, neg_grad = dual.take(padded), state.variables[:, padded], neg_grad[:, padded]
         part.lower[spare] = part.upper[spare] = old[spare]
         subsolver = self._subsolver(dual, state)
         # Beside ADMM's inverse, exact values cost little.
@@ -210,20 +214,20 @@ class _Run:
             return where_tasks(needed, found, before)
 
         whole = len(chosen) == len(dual)
-        found, subsolver = working_set.solve(run, part, old, pull, goal, subsolver, whole)
-        variables, fall = state.variables.copy(), part.excess(old, pull) - found.pull
+        found, subsolver = working_set.solve(run, part, old, neg_grad, goal, subsolver, whole)
+        variables, fall = state.variables.copy(), part.reduced(old, neg_grad) - found.neg_grad
         variables[:, chosen] = found.point[:, : len(chosen)]
-        if self.pace is None:
+        if self.growth is None:
             outputs = state.outputs + fall[:, : len(matrix)]
         else:
             change = per_row(variables - state.variables, len(matrix))
             size = found.entry_size * np.linalg.norm(change)
             exact = exact or self._needs_exact(matrix, found.entry_size, size, state.violation)
             outputs = state.outputs + matrix.times(change, change != 0, exact=exact)
-        after = dual.pull(outputs)[:, padded]
+        after = dual.neg_grad(outputs)[:, padded]
         if not self.exact:
             # Once float32 values mislead a round, the rest use float64. Gross errors are undone.
-            surprise = np.ptp(pull - after - fall, axis=1)
+            surprise = np.ptp(neg_grad - after - fall, axis=1)
             if (going & ~(_in_range(found.entry_size) & (surprise < state.violation))).any():
                 self.exact = True
                 return state
@@ -235,7 +239,7 @@ class _Run:
             subsolver=subsolver or state.subsolver,
         )
         eps = Operator.eps if exact else matrix.eps
-        return recorded(dual, moved, part, old, (pull + after) / 2, found, eps, goal)
+        return recorded(dual, moved, part, old, (neg_grad + after) / 2, found, eps, goal)
 
     def _subsolver(self, dual: Dual, state: Any) -> Any:
         if not self.options.accelerate:
@@ -244,20 +248,20 @@ class _Run:
         waits = (asked == ADMM) & (state.rounds < _SMO_ROUNDS) & working_set.has_smo(dual)
         return state.subsolver._replace(accelerator=np.where(waits, SMO, asked))
 
-    def _choose(self, dual: Dual, state: Any, pull: Any) -> Any:
-        if self.pace is None:
+    def _choose(self, dual: Dual, state: Any, neg_grad: Any) -> Any:
+        if self.growth is None:
             return np.arange(len(dual))
         state = jax.tree.map(lambda leaf: leaf[0], state)
         dual, variables = dual.task(0), state.variables
         n_free, n_support = int(dual.free(variables).sum()), int((variables != 0).sum())
         curvature = state.subsolver.curvature
-        self.pace.observe(Progress(state.rounds, state.violation, n_free, n_support, curvature))
-        self.size = self.pace.size
+        self.growth.observe(Progress(state.rounds, state.violation, n_free, n_support, curvature))
+        self.size = self.growth.size
         if len(dual) <= self.size:
             return np.arange(len(dual))
         if len(state.working_set) != self.size:
             state = state._replace(working_set=_free_first(dual, variables[None], self.size)[0])
-        return working_set.choose(dual, state, pull[0], self.tol[0])
+        return working_set.choose(dual, state, neg_grad[0], self.tol[0])
 
     def _values(self, matrix: Operator, rows: Any, exact: bool) -> Any:
         """A working set's matrices. One that holds the whole problem keeps them between rounds."""
@@ -282,8 +286,8 @@ def _free_first(dual: Dual, variables: Any, size: int) -> Any:
 def _checked(matrix: Operator, dual: Dual, state: Any, tol: np.ndarray) -> Any:
     """`state` with float64 outputs on every row whose rounding error could decide the result."""
     if matrix.eps > Operator.eps and (state.drift < tol / 2).all():
-        excess = dual.excess(state.variables, dual.pull(state.outputs))
-        near = (np.abs(excess) < 50 * tol[:, None]) & (dual.lower < dual.upper)
+        reduced = dual.reduced(state.variables, dual.neg_grad(state.outputs))
+        near = (np.abs(reduced) < 50 * tol[:, None]) & (dual.lower < dual.upper)
         # The rows near the margin cannot speak for far ones, which a large error drives to a bound.
         fresh = refresh(matrix, dual, state, per_row(near, len(matrix)) | matrix.outlying())
         # These rows measure the error. The others are a hundred times as far from violating.
@@ -291,3 +295,55 @@ def _checked(matrix: Operator, dual: Dual, state: Any, tol: np.ndarray) -> Any:
         if (near.any(axis=1) & (error < tol / 2)).all():
             return fresh
     return refresh(matrix, dual, state)
+
+
+def task_capacity(n_matrices: int) -> int:
+    """The most duals in a batch whose stack has room for this many matrices."""
+    return max(_LEAST_TASKS, _TASKS_PER_MATRIX * n_matrices)
+
+
+def run_method(
+    method: Method, values: Any, which: Any, problem: Subproblem, needed: Any
+) -> Descent:
+    """`method` on the duals that are `needed`. The others get an arbitrary result.
+
+    `values` and `which` are an operator's `block` and `which`. A stack takes one call.
+    """
+    tasks = np.flatnonzero(needed)
+    if isinstance(values, list):
+        own = (jax.tree.map(operator.itemgetter(slice(k, k + 1)), problem) for k in tasks)
+        each = [_on_one(method, values[k](), one) for k, one in zip(tasks, own, strict=True)]
+        found = [np.concatenate(leaves) for leaves in zip(*each, strict=True)]
+    elif which is None:
+        found = _on_one(method, values, problem)
+    else:
+        slots = np.resize(tasks, task_capacity(len(values)))
+        packed = jax.tree.map(lambda leaf: leaf[slots], (which, problem))
+        found = _on_stack(method, values, *packed, len(tasks))
+    places = (np.cumsum(needed) - 1).clip(0)
+    return Descent(*(np.asarray(leaf)[places] for leaf in found))
+
+
+@host_jit(0)
+def _on_one(method: Method, values: Array, problem: Subproblem) -> Descent:
+    found = method(values, jax.tree.map(lambda leaf: leaf[0], problem))
+    return jax.tree.map(lambda leaf: leaf[None], found)
+
+
+@host_jit(0)
+def _on_stack(
+    method: Method, values: Array, which: Array, problems: Subproblem, count: Array
+) -> Descent:
+    def one(matrix: Array, problem: Subproblem) -> Descent:
+        return method(values[0] if len(values) == 1 else at(values, matrix), problem)
+
+    if not on_cpu():
+        return jax.vmap(one)(which, problems)
+
+    def add(task: Array, results: Descent) -> Descent:
+        found = one(*jax.tree.map(lambda leaf: at(leaf, task), (which, problems)))
+        put = partial(lax.dynamic_update_index_in_dim, axis=0, allow_negative_indices=False)
+        return jax.tree.map(partial(put, index=task), results, found)
+
+    vectors = problems.point
+    return lax.fori_loop(0, count, add, Descent(vectors, vectors, vectors, problems.tol, which))

@@ -17,8 +17,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import without_raw
-from jaxkern.kernels.gram import central_row
 from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.kernels.points import central_row
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.rounds import advance
 from jaxkern.solver.state import State
@@ -118,16 +118,16 @@ class MeshMatrix(eqx.Module):
 
     def advance(self, dual: Dual, state: State, limits: tuple, accelerate: bool) -> State:
         """`advance`, with each device keeping only its own variables and outputs."""
-        copies, chosen = len(dual) // len(self), state.working_set
+        multiplicity, chosen = len(dual) // len(self), state.working_set
         if len(chosen) == len(dual):
-            padded = copies * (len(self) + -len(self) % self.mesh.size)
+            padded = multiplicity * (len(self) + -len(self) % self.mesh.size)
             state = state._replace(working_set=jnp.arange(padded, dtype=chosen.dtype))
 
         def split(values: Array) -> Array:
             return self._share(values.reshape(-1, len(self)).T).T.ravel()
 
-        def join(values: Array, copies: int) -> Array:
-            joined = lax.all_gather(values.reshape(copies, -1), self.axis, axis=1, tiled=True)
+        def join(values: Array, multiplicity: int) -> Array:
+            joined = lax.all_gather(values.reshape(multiplicity, -1), self.axis, axis=1, tiled=True)
             return joined[:, : len(self)].ravel()
 
         def on_device(whole: tuple, points: Any) -> State:
@@ -137,7 +137,7 @@ class MeshMatrix(eqx.Module):
             own = dataclasses.replace(own, totals=dual.totals, axis=self.axis)
             state = state._replace(variables=split(state.variables), outputs=split(state.outputs))
             state = advance(KernelMatrix(kernel, points), own, state, tol, until, accelerate)
-            variables, outputs = join(state.variables, copies), join(state.outputs, 1)
+            variables, outputs = join(state.variables, multiplicity), join(state.outputs, 1)
             return state._replace(variables=variables, outputs=outputs)
 
         # Raw rows would double what a round exchanges. The refresh that follows has them.

@@ -13,7 +13,7 @@ from jaxkern.solver.dual import Dual
 _MAX_STEPS = 64
 
 
-class Search(NamedTuple):
+class Bracket(NamedTuple):
     """The search for a projection's multipliers, which lie between `low` and `high`."""
 
     multipliers: Float[Array, " g"]
@@ -36,9 +36,9 @@ def project(
     point: Float[Array, " v"],
     rate: Float[Array, " v"],
     anchor: Float[Array, " v"],
-    search: Search,
+    bracket: Bracket,
     steps: int | None = None,
-) -> tuple[Float[Array, " v"], Search]:
+) -> tuple[Float[Array, " v"], Bracket]:
     """The nearest point in the box with the sums of `anchor`, which must lie in the box.
 
     Distance is weighted by `1 / rate`, so the answer is `clip(point − rate·multiplier)`. Its sum
@@ -52,8 +52,8 @@ def project(
     def at(multipliers: Array) -> Array:
         return jnp.clip(point - rate * dual.spread(multipliers), dual.lower, dual.upper)
 
-    def step(search: Search) -> Search:
-        multipliers, low, high, count = search
+    def step(bracket: Bracket) -> Bracket:
+        multipliers, low, high, count = bracket
         clipped = at(multipliers)
         size = jnp.where(clipped == anchor, 0, jnp.abs(clipped) + jnp.abs(anchor))
         terms = clipped - anchor, jnp.where(dual.free(clipped), rate, 0), size
@@ -64,19 +64,19 @@ def project(
         moved = jnp.where((newton >= low) & (newton <= high), newton, (low + high) / 2)
         moved = jnp.where(jnp.abs(excess) > jnp.finfo(point.dtype).eps * size, moved, multipliers)
         count = jnp.where((moved == multipliers).all(), _MAX_STEPS, count + 1)
-        return Search(moved, low, high, count)
+        return Bracket(moved, low, high, count)
 
     if not dual.n_groups:
-        return at(search.multipliers), search._replace(steps=jnp.int32(_MAX_STEPS))
+        return at(bracket.multipliers), bracket._replace(steps=jnp.int32(_MAX_STEPS))
     # Past these multipliers every variable lies on one side of its anchor.
     reach = 2 * jnp.abs((point - anchor) / rate).max()
-    guess, low, high = (jnp.clip(part, -reach, reach) for part in search[:3])
-    search = Search(guess, low, high, search.steps)
+    guess, low, high = (jnp.clip(part, -reach, reach) for part in bracket[:3])
+    bracket = Bracket(guess, low, high, bracket.steps)
     if steps is None:
-        search = lax.while_loop(lambda now: ~now.done, step, search)
+        bracket = lax.while_loop(lambda now: ~now.done, step, bracket)
     else:
-        search = lax.fori_loop(0, steps, lambda _, now: step(now), search, unroll=True)
-    return at(search.multipliers), search
+        bracket = lax.fori_loop(0, steps, lambda _, now: step(now), bracket, unroll=True)
+    return at(bracket.multipliers), bracket
 
 
 def repair(dual: Dual, variables: Float[Array, "*t v"]) -> tuple[Array, Bool[Array, "*t"]]:

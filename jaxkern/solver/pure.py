@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from jaxkern.compiling import on_cpu
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.solver import working_set
+from jaxkern.solver.derivative import differentiable
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.implicit import differentiable
 from jaxkern.solver.mesh import MeshMatrix
 from jaxkern.solver.rounds import advance
 from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, refresh, unsolved

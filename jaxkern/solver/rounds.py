@@ -25,24 +25,31 @@ def advance(
     n_rows, axis = len(matrix), dual.axis
     matrix = KernelMatrix(matrix.kernel, lenient(matrix.points), matrix.values)
     whole = len(state.working_set) == shards.count(dual, axis)
-    eps, copies = float(np.finfo(state.outputs.dtype).eps), len(dual) // n_rows
+    eps, multiplicity = float(np.finfo(state.outputs.dtype).eps), len(dual) // n_rows
 
     def one_round(state: State) -> State:
-        pull, chosen = dual.pull(state.outputs), state.working_set
+        neg_grad, chosen = dual.neg_grad(state.outputs), state.working_set
         if not whole:
-            chosen = working_set.choose(dual, state, pull, tol)
+            chosen = working_set.choose(dual, state, neg_grad, tol)
         rows = chosen // len(dual) * n_rows + chosen % n_rows
         columns = KernelMatrix(matrix.kernel, shards.take(matrix.points, rows, axis))
-        values = columns.dense() if matrix.values is None else jnp.tile(matrix.values, [copies] * 2)
+        values = (
+            columns.dense()
+            if matrix.values is None
+            else jnp.tile(matrix.values, [multiplicity] * 2)
+        )
 
         def run(method: Method, needed: Array, problem: Subproblem, before: Descent) -> Descent:
             if method is not working_set.by_admm:
                 return method(values, problem)
             return lax.cond(needed, method, lambda *_: before, values, problem)
 
-        part, (old, pull) = dual.take(chosen), shards.take((state.variables, pull), chosen, axis)
+        part, (old, neg_grad) = (
+            dual.take(chosen),
+            shards.take((state.variables, neg_grad), chosen, axis),
+        )
         subsolver = state.subsolver if accelerate else None
-        found, subsolver = working_set.solve(run, part, old, pull, tol, subsolver, whole)
+        found, subsolver = working_set.solve(run, part, old, neg_grad, tol, subsolver, whole)
         subsolver = subsolver or state.subsolver
         # Every device solves it. Unlike processors round differently, so they settle on one result.
         failed = shards.largest(jnp.isnan(found.entry_size), axis)
@@ -57,8 +64,8 @@ def advance(
         moved = state._replace(
             variables=variables, outputs=outputs, working_set=chosen, subsolver=subsolver
         )
-        after = shards.take(dual.pull(outputs), chosen, axis)
-        return recorded(dual, moved, part, old, (pull + after) / 2, found, eps, tol)
+        after = shards.take(dual.neg_grad(outputs), chosen, axis)
+        return recorded(dual, moved, part, old, (neg_grad + after) / 2, found, eps, tol)
 
     def unfinished(state: State) -> Array:
         return unsolved(dual, state, tol, until) & (state.violation > state.drift)
@@ -71,7 +78,7 @@ def recorded(
     moved: State,
     part: Dual,
     old: Float[Array, "*t q"],
-    mean_pull: Float[Array, "*t q"],
+    mean_neg_grad: Float[Array, "*t q"],
     found: Descent,
     eps: Any,
     tol: Any,
@@ -80,7 +87,7 @@ def recorded(
 
     Args:
         part, old: The working set's problem, and its variables before the round.
-        mean_pull: On those, between before and after.
+        mean_neg_grad: On those, between before and after.
         eps: The relative error of the kernel values by which the outputs were updated.
     """
     xp, new = dual.xp, found.point
@@ -89,7 +96,7 @@ def recorded(
     stored = own_eps * xp.where(change != 0, found.scale * xp.abs(new), 0).max(axis=-1)
     error = xp.maximum(eps * found.entry_size * xp.linalg.norm(change, axis=-1), stored)
     # The trapezoid rule is exact for a quadratic. The offsets would only add rounding errors.
-    gain = xp.where(change != 0, change * part.excess(old, mean_pull), 0).sum(axis=-1)
+    gain = xp.where(change != 0, change * part.reduced(old, mean_neg_grad), 0).sum(axis=-1)
     moved = moved._replace(
         violation=checked_violation(dual, moved.variables, moved.outputs),
         rounds=moved.rounds + 1,

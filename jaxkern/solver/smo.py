@@ -28,23 +28,23 @@ def smo(
     unit: Float[Array, ""],
     dual: Dual,
     start: Float[Array, " q"],
-    pull: Float[Array, " q"],
+    neg_grad: Float[Array, " q"],
     tol: Array,
     budget: Array,
 ) -> tuple[Float[Array, " q"], Int[Array, ""]]:
     """A feasible point with a violation of about `tol`, unless the count of steps reaches `budget`.
 
-    The pull is kept in float32, which resolves four digits of it. The sums stay exact.
+    The gradient is kept in float32, which resolves four digits of it. The sums stay exact.
 
     Args:
         unit: The typical curvature of a variable.
-        pull: Less the offsets.
+        neg_grad: Less the offsets.
         budget: With zero, `start` comes back.
     """
     # Adding up the change alone rounds each variable once, however many steps it takes.
     lower, upper = dual.lower - start, dual.upper - start
     # In these units the steps stay within float32's range, whatever the size of the box.
-    vectors = lower, upper, (pull / tol).astype(jnp.float32), jnp.diagonal(matrix), dual.second
+    vectors = lower, upper, (neg_grad / tol).astype(jnp.float32), jnp.diagonal(matrix), dual.second
     change, steps = _steps(matrix, *vectors, (1 / unit).astype(matrix.dtype), tol / unit, budget)
     if jax.__version_info__ < (0, 11):
         # XLA then compiles the loop as one function, and dispatches no operation by itself. Such a
@@ -60,7 +60,7 @@ def _steps(
     matrix: Float[Array, "q q"],
     lower: Float[Array, " q"],
     upper: Float[Array, " q"],
-    pull: Float[Array, " q"],
+    neg_grad: Float[Array, " q"],
     diagonal: Float[Array, " q"],
     second: Bool[Array, " q"] | None,
     per_unit: Array,
@@ -69,39 +69,41 @@ def _steps(
 ) -> tuple[Float[Array, " q"], Int[Array, ""]]:
     # Curvature below this share of the diagonal is lost in rounding.
     diagonal = diagonal + 2 * float(jnp.finfo(matrix.dtype).eps) * jnp.abs(diagonal)
-    positions, n_groups = jnp.arange(len(pull), dtype=jnp.int32), 1 if second is None else 2
-    spare = _spare(pull)
+    positions, n_groups = jnp.arange(len(neg_grad), dtype=jnp.int32), 1 if second is None else 2
+    spare = _spare(neg_grad)
 
     def scaled(values: Array) -> Array:
         return (values * per_unit).astype(jnp.float32)
 
     def step(carry: tuple) -> tuple:
-        change, pull, count, solved = carry
+        change, neg_grad, count, solved = carry
         turn = True if second is None else second == (count % 2 == 1)
         rises, falls = (change < upper) & turn, (change > lower) & turn
-        keys, half = _keys(pull, rises), -(-len(pull) // 2)
+        keys, half = _keys(neg_grad, rises), -(-len(neg_grad) // 2)
         i = jnp.maximum(*_largest(keys[:half], keys[-half:])) & spare
-        slopes = at(pull, i) - pull
+        slopes = at(neg_grad, i) - neg_grad
         bends = jnp.abs(scaled(at(diagonal, i) + diagonal - 2 * at(matrix, i))) + 1e-30
         gains = slopes * jnp.abs(slopes) / bends
         j, lowest = (key & spare for key in _largest(_keys(gains, falls), _keys(slopes, falls)))
         bend = jnp.abs(scaled(at(diagonal, i) + at(diagonal, j) - 2 * _entry(matrix, i, j)))
-        factor = jnp.where(count < len(pull), np.float32(1), _RELAXATION)
-        length = factor * (at(pull, i) - at(pull, j)) / (bend + 1e-30)
+        factor = jnp.where(count < len(neg_grad), np.float32(1), _RELAXATION)
+        length = factor * (at(neg_grad, i) - at(neg_grad, j)) / (bend + 1e-30)
         room = jnp.minimum(at(upper, i) - at(change, i), at(change, j) - at(lower, j))
-        violated = (at(pull, i) - at(pull, lowest) > _AIM) & at(rises, i) & at(falls, j)
+        violated = (at(neg_grad, i) - at(neg_grad, lowest) > _AIM) & at(rises, i) & at(falls, j)
         length = jnp.minimum(step_unit * length.astype(room.dtype), room).clip(0)
         length = jnp.where(violated, length, 0)
         change += jnp.where(positions == i, length, 0) - jnp.where(positions == j, length, 0)
-        # A part that is common to a group's pulls only moves its offset, and would cost digits.
+        # A part that is common to a group's gradient only moves its offset, and would cost digits.
         fall = scaled(at(matrix, i) - at(matrix, j) - (_entry(matrix, i, i) - _entry(matrix, j, i)))
-        pull -= jnp.where(turn, at(pull, i), 0) + (length / step_unit).astype(pull.dtype) * fall
-        return change, pull, count + 1, jnp.where(violated, 0, solved + 1)
+        neg_grad -= (
+            jnp.where(turn, at(neg_grad, i), 0) + (length / step_unit).astype(neg_grad.dtype) * fall
+        )
+        return change, neg_grad, count + 1, jnp.where(violated, 0, solved + 1)
 
     change, _, count, _ = lax.while_loop(
         lambda carry: (carry[3] < n_groups) & (carry[2] < budget),
         step,
-        (jnp.zeros_like(lower), pull, jnp.int32(0), jnp.int32(0)),
+        (jnp.zeros_like(lower), neg_grad, jnp.int32(0), jnp.int32(0)),
     )
     return change, count
 

@@ -1,8 +1,9 @@
-"""The state of a solve, how it is checked, and the solution that is read from it.
+"""The state of a solve, how it is checked, and how it ends.
 
 As for `Dual`, arrays are JAX's or NumPy's, and a leading axis makes a batch.
 """
 
+import enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from jaxkern.solver import shards
 from jaxkern.solver.arrays import namespace
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.projection import repair
-from jaxkern.solver.status import Status
 
+# The error that rounding may leave in a fit's values, as a share of the margin or of the targets'
+# spread. Up to here float32 losses and slopes are those of float64 to about 0.003.
+_ROUNDING = 0.05
 # Refreshes that fail to halve the violation, before rounding is blamed.
 MAX_STALLS = 3
 # Rounds without progress, beyond those with it, before rounding is blamed. A problem gets this
@@ -29,6 +32,49 @@ _NEGLIGIBLE = 1e-9
 _NOISE = 10
 # What goes before projected gradient on a working set. `ADMM` is followed by SMO.
 NONE, SMO, ADMM = range(3)
+
+
+class Status(enum.IntEnum):
+    """How a solve ended. Only `CONVERGED` promises that the tolerance is met."""
+
+    CONVERGED = 0
+    ROUNDING = 1
+    MAX_ITER = 2
+    NOT_FINITE = 3
+    INFEASIBLE = 4
+
+    @property
+    def explanation(self) -> str:
+        """The cause and its remedy."""
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Status.CONVERGED: "The optimality conditions hold to the tolerance.",
+    Status.ROUNDING: (
+        "Rounding errors exceed the tolerance. Scale the features, lower C, raise tol, "
+        "or use float64 if the data is float32."
+    ),
+    Status.MAX_ITER: (
+        "The solver reached its limit of iterations. Scale the features, lower C, "
+        "or raise max_iter."
+    ),
+    Status.NOT_FINITE: (
+        "The kernel or the data gave NaN or infinity. Scale the features, and check the "
+        "kernel's formula and parameters."
+    ),
+    Status.INFEASIBLE: (
+        "No coefficients meet the constraints. Check that C is positive, that no weight is "
+        "negative, that fit_svc's labels are -1 and +1, and that nu is not too large for the "
+        "smaller class."
+    ),
+}
+
+
+def counts(status: Any, violation: Any, unit: Any = 1.0) -> Any:
+    """Whether a fit is exact enough to give a loss and a slope. It takes numbers or JAX arrays."""
+    nearly = (status == Status.ROUNDING.value) & (violation <= _ROUNDING * unit)
+    return (status == Status.CONVERGED.value) | nearly
 
 
 class Subsolver(NamedTuple):
@@ -130,10 +176,10 @@ def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
 
 def checked_violation(dual: Dual, variables: Array, outputs: Array) -> Float[Array, "*t"]:
     """The violation, or NaN if a row in play is not finite. A maximum alone may skip a NaN."""
-    pull = dual.pull(outputs)
-    finite = dual.xp.isfinite(pull + variables) | (dual.lower == dual.upper)
+    neg_grad = dual.neg_grad(outputs)
+    finite = dual.xp.isfinite(neg_grad + variables) | (dual.lower == dual.upper)
     faults = shards.total((~finite).sum(axis=-1), dual.axis)
-    return dual.xp.where(faults, np.nan, dual.violation(variables, pull))
+    return dual.xp.where(faults, np.nan, dual.violation(variables, neg_grad))
 
 
 def rounding(dual: Dual, state: State) -> Float[Array, "*t"]:
@@ -196,14 +242,14 @@ def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
         (~state.feasible, Status.INFEASIBLE),
     ]:
         status = xp.where(condition, cause.value, status)
-    pull = dual.pull(state.outputs)
-    offsets = dual.offsets(state.variables, pull)
+    neg_grad = dual.neg_grad(state.outputs)
+    offsets = dual.offsets(state.variables, neg_grad)
     return Solution(
         state.variables,
         state.outputs,
         xp.where(status[..., None] >= Status.NOT_FINITE.value, np.nan, offsets),
         xp.asarray(status, np.int32),
         violation,
-        dual.gap(state.variables, pull - dual.spread(offsets)),
+        dual.gap(state.variables, neg_grad - dual.spread(offsets)),
         state.rounds,
     )

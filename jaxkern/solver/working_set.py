@@ -5,6 +5,8 @@ before both once SMO crawls. These three methods are compiled. The rest is bookk
 arrays or for a batch of NumPy's.
 """
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -39,6 +41,18 @@ _SAMPLE, _CANDIDATES = 16, 32
 # Violations above this share of the largest count as equal. The share is at least the square of
 # that of the free variables among the support vectors.
 _CAP = 0.003
+# Variables that are visited between two looks at the progress.
+_WINDOW = 4096
+# A size takes time to compile, which a solve does not earn back if it is short or nearly done.
+# These count visits to variables.
+_FIRST_GROWTH, _NEARLY_DONE = 4096, 8192
+# Above this curvature, relative to the diagonal, a problem is well conditioned.
+_WELL_CONDITIONED = 0.1
+# The share of the free variables that a grown working set holds, since fewer will be free at the
+# end, and its places for others.
+_HELD, _SPARE = 0.9, 256
+# A smaller working set is taken again once it has this many times the places that it needs.
+_ROOMY = 1.2
 
 
 def sizes() -> tuple[int, ...]:
@@ -56,7 +70,7 @@ def fits_whole(n_variables: int) -> bool:
     return n_variables <= (1280 if on_cpu() else 2048)
 
 
-def choose(dual: Dual, state: State, pull: Float[Array, " v"], tol: Any) -> Int[Array, " q"]:
+def choose(dual: Dual, state: State, neg_grad: Float[Array, " v"], tol: Any) -> Int[Array, " q"]:
     """The last working set's free variables, and violators in each direction.
 
     Where classes overlap, the worst violators lie close together, and a solution for them alone
@@ -74,7 +88,7 @@ def choose(dual: Dual, state: State, pull: Float[Array, " v"], tol: Any) -> Int[
     # Descending scores above any violation keep their order.
     huge = float(np.finfo(np.float32).max)
     priority = huge * (1 - np.arange(size // 2, dtype=np.float32) / size)
-    excess = dual.excess(variables, pull).astype(np.float32)
+    reduced = dual.reduced(variables, neg_grad).astype(np.float32)
     # Multiples of the golden ratio, in 32-bit fixed point, spread evenly and have no period.
     turn = state.rounds.astype(np.uint32) * np.uint32(size)
     spread = (xp.arange(len(dual), dtype=np.uint32) + turn) * np.uint32(2654435769)
@@ -90,8 +104,8 @@ def choose(dual: Dual, state: State, pull: Float[Array, " v"], tol: Any) -> Int[
         scores = shards.put(shards.put(scores, keep, priority), skip, -np.inf)
         return shards.top(scores, size // 2, axis)
 
-    rising = best(variables < dual.upper, excess, kept[0], kept[1])
-    falling = best(variables > dual.lower, -excess, kept[1], shards.local(rising, len(dual), axis))
+    rising = best(variables < dual.upper, reduced, kept[0], kept[1])
+    falling = best(variables > dual.lower, -reduced, kept[1], shards.local(rising, len(dual), axis))
     return xp.concatenate([rising, falling])
 
 
@@ -99,13 +113,13 @@ class Subproblem(NamedTuple):
     """What a method is given beside a working set's matrix.
 
     Attributes:
-        pull: That at `point`, less the offsets.
+        neg_grad: That at `point`, less the offsets.
         limit: The most steps, or for ADMM the damping.
     """
 
     dual: Dual
     point: Float[Array, "*t q"]
-    pull: Float[Array, "*t q"]
+    neg_grad: Float[Array, "*t q"]
     tol: Float[Array, "*t"]
     limit: Any
 
@@ -119,7 +133,7 @@ class Descent(NamedTuple):
     """
 
     point: Float[Array, "*t q"]
-    pull: Float[Array, "*t q"]
+    neg_grad: Float[Array, "*t q"]
     scale: Float[Array, "*t q"]
     entry_size: Float[Array, "*t"]
     steps: Int[Array, "*t"]
@@ -137,7 +151,7 @@ def solve(
     run: Callable[[Method, Any, Subproblem, Descent], Descent],
     dual: Dual,
     start: Float[Array, "*t q"],
-    pull: Float[Array, "*t q"],
+    neg_grad: Float[Array, "*t q"],
     tol: Float[Array, "*t"],
     subsolver: Subsolver | None,
     whole: bool,
@@ -150,13 +164,15 @@ def solve(
         tol: That of the whole problem.
         subsolver: None asks for projected gradient alone.
     """
-    xp, violation = dual.xp, dual.violation(start, pull)
+    xp, violation = dual.xp, dual.violation(start, neg_grad)
     goal = xp.maximum(tol / 2, (_SHARE_IF_WHOLE if whole else _SHARE) * violation)
-    pull, no_steps = dual.excess(start, pull), xp.zeros(violation.shape, np.int32)
-    found, crawled = Descent(start, pull, start, violation * np.nan, no_steps), no_steps > 0
+    neg_grad, no_steps = dual.reduced(start, neg_grad), xp.zeros(violation.shape, np.int32)
+    found, crawled = Descent(start, neg_grad, start, violation * np.nan, no_steps), no_steps > 0
 
     def advanced(method: Method, needed: Any, limit: Any) -> Descent:
-        return run(method, needed, Subproblem(dual, found.point, found.pull, goal, limit), found)
+        return run(
+            method, needed, Subproblem(dual, found.point, found.neg_grad, goal, limit), found
+        )
 
     if subsolver is not None:
         curvature, accelerator = subsolver
@@ -169,13 +185,13 @@ def solve(
     accelerated = (found.point != start).any(axis=-1)
     steps = xp.where(accelerated, _STEPS_AFTER_ACCELERATOR, _STEPS).astype(np.int32)
     # The loop's own first test. While it finds nothing left to do, the loop need not be compiled.
-    met = (dual.violation(found.point, found.pull) <= goal) & ~xp.isnan(found.entry_size)
+    met = (dual.violation(found.point, found.neg_grad) <= goal) & ~xp.isnan(found.entry_size)
     found = advanced(by_projected_gradient, ~met, steps)
     if subsolver is None:
         return found, None
 
     move = found.point - start
-    terms = [move * pull, move * (pull - found.pull), move * move * found.scale]
+    terms = [move * neg_grad, move * (neg_grad - found.neg_grad), move * move * found.scale]
     slope, bend, length = xp.stack(terms).sum(axis=-1)
     # An accelerator that has not settled can end uphill. Its steps are dropped, and damped more.
     uphill = (slope < bend / 2) & accelerated
@@ -189,23 +205,23 @@ def solve(
     accelerator = xp.where(hard, ADMM, xp.where(uphill, NONE, SMO)).astype(np.int32)
     found = found._replace(
         point=xp.where(uphill[..., None], start, found.point),
-        pull=xp.where(uphill[..., None], pull, found.pull),
+        neg_grad=xp.where(uphill[..., None], neg_grad, found.neg_grad),
     )
     return found, Subsolver(curvature, accelerator)
 
 
 def by_admm(matrix: Float[Array, "q q"], problem: Subproblem) -> Descent:
-    dual, start, pull, tol, damping = problem
+    dual, start, neg_grad, tol, damping = problem
     scales = _Scales.of(matrix, dual)
-    point = admm(matrix, scales.each, dual, start, pull, damping, _SLACK * tol)
+    point = admm(matrix, scales.each, dual, start, neg_grad, damping, _SLACK * tol)
     point = jnp.where(jnp.isfinite(point).all(), point, start)
-    return scales.ended(point, pull - product(matrix, point - start), jnp.int32(0))
+    return scales.ended(point, neg_grad - product(matrix, point - start), jnp.int32(0))
 
 
 def by_smo(matrix: Float[Array, "q q"], problem: Subproblem) -> Descent:
     scales, start = _Scales.of(matrix, problem.dual), problem.point
     point, steps = smo(matrix, scales.unit, *problem)
-    return scales.ended(point, problem.pull - product(matrix, point - start), steps)
+    return scales.ended(point, problem.neg_grad - product(matrix, point - start), steps)
 
 
 def by_projected_gradient(matrix: Float[Array, "q q"], problem: Subproblem) -> Descent:
@@ -242,7 +258,7 @@ class _Scales(NamedTuple):
         unit = jnp.where(unit > 0, unit, jnp.where(each.any(), jnp.abs(each).mean(), 1))
         return cls(jnp.abs(each) + 0.1 * unit, unit, rows, sample, diagonal)
 
-    def ended(self, point: Array, pull: Array, steps: Array) -> Descent:
+    def ended(self, point: Array, neg_grad: Array, steps: Array) -> Descent:
         """A method's result. Only the support vectors count in its `entry_size`."""
         own = self.rows[:, None] == jnp.arange(len(point), dtype=np.int32)[None, :]
         squares = jnp.mean(jnp.where(own, 0, self.sample / self.unit) ** 2, axis=0)
@@ -251,6 +267,55 @@ class _Scales(NamedTuple):
         squares += (share * self.diagonal / self.unit) ** 2 / len(point)
         size = jnp.where(point != 0, squares, 1 / len(point)).max()
         size = self.unit * jnp.sqrt(size)
-        # A product meets every entry, so one that is not finite has reached the pull.
-        size = jnp.where(jnp.isfinite(size + pull.sum()), size, jnp.nan)
-        return Descent(point, pull, self.each, size, steps)
+        # A product meets every entry, so one that is not finite has reached the gradient.
+        size = jnp.where(jnp.isfinite(size + neg_grad.sum()), size, jnp.nan)
+        return Descent(point, neg_grad, self.each, size, steps)
+
+
+class Progress(NamedTuple):
+    """The state of a solve between two rounds."""
+
+    rounds: int
+    violation: float
+    n_free: int
+    n_support: int
+    curvature: float
+
+
+@dataclasses.dataclass
+class Growth:
+    """Working sets grow when progress is slow and more variables are free than one holds.
+
+    Such a problem is badly conditioned across working sets, and no work inside a small one helps.
+    Every choice follows from counts, never from a clock, so a fit gives the same result each time.
+    """
+
+    tol: float
+    first: int
+    _since: Progress | None = None
+
+    def __post_init__(self) -> None:
+        self.size = self.first
+
+    def observe(self, now: Progress) -> None:
+        """Choose the size of the next working sets."""
+        before = self._since
+        # The violation cannot fall before every free variable has had its turn.
+        if before and (now.rounds - before.rounds) * self.size < max(2 * now.n_free, _WINDOW):
+            return
+        self._since, needed = now, _HELD * now.n_free + _SPARE
+
+        def holding(count: float) -> int:
+            return next((size for size in sizes() if size >= max(count, self.first)), sizes()[-1])
+
+        if before and now.rounds * self.first >= _FIRST_GROWTH and self._is_slow(before, now):
+            self.size = max(self.size, holding(needed))
+        self.size = min(self.size, holding(_ROOMY * needed))
+
+    def _is_slow(self, before: Progress, now: Progress) -> bool:
+        visits = (now.rounds - before.rounds) * self.size
+        # While support vectors are still being found, the violation says nothing.
+        if now.n_support - before.n_support > visits / 4 or now.curvature > _WELL_CONDITIONED:
+            return False
+        rate = math.log(before.violation / now.violation) / visits
+        return math.log(now.violation / self.tol) > rate * _NEARLY_DONE

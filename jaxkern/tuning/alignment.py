@@ -13,8 +13,8 @@ from jaxtyping import Array, Float
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.batch import Batch, Problem
-from jaxkern.solver.status import Status
+from jaxkern.machines.problems import Problem, TrainingSet
+from jaxkern.solver.state import Status
 from jaxkern.tuning.criterion import Criterion, Gradient, Measure
 from jaxkern.tuning.setting import Setting
 
@@ -33,8 +33,8 @@ class Alignment(Criterion):
 
     def fit(self, setting: Setting, near: list[Any] | None) -> list[Any]:
         """Each problem's alignment with its gradient, which costs little more."""
-        batches = (problem.batch(self.X) for problem in self.problems)
-        return [jax.device_get(_with_gradient(setting.kernel, batch)) for batch in batches]
+        sets = (problem.data(self.X) for problem in self.problems)
+        return [jax.device_get(_with_gradient(setting.kernel, data)) for data in sets]
 
     def measure(self, setting: Setting, fits: list[Any]) -> Measure:
         mean = float(np.mean([value for value, _ in fits]))
@@ -50,13 +50,13 @@ class Alignment(Criterion):
 
 
 @host_jit()
-def _with_gradient(kernel: Kernel, batch: Batch) -> Any:
-    return eqx.filter_value_and_grad(_alignment)(kernel, batch)
+def _with_gradient(kernel: Kernel, data: TrainingSet) -> Any:
+    return eqx.filter_value_and_grad(_alignment)(kernel, data)
 
 
-def _alignment(kernel: Kernel, batch: Batch) -> Float[Array, ""]:
+def _alignment(kernel: Kernel, data: TrainingSet) -> Float[Array, ""]:
     """As `jaxkern.alignment`, with weights that count as repeats."""
-    X, y, weights = map(jnp.asarray, batch)
+    X, y, weights = map(jnp.asarray, data)
     share, K = weights / weights.sum(), KernelMatrix.of(kernel, X).dense()
     K = K - (share @ K)[None, :]
     K, y = K - (K @ share)[:, None], y - share @ y

@@ -17,8 +17,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxkern.machines.lowrank.rows import Rows
-from jaxkern.solver.status import Status
+from jaxkern.machines.problems import Rows
+from jaxkern.solver.state import Status
 from jaxkern.tuning.criterion import Measure
 
 _FORMAT = "jaxkern checkpoint 2"

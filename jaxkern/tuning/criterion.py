@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.machine import Machine
-from jaxkern.solver.status import Status
+from jaxkern.solver.state import Status
 from jaxkern.tuning.setting import Setting
 
 Gradient: TypeAlias = tuple[Kernel, Machine]

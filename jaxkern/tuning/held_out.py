@@ -14,11 +14,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.problems import Problem
 from jaxkern.machines.targets import fence, spread, winsorize
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import counts
+from jaxkern.solver.state import counts
 from jaxkern.solver.threads import in_threads
 from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.criterion import Criterion, Gradient, Measure
@@ -68,9 +68,9 @@ class HeldOut(Criterion):
         self.count = len(np.unique(self.rows))
         self.terms = len(np.unique(problems * len(self.sample_weights) + self.rows))
         self.is_likelihood = self.scoring is scoring(None, self.scoring.classifies)
-        self._wild, self._unit = math.inf, 1.0
+        self._outlying, self._unit = math.inf, 1.0
         if not self.scoring.classifies:
-            self._wild = float(fence(self.y, self.weights)[1])
+            self._outlying = float(fence(self.y, self.weights)[1])
             self._unit = float(spread(self.y, self.weights))
         self._by_table = _grouped([id(task.table) for task in self.tasks])
         self.by_fold = _grouped([task.fold for task in self.tasks])
@@ -78,10 +78,10 @@ class HeldOut(Criterion):
         self._last: tuple[Setting | None, dict[int, Tiled]] = None, {}
         self.names, self._scale = (self.scoring.name, self.scoring.metric_name), 0.0
 
-    def fit(self, setting: Setting, near: list[Trained] | None) -> list[Trained]:
+    def fit(self, setting: Setting, near: list[Fit] | None) -> list[Fit]:
         (machine, matrices), options = self._bound(setting), patient(self._shared_options(), near)
 
-        def train(some: list[int]) -> list[Trained]:
+        def train(some: list[int]) -> list[Fit]:
             matrix = matrices[id(self.tasks[some[0]].table)]
             inits = near and [near[k] for k in some]
             return self._train(machine, matrix, [self._problem(k) for k in some], options, inits)
@@ -90,7 +90,7 @@ class HeldOut(Criterion):
         fits = dict(zip(itertools.chain(*self._by_table), itertools.chain(*found), strict=True))
         return [fits[k] for k in range(len(self.tasks))]
 
-    def measure(self, setting: Setting, fits: list[Trained]) -> Measure:
+    def measure(self, setting: Setting, fits: list[Fit]) -> Measure:
         status = max(fit.status for fit in fits)
         values, loss = self.values(fits), math.inf
         if all(counts(fit.status, fit.violation, self._unit) for fit in fits):
@@ -99,11 +99,11 @@ class HeldOut(Criterion):
             return Measure(math.inf, math.inf, math.nan, status)
         return Measure(loss, nats, self._metric(values), status)
 
-    def gradients(self, setting: Setting, fits: list[Trained]) -> list[Gradient]:
+    def gradients(self, setting: Setting, fits: list[Fit]) -> list[Gradient]:
         cotangent = self._judge(self.scoring, self.values(fits))[2]
         return self._gradients(setting, fits, cotangent, self._by_table)
 
-    def scores(self, setting: Setting, fits: list[Trained], seed: int | None) -> list[Gradient]:
+    def scores(self, setting: Setting, fits: list[Fit], seed: int | None) -> list[Gradient]:
         """Each fold's gradient of the default loss. A seed gives each row's term a random sign.
 
         The squares of such gradients sum to an unbiased estimate of the Fisher information.
@@ -119,13 +119,13 @@ class HeldOut(Criterion):
         constant = np.copysign(1, mean) if self.scoring.classifies else mean
         return self._judge(self.scoring, np.full(len(self.y), constant))[1]
 
-    def nats_by_row(self, fits: list[Trained]) -> Float[np.ndarray, " count"]:
+    def nats_by_row(self, fits: list[Fit]) -> Float[np.ndarray, " count"]:
         """Each row's part in the default loss, up to a constant, for comparing two settings."""
         each, _ = self._likelihood(self.scoring, self.values(fits))
         rows = np.unique(self.rows)
         return np.bincount(self.rows, each * self.weights)[rows] * self.terms / self.weights.sum()
 
-    def loses(self, setting: Setting, fits: list[Trained]) -> bool:
+    def loses(self, setting: Setting, fits: list[Fit]) -> bool:
         """A race (Maron and Moore, 1994), which is lost by two standard errors on one fold."""
         if not self.is_likelihood or len(self.by_fold) == 1:
             return False
@@ -137,7 +137,7 @@ class HeldOut(Criterion):
         behind = fold.nats_by_row(ours) - fold.nats_by_row(theirs)
         return len(behind) >= _LEAST_RACED and behind.sum() > 2 * behind.std() * len(behind) ** 0.5
 
-    def values(self, fits: list[Trained]) -> Float[np.ndarray, " h"]:
+    def values(self, fits: list[Fit]) -> Float[np.ndarray, " h"]:
         """The held-out values, in the order of `y`, `weights` and `rows`."""
         return self._sign * self._pool([fit.values for fit in fits])
 
@@ -159,7 +159,7 @@ class HeldOut(Criterion):
     def _problem(self, position: int) -> Problem:
         return self.tasks[position].problem
 
-    def _train(self, machine: Machine, *arguments: Any) -> list[Trained]:
+    def _train(self, machine: Machine, *arguments: Any) -> list[Fit]:
         return machine.train(*arguments)
 
     def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
@@ -201,17 +201,17 @@ class HeldOut(Criterion):
     def _likelihood(self, scoring: Scoring, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if scoring.classifies:
             return log_losses(values, self.y, self.weights)
-        limit = self._wild if scoring.robust else math.inf
+        limit = self._outlying if scoring.robust else math.inf
         return error_losses(values - self.y, self.weights, scoring.power, limit)
 
     def _error(self, scoring: Scoring, values: np.ndarray) -> float:
         """A regression's loss, as `losses` defines it."""
-        errors, limit = values - self.y, self._wild if scoring.robust else math.inf
+        errors, limit = values - self.y, self._outlying if scoring.robust else math.inf
         each = np.abs(errors) if scoring.power == 1 else huber_terms(errors, limit)
         return float(np.average(each, weights=self.weights))
 
     def _gradients(
-        self, setting: Setting, fits: list[Trained], cotangent: np.ndarray, parts: list[list[int]]
+        self, setting: Setting, fits: list[Fit], cotangent: np.ndarray, parts: list[list[int]]
     ) -> list[Gradient]:
         """One gradient for each list of tasks, which share a table."""
         (machine, matrices), options = self._bound(setting), self._shared_options()
@@ -240,8 +240,8 @@ def _grouped(keys: Sequence[int]) -> list[list[int]]:
     return list(groups.values())
 
 
-def patient(options: Options, near: Sequence[Trained] | None) -> Options:
-    """`options`, with a limit that keeps one wild step from taking all the time."""
+def patient(options: Options, near: Sequence[Fit] | None) -> Options:
+    """`options`, with a limit that keeps one bad step from taking all the time."""
     if near is None:
         return options
     limit = _PATIENCE * max(100, *(fit.rounds for fit in near))

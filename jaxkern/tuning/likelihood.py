@@ -32,7 +32,7 @@ def log_losses(values: Rows, y: Rows, weights: Rows) -> tuple[Rows, Rows]:
 def error_losses(errors: Rows, weights: Rows, power: int, limit: float) -> tuple[Rows, Rows]:
     """For errors of unknown size: the logarithm of their mean `power`, over that power.
 
-    The parts beyond `limit` have a logarithm of their own. In the same one, a wild target would add
+    The parts beyond `limit` have a logarithm of their own. In the same one, an outlying target would add
     a constant beside which no gain on the other rows could be seen.
     """
     share, inner = weights / weights.sum(), np.minimum(np.abs(errors), limit)

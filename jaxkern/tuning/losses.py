@@ -58,7 +58,7 @@ def smoothed_targets(y: Any, weights: Any) -> Any:
 def huber(
     values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
 ) -> Float[Array, ""]:
-    """The mean squared error, but an error that only a wild target explains counts linearly."""
+    """The mean squared error, but an error that only an outlying target explains counts linearly."""
     errors = jnp.where(weights > 0, values - y, 0)
     limit = fence(y, lax.stop_gradient(weights))[1]
     return jnp.average(huber_terms(errors, limit), weights=weights)

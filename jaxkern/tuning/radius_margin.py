@@ -12,12 +12,12 @@ from jaxtyping import Array, Float
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.batch import Batch, Problem, pad
-from jaxkern.machines.machine import Trained
+from jaxkern.machines.duals import SoftMargin
+from jaxkern.machines.machine import Fit
+from jaxkern.machines.problems import Problem, TrainingSet, pad
 from jaxkern.machines.radius import enclosing_balls
-from jaxkern.machines.svc import SoftMargin
 from jaxkern.solver.host import Options
-from jaxkern.solver.status import counts
+from jaxkern.solver.state import counts
 from jaxkern.solver.threads import in_threads
 from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.criterion import Criterion, Gradient, Measure
@@ -51,11 +51,11 @@ class RadiusMargin(Criterion):
         models = machine.train(matrix, self.problems, options, near and [each[0] for each in near])
         balls = enclosing_balls(matrix, self.problems, options, near and [each[1] for each in near])
 
-        def one(k: int) -> tuple[Trained, Trained, Any, Gradient]:
-            batch, count = self.problems[k].batch(self.X), len(self.problems[k].rows)
+        def one(k: int) -> tuple[Fit, Fit, Any, Gradient]:
+            data, count = self.problems[k].data(self.X), len(self.problems[k].rows)
             solutions = models[k].coef, models[k].values, balls[k].coef
-            padded = (pad(each[:count], len(batch.y)) for each in solutions)
-            bound, gradient = jax.device_get(_with_gradient(kernel, machine, batch, *padded))
+            padded = (pad(each[:count], len(data.y)) for each in solutions)
+            bound, gradient = jax.device_get(_with_gradient(kernel, machine, data, *padded))
             return models[k], balls[k], bound, gradient
 
         return in_threads(one, range(len(self.problems)), options.n_jobs)
@@ -74,8 +74,10 @@ class RadiusMargin(Criterion):
 
 
 @host_jit()
-def _with_gradient(kernel: Kernel, machine: SoftMargin, batch: Batch, *solutions: Array) -> Any:
+def _with_gradient(
+    kernel: Kernel, machine: SoftMargin, data: TrainingSet, *solutions: Array
+) -> Any:
     def bound(both: tuple[Kernel, SoftMargin]) -> Array:
-        return both[1].radius_margin(both[0], batch, *solutions)
+        return both[1].radius_margin(both[0], data, *solutions)
 
     return eqx.filter_value_and_grad(bound)((kernel, machine))

@@ -22,7 +22,7 @@ class Scoring:
         balanced: Whether the rows must be weighted so that all classes count alike.
         power: If the loss is the mean of this power of the errors, its logarithm is descended.
             That is the likelihood under errors of unknown size, in which the target's units cancel.
-        robust: Whether errors that only a wild target explains are kept out of that logarithm.
+        robust: Whether errors that only an outlying target explains are kept out of that logarithm.
         relative: Whether the loss has an unknown scale, so that only relative gains can be judged.
     """
 
@@ -84,7 +84,7 @@ def recall_at_precision(precision: float) -> Scoring:
 
 
 def is_robust(loss: Any) -> bool:
-    """Whether a regression's `loss` argument asks that wild targets should not decide."""
+    """Whether a regression's `loss` argument asks that outlying targets should not decide."""
     return isinstance(loss, str) and loss in NAMED and NAMED[loss].robust
 
 

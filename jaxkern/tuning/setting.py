@@ -7,11 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxkern.kernels.algebra import Mapped, Power, Product, Sum, Weighted
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, Mapped, Power, Product, Sum, Weighted
 from jaxkern.kernels.domains import Mark
-from jaxkern.kernels.fields import Declaration, Parameter
-from jaxkern.kernels.parameters import describe, substitute
+from jaxkern.kernels.parameters import Declaration, Parameter, describe, substitute
 from jaxkern.machines.machine import Machine
 
 KERNEL = "kernel__"

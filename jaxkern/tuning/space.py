@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxkern.kernels.fields import Parameter
+from jaxkern.kernels.parameters import Parameter
 
 # A value on a bound has no finite coordinate, and one very near it has no gradient.
 _INSIDE = 0.01

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxkern.kernels.algebra import Weighted
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.fields import Parameter
+from jaxkern.kernels.base import Kernel, Weighted
 from jaxkern.kernels.initialize import complete, inputs
-from jaxkern.kernels.parameters import describe, spread_shared, substitute
-from jaxkern.machines.batch import Batch
+from jaxkern.kernels.parameters import Parameter, describe, spread_shared, substitute
+from jaxkern.machines.problems import TrainingSet
 from jaxkern.solver.threads import host_settings
 from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.setting import KERNEL, Setting
@@ -27,7 +25,7 @@ def is_length(parameter: Parameter) -> bool:
     return bool(parameter.declaration.power and parameter.declaration.per_feature)
 
 
-def natural_start(setting: Setting, batch: Batch, keep_lengths: bool = False) -> Setting:
+def natural_start(setting: Setting, data: TrainingSet, keep_lengths: bool = False) -> Setting:
     """`setting` with its lengths, weights and machine set from the data alone.
 
     Each weighted term gets a centred mean diagonal of one, so the terms of a sum start level
@@ -38,8 +36,8 @@ def natural_start(setting: Setting, batch: Batch, keep_lengths: bool = False) ->
         for name, found in describe(setting.kernel).items()
         if is_length(found) and is_tuned(found) and not keep_lengths
     }
-    kernel = complete(substitute(setting.kernel, lengths), batch.X, batch.weights)
-    X, y, weights = map(np.asarray, batch)
+    kernel = complete(substitute(setting.kernel, lengths), data.X, data.weights)
+    X, y, weights = map(np.asarray, data)
     real = weights > 0
     sample = np.random.default_rng(0).choice(len(X), _SAMPLE, p=weights / weights.sum())
     levelled = _with_level_weights(spread_shared(kernel), X[sample])
@@ -64,10 +62,10 @@ def with_equal_lengths(setting: Setting) -> dict[str, Any]:
     return values
 
 
-def imbalance(batch: Batch) -> float:
+def imbalance(data: TrainingSet) -> float:
     """The mean variance of the features that vary, over their median variance."""
-    variances = np.var(batch.X[batch.weights > 0], axis=0)
-    variances = variances[np.ptp(batch.X, axis=0) > 0]
+    variances = np.var(data.X[data.weights > 0], axis=0)
+    variances = variances[np.ptp(data.X, axis=0) > 0]
     return float(variances.mean() / np.median(variances)) if len(variances) else 1.0
 
 

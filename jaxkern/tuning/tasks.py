@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.batch import Problem
+from jaxkern.machines.problems import Problem
 from jaxkern.tuning.folds import Fold
 
 
-class Table(NamedTuple):
+class FoldData(NamedTuple):
     """The points that one fold's kernel sees. A pipeline transforms the rows anew for each fold.
 
     Attributes:
@@ -35,7 +35,7 @@ class Task:
         index: The problem's number.
     """
 
-    table: Table
+    table: FoldData
     problem: Problem
     held_out: Float[np.ndarray, " k"]
     fold: int = 0
@@ -43,7 +43,7 @@ class Task:
 
 
 def make_tasks(
-    tables: Iterable[Table],
+    tables: Iterable[FoldData],
     problems: Sequence[Problem],
     folds: Sequence[Fold],
     classifies: bool,

@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, substitute
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.machine import Machine, Trained
+from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.problems import Problem
 from jaxkern.tuning.criterion import Gradient
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.setting import Setting
@@ -36,7 +36,7 @@ class UnitFree(HeldOut):
         problem = self.tasks[position].problem
         return problem._replace(y=np.round(problem.y / self._unit * _GRID) / _GRID)
 
-    def _train(self, machine: Machine, *arguments: Any) -> list[Trained]:
+    def _train(self, machine: Machine, *arguments: Any) -> list[Fit]:
         return [
             fit._replace(values=fit.values * self._unit, violation=fit.violation * self._unit)
             for fit in machine.train(*arguments)

@@ -13,13 +13,12 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.compiling import bounded_jit
-from jaxkern.kernels.algebra import bind_columns
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.gram import as_floats, as_rows, fresh_views
+from jaxkern.kernels.base import Kernel, bind_columns
+from jaxkern.kernels.points import as_floats, as_rows, fresh_views
 from jaxkern.machines.arguments import concrete
 from jaxkern.machines.model import Model
 from jaxkern.machines.targets import spread
-from jaxkern.solver.status import counts
+from jaxkern.solver.state import counts
 from jaxkern.tuning.folds import folds as checked_folds
 from jaxkern.tuning.losses import Loss
 from jaxkern.tuning.scoring import Scoring, scoring
@@ -44,7 +43,7 @@ def cv_loss(
         folds: Pairs of training and validation rows, from `jaxkern.folds`.
         weights: They weight both the fits and the loss.
         loss: A name such as "roc_auc", or `loss(values, y, weights)`. By default the log loss for
-            a classifier, and otherwise "huber": the mean squared error, unless a target is wild.
+            a classifier, and otherwise "huber": the mean squared error, but for outlying targets.
     """
     if "weights" in getattr(fit, "keywords", {}):
         raise ValueError("Pass weights to cv_loss, which splits them among the folds.")

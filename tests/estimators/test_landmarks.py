@@ -17,8 +17,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 import jaxkern as jk
 from jaxkern.estimators import landmarks
-from jaxkern.machines.lowrank import matrix, newton
-from jaxkern.machines.lowrank.rows import Rows
+from jaxkern.machines.nystrom import matrix, newton
+from jaxkern.machines.problems import Rows
 from jaxkern.tuning.checkpoint import fingerprint
 
 

@@ -179,7 +179,7 @@ def test_a_fit_imports_only_what_it_needs():
     script = "import sys, jaxkern as jk; jk.SVC().fit([[0], [1]], [0, 1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     unneeded = "optax matplotlib typer sklearn.metrics sklearn.model_selection jaxkern.tuning.run"
-    unneeded += " rich sklearn.preprocessing jaxkern.io jaxkern.machines.lowrank.newton"
+    unneeded += " rich sklearn.preprocessing jaxkern.io jaxkern.machines.nystrom.newton"
     assert not set(unneeded.split()) & set(modules)
 
 

@@ -1,4 +1,4 @@
-"""Copies, units, order and wild targets must not change how good a tuned model is."""
+"""Copies, units, order and outlying targets must not change how good a tuned model is."""
 
 import functools
 
@@ -177,7 +177,7 @@ def test_copies_do_not_make_probabilities_certain():
 
 @pytest.mark.parametrize("loss", [None, "absolute_error", "alignment"])
 @pytest.mark.parametrize(("count", "value"), [(1, 1e6), (12, -9999999999)])
-def test_wild_targets_leave_a_tuned_svr_no_worse_than_an_untuned_one(count, value, loss):
+def test_outlying_targets_leave_a_tuned_svr_no_worse_than_an_untuned_one(count, value, loss):
     X, y = saddle(250)
     y[:count] = value
     assert score("SVR", X, y, loss=loss) > svm.SVR().fit(X, y).score(NEW, NEW_Y) - 0.01
@@ -193,7 +193,7 @@ def test_heavy_tailed_noise_leaves_a_tuned_svr_better_than_an_untuned_one():
     assert np.mean(gains) > 0.03
 
 
-def test_a_wild_target_does_not_choose_the_kernel():
+def test_a_outlying_target_does_not_choose_the_kernel():
     X, y = saddle(250)
     y[0] = 1e6
     found = jk.select_kernel(X, y, candidates=[jk.Linear(), jk.Gaussian()], max_time=np.inf)
@@ -209,10 +209,10 @@ def test_ridge_names_the_target_that_it_leaves_out_and_can_keep_it():
     assert search.best_estimator_.dual_coef_[7] > 0
 
 
-@pytest.mark.parametrize("wild", [[999, 9999], [1e6, 2e6], 1e9 * np.arange(1, 8)], ids=len)
-def test_wild_values_among_ratings_decide_neither_a_fit_nor_a_search(wild):
+@pytest.mark.parametrize("outlying", [[999, 9999], [1e6, 2e6], 1e9 * np.arange(1, 8)], ids=len)
+def test_outlying_values_among_ratings_decide_neither_a_fit_nor_a_search(outlying):
     (X, y), rating = saddle(250), lambda y: np.clip(np.round(y / 1.2) + 3, 1, 5)
-    y = np.concatenate([wild, rating(y)[len(wild) :]])
+    y = np.concatenate([outlying, rating(y)[len(outlying) :]])
     theirs = svm.SVR().fit(X, y).score(NEW, rating(NEW_Y))
     assert jk.SVR().fit(X, y).score(NEW, rating(NEW_Y)) == pytest.approx(theirs, abs=0.002)
     assert jk.GradientSearchCV(jk.SVR()).fit(X, y).score(NEW, rating(NEW_Y)) > theirs - 0.02

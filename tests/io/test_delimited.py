@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxkern.io import delimited
 from jaxkern.io.dataset import read_like, read_training
+from jaxkern.io.readers import delimited
 
 CLEAN = """\
 size,weight,colour,label

@@ -11,7 +11,7 @@ from sklearn.base import is_regressor
 from sklearn.datasets import dump_svmlight_file
 
 import jaxkern as jk
-from jaxkern.io.export import Export
+from jaxkern.saving.libsvm import Export
 from tests.io.fixtures import generate
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

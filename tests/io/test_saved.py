@@ -16,9 +16,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import jaxkern as jk
-from jaxkern.io import container, kinds
-from jaxkern.io.saved import read_saved
 from jaxkern.kernels.parse import kernel_classes
+from jaxkern.saving import container
+from jaxkern.saving.fields import FIELDS
+from jaxkern.saving.files import read_saved
 from tests.io.fixtures import generate
 from tests.io.fixtures.generate import TWO, X, cases, code, outputs
 
@@ -113,9 +114,9 @@ def test_a_new_fit_comes_back_with_every_attribute(name, again):
 def test_every_public_estimator_has_a_documented_place():
     public = [getattr(jk, name) for name in jk.__all__]
     estimators = {k for k in public if isinstance(k, type) and issubclass(k, BaseEstimator)}
-    assert estimators <= kinds.FIELDS.keys()
+    assert estimators <= FIELDS.keys()
     page = (FIXTURES.parents[2] / "docs/file-format.md").read_text()
-    listed = {n for kind, fields in kinds.FIELDS.items() for n in [kind.__name__, *fields.names]}
+    listed = {n for kind, fields in FIELDS.items() for n in [kind.__name__, *fields.names]}
     assert listed <= set(re.findall(r"`(\w+)`", page))
 
 

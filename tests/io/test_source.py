@@ -7,8 +7,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from jaxkern.io import source
 from jaxkern.io.dataset import read_training
+from jaxkern.io.readers import source
 
 TABLE = b"x,label\n1.5,a\n2.5,b\n"
 

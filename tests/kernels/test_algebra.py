@@ -6,9 +6,9 @@ import pytest
 from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
 
 import jaxkern as jk
-from jaxkern.kernels.algebra import bind_columns
+from jaxkern.kernels.base import bind_columns
 from jaxkern.kernels.gram import by_definition
-from jaxkern.kernels.mercer import examine
+from jaxkern.kernels.validity import examine
 
 X = np.random.default_rng(0).normal(size=(8, 3))
 TABLE = pd.DataFrame(X, columns=["age", "height", "weight"])

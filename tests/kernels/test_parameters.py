@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
-from jaxkern.kernels.algebra import weigh_terms
+from jaxkern.kernels.base import weigh_terms
 from jaxkern.kernels.parameters import describe
 
 X = np.random.default_rng(0).normal(size=(8, 3)) * [1, 10, 100]

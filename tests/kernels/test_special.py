@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from jaxkern.kernels.special import scaled_bessel
+from jaxkern.kernels.catalogue.bessel import scaled_bessel
 
 # Multiples of 1/64 have exact squares, so the phase of a large argument is not rounded.
 T = np.round(64 * np.concatenate([np.linspace(0.1, 60, 300), np.geomspace(60, 1e5, 100)])) / 64

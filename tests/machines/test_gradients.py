@@ -7,13 +7,10 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.nu_svc import NuMargin
-from jaxkern.machines.one_class import OneClass
+from jaxkern.machines.duals import EpsilonTube, NuMargin, NuTube, OneClass, SoftMargin
+from jaxkern.machines.problems import Problem
 from jaxkern.machines.radius import enclosing_balls
 from jaxkern.machines.ridge import Ridge
-from jaxkern.machines.svc import SoftMargin
-from jaxkern.machines.svr import EpsilonTube, NuTube
 from jaxkern.solver.host import Options
 from jaxkern.solver.tiled import Tiled
 
@@ -124,7 +121,7 @@ def test_a_pure_fit_has_the_estimators_value_and_the_right_gradient(name, estima
 
 def test_leave_one_out_equals_refits_and_has_their_gradient():
     machine = Ridge(np.float64(0.3))
-    batch, rows = problem_of(machine).batch(X), [5, 6, 20]
+    batch, rows = problem_of(machine).data(X), [5, 6, 20]
 
     def by_refits(kernel, machine):
         without = [batch._replace(weights=batch.weights * (np.arange(256) != i)) for i in rows]

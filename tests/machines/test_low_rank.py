@@ -8,8 +8,8 @@ from sklearn import svm
 from sklearn.kernel_approximation import Nystroem
 
 import jaxkern as jk
-from jaxkern.machines.batch import Batch
-from jaxkern.machines.lowrank.machine import LowRankMargin, LowRankRidge, LowRankTube
+from jaxkern.machines.nystrom.machine import LowRankMargin, LowRankRidge, LowRankTube
+from jaxkern.machines.problems import TrainingSet
 from jaxkern.solver.host import Options
 
 random = np.random.default_rng(0)
@@ -37,7 +37,7 @@ def central_differences(function, point, step=1e-6):
     ids=["hinge", "no row on the margin", "tube", "ridge"],
 )
 def test_the_hosts_gradient_matches_finite_differences(make, start, y, weights):
-    batch, point = Batch(X, y, weights), np.array([0.3, *start])
+    batch, point = TrainingSet(X, y, weights), np.array([0.3, *start])
 
     def train(point):
         kernel, machine = jk.RBF(point[0]), make(*point[1:], landmarks=LANDMARKS)

@@ -9,8 +9,8 @@ from jax.extend.core import jaxprs_in_params
 from sklearn.base import clone
 
 import jaxkern as jk
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.svc import SoftMargin
+from jaxkern.machines.duals import SoftMargin
+from jaxkern.machines.problems import Problem
 from jaxkern.solver.mesh import checked_mesh, kernel_matrix
 from jaxkern.solver.state import blank
 from jaxkern.solver.tiled import Tiled

@@ -6,12 +6,11 @@ import pytest
 
 import jaxkern as jk
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.batch import Problem
-from jaxkern.machines.svc import SoftMargin
-from jaxkern.machines.svr import NuTube
-from jaxkern.solver import free
+from jaxkern.machines.duals import NuTube, SoftMargin
+from jaxkern.machines.problems import Problem
+from jaxkern.solver import free_system
+from jaxkern.solver.derivative import differentiable
 from jaxkern.solver.host import Options
-from jaxkern.solver.implicit import differentiable
 from jaxkern.solver.tiled import Tiled
 
 # Every closed-form case has four rows, so that all share one compiled program.
@@ -106,22 +105,22 @@ def test_the_tuners_gradient_matches_finite_differences(C):
 )
 def test_the_forward_rule_and_its_transpose_agree_on_a_rough_fit(machine, iterated, monkeypatch):
     if iterated:
-        monkeypatch.setattr(free, "_HOST_CAPACITY", 2)
-        monkeypatch.setattr(free, "_PURE_CAPACITY", 2)
+        monkeypatch.setattr(free_system, "_HOST_CAPACITY", 2)
+        monkeypatch.setattr(free_system, "_PURE_CAPACITY", 2)
     # Rows that nearly coincide make the system nearly singular, so the ridge matters.
     rows = np.vstack([X, X + 1e-3 * SHIFT])
     problem = Problem(np.arange(80), np.tile(Y, 2), 1.0 * (np.arange(80) % 4 > 0))
     kernel, machine = jk.RBF(0.4), jax.tree.map(np.float64, machine)
-    (trained,) = machine.train(Tiled(kernel, rows), [problem], Options())
-    assert trained.violation > 1e-5
-    batch = [part[: len(trained.values)] for part in problem.batch(rows)]
-    cotangent = np.pad(np.tile(TILT, 2), (0, len(trained.values) - 80))
+    (fit,) = machine.train(Tiled(kernel, rows), [problem], Options())
+    assert fit.violation > 1e-5
+    batch = [part[: len(fit.values)] for part in problem.data(rows)]
+    cotangent = np.pad(np.tile(TILT, 2), (0, len(fit.values) - 80))
 
     def total(kernel, machine):
-        (X, y, weights), solution = jax.device_put((batch, trained.state.solution))
+        (X, y, weights), solution = jax.device_put((batch, fit.state.solution))
         moved = differentiable(KernelMatrix.of(kernel, X), machine.dual(y, weights), solution)
         return cotangent @ (moved.outputs + machine.read(moved.offsets)[1])
 
     expected = jax.tree.leaves(jax.jit(jax.grad(total, (0, 1)))(kernel, machine))
-    found = machine.pullback(Tiled(kernel, rows), [problem], [trained], [cotangent], Options())
+    found = machine.pullback(Tiled(kernel, rows), [problem], [fit], [cotangent], Options())
     np.testing.assert_allclose(jax.tree.leaves(found), expected, rtol=1e-6)

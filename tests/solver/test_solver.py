@@ -7,14 +7,14 @@ from sklearn import svm
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
-from jaxkern.solver import free, host, inverse
+from jaxkern.solver import admm, free_system, host
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.free import FreeSystem
-from jaxkern.solver.pace import Pace, Progress
-from jaxkern.solver.projection import Search, project, repair
+from jaxkern.solver.free_system import FreeSystem
+from jaxkern.solver.projection import Bracket, project, repair
 from jaxkern.solver.smo import smo
 from jaxkern.solver.threads import in_threads
 from jaxkern.solver.tiled import Tiled
+from jaxkern.solver.working_set import Growth, Progress
 
 
 def noisy_xor(n, seed=0, noise=0.3):
@@ -28,8 +28,8 @@ def soft_margin(y, C):
 
 
 def true_violation(K, dual, variables):
-    pull = dual.linear - K @ variables
-    return pull[variables < dual.upper].max() - pull[variables > dual.lower].min()
+    neg_grad = dual.linear - K @ variables
+    return neg_grad[variables < dual.upper].max() - neg_grad[variables > dual.lower].min()
 
 
 def batched(tree):
@@ -95,15 +95,16 @@ def test_projection_and_repair_are_feasible_and_the_projection_is_nearest(seed):
     dual = Dual(np.zeros(30), lower, upper, random.normal(size=2), second)
     anchor, feasible = repair(dual, 3 * random.normal(size=30))
     point, rate = 3 * random.normal(size=30), random.exponential(size=30)
-    nearest = np.asarray(jax.jit(project)(dual, point, rate, anchor, Search.near(np.zeros(2)))[0])
+    nearest = np.asarray(jax.jit(project)(dual, point, rate, anchor, Bracket.near(np.zeros(2)))[0])
     assert feasible
     for each in (anchor, nearest):
         np.testing.assert_allclose([each[~second].sum(), each[second].sum()], dual.totals)
         assert ((lower <= each) & (each <= upper)).all()
     for group in (second, ~second):
-        pull = (point - nearest) / rate
+        neg_grad = (point - nearest) / rate
         assert (
-            pull[group & (nearest < upper)].max() <= pull[group & (nearest > lower)].min() + 1e-12
+            neg_grad[group & (nearest < upper)].max()
+            <= neg_grad[group & (nearest > lower)].min() + 1e-12
         )
 
 
@@ -113,7 +114,7 @@ def test_a_sum_that_the_box_cannot_reach_is_infeasible():
 
 @pytest.mark.parametrize("capacity", [768, 0], ids=["factored", "iterated"])
 def test_the_free_system_equals_the_bordered_one(capacity, monkeypatch):
-    monkeypatch.setattr(free, "_HOST_CAPACITY", capacity)
+    monkeypatch.setattr(free_system, "_HOST_CAPACITY", capacity)
     X, y = noisy_xor(768)
     chosen = np.random.default_rng(0).random(768) < 0.4
     system = FreeSystem.of(Tiled(jk.RBF(0.3), X), *batched((soft_margin(y, 1.0), chosen)))
@@ -129,10 +130,10 @@ def test_the_free_system_equals_the_bordered_one(capacity, monkeypatch):
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="The sizes are a CPU's.")
 def test_working_sets_grow_only_when_progress_is_slow_with_many_free_variables():
     def size_after(*steps, curvature=1e-3):
-        pace = Pace(tol=1e-3, first=512)
+        growth = Growth(tol=1e-3, first=512)
         for count, step in enumerate([(2.0, 0, 1000), *steps]):
-            pace.observe(Progress(16 * count, *step, curvature))
-        return pace.size
+            growth.observe(Progress(16 * count, *step, curvature))
+        return growth.size
 
     assert size_after((1.0, 700, 1000)) == 1024
     assert size_after((1.0, 1500, 1500)) == 2048
@@ -154,20 +155,20 @@ def test_smo_solves_a_working_set(groups):
         found, count = jax.device_get(steps(*arguments, 10**6))
         assert 0 < count < 10**6
         assert ((dual.lower <= found) & (found <= dual.upper)).all()
-        pull = y - K @ found
+        neg_grad = y - K @ found
         for group in [~second, second][:groups]:
             assert abs(found[group].sum()) < 1e-9
             rising, falling = group & (found < dual.upper), group & (found > dual.lower)
-            assert pull[rising].max() - pull[falling].min() < 0.01
+            assert neg_grad[rising].max() - neg_grad[falling].min() < 0.01
         assert not steps(*arguments, 0)[0].any()
 
 
 @pytest.mark.parametrize("size", [7, 37])
 def test_the_inverse_by_halves_solves_a_badly_conditioned_system(size, monkeypatch):
-    monkeypatch.setattr(inverse, "_TILE", 10)
+    monkeypatch.setattr(admm, "_TILE", 10)
     X, y = noisy_xor(size)
     K = rbf_kernel(X, gamma=0.01) + 1e-8 * np.eye(size)
-    solve = jax.jit(lambda K: inverse.inverse_of(K)(y))
+    solve = jax.jit(lambda K: admm.inverse_of(K)(y))
     expected = np.linalg.solve(K, y)
     np.testing.assert_allclose(solve(K), expected, atol=1e-5 * np.abs(expected).max())
     assert np.isnan(solve(K - 0.5 * np.eye(size))).any()

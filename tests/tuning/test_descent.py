@@ -8,8 +8,8 @@ import pytest
 from scipy.optimize import minimize, rosen, rosen_der
 
 import jaxkern as jk
-from jaxkern.machines.svc import SoftMargin
-from jaxkern.solver.status import Status
+from jaxkern.machines.duals import SoftMargin
+from jaxkern.solver.state import Status
 from jaxkern.tuning.checkpoint import Journal
 from jaxkern.tuning.criterion import Criterion, Measure
 from jaxkern.tuning.descent import LBFGS

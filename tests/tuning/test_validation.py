@@ -103,7 +103,7 @@ def test_the_second_derivative_is_that_of_finite_differences():
     assert float(jax.hessian(loss)(2.0)) == pytest.approx(expected, rel=1e-3)
 
 
-def test_a_wild_target_does_not_decide_the_slope():
+def test_a_outlying_target_does_not_decide_the_slope():
     y = X[:, 0] * X[:, 1]
     spoiled = np.where(np.arange(60) == 0, 1e6, y)
     loss = jax.grad(lambda C: jk.cv_loss(partial(jk.fit_svr, jk.RBF(0.7), C=C), X, spoiled, FOLDS))

@@ -1,0 +1,81 @@
+"""From a matrix and its labels to a data set."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxkern.io.names import count, quote
+from jaxkern.io.readers.matrices import Matrix
+from jaxkern.io.readers.target import later_target, training_target
+from jaxkern.io.schema import Dataset, Schema
+
+# LIBSVM data is made dense if it is narrow and small, or if that takes little more memory.
+_NARROW, _SMALL, _FULL = 1000, 2**25, 1 / 3
+
+
+def training(matrix: Matrix, target: str | None, task: str | None) -> Dataset:
+    if matrix.labels is None:
+        raise _unlabelled(matrix, target or "y")
+    X, first_index, sparse = matrix.X, 1, False
+    if matrix.format == "libsvm":
+        if target is not None and target.lower() != "label":
+            raise ValueError("The target of LIBSVM text starts each line. Leave out --target.")
+        first_index = int(0 not in X.indices)
+        X = X[:, first_index:]
+        size = X.shape[0] * X.shape[1]
+        sparse = (X.shape[1] > _NARROW or size > _SMALL) and X.nnz < _FULL * size
+        X = X if sparse else X.toarray()
+    found = training_target(matrix.labels, task, ".")
+    schema = Schema(
+        format=matrix.format,
+        target=matrix.labels.name,
+        task=found.task,
+        classes=found.classes,
+        width=X.shape[1],
+        first_index=first_index,
+        sparse=bool(sparse),
+    )
+    return Dataset(X[found.known], found.y, matrix.lines[found.known], schema, found.notes)
+
+
+def later(matrix: Matrix, schema: Schema, labelled: bool) -> Dataset:
+    if any(column.kind != "number" for column in schema.features):
+        raise ValueError("The model uses categories or dates, so it needs a table such as CSV.")
+    X, notes = _aligned(matrix, schema)
+    if schema.columns:
+        X = pd.DataFrame(X, columns=[column.name for column in schema.features])
+    if not labelled:
+        return Dataset(X, None, matrix.lines, schema, notes)
+    if matrix.labels is None:
+        raise _unlabelled(matrix, schema.target if schema.format == "npz" else "y")
+    found = later_target(matrix.labels, schema, ".")
+    return Dataset(X[found.known], found.y, matrix.lines[found.known], schema, notes + found.notes)
+
+
+def _aligned(matrix: Matrix, schema: Schema) -> tuple[Any, list[str]]:
+    """The training file's columns, whichever of them a LIBSVM file happens to mention."""
+    X = matrix.X
+    if matrix.format == "npz":
+        if X.shape[1] != schema.width:
+            raise ValueError(
+                f"X has {count(X.shape[1], 'column')}, but training had {schema.width}. "
+                "Give the same columns in the same order."
+            )
+        return X, []
+    start, stop = schema.first_index, schema.first_index + schema.width
+    outside = np.unique(X.indices[(X.indices < start) | (X.indices >= stop)])
+    notes = []
+    if len(outside):
+        notes.append(
+            f"Ignored {count(len(outside), 'feature')} that training did not have, "
+            f"the first with index {outside[0]}."
+        )
+    X.resize(X.shape[0], stop)
+    return X[:, start:] if schema.sparse else X[:, start:].toarray(), notes
+
+
+def _unlabelled(matrix: Matrix, array: str) -> ValueError:
+    if matrix.format == "npz":
+        return ValueError(f"There is no array {quote(array)}. Save the target under that name.")
+    return ValueError("The rows have no labels. Start each line with its label.")

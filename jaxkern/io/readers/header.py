@@ -1,0 +1,108 @@
+"""Where a table starts, and whether its first row names the columns."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+from jaxkern.io.cells import MISSING
+from jaxkern.io.names import fold, quote
+from jaxkern.io.readers.delimited import Row, usual_width
+from jaxkern.io.readers.numerals import is_number, resembles_number
+from jaxkern.io.readers.target import USUAL_NAMES
+
+
+def training_layout(rows: list[Row], header: bool | None, target: str | None) -> tuple[int, bool]:
+    """The number of title rows and whether a header follows, judged by the rows below."""
+    width, start = usual_width(rows), 0
+    full = next(position for position, row in enumerate(rows) if len(row) == width)
+    # Whatever is too short to be a row, above a full row of names, is a title.
+    if all(rows[full]) and not any(map(is_number, rows[full])):
+        start = full if all(len(row) < width for row in rows[:full]) else 0
+    while start + 1 < len(rows) and _is_title(rows[start], rows[start + 1], width):
+        start += 1
+    if header is None:
+        header = _is_header(rows[start], rows[start + 1 :], target)
+    return start, header
+
+
+def prediction_layout(
+    rows: list[Row], header: bool | None, features: Sequence[str], numeric: bool
+) -> tuple[int, bool]:
+    """The same for a file that may have a single row, judged by the training file's columns."""
+    known = set(map(fold, features))
+    if header is not False:
+        for start, row in enumerate(rows):
+            matches = [cell for cell in row if fold(cell) in known]
+            # Names that are numbers could be data, unless all are there and in order.
+            certain = matches == list(features) or not all(map(is_number, matches))
+            if certain and 2 * len(set(matches)) > len(known):
+                return start, True
+            if any(map(is_number, row)) and len(row) == usual_width(rows):
+                break
+    # A row of data must never pass for a title: each row is owed a prediction.
+    width, start = usual_width(rows), 0
+    while start + 1 < len(rows) and len(rows[start]) < width and _is_remark(rows[start]):
+        start += 1
+    if header is None:
+        first = rows[start]
+        if numeric:
+            header = not any(resembles_number(cell) or cell in MISSING for cell in first)
+        else:
+            header = bool(known.intersection(map(fold, first)))
+    return start, header
+
+
+def _is_remark(row: Row) -> bool:
+    return row[0].startswith("#") or (len(row) == 1 and not is_number(row[0]))
+
+
+def _is_title(row: Row, below: Row, width: int) -> bool:
+    filled = [cell for cell in row if cell]
+    if len(row) != width and _is_remark(row):
+        return True
+    if len(filled) == 1 and len(row) > 1 and row[0] and not is_number(row[0]):
+        return sum(map(bool, below)) > 1 or not any(map(is_number, below))
+    # Export details and the names of groups of columns stand above a fuller row of words.
+    words = [cell for cell in below if cell and not resembles_number(cell) and cell not in MISSING]
+    sparse = len(filled) < len(words) - 1 or (len(filled) < len(words) and not row[-1])
+    return sparse and len(set(words)) == sum(map(bool, below))
+
+
+def _is_header(first: Row, below: list[Row], target: str | None) -> bool:
+    if not below:
+        return not any(map(is_number, first))
+    # pandas names columns 0, 1, 2 and so on.
+    named = [cell for cell in first if cell]
+    if len(named) > 2 and named == [str(number) for number in range(len(named))]:
+        return True
+    words: Row = []
+    numbers: Row = []
+    recurring, novel = [], []
+    for position, cell in enumerate(first):
+        column = Counter(row[position] for row in below if position < len(row))
+        present = [text for text in column if text not in MISSING][:15]
+        if cell in MISSING or not present:
+            continue
+        if 2 * sum(map(is_number, present)) > len(present):
+            (numbers if is_number(cell) else words).append(cell)
+        elif cell in column:
+            recurring.append(cell)
+        elif fold(cell) in (fold(target or ""), *USUAL_NAMES[:3]) and not is_number(cell):
+            return True
+        elif len(below) >= 10 and min(column.values()) > 1:
+            novel.append(cell)
+    if not numbers:
+        return bool(words) or 2 * len(recurring) <= len(named)
+    odd = words + novel
+    if recurring or not odd:
+        return False
+    # Numbers can be names, as years and wavelengths are, and then they come in order.
+    ordered = all((len(a), a) < (len(b), b) for a, b in pairwise(numbers))
+    if (target and fold(target) in map(fold, odd)) or len(odd) > len(numbers):
+        return True
+    if ordered and len(numbers) > 2:
+        return True
+    raise ValueError(
+        f"The first row has both {quote(numbers[0])} and {quote(odd[0])}, so it may be "
+        "names or data. Give --header or --no-header."
+    )

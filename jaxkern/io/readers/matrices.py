@@ -1,0 +1,137 @@
+"""Files that hold a matrix and its labels: LIBSVM text and .npz."""
+
+import io
+import re
+import zipfile
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+
+from jaxkern.io.cells import Cells
+from jaxkern.io.names import listing, quote
+from jaxkern.io.readers.source import DAMAGED, check_size
+
+MAX_FEATURES = 5_000_000
+# An optional label and then index:value. The lookahead rules out times of day in a table.
+_LIBSVM_ROW = re.compile(r"\s*(?:[^\s:]+\s+)?(?:qid:\d+\s+)?\d+:[^\s:,;]+(?=\s+\d+:|\s*$)")
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """For LIBSVM text, `X` is sparse and its column `j` is the file's index `j`."""
+
+    format: str
+    X: Any
+    labels: Cells | None
+    lines: np.ndarray
+
+
+def is_libsvm(text: str) -> bool:
+    """Whether the first row with more than a label is LIBSVM's."""
+    for line in text[: 2**20].splitlines():
+        line = line.partition("#")[0]
+        if not re.fullmatch(r"\s*[\d.eE+-]*\s*", line):
+            return bool(_LIBSVM_ROW.match(line))
+    return False
+
+
+def read_libsvm(text: str) -> Matrix:
+    labels, rows, lines = [], [], []
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if parts := line.partition("#")[0].split(None, 1):
+            # scikit-learn would turn labels into floats, so it gets the features only.
+            labels.append("" if ":" in parts[0] else parts.pop(0))
+            rows.append(" ".join(["0", *parts]).rstrip().encode())
+            lines.append(number)
+    if not rows:
+        raise ValueError("The file is empty. Give a file with one row per example.")
+    try:
+        X = _parse(rows)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(
+            f"Line {lines[_first_fault(rows)]} is not LIBSVM text ({str(error)[:80].rstrip('.')}). "
+            "Write a label, then index:value with rising indices."
+        ) from error
+    places = np.array(lines)
+    if not (finite := np.isfinite(X.data)).all():
+        row = np.searchsorted(X.indptr, np.argmin(finite), side="right") - 1
+        raise ValueError(f"Line {lines[row]} has a value that is not finite. Correct or remove it.")
+    cells = Cells.of("label", np.array(labels, dtype=object), places)
+    if (several := cells.where(re.compile(r"\d+(,\d+)+").fullmatch)).any():
+        raise ValueError(f"{cells.cite(several)}, which is several labels. Keep one per row.")
+    return Matrix("libsvm", X, cells if any(labels) else None, places)
+
+
+def _parse(rows: list[bytes]) -> sparse.csr_array:
+    X, _ = load_svmlight_file(io.BytesIO(b"\n".join(rows)), zero_based=True)
+    if X.shape[1] > MAX_FEATURES + 1:
+        raise ValueError(f"an index is over the limit of {MAX_FEATURES:,}")
+    return sparse.csr_array(X)
+
+
+def _first_fault(rows: list[bytes]) -> int:
+    """scikit-learn does not say which row it refused, so bisect."""
+    low, high = 0, len(rows)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            _parse(rows[low:middle])
+            low = middle
+        except (ValueError, OverflowError):
+            high = middle
+    return low
+
+
+def read_npz(data: bytes, target: str | None) -> Matrix:
+    """The arrays `X` and, if it is there, `y` or the one that `target` names."""
+    try:
+        archive = np.load(io.BytesIO(data), allow_pickle=False)
+    except DAMAGED as error:
+        raise ValueError(f"The archive is damaged ({error}). Fetch or save it again.") from error
+    with archive:
+        if not all(name.endswith(".npy") for name in archive.zip.namelist()):
+            raise ValueError("This is a workbook or an archive, not a table. Save it as CSV.")
+        check_size(sum(member.file_size for member in archive.zip.infolist()))
+        X, y = _array(archive, "X"), _array(archive, target or "y")
+        if X is None:
+            raise ValueError(
+                f"There is no array 'X', only {listing(archive.files)}. "
+                "Save the data with numpy.savez(file, X=X, y=y)."
+            )
+    if X.ndim != 2 or not X.size or X.dtype.kind not in "biuf":
+        raise ValueError(
+            f"X has shape {X.shape} and type {X.dtype}. Save a matrix of numbers, "
+            "one row per example."
+        )
+    if np.isinf(X).any():
+        row, column = np.argwhere(np.isinf(X))[0]
+        raise ValueError(f"X[{row}, {column}] is infinite. Correct it, or make it NaN if unknown.")
+    rows, labels = np.arange(1, len(X) + 1), None
+    if y is not None:
+        if y.shape not in ((len(X),), (len(X), 1)) or y.dtype.kind not in "biufSU":
+            raise ValueError(
+                f"The target has shape {y.shape} and type {y.dtype}, and X has {len(X)} rows. "
+                "Save one number or text per row."
+            )
+        texts = np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else y.astype(str)
+        labels = Cells.of(target or "y", texts.ravel(), rows)
+    return Matrix("npz", X.astype(float, copy=False), labels, rows)
+
+
+def _array(archive: Any, name: str) -> np.ndarray | None:
+    for key in (name, *(key for key in archive.files if key.lower() == name.lower())):
+        if key in archive.files:
+            try:
+                array = archive[key]
+                if not isinstance(array, np.ndarray):
+                    raise zipfile.BadZipFile("not an array")
+            except (ValueError, MemoryError, *DAMAGED) as error:
+                raise ValueError(
+                    f"The array {quote(key)} is damaged or holds Python objects, which are never "
+                    "loaded. Save it again as numbers or with astype(str)."
+                ) from error
+            return array
+    return None

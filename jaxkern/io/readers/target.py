@@ -1,0 +1,150 @@
+"""Which column is the target, which task it sets, and its values."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxkern.io.cells import BLANK, MISSING, Cells, category
+from jaxkern.io.names import choose, count, fold, listing, quote
+from jaxkern.io.readers.columns import case_twins, holds_numbers
+from jaxkern.io.readers.dates import holds_dates
+from jaxkern.io.readers.numerals import is_number, parse_numbers
+from jaxkern.io.schema import Schema, Task
+
+USUAL_NAMES = ("label", "target", "class", "y")
+_FEW_CLASSES, _MANY_CLASSES = 20, 100
+_PLAIN = r"[+-]?\d+\.?\d*"
+
+
+@dataclass(frozen=True)
+class Target:
+    """`y` has the values of the rows that `known` marks."""
+
+    y: np.ndarray
+    known: np.ndarray
+    task: Task
+    classes: tuple[str, ...]
+    notes: list[str]
+
+
+def choose_target(names: Sequence[str], given: str | None) -> tuple[str, list[str]]:
+    if given is not None:
+        return choose(given, names), []
+    folded = {fold(name): name for name in names}
+    # Beside an x, a y is a coordinate.
+    usual = [folded[name] for name in USUAL_NAMES[: 3 if "x" in folded else 4] if name in folded]
+    name, reason = (usual[0], "by its name") if usual else (names[-1], "the last column")
+    return name, [f"The target is {quote(name)}, {reason}. Choose another with --target."]
+
+
+def training_target(cells: Cells, task: str | None, mark: str) -> Target:
+    if task not in (None, "classification", "regression"):
+        raise ValueError(f"Unknown task {task!r}. Give classification or regression.")
+    name, notes = quote(cells.name), []
+    if cells.where(BLANK.__contains__).all():
+        raise ValueError(f"The target {name} has no values. Choose another with --target.")
+    if task is None:
+        task, reason = _infer_task(cells, mark)
+        other = "regression" if task == "classification" else "classification"
+        override = f" Override with --task {other}." if holds_numbers(cells) else ""
+        notes.append(f"The task is {task}: {name} {reason}.{override}")
+    if task == "regression":
+        y, known = _values(cells, mark)
+        target = Target(y, known, "regression", (), notes + _lost(cells, known))
+    else:
+        target = _classes(cells, notes)
+    if len(set(target.y)) < 2:
+        raise ValueError(
+            f"The target {name} has fewer than two distinct values, so there is nothing to learn. "
+            "Add rows, or choose another with --target."
+        )
+    return target
+
+
+def later_target(cells: Cells, schema: Schema, mark: str) -> Target:
+    """The target of a test file, with its labels spelled as in training."""
+    if schema.task == "regression":
+        y, known = _values(cells, mark)
+        notes = _lost(cells, known)
+    else:
+        spelling = {category(label): label for label in schema.classes}
+        labels = np.array([spelling.get(category(t), t) for t in cells.texts], dtype=object)
+        absent = (MISSING if _numeric_labels(schema.classes) else BLANK) - set(schema.classes)
+        known = ~cells.where(absent.__contains__)[cells.codes]
+        y = labels[cells.codes[known]]
+        notes = _lost(cells, known)
+        if new := sorted(set(y) - set(schema.classes)):
+            notes.append(f"Training had no class {listing(new)}, so such rows count as errors.")
+    if not known.any():
+        raise ValueError(f"The target {quote(cells.name)} has no values. A test file needs them.")
+    return Target(y, known, schema.task, schema.classes, notes)
+
+
+def _infer_task(cells: Cells, mark: str) -> tuple[Task, str]:
+    if not holds_numbers(cells):
+        if holds_dates(cells):
+            raise ValueError(
+                f"The target {quote(cells.name)} holds dates. Choose another with --target."
+            )
+        return "classification", "holds text"
+    texts = cells.texts[cells.present]
+    if any(map(_is_code, texts)):
+        return "classification", "holds codes with leading zeros"
+    y, _ = _values(cells, mark)
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) <= 2:
+        return "classification", "has two values"
+    if (values != np.round(values)).any():
+        return "regression", "holds fractional numbers"
+    reason = f"holds {len(values):,} distinct whole numbers in {len(y):,} rows"
+    few = len(values) <= min(_FEW_CLASSES, len(y) // 2)
+    # Many classes are numbered in sequence and have similar sizes. A count has a thin tail.
+    coded = values[0] in (0, 1) and np.ptp(values) + 1 == len(values) <= _MANY_CLASSES
+    even = counts.min() >= max(5, counts.max() / 3)
+    return "classification" if few or (coded and even) else "regression", reason
+
+
+def _is_code(text: str) -> bool:
+    return bool(re.fullmatch(r"0\d+", text))
+
+
+def _numeric_labels(labels: Sequence[str]) -> bool:
+    """Whether NA among these labels is a missing number, and not a class."""
+    present = [label for label in labels if label not in MISSING]
+    return len(present) > 1 and all(is_number(text) and not _is_code(text) for text in present)
+
+
+def _values(cells: Cells, mark: str) -> tuple[np.ndarray, np.ndarray]:
+    y = parse_numbers(cells, mark, "Correct or empty it, or train with --task classification.")
+    return y[~np.isnan(y)], ~np.isnan(y)
+
+
+def _classes(cells: Cells, notes: list[str]) -> Target:
+    numeric = _numeric_labels(list(cells.texts))
+    absent = cells.where((MISSING if numeric else BLANK).__contains__)
+    spelling: dict[str, str] = {}
+    for text in cells.texts[np.argsort(-cells.counts, kind="stable")]:
+        spelling.setdefault(category(text), text)
+    labels = np.array([spelling[category(text)] for text in cells.texts], dtype=object)
+    known = ~absent[cells.codes]
+    classes = sorted(set(labels[~absent]))
+    if numeric:
+        classes.sort(key=lambda label: float(label) if re.fullmatch(_PLAIN, label) else np.inf)
+    if len(classes) > max(_FEW_CLASSES, known.sum() / 2) or len(classes) == known.sum() > 5:
+        raise ValueError(
+            f"The target {quote(cells.name)} has {len(classes):,} classes in {known.sum():,} rows, "
+            "too many to learn. Choose another with --target, or for numbers --task regression."
+        )
+    notes = notes + _lost(cells, known) + case_twins(cells.name, classes)
+    if doubtful := [label for label in classes if label in MISSING - {"-"}]:
+        notes.append(f"{listing(doubtful)} counts as a class. Empty such cells if it means none.")
+    return Target(labels[cells.codes[known]], known, "classification", tuple(classes), notes)
+
+
+def _lost(cells: Cells, known: np.ndarray) -> list[str]:
+    if known.all():
+        return []
+    rows, line = count(int((~known).sum()), "row"), cells.lines[np.argmin(known)]
+    return [f"Left out {rows} without a target, the first at line {line}."]

@@ -1,0 +1,139 @@
+"""Kernels that a user supplies: as a formula, or as a matrix of values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxkern.kernels.base import Kernel, Points
+from jaxkern.kernels.domains import Mark, nan_unless
+from jaxkern.kernels.parameters import data, store, thaw
+
+# Relative to the largest entry. It admits a matrix that was computed in float32.
+_ASYMMETRY = 1e-5
+
+
+class Function(Kernel):
+    """`function(params, x, z)`, a JAX function of one pair of points that returns one number.
+
+    `params` is any pytree. Its floats and float arrays are real parameters unless a marker says
+    otherwise. Its other leaves, integers among them, are structure and are not tuned.
+
+    >>> import jaxkern as jk
+    >>> cauchy = jk.Function(
+    ...     lambda p, x, z: 1 / (1 + jnp.sum((x - z) ** 2) / p["width"] ** 2),
+    ...     {"width": jk.Positive(2.0)},
+    ... )
+    >>> float(cauchy([0.0], [2.0]))
+    0.5
+    """
+
+    function: Callable[[Any, Array, Array], Array] = eqx.field(static=True)
+    params: Any = None
+
+    def __check_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"Function takes function(params, x, z) first, not {self.function!r}.")
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        value = jnp.asarray(self.function(thaw(self.params), x, z))
+        if value.size != 1:
+            raise ValueError(
+                f"A kernel function must return one number for one pair of points, but {self!r} "
+                f"returned shape {value.shape}. Sum over the features."
+            )
+        return value.reshape(()).astype(x.dtype)
+
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return f"Function({name})" if self.params is None else f"Function({name}, {self.params!r})"
+
+
+class Precomputed(Kernel):
+    """`matrix[x, z]`. A point is one row number, and the matrix is never tuned.
+
+    The matrix covers every point that will be used, for training or for prediction. One that is
+    computed from traced values, such as `w * A + B` under `jax.grad`, passes its gradient on.
+
+    >>> import jaxkern as jk
+    >>> jk.gram(jk.Precomputed([[2.0, 1.0], [1.0, 3.0]]), [[1]], [[0], [1]]).tolist()
+    [[1.0, 3.0]]
+    """
+
+    matrix: Any = data()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        matrix = store("A precomputed matrix", self.matrix)
+        shape = np.shape(matrix)
+        if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+            raise ValueError(
+                f"A precomputed matrix must be square, but has shape {shape}. Give the kernel "
+                "between all points, for training and prediction alike."
+            )
+        if isinstance(matrix, jax.core.Tracer):
+            matrix = matrix.astype(float) if matrix.dtype.kind in "biu" else matrix
+            symmetric = (matrix - matrix.T).max() <= _ASYMMETRY * jnp.abs(matrix).max()
+            matrix = nan_unless(symmetric, matrix)
+        else:
+            _check_entries(matrix)
+            # A descent on all the leaves of a kernel must leave a given matrix alone.
+            object.__setattr__(self, "marks", (("matrix", Mark(fixed=True)),))
+        object.__setattr__(self, "matrix", (matrix + matrix.T) / 2)
+
+    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
+        self._check_width(X.shape[1])
+        for wrong in X[self._is_wrong(X)][:1]:
+            raise ValueError(f"{self._rule()}, but one is {wrong:.17g}.")
+
+    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
+        return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]
+
+    def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
+        self._check_width(X.shape[1])
+        X = lax.stop_gradient(X)
+        # JAX would clamp a traced row number that `check_points` never saw.
+        rows = eqx.error_if(X[:, 0].astype(jnp.int32), self._is_wrong(X), f"{self._rule()}.")
+        # The empty floats carry the dtype in which blocks are wanted.
+        return rows, X[:, :0]
+
+    def block(self, A: tuple[Int[Array, " a"], Array], B: Points) -> Float[Array, "a b"]:
+        matrix = jnp.asarray(self.matrix)
+        if dict(self.marks).get("matrix", Mark()).fixed:
+            matrix = lax.stop_gradient(matrix)
+        return matrix[A[0][:, None], B[0][None, :]].astype(A[1].dtype)
+
+    def _is_wrong(self, X: Any) -> Any:
+        return (X < 0) | (len(self.matrix) <= X) | (X.round() != X)
+
+    def _rule(self) -> str:
+        return f"The points of {self!r} are whole row numbers from 0 to {len(self.matrix) - 1}"
+
+    def _check_width(self, width: int) -> None:
+        if width != 1:
+            raise ValueError(
+                f"{self._rule()}, in one column, but the data has {width} columns. Pass "
+                "numpy.arange(n)[:, None] as X, or choose the column with .on([column])."
+            )
+
+    def __repr__(self) -> str:
+        return f"Precomputed(<{' × '.join(map(str, np.shape(self.matrix)))} matrix>)"
+
+
+def _check_entries(matrix: Float[np.ndarray, "n n"]) -> None:
+    for i, j in np.argwhere(~np.isfinite(matrix))[:1]:
+        raise ValueError(
+            f"A precomputed matrix must be finite, but entry [{i}, {j}] is {matrix[i, j]}."
+        )
+    gap = matrix - matrix.T
+    i, j = np.unravel_index(gap.argmax(), gap.shape)
+    if gap[i, j] > _ASYMMETRY * max(matrix.max(), -matrix.min()):
+        raise ValueError(
+            f"A precomputed matrix must be symmetric, but entry [{i}, {j}] is {matrix[i, j]} and "
+            f"entry [{j}, {i}] is {matrix[j, i]}. If that is noise, pass (K + K.T) / 2."
+        )

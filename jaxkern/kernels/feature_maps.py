@@ -1,0 +1,244 @@
+"""Feature maps: exact ones, and the frequencies from which random ones are made."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxkern.kernels.base import Columns, Constant, Kernel, Mapped, Power, Product, Sum, Weighted
+from jaxkern.kernels.catalogue import radial
+from jaxkern.kernels.catalogue.bessel import Bessel
+from jaxkern.kernels.catalogue.derived import Exp, Normalized, Projected
+from jaxkern.kernels.catalogue.dot import Linear, Polynomial
+from jaxkern.kernels.catalogue.featurewise import ANOVA, Periodic
+from jaxkern.kernels.catalogue.radial import RBF, Gaussian
+from jaxkern.kernels.distance import root
+from jaxkern.kernels.domains import nan_unless
+from jaxkern.kernels.gram import arguments
+from jaxkern.kernels.parameters import resolve, spread_shared, whole_number
+from jaxkern.kernels.points import is_hidden
+
+MAX_COLUMNS = 100_000
+_DEGREE = 8
+
+
+def feature_map(kernel: Kernel, X: ArrayLike, *, degree: int | None = None) -> Float[Array, "n k"]:
+    """Rows `Φ(X)` with `Φ(X) @ Φ(Z).T == gram(kernel, X, Z)`, in at most 100,000 columns.
+
+    It is exact for linear, polynomial and constant kernels and whatever the algebra makes of them.
+    `Gaussian`, `RBF` and `Exp` are their Taylor series about zero, up to `degree`. The Gaussian's
+    is right to about 0.01 for rows within `√(degree/3)·sigma` of zero, so centre the data. The
+    degree is 8 by default, and it is an error if that would miss most of the series on most rows.
+
+    >>> import jaxkern as jk
+    >>> features = jk.feature_map(jk.Polynomial(2, scale=1.0, c=0.0), [[1.0, 3.0]])
+    >>> [round(value, 3) for value in features[0].tolist()]  # x₁², √2·x₁x₂, x₂²
+    [1.0, 4.243, 9.0]
+    """
+    kernel, X, _ = arguments(kernel, X)
+    degree = None if degree is None else whole_number("The degree of the series", degree)
+    return _map(resolve(kernel, X.dtype), spread_shared(kernel), X, degree)
+
+
+def _map(kernel: Kernel, given: Kernel, X: Float[Array, "n d"], degree: int | None) -> Array:
+    """`given` is the kernel before it was resolved, whose values can be read even under `jit`."""
+    pairs = zip(kernel.parts, given.parts, strict=True)
+    parts = [_map(part, original, kernel.inputs(X), degree) for part, original in pairs]
+    match kernel:
+        case _ if not kernel.is_builtin():
+            pass
+        case Constant():
+            return _with_constant(X[:, :0], kernel, given)
+        case Linear():
+            return _with_constant(X, kernel, given)
+        case Polynomial():
+            return _power(_with_constant(kernel.rescale(X), kernel, given), kernel.degree)
+        case Gaussian() | RBF():
+            # exp(−|x − z|²/2) = exp(−|x|²/2)·exp(x·z)·exp(−|z|²/2)
+            U = kernel.rescale(X) * (math.sqrt(2) if isinstance(kernel, RBF) else 1)
+            return _series(U, degree, jnp.exp(-jnp.sum(U**2, axis=1, keepdims=True) / 2))
+        case Sum():
+            _limit(sum(part.shape[1] for part in parts))
+            return jnp.hstack(parts)
+        case Product():
+            _limit(math.prod(part.shape[1] for part in parts))
+            return functools.reduce(jax.vmap(jnp.kron), parts)
+        case Weighted():
+            return root(kernel.weight) * parts[0]
+        case Power():
+            return _power(parts[0], kernel.exponent)
+        case Exp():
+            return _series(parts[0], degree, jnp.ones((len(X), 1), X.dtype))
+        case Normalized():
+            return parts[0] * jax.vmap(kernel.inverse_norm)(X)[:, None]
+        case Mapped():
+            return parts[0]
+    raise ValueError(
+        f"{given!r} has no explicit feature map. Nystroem gives an approximate one for any "
+        "positive semidefinite kernel."
+    )
+
+
+def _with_constant(U: Float[Array, "n k"], kernel: Kernel, given: Kernel) -> Array:
+    """The features of `u·v + c`."""
+    c, known = (which.own_parameters()["c"].value for which in (kernel, given))
+    if not isinstance(known, jax.core.Tracer):
+        if known < 0:
+            raise ValueError(f"{given!r} is not PSD, so it has no feature map. Use c ≥ 0.")
+        if known == 0:
+            return U
+    return jnp.hstack([U, jnp.full((len(U), 1), jnp.where(c < 0, jnp.nan, root(c)))])
+
+
+def _power(U: Float[Array, "n k"], exponent: int) -> Array:
+    """The features of `(u·v)^exponent`."""
+    _limit(math.comb(max(U.shape[1] + exponent - 1, 0), exponent))
+    level = jnp.ones((len(U), 1), U.dtype)
+    for size, (parent, variable, count) in enumerate(_monomials(U.shape[1], exponent), 1):
+        level = level[:, parent] * U[:, variable] * np.sqrt(size / count).astype(U.dtype)[None]
+    return level
+
+
+def _series(U: Float[Array, "n k"], degree: int | None, factor: Float[Array, "n 1"]) -> Array:
+    """`factor` times the features of `Σ (u·v)^p / p!` for `p` up to `degree`."""
+    if degree is None:
+        degree = _DEGREE
+        # A row's own terms are proportional to Poisson probabilities with a mean of `u·u`.
+        beyond = (jnp.sum(U**2, axis=1) > degree + 1).sum() > len(U) // 2
+        if is_hidden(beyond):
+            factor = nan_unless(~beyond, factor)
+        elif beyond:
+            raise ValueError(
+                f"Most rows are too far from zero for a Taylor series of degree {degree}. Centre "
+                "the data, widen the kernel, give a degree, or use RandomFourierFeatures."
+            )
+    _limit(math.comb(U.shape[1] + degree, degree))
+    levels = [factor]
+    for parent, variable, count in _monomials(U.shape[1], degree):
+        levels.append(levels[-1][:, parent] * U[:, variable] / np.sqrt(count).astype(U.dtype)[None])
+    return jnp.hstack(levels)
+
+
+def _monomials(width: int, degree: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The monomials of each degree from one up, in lexical order.
+
+    Each is a monomial of the degree below, times its last variable, which it holds `count` times.
+    """
+    last, count = np.zeros(1, int), np.zeros(1, int)
+    for _ in range(degree):
+        children = width - last
+        parent = np.repeat(np.arange(len(last)), children)
+        offset = np.arange(len(parent)) - (np.cumsum(children) - children)[parent]
+        last, count = last[parent] + offset, np.where(offset == 0, count[parent] + 1, 1)
+        yield parent, last, count
+
+
+def _limit(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        size = f"{columns:,}" if columns < 10**15 else f"about 10^{math.log10(columns):.0f}"
+        raise ValueError(
+            f"This feature map needs {size} columns, and the limit is {MAX_COLUMNS:,}. Lower the "
+            "degree, or use RandomFourierFeatures or Nystroem."
+        )
+
+
+def sample_spectrum(
+    kernel: Kernel, count: int, n_features: int, rng: np.random.RandomState
+) -> tuple[Float[np.ndarray, "count d"], float]:
+    """`count` independent frequencies, and the mass, of a PSD kernel that has been resolved.
+
+    By Bochner's theorem a stationary kernel is `mass · E[cos(ω·(x − z))]` over a distribution of
+    `ω` (Rahimi and Recht, 2007).
+    """
+
+    def draw(part: Kernel) -> tuple[np.ndarray, float]:
+        return sample_spectrum(part, count, kernel.input_width(n_features), rng)
+
+    def convolve(draws: list[tuple[np.ndarray, float]]) -> tuple[np.ndarray, float]:
+        return np.sum([f for f, _ in draws], axis=0), math.prod(mass for _, mass in draws)
+
+    shape = (count, n_features)
+    match kernel:
+        case _ if not kernel.is_builtin():
+            pass
+        case Constant():
+            return np.zeros(shape), float(kernel.c)
+        case Periodic():
+            # exp((cos θ − 1)/σ²) is the characteristic function of a difference of two Poissons.
+            kernel.check_width("sigma", n_features)
+            rate = 0.5 / np.asarray(kernel.sigma) ** 2
+            harmonics = rng.poisson(rate, shape) - rng.poisson(rate, shape)
+            return harmonics * (2 * math.pi / float(kernel.period)), 1.0
+        case ANOVA():
+            # Each factor of the power is a Gaussian on one feature, chosen at random.
+            hits = rng.multinomial(kernel.degree, np.full(n_features, 1 / n_features), count)
+            unit: Any = np.sqrt(2 * hits) * rng.standard_normal(shape)
+            return np.asarray(kernel.rescale(unit)), float(n_features) ** kernel.degree
+        case radial.Radial() if (unit := _isotropic(kernel, shape, rng)) is not None:
+            peak = 1 / float(kernel.c) if isinstance(kernel, radial.InverseMultiquadric) else 1.0
+            return np.asarray(kernel.rescale(unit)), peak
+        case Sum():
+            frequencies, masses = map(np.array, zip(*map(draw, kernel.terms), strict=True))
+            total = masses.sum()
+            chosen = rng.choice(len(masses), count, p=masses / total if total else None)
+            return frequencies[chosen, np.arange(count)], total
+        case Product():
+            return convolve([draw(term) for term in kernel.terms])
+        case Power():
+            return convolve([draw(kernel.kernel) for _ in range(kernel.exponent)])
+        case Weighted():
+            frequencies, mass = draw(kernel.kernel)
+            return frequencies, float(kernel.weight) * mass
+        case Normalized():
+            frequencies, mass = draw(kernel.kernel)
+            return frequencies, float(mass > 0)
+        case Columns():
+            inner, mass = draw(kernel.kernel)
+            frequencies = np.zeros(shape)
+            np.add.at(frequencies.T, kernel.positions(n_features), inner.T)
+            return frequencies, mass
+        case Projected():
+            frequencies, mass = draw(kernel.kernel)
+            return frequencies @ np.asarray(kernel.matrix), mass
+    raise ValueError(
+        f"Random Fourier features need a stationary kernel whose spectrum is known, and {kernel!r} "
+        "is not one. Use Nystroem, which takes any positive semidefinite kernel."
+    )
+
+
+def _isotropic(kernel: Kernel, shape: tuple[int, int], rng: np.random.RandomState) -> Any:
+    """Frequencies in units of the kernel's length: normal vectors of a random scale, or None."""
+    normal, each = rng.standard_normal(shape), (shape[0], 1)
+
+    def student(freedom: float) -> np.ndarray:
+        return normal * np.sqrt(freedom / rng.chisquare(freedom, each))
+
+    def on_sphere(order: float) -> np.ndarray:
+        # Uniform on the unit sphere in 2·order + 2 dimensions, of which the first d are seen.
+        seen, unseen = rng.standard_normal(shape), rng.gamma(order + 1 - shape[1] / 2, 2, each)
+        return seen / np.sqrt(np.sum(seen**2, axis=1, keepdims=True) + unseen)
+
+    match kernel:
+        case radial.Gaussian():
+            return normal
+        case radial.RBF():
+            return normal * math.sqrt(2)
+        case radial.Laplace() | radial.LaplaceRBF():
+            return student(1)
+        case radial.Exponential():
+            return student(1) / 2
+        case radial.Matern():
+            return student(2 * kernel.nu)
+        # (1 + u²)^−a is the mean of exp(−τ·u²) over τ ~ Gamma(a).
+        case radial.RationalQuadratic():
+            return normal * np.sqrt(2 * rng.gamma(1, 1, each))
+        case radial.InverseMultiquadric():
+            return normal * np.sqrt(2 * rng.gamma(0.5, 1, each))
+        case Bessel():
+            return sum(on_sphere(kernel.order_for(shape[1])) for _ in range(kernel.degree))
+    return None

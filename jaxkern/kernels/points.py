@@ -1,0 +1,94 @@
+"""A user's points as checked arrays of floats."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxkern.fork import require_unforked
+
+
+def fresh_views(tree: Any) -> Any:
+    """A pytree whose NumPy arrays are new objects on the same memory.
+
+    JAX 0.10 remembers by identity how it converted an array that a traced function closes over.
+    Once that was to float32, the array would stay float32 where float64 is on, as in estimators.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def as_floats(values: ArrayLike) -> Array:
+    """`values` as a JAX array of float32 or wider. Integers would overflow in a formula."""
+    require_unforked()
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)):
+        # Without float64, JAX would wrap an int64 round to int32. Objects come from pandas for a
+        # table that mixes Booleans with numbers, and from NumPy for integers beyond int64.
+        given = np.asarray(values)
+        values = given.astype(float) if given.dtype.kind in "iuO" else fresh_views(given)
+    array = _whole(jnp.asarray(values))
+    if jnp.issubdtype(array.dtype, jnp.complexfloating):
+        raise ValueError("Complex numbers are not supported. Use two real columns for each.")
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return array.astype(float)
+    return array if array.dtype.itemsize >= 4 else array.astype(jnp.float32)
+
+
+def _whole(array: Array) -> Array:
+    """An array that is split along an explicit axis cannot be indexed, so it is gathered."""
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return array
+    placed: Any = sharding if isinstance(array, jax.core.Tracer) else array.sharding
+    return jax.sharding.reshard(array, NamedSharding(placed.mesh, PartitionSpec()))
+
+
+def as_rows(X: ArrayLike, name: str = "X") -> Float[Array, "n d"]:
+    """`X` as a float matrix with one point per row."""
+    rows = as_floats(X)
+    if rows.ndim != 2:
+        raise ValueError(
+            f"{name} must be a matrix with one row per point, but has shape {rows.shape}. "
+            f"For a single feature, use {name}.reshape(-1, 1)."
+        )
+    return rows
+
+
+def check_widths(left: int, right: int) -> None:
+    """Raise unless two sets of points have the same number of features."""
+    if left != right:
+        raise ValueError(f"Points with {left} features cannot be compared with points of {right}.")
+
+
+def central_row(X: Float[Array, "n d"]) -> Float[Array, " d"]:
+    """The row nearest to the mean. Unlike the mean, it is a valid input of any kernel."""
+    X = jax.lax.stop_gradient(X)
+    finite = jnp.where(jnp.isfinite(X), X, 0)
+    distances = jnp.sum((X - finite.mean(axis=0, keepdims=True)) ** 2, axis=1)
+    return finite[jnp.argmin(jnp.where(jnp.isnan(distances), jnp.inf, distances))]
+
+
+def check_points(kernel: Any, *sets: Float[ArrayLike, "n d"]) -> None:
+    """Raise if a row is no input of `kernel`. Hidden rows cannot be checked."""
+    for X in sets:
+        if not is_hidden(X):
+            kernel.check_points(np.asarray(X))
+
+
+def is_hidden(value: Any) -> bool:
+    """Whether Python cannot read a value, because it is traced or other processes hold part."""
+    return isinstance(value, jax.core.Tracer) or not getattr(value, "is_fully_addressable", True)
+
+
+def common_names(left: Any, right: Any, axis: str) -> list[Any] | None:
+    """The feature names along `axis` of whichever arguments are pandas objects."""
+    labelled = [side for side in (left, right) if hasattr(side, "to_numpy") and hasattr(side, axis)]
+    names = [list(getattr(side, axis)) for side in labelled]
+    if names and names[0] != names[-1]:
+        raise ValueError(
+            f"The two sets of points have different columns: {names[0]} and {names[1]}. "
+            "Give them the same names in the same order."
+        )
+    return names[0] if names else None

@@ -1,0 +1,248 @@
+"""The support vector machines. Each states its dual problem, and inherits the rest."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import equinox as eqx
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxkern.compiling import bounded_jit
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, Domain
+from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.machines.arguments import (
+    SHARE,
+)
+from jaxkern.machines.dual_machine import DualMachine, box_size, zero_totals
+from jaxkern.machines.machine import Fit
+from jaxkern.machines.problems import Problem, TrainingSet
+from jaxkern.machines.radius import radius_margin_bound
+from jaxkern.machines.targets import spread
+from jaxkern.solver.arrays import namespace, where_tasks
+from jaxkern.solver.dual import Dual
+from jaxkern.solver.operators import Operator
+from jaxkern.solver.state import Solution, Status
+from jaxkern.solver.tiled import Tiled
+
+# Each refinement divides the tolerance by at most 100.
+_REFINEMENTS = 4
+# Shares of the total weight at which rows are sampled. Steps of the golden ratio cover sorted rows
+# evenly, and fall in with no period.
+_QUANTILES = (np.arange(1, 33) * (5**0.5 - 1) / 2 % 1).tolist()
+
+
+class SoftMargin(DualMachine):
+    """Minimises `½‖f‖² + C·Σ weight·max(0, 1 − y·f(x))`."""
+
+    C: Any
+    intercept: bool = eqx.field(static=True, default=True)
+    domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE}
+    classifies: ClassVar[bool] = True
+
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        xp, size = namespace(y), box_size(self.C, weights)
+        lower, upper = xp.where(y > 0, 0, -size), xp.where(y > 0, size, 0)
+        return Dual(y, lower, upper, zero_totals(y, int(self.intercept)))
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {"C": 1 / (variance * weights.mean())}
+
+    def radius_margin(
+        self,
+        kernel: Kernel,
+        data: TrainingSet,
+        coef: Float[Array, " n"],
+        values: Float[Array, " n"],
+        centre: Float[Array, " n"],
+    ) -> Float[Array, ""]:
+        """A smooth bound on the leave-one-out error: a loss that needs no folds.
+
+        It is pure, and its gradient with the solutions held fixed is the whole gradient. It scales
+        like a share of the rows but is often above one, so descend its logarithm.
+
+        Args:
+            coef, values: Those of this machine's fit to the batch.
+            centre: The `coef` of the batch's ball, from `radius.enclosing_balls`.
+        """
+        around = centre if self.intercept else None
+        return radius_margin_bound(kernel, data, self.C, coef, values, around)
+
+
+class NuMargin(DualMachine):
+    """The widest margin that leaves at most a share `nu` of the weight inside it.
+
+    Each class is a group. Their offsets are the intercept minus and plus the margin, by which the
+    solution is divided, so the model is that of `SoftMargin` with `C = 1 / margin`.
+    """
+
+    nu: Any
+    domains: ClassVar[dict[str, Domain]] = {"nu": SHARE}
+    classifies: ClassVar[bool] = True
+
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        xp, total = namespace(y), self.nu * weights.sum(axis=-1) / 2
+        lower, upper = xp.where(y > 0, 0, -weights), xp.where(y > 0, weights, 0)
+        return Dual(xp.zeros_like(y), lower, upper, xp.stack([total, -total], axis=-1), y < 0)
+
+    def read(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+        margin = _margin(offsets)
+        factor = 1 / namespace(offsets).where(margin > 0, margin, 1)
+        return factor, factor * offsets.mean(axis=-1)
+
+    def solve(self, matrix: Operator, dual: Dual, start: Any, tol: Any, options: Any) -> Solution:
+        """Dividing by a narrow margin magnifies the violation, so the tolerance follows it down.
+
+        If `nu` is too small for the overlap of the classes, there is no margin, and that ends
+        with `Status.ROUNDING`. The violation that comes back is divided by the margin.
+        """
+        aim, going, rounds, stage = tol, np.ones(len(tol), bool), 0, options
+        last: Any = None
+        for _ in range(_REFINEMENTS + 1):
+            found: Any = super().solve(matrix, dual, start, np.where(going, aim, np.inf), stage)
+            margin, rounds = _margin(found.offsets), rounds + found.rounds
+            violation = np.where(
+                margin > 0, found.violation / np.where(margin > 0, margin, 1), np.inf
+            )
+            refines = (violation > tol) & (found.status == Status.CONVERGED)
+            status = np.where(refines, Status.ROUNDING, found.status)
+            status = np.where(violation <= tol, Status.CONVERGED, status)
+            found = found._replace(status=status, violation=violation, rounds=rounds)
+            last = where_tasks(going, found, last)
+            if not (going := going & refines).any():
+                break
+            start, aim = last.variables, np.maximum(tol * margin / 2, aim / 100)
+            # A margin below the violation may be no margin at all.
+            patient = options.patient and (violation[going] < 1).any()
+            left = options.max_rounds - int(rounds[going].max())
+            stage = dataclasses.replace(options, max_rounds=left, patient=patient)
+        return last
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {"nu": largest_nu(y, weights) / 2}
+
+
+def largest_nu(labels: np.ndarray, weights: Float[np.ndarray, " n"]) -> float:
+    """The limit for every pair of classes: each class must hold a share `nu / 2` of the weight."""
+    totals = np.bincount(np.unique(labels, return_inverse=True)[1], weights)
+    return float(2 * totals.min() / (totals.min() + totals.max()))
+
+
+def _margin(offsets: Float[Array, "*t g"]) -> Any:
+    return (offsets[..., 1] - offsets[..., 0]) / 2
+
+
+class Tube(DualMachine):
+    """What the two regression machines share. They are solved to `tol` times their `unit`."""
+
+    multiplicity: ClassVar[int] = 2
+
+    def unit(self, matrix: Any, problem: Problem) -> Any:
+        # The tuner then takes the same steps in any units.
+        return np.array(list(map(spread, problem.y, problem.weights)))
+
+
+class EpsilonTube(Tube):
+    """Minimises `½‖f‖² + C·Σ weight·max(0, |y − f(x)| − epsilon)`."""
+
+    C: Any
+    epsilon: Any
+    intercept: bool = eqx.field(static=True, default=True)
+    domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE, "epsilon": NON_NEGATIVE}
+
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        linear = _both(y - self.epsilon, y + self.epsilon)
+        return Dual(linear, *_box(self.C, weights), zero_totals(y, int(self.intercept)))
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        scale = float(spread(y, weights))
+        return {"C": scale / (variance * weights.mean()), "epsilon": scale / 10}
+
+
+class NuTube(Tube):
+    """As `EpsilonTube`, with the tube that leaves at most a share `nu` of the weight outside."""
+
+    C: Any
+    nu: Any
+    domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE, "nu": SHARE}
+
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        total = self.C * self.nu * weights.sum(axis=-1, keepdims=True) / 2
+        first = namespace(y).zeros(y.shape, bool)
+        return Dual(_both(y, y), *_box(self.C, weights), _both(total, -total), _both(first, ~first))
+
+    def read(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+        # The offsets are the intercept plus and minus the tube's half-width.
+        return super().read(offsets / 2)
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {"C": float(spread(y, weights)) / (variance * weights.mean()), "nu": 0.5}
+
+
+def _box(C: Any, weights: Float[Array, "*t n"]) -> tuple[Array, Array]:
+    size, zeros = box_size(C, weights), namespace(weights).zeros_like(weights)
+    return _both(zeros, -size), _both(size, zeros)
+
+
+def _both(first: Array, second: Array) -> Array:
+    return namespace(first).concatenate([first, second], axis=-1)
+
+
+class OneClass(DualMachine):
+    """Parts all but a share `nu` of the weight from the origin of the feature space."""
+
+    nu: Any
+    domains: ClassVar[dict[str, Domain]] = {"nu": SHARE}
+
+    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+        zeros = namespace(weights).zeros_like(weights)
+        return Dual(zeros, zeros, weights, self.nu * weights.sum(axis=-1, keepdims=True))
+
+    def unit(self, matrix: Tiled, problem: Problem) -> Any:
+        return [
+            _unit(matrix.block(rows[_sample(weights)]), self.nu * weights.sum())
+            for rows, weights in zip(problem.rows, problem.weights, strict=True)
+        ]
+
+    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Fit]:
+        def lifted(fit: Fit) -> Fit:
+            lift = float(inlier_lift(fit.values, fit.intercept, fit.coef < fit.state.dual.upper))
+            return fit._replace(intercept=fit.intercept + lift, values=fit.values + lift)
+
+        return list(map(lifted, super().train(matrix, problems, options, inits)))
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {"nu": 0.5}
+
+
+def _sample(weights: Any) -> Any:
+    """The positions of a few of the rows that have weight."""
+    xp, totals = namespace(weights), weights.cumsum()
+    return xp.searchsorted(totals, xp.asarray(_QUANTILES, totals.dtype) * totals[-1])
+
+
+def _unit(entries: Float[Array, "k k"], total: Any) -> Float[Array, ""]:
+    """The factor on `tol`, which would otherwise be met at once if the values hardly differ.
+
+    They differ by at most the sum of the coefficients times the range of the kernel's values.
+    """
+    xp, extent = namespace(entries), entries.max() - entries.min()
+    return xp.minimum(total * xp.where((extent > 0) & (extent < 1), extent, 1), 1)
+
+
+@bounded_jit()
+def traced_unit(kernel: Kernel, data: TrainingSet, nu: Array) -> Float[Array, ""]:
+    kernel, (X, _, weights), nu = lax.stop_gradient((kernel, data, nu))
+    return _unit(KernelMatrix.of(kernel, X[_sample(weights)]).dense(), nu * weights.sum())
+
+
+def inlier_lift(values: Any, intercept: Any, inliers: Any) -> Any:
+    """What must be added to the intercept, at most about `tol`, to put the `inliers` inside.
+
+    Free support vectors lie on the boundary. Left to rounding, half of them would be outliers,
+    however small `nu` is.
+    """
+    xp = values.__array_namespace__()
+    rounding = xp.finfo(values.dtype).eps ** 0.75 * abs(intercept)
+    return rounding - xp.where(inliers, values, 0).min(initial=0)

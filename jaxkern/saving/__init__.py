@@ -1,0 +1,1 @@
+"""Model files: jaxkern's own format, and LIBSVM's."""

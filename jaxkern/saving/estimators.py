@@ -1,0 +1,131 @@
+"""Estimators in a model file: a class's name, its arguments, and its fitted fields."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from jaxkern.estimators.sparse_input import dense
+from jaxkern.io.preprocess import Preprocessor
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.gram import gram
+from jaxkern.saving import fields
+from jaxkern.saving.kernels import KernelReader, KernelWriter, WrongCode, build
+from jaxkern.saving.values import Writer
+from jaxkern.solver.state import Status
+
+_PROBED_ROWS = 4
+_ROW_FIELDS = ("X_fit_", "support_vectors_", "landmarks_", "components_")
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class NotSaved:
+    """Stands for an object such as a splitter. A new fit refuses it, and so asks for it again."""
+
+    description: str
+
+    def __repr__(self) -> str:
+        return f"<{self.description}, which the model file did not keep: set it again>"
+
+
+class ModelWriter(KernelWriter):
+    """Also encodes estimators."""
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, Status):
+            return {"type": "status", "name": value.name}
+        if type(value) is Preprocessor:
+            if not hasattr(value, "factor_"):
+                return {"type": "preprocessor", "scale": bool(value.scale)}
+            plain, arrays = value.to_state()
+            return {"type": "preprocessor", "state": plain, "arrays": self.each(arrays)}
+        if type(value) in fields.FIELDS:
+            return self._estimator(value)
+        if isinstance(value, BaseEstimator):
+            raise TypeError(
+                f"A model file cannot hold a {type(value).__module__}.{type(value).__name__}. It "
+                "takes jaxkern's estimators, and pipelines of them with Preprocessor, "
+                "StandardScaler, MinMaxScaler or MaxAbsScaler."
+            )
+        return super().encode(value)
+
+    def _estimator(self, estimator: Any) -> dict[str, Any]:
+        arguments = {
+            name: self._setting(value) if name in fields.FOR_FITTING else self(value)
+            for name, value in estimator.get_params(deep=False).items()
+            if name not in fields.LOCAL
+        }
+        node = {"type": "estimator", "class": type(estimator).__name__, "arguments": arguments}
+        if state := fields.fitted_state(estimator):
+            node["fitted"] = self.each(state)
+        if self.code and (probe := _probe(estimator)) is not None:
+            node["probe"] = self(probe)
+        if hasattr(estimator, "_sklearn_output_config"):
+            node["output"] = self(dict(estimator._sklearn_output_config))
+        return node
+
+    def _setting(self, value: Any) -> Any:
+        try:
+            Writer()(value)
+        except TypeError:
+            name = getattr(value, "__name__", type(value).__name__)
+            description = value.description if isinstance(value, NotSaved) else name
+            return {"type": "not saved", "description": description}
+        return self(value)
+
+
+class ModelReader(KernelReader):
+    """Decodes what a `ModelWriter` made."""
+
+    def decode(self, kind: str, node: dict[str, Any]) -> Any:
+        match kind:
+            case "status":
+                return Status[node["name"]]
+            case "not saved":
+                return NotSaved(node["description"])
+            case "preprocessor" if "state" in node:
+                return Preprocessor.from_state(node["state"], self.each(node["arrays"]))
+            case "preprocessor":
+                return Preprocessor(node["scale"])
+            case "estimator":
+                return self._estimator(node)
+        return super().decode(kind, node)
+
+    def _estimator(self, node: dict[str, Any]) -> Any:
+        # A path from a file must not decide what a later fit reads or writes.
+        arguments = {n: value for n, value in node["arguments"].items() if n not in fields.LOCAL}
+        estimator = build(fields.KINDS, node["class"], self.each(arguments))
+        if "fitted" in node:
+            fields.restore(estimator, self.each(node["fitted"]))
+        if "output" in node:
+            estimator.set_output(**self(node["output"]))
+        if "probe" in node:
+            _compare(estimator, self(node["probe"]))
+        return estimator
+
+
+def _probe(estimator: Any) -> np.ndarray | None:
+    """The fitted kernel on a few of the model's rows. It tells a user's function from another."""
+    kernel = getattr(estimator, "kernel_", None)
+    stores = [getattr(estimator, n, ()) for n in _ROW_FIELDS]
+    rows = next((s for s in stores if (s.shape[0] if hasattr(s, "shape") else len(s))), None)
+    if rows is None or not callable(kernel):
+        return None
+    if not isinstance(kernel, Kernel):
+        return estimator._call(kernel, rows[:_PROBED_ROWS], rows[:_PROBED_ROWS])
+    with jax.enable_x64(True):
+        return np.asarray(gram(kernel, dense(rows[:_PROBED_ROWS])))
+
+
+def _compare(estimator: Any, saved: np.ndarray) -> None:
+    advice = "Pass the function that the model was trained with."
+    try:
+        found = _probe(estimator)
+    except Exception as error:
+        raise WrongCode(f"The kernel fails on the model's rows ({error!r}). {advice}") from error
+    assert found is not None
+    # Loose enough for a function that works in float32 on another processor.
+    if np.abs(found - saved).max() > 1e-4 * np.abs(saved).max():
+        raise WrongCode(f"The kernel gives other values than when it was saved. {advice}")

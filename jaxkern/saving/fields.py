@@ -1,0 +1,112 @@
+"""What a model file holds for each kind of estimator. docs/file-format.md repeats these lists.
+
+They are a promise: a file keeps these names and meanings when the classes change. Whoever renames
+or adds an attribute translates old files in `restore`, and raises `container.VERSION` if an older
+release would misread the new ones.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
+
+from jaxkern.estimators.feature_maps import Nystroem, RandomFourierFeatures
+from jaxkern.estimators.one_class import OneClassSVM
+from jaxkern.estimators.pca import KernelPCA
+from jaxkern.estimators.ridge import KernelRidge
+from jaxkern.estimators.search import GradientSearchCV
+from jaxkern.estimators.svc import SVC, NuSVC
+from jaxkern.estimators.svr import SVR, NuSVR
+from jaxkern.saving.values import Unknown
+
+
+class Fields(NamedTuple):
+    """A fitted model has all of `always`, all of one of `forms`, and any of `sometimes`."""
+
+    always: str
+    sometimes: str = ""
+    forms: tuple[str, ...] = ("",)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(" ".join([self.always, *self.forms, self.sometimes]).split()))
+
+    def complete(self, names: Iterable[str]) -> bool:
+        return any(set(f"{self.always} {form}".split()) <= set(names) for form in self.forms)
+
+
+_INPUT = "n_features_in_ feature_names_in_"
+_MACHINE = "kernel_ status_ fit_status_ shape_fit_"
+_SOLVED = "intercept_ n_iter_ gap_ violation_"
+_SUPPORT = (
+    "support_ support_vectors_ dual_coef_ n_support_ n_rows_ "
+    "slacks_ at_bound_ squared_norm_ penalty_"
+)
+_LANDMARKS = "landmarks_ landmark_indices_ landmark_coef_"
+
+
+def _svm(more: str = "") -> Fields:
+    return Fields(f"{_MACHINE} {_SOLVED} {more}", f"{_INPUT} X_fit_", (_SUPPORT, _LANDMARKS))
+
+
+_CLASSIFIER = _svm("classes_ class_weight_ probA_ probB_")
+
+FIELDS: dict[type, Fields] = {
+    SVC: _CLASSIFIER,
+    NuSVC: _CLASSIFIER,
+    SVR: _svm(),
+    NuSVR: _svm(),
+    OneClassSVM: _svm("offset_"),
+    KernelRidge: Fields(_MACHINE, _INPUT, ("X_fit_ dual_coef_", f"{_LANDMARKS} {_SOLVED}")),
+    KernelPCA: Fields(
+        "kernel_ X_fit_ eigenvalues_ eigenvectors_ kernel_means_ gamma_",
+        f"{_INPUT} X_transformed_fit_ dual_coef_ inverse_kernel_",
+    ),
+    Nystroem: Fields("kernel_ components_ component_indices_ normalization_", _INPUT),
+    RandomFourierFeatures: Fields("kernel_ frequencies_ phases_ amplitude_", _INPUT),
+    GradientSearchCV: Fields(
+        "best_params_ best_loss_ best_index_ history_ shrinkage_ stop_reason_", "best_estimator_"
+    ),
+    Pipeline: Fields(""),
+    StandardScaler: Fields("mean_ var_ scale_ n_samples_seen_", _INPUT),
+    MinMaxScaler: Fields("min_ scale_ data_min_ data_max_ data_range_ n_samples_seen_", _INPUT),
+    MaxAbsScaler: Fields("scale_ max_abs_ n_samples_seen_", _INPUT),
+}
+KINDS = {kind.__name__: kind for kind in FIELDS}
+
+# Arguments that belong to one process or one machine. A loaded model has their defaults.
+LOCAL = ("mesh", "callback", "checkpoint", "memory")
+# Arguments that only a new fit reads. One that is no plain data is saved as a description.
+FOR_FITTING = ("cv", "loss", "optimizer", "random_state")
+
+
+def fitted_state(estimator: Any) -> dict[str, Any]:
+    """The listed attributes that the estimator has, or none if it is not fitted."""
+    kind, fields = type(estimator), FIELDS[type(estimator)]
+    public = [name for name in vars(estimator) if name.endswith("_") and name[0] != "_"]
+    unlisted = [name for name in public if name not in fields.names]
+    if unlisted and kind.__module__.startswith("jaxkern."):
+        raise TypeError(
+            f"The file format has no place for {kind.__name__}'s {unlisted[0]}. "
+            "Delete that attribute, and keep it elsewhere."
+        )
+    if not fields.complete(public):
+        if public and hasattr(estimator, "kernel_"):
+            raise TypeError(f"The {kind.__name__} lacks some of its attributes. Fit it again.")
+        return {}
+    return {name: getattr(estimator, name) for name in fields.names if name in vars(estimator)}
+
+
+def restore(estimator: Any, state: dict[str, Any]) -> None:
+    """Give a new estimator what `fitted_state` found, in this release or an earlier one."""
+    fields = FIELDS[type(estimator)]
+    if unlisted := state.keys() - fields.names:
+        raise Unknown(f"a {type(estimator).__name__} with {min(unlisted)}")
+    if not fields.complete(state):
+        raise ValueError(f"the {type(estimator).__name__} lacks some of its fields")
+    vars(estimator).update(state)
+    if isinstance(estimator, Nystroem):
+        estimator._n_features_out = len(estimator.components_)
+    if isinstance(estimator, RandomFourierFeatures):
+        estimator._n_features_out = len(estimator.phases_)
