@@ -13,8 +13,9 @@ LEVELS = {
     "solver": 1,
     "machines": 2,
     "tuning": 3,
+    "io": 3,
     "estimators": 4,
-    "io": 5,
+    "saving": 5,
     "plot": 5,
 }
 

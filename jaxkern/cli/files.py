@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 
 from jaxkern.cli.options import Dialect, Roles
 from jaxkern.cli.terminal import say
-from jaxkern.estimators.search_model import split_pipeline
+from jaxkern.estimators.pipelines import split_pipeline
 from jaxkern.io.atomic import check_writable
 from jaxkern.io.dataset import read_like, read_training
 from jaxkern.io.preprocess import Preprocessor

@@ -8,8 +8,8 @@ from jaxkern.cli.tables import for_terminal
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.validity import check_kernel
+from jaxkern.machines.targets import subsample
 from jaxkern.saving.files import read_saved
-from jaxkern.tuning.folds import subsample
 
 # The most rows that are checked, and the most entries that are made dense for it.
 _ROWS, _ENTRIES = 2000, 2**24

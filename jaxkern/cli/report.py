@@ -9,8 +9,10 @@ from sklearn.pipeline import Pipeline
 
 from jaxkern.cli.design import on_columns
 from jaxkern.cli.scores import details, headline, scores
-from jaxkern.estimators.relevance import relevance
-from jaxkern.estimators.search_model import split_pipeline
+from jaxkern.estimators.base import MachineEstimator
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.inspection import relevance
+from jaxkern.estimators.pipelines import split_pipeline
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import unmark
 
@@ -34,9 +36,9 @@ def of_model(model: Any) -> Report:
         "kernel": kernel and repr(kernel),
         **{n: unmark(settings[n])[0] for n in ("C", "nu", "epsilon", "alpha") if n in settings},
     }
-    if hasattr(estimator, "_centres") and kernel:
+    if isinstance(estimator, MachineEstimator) and kernel:
         name = "landmarks" if settings.get("n_landmarks") else "support_vectors"
-        found[name] = len(estimator._coefficients()[0])
+        found[name] = Expansion.of(estimator).coef.shape[0]
     return found | (of_search(model) if hasattr(model, "history_") else {})
 
 

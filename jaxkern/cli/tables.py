@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rich.table import TextTable as RichTable
+from rich.table import Table as RichTable
 from rich.text import Text
 
 from jaxkern.cli.design import in_short

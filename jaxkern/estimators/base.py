@@ -1,151 +1,131 @@
-"""An estimator that fits machines: it makes problems of its data, and stores their solutions."""
+"""What the estimators share: a kernel argument, and the steps from data to a fitted model."""
 
 import abc
-import dataclasses
-import numbers
+import copy
 import warnings
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
+from jax.sharding import Mesh
 from jaxtyping import Float
+from sklearn.base import (
+    BaseEstimator,
+)
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import get_tags
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array
 
+from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.finite import locate_not_finite
-from jaxkern.estimators.kernel_model import KernelModel, count_rows, is_precomputed
-from jaxkern.kernels.base import Kernel, columns_read
-from jaxkern.kernels.domains import Mark, unmark
+from jaxkern.estimators.inputs import (
+    Training,
+    checked_rows,
+    checked_targets,
+    checked_weights,
+    count_rows,
+    decode,
+    encode,
+    is_precomputed,
+    start_fit,
+)
+from jaxkern.kernels.base import Kernel, with_parameters
+from jaxkern.kernels.parameters import parameters
+from jaxkern.machines.arguments import refuse_mesh
+from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.machine import Fit, Machine
-from jaxkern.machines.problems import Problem
+from jaxkern.machines.nystrom.landmarks import choose_landmarks
+from jaxkern.machines.problems import Problem, Rows
 from jaxkern.solver.host import Options
+from jaxkern.solver.mesh import checked_mesh
 from jaxkern.solver.state import Status
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.copies import copies
+from jaxkern.tuning.space import KERNEL
+
+_LONG_MINUTES = 5
+# On two CPU cores. An entry costs in proportion to its features, plus 40 for the kernel's profile.
+_ENTRIES_PER_SECOND, _AT_FEATURES, _PROFILE = 2e9, 20, 40
+_FLOPS = 5e10
+# At C = 1, a fit makes 4 to 10 passes over rows × support vectors.
+_PASSES, _SUPPORT_SHARE = 7, 0.5
 
 
-@dataclasses.dataclass(frozen=True)
-class Training:
-    """Checked training data, and the problems that the estimator makes of it.
+class SlowFitWarning(UserWarning):
+    """An exact fit is expected to take more than five minutes."""
+
+
+class KernelEstimator(BaseEstimator):
+    """An estimator with a `kernel` argument. Its fitted state is NumPy and float64.
 
     Attributes:
-        matrix: The kernel, with its columns bound and every length set, on its points. Those are
-            row numbers if it looks its values up.
-        y: Numeric targets, or each row's class number.
-        weights: The sample weights, without class weights.
-        data: The rows in the form in which they were given.
+        kernel_: The kernel with every length set, or else "precomputed" or the user's callable. A
+            fit sets it last.
     """
 
-    matrix: Tiled
-    y: np.ndarray
-    weights: Float[np.ndarray, " n"]
-    problems: list[Problem]
-    data: Any = None
+    kernel: Any
+    kernel_: Any
 
-    @property
-    def kernel(self) -> Kernel:
-        return self.matrix.kernel
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
+        found = super().get_params(deep)
+        if deep and isinstance(self.kernel, Kernel):
+            found |= {KERNEL + name: value for name, value in parameters(self.kernel).items()}
+        return found
 
-    @property
-    def X(self) -> Float[np.ndarray, "n d"]:
-        return self.matrix.X
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
+        inner = [name for name in params if name.startswith(KERNEL)]
+        kernel = self._chosen(params.get("kernel", self.kernel)) if inner else None
+        if isinstance(kernel, Kernel):
+            values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
+            params["kernel"] = with_parameters(kernel, values)
+        elif isinstance(kernel, str):
+            raise ValueError(
+                f"{inner[0]} needs a kernel object such as jaxkern.Gaussian(). "
+                f"The kernel {kernel!r} takes gamma, degree and coef0."
+            )
+        return super().set_params(**params)
+
+    def _chosen(self, kernel: Any) -> Any:
+        """The kernel that this value of the argument stands for."""
+        return kernel
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "kernel_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise, tags.input_tags.sparse = is_precomputed(self.kernel), True
+        return tags
 
 
-class KernelEstimator(KernelModel, abc.ABC):
-    """An estimator that fits one machine to each of its problems."""
+class MachineEstimator(KernelEstimator, abc.ABC):
+    """An estimator that fits a `Machine` to each of its problems, and predicts by an `Expansion`.
+
+    A subclass writes `fit` from the steps in this module. A search calls `_machine`, `_options` and
+    `_training` as `fit` does.
+    """
+
+    n_jobs: int | None
 
     @abc.abstractmethod
     def _machine(self) -> Machine:
-        """The machine, with its hyperparameters checked."""
-
-    @abc.abstractmethod
-    def _store(self, training: Training, fits: list[Fit]) -> None:
-        """Set the fitted attributes."""
-
-    @abc.abstractmethod
-    def _centres(self) -> tuple[Any, Any]:
-        """The rows of the expansion, and their positions among the training rows."""
-
-    @abc.abstractmethod
-    def _coefficients(self) -> tuple[Float[np.ndarray, "s k"], Float[np.ndarray, " k"]]:
-        """Each machine's coefficients on the centres, and its intercept."""
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
-        machine, options = self._machine(), self._options()
-        training = self._training(X, y, sample_weight)
-        fits = self._train(machine, training, options)
-        status = max(fit.status for fit in fits)
-        if status >= Status.NOT_FINITE:
-            rows = np.flatnonzero(training.weights)
-            columns = getattr(self, "landmark_indices_", rows)
-            found = locate_not_finite(training.kernel, training.X, rows, columns)
-            raise ValueError(found or self._explain(status))
-        if status is not Status.CONVERGED:
-            worst = max(fit.violation for fit in fits)
-            # On tiny values the solver aims below `tol`, and the two figures would say nothing.
-            figures = f" (violation {worst:.3g}, tol {options.tol:.3g})" * bool(worst > options.tol)
-            message = f"The fit did not converge{figures}. {self._explain(status)}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        self.status_, self.fit_status_ = status, int(status is not Status.CONVERGED)
-        self.shape_fit_ = getattr(training.data, "shape", (len(training.X),))
-        self._store(training, fits)
-        self.kernel_ = self._decode(training.kernel)
-        return self
-
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
-        return machine.train(training.matrix, training.problems, options)
-
-    def _machine_on(self, y: np.ndarray, weights: np.ndarray) -> Machine:
-        """The machine for a table with these targets and weights."""
-        return self._machine()
-
-    def _explain(self, status: Status) -> str:
-        return status.explanation
-
-    def _marks(self) -> dict[str, Mark]:
-        return {name: unmark(getattr(self, name))[1] for name in self._machine().domains}
+        """The exact machine, with its hyperparameters checked."""
 
     def _options(self) -> Options:
+        """How to solve."""
         return Options(n_jobs=self.n_jobs)
 
-    def _sign(self) -> float:
-        """The factor from the machines' values to those that users see."""
-        return 1.0
-
-    def _has_intercept(self) -> bool:
-        return bool(getattr(self, "fit_intercept", True))
-
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        data = self._training_rows(X)
-        n_rows = count_rows(data)
-        y, weights = self._targets(y, n_rows), checked_weights(sample_weight, n_rows)
+        """The checked data, and the problems that it poses."""
+        data, machine = start_fit(self, X), self._machine()
+        y = checked_targets(self, y, count_rows(data))
+        weights = checked_weights(sample_weight, len(y))
         y, problems = self._problems(y, weights)
-        kernel, points = self._encode(data, weights, self._has_intercept())
-        return Training(Tiled(kernel, points, self._mesh()), y, weights, problems, data)
-
-    def _copies(self, training: Training) -> np.ndarray | None:
-        """The `copies` among the training rows, in the columns that the kernel reads."""
-        kernel, data = self._decode(training.kernel), training.data
-        if isinstance(kernel, Kernel):
-            columns = columns_read(kernel, data.shape[1])
-            data = data if len(columns) == data.shape[1] else data[:, columns]
-        return copies(data, training.y, is_precomputed(kernel))
-
-    def _targets(self, y: Any, n_rows: int) -> np.ndarray:
-        tags = get_tags(self).target_tags
-        if not tags.required:
-            return np.zeros(n_rows)
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=self)
-        if len(y) != n_rows:
-            raise ValueError(
-                f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}."
-            )
-        return y if tags.multi_output else column_or_1d(y, warn=True)
+        kernel, points = encode(self, data, weights, machine.intercept)
+        training = Training(Tiled(kernel, points, mesh_of(self)), y, weights, problems, data)
+        _warn_if_slow(self, machine, training)
+        return training
 
     def _problems(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[Problem]]:
         """The targets as numbers, and the problems to solve: by default one per column of `y`."""
@@ -153,32 +133,96 @@ class KernelEstimator(KernelModel, abc.ABC):
         rows = np.flatnonzero(weights)
         return y, [Problem(rows, each[rows], weights[rows]) for each in y.reshape(len(y), -1).T]
 
-    def _expansion(self, X: Any) -> Float[np.ndarray, "m k"]:
-        """The value of each of the fitted machines on each row."""
-        check_is_fitted(self)
-        centres, columns = self._centres()
-        return self._expand(X, centres, *self._compact_coefficients(), columns)
+    def _values(self, X: Any) -> Float[np.ndarray, "m k"]:
+        """The value of each fitted machine on each of a user's rows."""
+        return Expansion.of(self)(checked_rows(self, X), self.n_jobs, mesh_of(self))
 
-    def _compact_coefficients(self) -> tuple[Any, Float[np.ndarray, " k"]]:
-        """`_coefficients`, or the same as a sparse matrix."""
-        return self._coefficients()
+    def __getstate__(self) -> dict[str, Any]:
+        """A mesh names the devices of one process, so a pickled estimator has none."""
+        return {name: None if name == "mesh" else v for name, v in super().__getstate__().items()}
 
-
-def checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:
-    """One weight per row, of which none is negative and some are positive."""
-    if sample_weight is None or isinstance(sample_weight, numbers.Real):
-        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, but X has {n_rows} rows.")
-    if weights.min() < 0:
-        raise ValueError("sample_weight holds a negative weight. Use zero to leave a row out.")
-    if weights.max() == 0:
-        raise ValueError("Every sample weight is zero. At least one must be positive.")
-    return weights
+    def __sklearn_clone__(self) -> Self:
+        """A mesh cannot be copied, so a clone shares it."""
+        twin = BaseEstimator.__sklearn_clone__(copy.copy(self))
+        return twin.set_params(mesh=self.mesh) if hasattr(self, "mesh") else twin
 
 
-def checked_flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, but it is {value!r}.")
-    return bool(value)
+def mesh_of(estimator: Any) -> Mesh | None:
+    return checked_mesh(getattr(estimator, "mesh", None))
+
+
+def with_landmarks(estimator: Any, machine: Machine, y: np.ndarray, weights: np.ndarray) -> Machine:
+    """The machine, in its low-rank form on some of these rows if there is an `n_landmarks`."""
+    if getattr(estimator, "n_landmarks", None) is None:
+        return machine
+    # An exact fit does not wait for this import.
+    from jaxkern.machines.nystrom.machine import on_landmarks
+
+    refuse_mesh(mesh_of(estimator))
+    targets, count = y.reshape(len(y), -1)[:, 0], estimator.n_landmarks
+    return on_landmarks(machine, choose_landmarks(targets, weights, count, machine.classifies))
+
+
+def check_fits(machine: Machine, training: Training, options: Options, fits: list[Fit]) -> None:
+    """Raise if a fit has no result, and warn if one has not converged."""
+    status = max(fit.status for fit in fits)
+    explanation = machine.explain(status, training.kernel)
+    if status >= Status.NOT_FINITE:
+        rows = np.flatnonzero(training.weights)
+        columns = getattr(machine, "landmarks", rows)
+        found = locate_not_finite(training.kernel, training.X, rows, columns)
+        raise ValueError(found or explanation)
+    if status is Status.CONVERGED:
+        return
+    stopped_by_user = status is Status.MAX_ITER and options.max_rounds != Options.max_rounds
+    if (message := machine.unboundedness()) and not stopped_by_user:
+        raise ValueError(message)
+    worst = max(fit.violation for fit in fits)
+    # On tiny values the solver aims below `tol`, and the two figures would say nothing.
+    figures = f" (violation {worst:.3g}, tol {options.tol:.3g})" * bool(worst > options.tol)
+    message = f"The fit did not converge{figures}. {explanation}"
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def store_landmarks(
+    estimator: Any, machine: Any, training: Training, fits: list[Fit], sign: float = 1.0
+) -> None:
+    """Set the attributes of a low-rank fit."""
+    data, chosen = training.data, machine.landmarks
+    estimator.landmark_indices_ = chosen
+    estimator.landmarks_ = data[chosen] if scipy.sparse.issparse(data) else Rows(data)[chosen]
+    if is_precomputed(estimator.kernel):
+        estimator.landmarks_ = np.empty((0, 0))
+    estimator.landmark_coef_ = sign * np.column_stack([fit.coef for fit in fits])
+    estimator.intercept_ = sign * np.array([fit.intercept for fit in fits])
+    estimator.gap_, estimator.violation_ = np.transpose([(f.gap, f.violation) for f in fits]).copy()
+    estimator.n_iter_ = max(fit.rounds for fit in fits)
+
+
+def finish_fit(estimator: Any, training: Training, fits: list[Fit]) -> None:
+    """Set the attributes that every fit has. With them the estimator counts as fitted."""
+    estimator.status_ = max(fit.status for fit in fits)
+    estimator.fit_status_ = int(estimator.status_ is not Status.CONVERGED)
+    estimator.shape_fit_ = getattr(training.data, "shape", (len(training.X),))
+    estimator.kernel_ = decode(estimator, training.kernel)
+
+
+def _warn_if_slow(estimator: Any, machine: Machine, training: Training) -> None:
+    """Name `n_landmarks` before an exact fit whose sizes promise a very long one."""
+    if getattr(estimator, "n_landmarks", 0) is not None:
+        return
+    sizes = np.array([len(problem.rows) for problem in training.problems], float)
+    rate = _ENTRIES_PER_SECOND * (_AT_FEATURES + _PROFILE) / (training.X.shape[1] + _PROFILE)
+    if isinstance(machine, DualMachine):
+        minutes = _PASSES * _SUPPORT_SHARE * np.sum(sizes**2) / rate / 60
+    else:
+        minutes = (sizes[0] ** 3 / 3 / _FLOPS + sizes[0] ** 2 / rate) / 60
+    if minutes > _LONG_MINUTES:
+        time = f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:,.0f} hours"
+        warnings.warn(
+            f"An exact fit on {len(training.X):,} rows may take about {time} on two CPU cores. "
+            f"{type(estimator).__name__}(n_landmarks=1000) fits a low-rank model, in time "
+            "proportional to the rows.",
+            SlowFitWarning,
+            stacklevel=4,
+        )

@@ -15,6 +15,10 @@ from jaxtyping import Float, Int
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.inputs import as_points, checked_rows, count_rows, is_precomputed
+from jaxkern.estimators.one_vs_one import unpack
+from jaxkern.estimators.sparse_input import dense
 from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel, Validity
@@ -131,16 +135,37 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
     check_is_fitted(model)
     if hasattr(model, "landmarks_"):
         raise TypeError("diagnose needs support vectors, which a fit with n_landmarks lacks.")
-    ball = _ball(*model._training_points(X), model._has_intercept())
+    fitted = Expansion.of(model)
+    ball = _ball(*_training_points(model, fitted, X), getattr(model, "fit_intercept", True))
     found = [
         _diagnosis(model.support_, coef, summary, n_rows, ball, is_classifier(model), confidence)
         for coef, summary, n_rows in zip(
-            model._coefficients()[0].T, model._summaries(), model.n_rows_, strict=True
+            dense(fitted.coef).T, _summaries(model), model.n_rows_, strict=True
         )
     ]
     if len(found) == 1:
         return found[0]
     return dict(zip(itertools.combinations(model.classes_.tolist(), 2), found, strict=True))
+
+
+def _summaries(model: Any) -> list[Summary]:
+    """Each machine's solution on the support vectors."""
+    slacks, bound = (dense(unpack(t, model.n_support_)).T for t in (model.slacks_, model.at_bound_))
+    totals = (model.squared_norm_, model.penalty_, model.gap_, model.violation_)
+    return list(map(Summary, slacks, bound, *map(np.ndarray.tolist, totals)))
+
+
+def _training_points(model: Any, fitted: Expansion, X: Any) -> tuple[Kernel, np.ndarray, bool]:
+    """The kernel and points of `X`, or else of the model's own rows, and whether those are all."""
+    if X is None and is_precomputed(model.kernel_):
+        raise ValueError("A model with a precomputed kernel keeps no rows. Pass its matrix as X.")
+    rows = fitted.centres if X is None else checked_rows(model, X)
+    whole = count_rows(rows) == model.shape_fit_[0]
+    if X is not None and not whole:
+        raise ValueError(
+            f"X must be the {model.shape_fit_[0]} training rows, but has {count_rows(rows)}."
+        )
+    return *as_points(model, model.kernel_, rows), whole
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import ArrayLike, Float
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.finite import finite_values, locate_not_finite
-from jaxkern.estimators.kernel_parameters import KernelParameters
 from jaxkern.kernels.base import Kernel, bind_columns
 from jaxkern.kernels.catalogue.radial import Gaussian
 from jaxkern.kernels.feature_maps import sample_spectrum
@@ -30,7 +30,7 @@ _TILE = 4096
 _NULL, _NEGATIVE = 1e-12, 1e-6
 
 
-class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelParameters):
+class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     def __init__(
         self, kernel: Kernel | None = None, *, n_components: int = 100, random_state: Any = None
     ) -> None:
@@ -58,6 +58,11 @@ class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelParam
     def _rows(self, X: ArrayLike) -> Float[np.ndarray, "n d"]:
         check_is_fitted(self, "kernel_")
         return validate_data(self, X, dtype=np.float64, reset=False)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        return tags
 
 
 class RandomFourierFeatures(_FeatureMap):

@@ -11,9 +11,8 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import PredefinedSplit
 from sklearn.utils import _safe_indexing, get_tags, indexable
 
-from jaxkern.estimators.routing import on_rows, requested
+from jaxkern.estimators.pipelines import SplitModel, on_rows, requested
 from jaxkern.estimators.search import GradientSearchCV
-from jaxkern.estimators.search_model import SearchModel
 from jaxkern.tuning.folds import folds, folds_of_copies
 
 
@@ -64,8 +63,10 @@ def nested_score(
     X, y, _, _ = indexable(X, y, sample_weight, groups)
     metadata = {"sample_weight": sample_weight, "groups": groups, **params}
     # On all rows this only finds the copies and the machine's weights. No score comes from it.
-    model = SearchModel(search.estimator, X, y, metadata, cv if hasattr(cv, "split") else search.cv)
-    sample_weight = model.sample_weight if sample_weight is None else sample_weight
+    model = SplitModel.of(
+        search.estimator, X, y, metadata, cv if hasattr(cv, "split") else search.cv
+    )
+    sample_weight = model.metadata.sample_weight if sample_weight is None else sample_weight
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     scorer, pairwise = _scorer(search, scoring, weights), get_tags(search).input_tags.pairwise
     groups = metadata.get(requested(cv, "split", "groups"))

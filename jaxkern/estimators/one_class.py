@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from sklearn.base import OutlierMixin
 
-from jaxkern.estimators.base import Training
-from jaxkern.estimators.svm import SupportVectorMachine
+from jaxkern.estimators.base import check_fits, finish_fit
+from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
 from jaxkern.machines.arguments import SHARE, hyperparameter
 from jaxkern.machines.duals import OneClass
-from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.machine import Machine
 
 
 class OneClassSVM(OutlierMixin, SupportVectorMachine):
@@ -60,11 +60,18 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. `y` is ignored."""
-        return super().fit(X, y, sample_weight)
+        machine, options = self._machine(), self._options()
+        training = self._training(X, y, sample_weight)
+        fits = solve(machine, training, options)
+        check_fits(machine, training, options, fits)
+        store_solution(self, machine, training, fits)
+        self.offset_ = -self.intercept_
+        finish_fit(self, training, fits)
+        return self
 
     def decision_function(self, X: Any) -> Float[np.ndarray, " m"]:
         """A value that is negative for an outlier."""
-        return self._expansion(X)[:, 0]
+        return self._values(X)[:, 0]
 
     def score_samples(self, X: Any) -> Float[np.ndarray, " m"]:
         """`decision_function` without its intercept."""
@@ -76,7 +83,3 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def _machine(self) -> Machine:
         return OneClass(hyperparameter("nu", self.nu, SHARE))
-
-    def _store(self, training: Training, fits: list[Fit]) -> None:
-        super()._store(training, fits)
-        self.offset_ = -self.intercept_

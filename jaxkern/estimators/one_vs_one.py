@@ -23,11 +23,8 @@ def pair_problems(
     labels: Int[np.ndarray, " n"], weights: Float[np.ndarray, " n"], n_classes: int
 ) -> list[Problem]:
     """One problem per pair, on the rows of each class in turn that have weight."""
-    problems, members = (
-        [],
-        [np.flatnonzero((labels == c) & (weights > 0)) for c in range(n_classes)],
-    )
-    ones = [np.ones(len(rows)) for rows in members]
+    members = [np.flatnonzero((labels == c) & (weights > 0)) for c in range(n_classes)]
+    problems, ones = [], [np.ones(len(rows)) for rows in members]
     for first, second in itertools.combinations(range(n_classes), 2):
         rows = np.concatenate([members[first], members[second]])
         problems.append(Problem(rows, np.concatenate([ones[first], -ones[second]]), weights[rows]))
@@ -46,8 +43,10 @@ def pack(
     return table
 
 
-def unpack_coefficients(table: Float[np.ndarray, "c-1 s"], counts: Int[np.ndarray, " c"]) -> Any:
-    """One sparse column of coefficients per pair, given the support vectors of each class."""
+def unpack(table: Float[np.ndarray, "c-1 s"], counts: Int[np.ndarray, " c"]) -> Any:
+    """A packed table with a column per pair, given each class's rows. With many it is sparse."""
+    if len(table) == 1:
+        return table.T
     n_classes, (first, second) = len(counts), pairs(len(counts))
     columns = np.zeros((n_classes, n_classes - 1), np.int32)
     columns[first, second - 1] = columns[second, first] = np.arange(len(first))

@@ -10,9 +10,17 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from jaxkern.estimators.base import checked_flag
+from jaxkern.estimators.base import KernelEstimator
+from jaxkern.estimators.expansion import Expansion, kernel_of
 from jaxkern.estimators.finite import require_finite_gram
-from jaxkern.estimators.kernel_model import PairwiseCallable, is_precomputed
+from jaxkern.estimators.inputs import (
+    checked_flag,
+    checked_rows,
+    decode,
+    encode,
+    is_precomputed,
+    start_fit,
+)
 from jaxkern.estimators.named_kernels import resolved_gamma
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.sparse_input import dense, dense_parts, is_wide
@@ -21,7 +29,7 @@ from jaxkern.kernels.parameters import whole_number
 from jaxkern.machines.pca import components, stored_gram
 
 
-class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCallable):
+class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
     """Kernel PCA with scikit-learn's arguments and attributes. With "linear" it is PCA.
 
     Args:
@@ -80,14 +88,14 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
 
     def fit_transform(self, X: Any, y: Any = None) -> Float[np.ndarray, "n k"]:
         """Fit, and give the training rows' coordinates."""
-        data = self._training_rows(X)
+        data = start_fit(self, X)
         invertible = checked_flag("fit_inverse_transform", self.fit_inverse_transform)
         if invertible and (is_precomputed(self.kernel) or is_wide(data)):
             raise ValueError(
                 "Cannot fit_inverse_transform with a precomputed kernel or a wide sparse matrix."
             )
         weights = np.ones(data.shape[0])
-        kernel, points = self._encode(data, weights)
+        kernel, points = encode(self, data, weights)
         count, iteration = self._plan(len(points))
         # Linear components do not depend on the origin, and a far one would drown them in rounding.
         mean = points.mean(axis=0) if type(kernel) is Linear else None
@@ -108,22 +116,25 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, PairwiseCalla
             self.X_transformed_fit_ = coordinates.copy()
             ridge = self._ridge().fit(coordinates, dense(data))
             self.dual_coef_, self.inverse_kernel_ = ridge.dual_coef_, ridge.kernel_
-        self.kernel_ = self._decode(kernel)
+        self.kernel_ = decode(self, kernel)
         return coordinates.astype(_dtype(X))
 
     def transform(self, X: Any) -> Float[np.ndarray, "m k"]:
         """Each row's coordinates."""
         check_is_fitted(self)
-        roots = np.sqrt(self.eigenvalues_)
+        rows, roots = checked_rows(self, X), np.sqrt(self.eigenvalues_)
         coef = self.eigenvectors_ / np.where(roots > 0, roots, np.inf)
         # Coefficients that sum to zero centre a new row's kernel values.
         coef = coef - coef.mean(axis=0)
         if type(self.kernel_) is Linear and not is_wide(self.X_fit_):
-            rows, known = self._rows(X, self.kernel_, reset=False), dense(self.X_fit_)
+            known = dense(self.X_fit_)
             mean = known.mean(axis=0)
             axes = (known - mean).T @ coef
             return np.vstack([(part - mean) @ axes for part in dense_parts(rows)]).astype(_dtype(X))
-        return self._expand(X, self.X_fit_, coef, -self.kernel_means_ @ coef).astype(_dtype(X))
+        found = Expansion(
+            kernel_of(self), self.X_fit_, slice(None), coef, -self.kernel_means_ @ coef
+        )
+        return found(rows, self.n_jobs).astype(_dtype(X))
 
     def inverse_transform(self, X: Any) -> Float[np.ndarray, "m d"]:
         """Rows that have about these coordinates, by kernel ridge regression."""

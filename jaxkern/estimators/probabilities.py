@@ -17,6 +17,7 @@ from jaxkern.machines.problems import Problem
 from jaxkern.solver.state import Status
 from jaxkern.tuning.copies import first_equal
 from jaxkern.tuning.folds import folds_of_copies
+from jaxkern.tuning.losses import smoothed_targets
 
 _FOLDS = 5
 # No pair is ever certain, which keeps the coupling regular and every logarithm finite.
@@ -24,7 +25,7 @@ _LEAST = 1e-12
 
 
 def calibrate(
-    train: Callable[[list[Problem], list[Fit]], list[Fit]],
+    train: Callable[..., list[Fit]],
     problems: list[Problem],
     fits: list[Fit],
     copies: np.ndarray | None,
@@ -45,21 +46,19 @@ def calibrate(
                 # The same total weight gives values on the scale of the full fit's.
                 weights *= problem.weights.sum() / weights.sum()
                 tasks.append((k, order[validation], problem._replace(weights=weights)))
-    refits = train([task[2] for task in tasks], [fits[task[0]] for task in tasks])
+    refits = train([task[2] for task in tasks], inits=[fits[task[0]] for task in tasks])
     for (k, rows, _), fit in zip(tasks, refits, strict=True):
         if fit.status < Status.NOT_FINITE:
             held_out[k][rows] = fit.values[rows]
-    return np.transpose(
-        [sigmoid(values, p.y, p.weights) for values, p in zip(held_out, problems, strict=True)]
-    )
+    lines = [sigmoid(values, p.y, p.weights) for values, p in zip(held_out, problems, strict=True)]
+    return np.transpose(lines).copy()
 
 
 def sigmoid(
     values: Float[np.ndarray, " n"], y: Float[np.ndarray, " n"], weights: Float[np.ndarray, " n"]
 ) -> tuple[float, float]:
     """The most likely `A` and `B`. `A` is negative, so a larger value never speaks against +1."""
-    positives, negatives = np.sum(y > 0), np.sum(y < 0)
-    targets = np.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    targets = smoothed_targets(y, weights)
     share, centre, spread = weights / weights.sum(), values.mean(), values.std()
     spread = spread if spread > 1e-12 * abs(centre) else 1.0
     design = np.column_stack([(values - centre) / spread, np.ones(len(y))])

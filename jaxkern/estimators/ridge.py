@@ -1,85 +1,29 @@
 """Kernel ridge regression."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from jaxkern.estimators.base import KernelEstimator, Training
-from jaxkern.estimators.kernel_model import PairwiseCallable, is_precomputed
-from jaxkern.estimators.landmarks import Landmarks
+from jaxkern.estimators.base import (
+    MachineEstimator,
+    check_fits,
+    finish_fit,
+    store_landmarks,
+    with_landmarks,
+)
+from jaxkern.estimators.inputs import Training, is_precomputed
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.nystrom.machine import LowRankRidge
 from jaxkern.machines.ridge import Ridge
 from jaxkern.solver.host import Options
-from jaxkern.solver.state import Status
 
 
-class LeastSquares(MultiOutputMixin, RegressorMixin, PairwiseCallable, KernelEstimator):
-    """One ridge machine for each column of the target."""
-
-    alpha: Any
-
-    def predict(self, X: Any) -> Float[np.ndarray, " m *k"]:
-        """The fitted function on each row."""
-        values = self._expansion(X)
-        coef = getattr(self, "landmark_coef_" if hasattr(self, "landmarks_") else "dual_coef_")
-        return values if coef.ndim == 2 else values[:, 0]
-
-    def _alphas(self) -> list[Any]:
-        given = np.ravel(self.alpha) if np.ndim(unmark(self.alpha)[0]) else [self.alpha]
-        if not len(given):
-            raise ValueError("alpha is empty. Give one number, or one for each column of y.")
-        return [hyperparameter("alpha", alpha, NON_NEGATIVE) for alpha in given]
-
-    def _machine(self) -> Machine:
-        return Ridge(self._alphas()[0])
-
-    def _has_intercept(self) -> bool:
-        return False
-
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
-        alphas, problems = self._alphas(), training.problems
-        if len(alphas) not in (1, len(problems)):
-            raise ValueError(
-                f"y has {len(problems)} columns, but alpha has {len(alphas)} values. Give one "
-                "value, or one for each column."
-            )
-        if isinstance(machine, LowRankRidge):
-            return machine.train_each(training.kernel, training.X, problems, alphas, options)
-        if len(alphas) < len(problems):
-            # Targets with the same penalty share one factorisation.
-            problems = [problems[0]._replace(y=training.y[problems[0].rows])]
-        with jax.enable_x64(True):
-            return [
-                Ridge(alpha).train_one(training.kernel, problem.data(training.X), options)
-                for alpha, problem in zip(alphas, problems, strict=True)
-            ]
-
-    def _explain(self, status: Status) -> str:
-        if status is Status.ROUNDING:
-            return "The linear system is singular to rounding. Scale the features, or raise alpha."
-        return status.explanation
-
-    def _store(self, training: Training, fits: list[Fit]) -> None:
-        rows, coef = training.problems[0].rows, np.column_stack([fit.coef for fit in fits])
-        self.dual_coef_ = np.zeros(training.y.shape)
-        self.dual_coef_.reshape(len(training.y), -1)[rows] = coef[: len(rows)]
-        self.X_fit_ = training.data if is_precomputed(self.kernel) else training.data.copy()
-
-    def _centres(self) -> tuple[Any, Any]:
-        return self.X_fit_, slice(None)
-
-    def _coefficients(self) -> tuple[Float[np.ndarray, "s k"], Float[np.ndarray, " k"]]:
-        coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
-        return coef, np.zeros(coef.shape[1])
-
-
-class KernelRidge(Landmarks, LeastSquares):
+class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
     """Kernel ridge regression with scikit-learn's arguments and attributes. It has no intercept.
 
     Args:
@@ -92,6 +36,8 @@ class KernelRidge(Landmarks, LeastSquares):
     >>> jk.KernelRidge(alpha=1.0).fit([[1.0]], [4.0]).predict([[1.0]]).round(6).tolist()
     [2.0]
     """
+
+    landmark_coef_: np.ndarray
 
     def __init__(
         self,
@@ -114,5 +60,55 @@ class KernelRidge(Landmarks, LeastSquares):
         self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
 
-    def _store_rest(self, training: Training, fits: list[Fit]) -> None:
-        self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
+        alphas, options = self._alphas(), self._options()
+        training = self._training(X, y, sample_weight)
+        machine = with_landmarks(self, self._machine(), training.y, training.weights)
+        fits = _solve(machine, alphas, training, options)
+        check_fits(machine, training, options, fits)
+        if isinstance(machine, LowRankRidge):
+            store_landmarks(self, machine, training, fits)
+            self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])
+        else:
+            rows, coef = training.problems[0].rows, np.column_stack([fit.coef for fit in fits])
+            self.dual_coef_ = np.zeros(training.y.shape)
+            self.dual_coef_.reshape(len(training.y), -1)[rows] = coef[: len(rows)]
+            self.X_fit_ = training.data if is_precomputed(self.kernel) else training.data.copy()
+        finish_fit(self, training, fits)
+        return self
+
+    def predict(self, X: Any) -> Float[np.ndarray, " m *k"]:
+        """The fitted function on each row."""
+        values = self._values(X)
+        coef = getattr(self, "landmark_coef_" if hasattr(self, "landmarks_") else "dual_coef_")
+        return values if coef.ndim == 2 else values[:, 0]
+
+    def _alphas(self) -> list[Any]:
+        given = np.ravel(self.alpha) if np.ndim(unmark(self.alpha)[0]) else [self.alpha]
+        if not len(given):
+            raise ValueError("alpha is empty. Give one number, or one for each column of y.")
+        return [hyperparameter("alpha", alpha, NON_NEGATIVE) for alpha in given]
+
+    def _machine(self) -> Machine:
+        return Ridge(self._alphas()[0])
+
+
+def _solve(machine: Machine, alphas: list[Any], training: Training, options: Options) -> list[Fit]:
+    """Fits that cover the columns of the target, in order."""
+    problems = training.problems
+    if len(alphas) not in (1, len(problems)):
+        raise ValueError(
+            f"y has {len(problems)} columns, but alpha has {len(alphas)} values. Give one "
+            "value, or one for each column."
+        )
+    if isinstance(machine, LowRankRidge):
+        return machine.train_each(training.kernel, training.X, problems, alphas, options)
+    if len(alphas) < len(problems):
+        # Targets with the same penalty share one factorisation.
+        problems = [problems[0]._replace(y=training.y[problems[0].rows])]
+    with jax.enable_x64(True):
+        return [
+            Ridge(alpha).train_one(training.kernel, problem.data(training.X), options)
+            for alpha, problem in zip(alphas, problems, strict=True)
+        ]

@@ -2,10 +2,11 @@
 
 import contextlib
 import copy
-import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import jax
@@ -23,21 +24,18 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.default_loss import default_loss
 from jaxkern.estimators.finite import locate_not_finite
-from jaxkern.estimators.progress import progress_bar
-from jaxkern.estimators.relevance import relevance
-from jaxkern.estimators.routing import requested
-from jaxkern.estimators.search_model import SearchModel, split_pipeline
-from jaxkern.estimators.search_plan import Plan
+from jaxkern.estimators.inspection import relevance
+from jaxkern.estimators.pipelines import SplitModel, requested, split_pipeline
+from jaxkern.estimators.search_setup import Setup, default_loss, digest, set_up
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.solver.state import Status
-from jaxkern.tuning.checkpoint import Checkpoint, Journal
-from jaxkern.tuning.descent import LBFGS
-from jaxkern.tuning.run import Evaluation, Run, Stop, TuningFailed
-from jaxkern.tuning.strategy import Descend, found_nothing
+from jaxkern.tuning.checkpoint import Checkpoint
+from jaxkern.tuning.objective import Evaluation, Objective, TuningFailed
+from jaxkern.tuning.optimizers import LBFGS, Optax
+from jaxkern.tuning.stages import found_nothing, run_stages
 
 
 def _has(method: str) -> Callable[[Any], bool]:
@@ -126,8 +124,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             groups: Rows of one group stay in one fold.
             params: For a pipeline's steps, as `GridSearchCV` takes them.
         """
-        run = self._fit(X, y, {"sample_weight": sample_weight, "groups": groups, **params})
-        if self.stop_reason_ == "converged" and self.loss is None and found_nothing(run):
+        objective = self._fit(X, y, {"sample_weight": sample_weight, "groups": groups, **params})
+        if self.stop_reason_ == "converged" and self.loss is None and found_nothing(objective):
             warnings.warn(
                 "The tuned model is hardly better than guessing. If the features have unlike "
                 "scales, put a StandardScaler before it, or use Gaussian(per_feature=True).",
@@ -135,24 +133,45 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             )
         return self
 
-    def _fit(self, X: Any, y: Any, metadata: dict[str, Any]) -> Run:
+    def _fit(self, X: Any, y: Any, metadata: dict[str, Any]) -> Objective:
         began = time.perf_counter()
         # A failed search must not leave an earlier one's results beside its own history.
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self._check_arguments()
-        model = SearchModel(self.estimator, X, y, metadata, self.cv)
-        bar = progress_bar() if self.verbose else contextlib.nullcontext()
-        with jax.enable_x64(True), bar as show:
-            loss = default_loss(model, self) if self.loss is None else self.loss
-            model.suit(loss)
-            run = self._tune(Plan(model, self, loss), began, show)
-        self.best_params_ = model.arguments(run.best.setting, list(run.space.axes))
-        self.best_loss_ = run.best.measure.loss
-        self.shrinkage_ = {model.prefix + name: width for name, width in run.widths.items()}
+        # The folds may be needed twice.
+        cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
+        model = SplitModel.of(self.estimator, X, y, metadata, cv)
+        with jax.enable_x64(True), progress_bar() if self.verbose else nullcontext() as show:
+            loss = default_loss(model, self, cv) if self.loss is None else self.loss
+            model = model.for_loss(loss)
+            setup = set_up(model, self, cv, loss)
+            optimizer = (
+                LBFGS(self.tol) if self.optimizer is None else Optax(self.optimizer, self.tol)
+            )
+            checkpoint = None
+            if self.checkpoint is not None:
+                checkpoint = Checkpoint(self.checkpoint, digest(setup, model, self))
+            self.history_: list[dict[str, Any]] = []
+            objective = Objective(
+                setup.centre, partial(self._record, model, began, show), checkpoint
+            )
+            try:
+                run_stages(setup.stages, objective, optimizer)
+                self.stop_reason_ = objective.stop_reason or "converged"
+            except KeyboardInterrupt:
+                if not self.history_ or objective.best.failed:
+                    raise
+                self.stop_reason_ = "interrupted"
+        if objective.best.failed:
+            cause = _cause(objective.best, model, setup)
+            raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
+        self.best_params_ = model.arguments(objective.best.setting, list(objective.space.axes))
+        self.best_loss_ = objective.best.measure.loss
+        self.shrinkage_ = {model.prefix + name: width for name, width in objective.widths.items()}
         if self.refit:
             self.best_estimator_ = model.refit(self.best_params_)
-        return run
+        return objective
 
     def _check_arguments(self) -> None:
         whole_number("max_iter", self.max_iter, least=1, most=10**9)
@@ -164,65 +183,33 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         if not (self.callback is None or callable(self.callback)):
             raise TypeError(f"callback must be a function of one step, not {self.callback!r}.")
 
-    def _descent(self) -> Descend:
-        if self.optimizer is None:
-            return LBFGS(self.tol)
-        # Importing optax takes as long as tuning a small table does.
-        from jaxkern.tuning.optax_descent import OptaxDescent
-
-        return OptaxDescent(self.optimizer, self.tol)
-
-    def _tune(self, plan: Plan, began: float, show: Callable[[dict], None] | None) -> Run:
-        self.history_: list[dict[str, Any]] = []
-
-        def observe(run: Run, found: Evaluation) -> None:
-            step = {
-                "params": plan.model.arguments(found.setting, list(run.space.axes)),
-                "loss": found.measure.loss,
-                "loss_name": run.criterion.names[0],
-                "metric": found.measure.metric,
-                "metric_name": run.criterion.names[1],
-                "accepted": found is run.best and not found.failed,
-                "status": found.measure.status,
-                "stage": run.stage,
-                "rows": run.criterion.count,
-                "seconds": time.perf_counter() - began,
-            }
-            if step["accepted"]:
-                self.best_index_ = len(self.history_)
-            self.history_.append(step)
-            if show:
-                show(step)
-            if self.callback and self.callback(step) in (True,):
-                raise Stop("callback")
-            if len(self.history_) >= self.max_iter:
-                raise Stop("max_iter")
-            if time.perf_counter() - began > (math.inf if self.max_time is None else self.max_time):
-                raise Stop("max_time")
-
-        descend = self._descent()
-        journal = Journal()
-        if self.checkpoint is not None:
-            journal = Checkpoint(self.checkpoint, plan.fingerprint())
-        run = Run(plan.centre, journal, observe)
-        try:
-            plan.carry_out(run, descend)
-            self.stop_reason_ = "converged"
-        except Stop as stop:
-            self.stop_reason_ = str(stop)
-        except KeyboardInterrupt:
-            if not self.history_ or run.best.failed:
-                raise
-            self.stop_reason_ = "interrupted"
-        if run.best.failed:
-            status = run.best.measure.status
-            cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
-            if status is Status.NOT_FINITE or status is Status.CONVERGED:
-                setting, X = run.best.setting, plan.model.training.X
-                columns = plan.rows[getattr(setting.machine, "landmarks", slice(None))]
-                cause = locate_not_finite(setting.kernel, X, plan.rows, columns) or cause
-            raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
-        return run
+    def _record(
+        self, model: SplitModel, began: float, show: Any, objective: Objective, found: Evaluation
+    ) -> str | None:
+        """Add an evaluation to `history_`, and give any reason to stop."""
+        step = {
+            "params": model.arguments(found.setting, list(objective.space.axes)),
+            "loss": found.measure.loss,
+            "loss_name": objective.criterion.names[0],
+            "metric": found.measure.metric,
+            "metric_name": objective.criterion.names[1],
+            "accepted": found is objective.best and not found.failed,
+            "status": found.measure.status,
+            "stage": objective.stage,
+            "rows": objective.criterion.count,
+            "seconds": time.perf_counter() - began,
+        }
+        if step["accepted"]:
+            self.best_index_ = len(self.history_)
+        self.history_.append(step)
+        if show:
+            show(step)
+        if self.callback and self.callback(step) in (True,):
+            return "callback"
+        if len(self.history_) >= self.max_iter:
+            return "max_iter"
+        late = self.max_time is not None and time.perf_counter() - began > self.max_time
+        return "max_time" if late else None
 
     @property
     def relevance_(self) -> dict[str, float]:
@@ -299,3 +286,34 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         return copy.deepcopy(get_tags(self.estimator))
+
+
+def _cause(failed: Evaluation, model: SplitModel, setup: Setup) -> str:
+    """Why an evaluation has no loss."""
+    status, rows = failed.measure.status, setup.data.rows
+    if status not in (Status.CONVERGED, Status.NOT_FINITE):
+        return status.explanation
+    columns = rows[getattr(failed.setting.machine, "landmarks", slice(None))]
+    cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
+    return locate_not_finite(failed.setting.kernel, model.training.X, rows, columns) or cause
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
+    """A callback that shows each step. The bar pulses, since a search stops by itself."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
+        task, best, count = progress.add_task("Tuning", total=None), "", 0
+
+        def show(step: dict[str, Any]) -> None:
+            nonlocal best, count
+            count += 1
+            if step["accepted"]:
+                best = f", {step['loss_name']} {step['loss']:.4g}"
+            progress.update(task, description=f"Tuning ({step['stage']}): step {count}{best}")
+
+        yield show
+        progress.update(task, total=1, completed=1)

@@ -13,9 +13,8 @@ from sklearn.base import clone
 from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.multiclass import type_of_target
 
-from jaxkern.estimators.routing import requested
+from jaxkern.estimators.pipelines import SplitModel, requested, split_pipeline
 from jaxkern.estimators.search import GradientSearchCV
-from jaxkern.estimators.search_model import SearchModel, split_pipeline
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
 from jaxkern.kernels.base import Kernel
@@ -25,7 +24,7 @@ from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.tuning.folds import folds
 from jaxkern.tuning.held_out import HeldOut
-from jaxkern.tuning.run import TuningFailed
+from jaxkern.tuning.objective import TuningFailed
 from jaxkern.tuning.shrinkage import NOISE
 
 # The most formulas in one expression.
@@ -157,8 +156,7 @@ def select_kernel(
         warnings.warn(f"{kernel!r} is not in the ranking. {failure}", stacklevel=2)
     ranking = [candidate for candidate, _ in _rank(trials)]
     search = _rank(trials)[0][1].search
-    final = SearchModel(search.estimator, X, y, metadata, cv)
-    final.suit(settings["loss"])
+    final = SplitModel.of(search.estimator, X, y, metadata, cv).for_loss(settings["loss"])
     model = final.refit(ranking[0].params)
     return KernelSelection(split_pipeline(model)[1].kernel, model, ranking, complete)
 
@@ -206,13 +204,13 @@ def _proposals(candidates: list[Kernel], trials: list[_Trial]) -> Iterator[Kerne
 
 
 def _try(kernel: Kernel, search: GradientSearchCV, *data: Any) -> _Trial:
-    run = search._fit(*data)
-    assert isinstance(run.criterion, HeldOut)
+    objective = search._fit(*data)
+    assert isinstance(objective.criterion, HeldOut)
     # Akaike's correction: each free parameter flatters the loss by one nat.
-    freedom = len(run.space.axes) + NOISE * run.freedom
-    cost = (run.best.measure.nats + freedom) / run.criterion.count
-    by_row = run.criterion.nats_by_row(run.best.fits)
-    return _Trial(kernel, search, len(run.space.centre), cost, by_row)
+    freedom = len(objective.space.axes) + NOISE * objective.freedom
+    cost = (objective.best.measure.nats + freedom) / objective.criterion.count
+    by_row = objective.criterion.nats_by_row(objective.best.fits)
+    return _Trial(kernel, search, len(objective.space.centre), cost, by_row)
 
 
 def _rank(trials: list[_Trial]) -> list[tuple[Candidate, _Trial]]:

@@ -1,5 +1,6 @@
 """SciPy matrices as training rows and as rows to predict."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -10,8 +11,8 @@ from jaxtyping import Float
 from jaxkern.kernels.base import Columns, Kernel, Mapped
 from jaxkern.kernels.initialize import initialize
 
-# Entries that are made dense at once.
-_PART = 2**23
+# Entries that are copied at once.
+PART = 2**22
 
 
 def is_wide(X: Any) -> bool:
@@ -26,10 +27,12 @@ def dense(X: Any) -> np.ndarray:
     return X.toarray() if scipy.sparse.issparse(X) else X
 
 
-def dense_parts(X: Any) -> Any:
-    """The rows of `X` as dense arrays of a bounded size."""
-    step = max(256, _PART // X.shape[1]) if scipy.sparse.issparse(X) else len(X)
-    return (dense(X[start : start + step]) for start in range(0, X.shape[0], step))
+def dense_parts(X: Any) -> Iterator[Float[np.ndarray, "k d"]]:
+    """The rows of `X` as dense float64 arrays. Those that are copies have a bounded size."""
+    ready = isinstance(X, np.ndarray) and X.dtype == float and X.flags.c_contiguous
+    step = len(X) if ready else max(256, PART // X.shape[1])
+    for start in range(0, X.shape[0], step):
+        yield np.ascontiguousarray(dense(X[start : start + step]), float)
 
 
 def row_numbers(start: int, stop: int) -> Float[np.ndarray, "n 1"]:

@@ -1,22 +1,156 @@
-"""The support vector classifiers."""
+"""The support vector classifiers: labels, pairs of classes, votes and probabilities."""
 
 import warnings
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Float
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
 
-from jaxkern.estimators.base import Training, checked_flag
-from jaxkern.estimators.classifier import Classifier
-from jaxkern.estimators.landmarks import Landmarks
+from jaxkern.estimators import one_vs_one
+from jaxkern.estimators.base import check_fits, finish_fit, with_landmarks
+from jaxkern.estimators.inputs import checked_flag, copies_among
+from jaxkern.estimators.probabilities import calibrate, probabilities
+from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
-from jaxkern.machines.duals import NuMargin, SoftMargin, largest_nu
-from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.duals import NuMargin, SoftMargin
+from jaxkern.machines.machine import Machine
+from jaxkern.machines.problems import Problem
 from jaxkern.solver.host import Options
-from jaxkern.solver.state import Status
 
 
-class SVC(Landmarks, Classifier):
+def _has_probabilities(classifier: "Classifier") -> bool:
+    if not classifier._calibrates():
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class Classifier(ClassifierMixin, SupportVectorMachine):
+    """One machine for each pair of classes."""
+
+    probability: bool | str
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+    random_state: Any
+    probA_: np.ndarray
+    probB_: np.ndarray
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
+        machine, options = self._machine(), self._options()
+        training = self._training(X, y, sample_weight)
+        machine = with_landmarks(self, machine, training.y, training.weights)
+        fits = solve(machine, training, options)
+        check_fits(machine, training, options, fits)
+        store_solution(self, machine, training, fits)
+        self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
+        self.probA_, self.probB_ = np.empty((2, 0))
+        if self._calibrates():
+            seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
+            refit = partial(machine.train, training.matrix, options=options)
+            copies = copies_among(self, training)
+            self.probA_, self.probB_ = calibrate(refit, training.problems, fits, copies, seed)
+        finish_fit(self, training, fits)
+        return self
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
+        """With two classes, a value that is positive for the second. With more, one per class,
+        or one per pair if `decision_function_shape` is "ovo"."""
+        values = self._values(X)
+        if len(self.classes_) == 2:
+            return values[:, 0]
+        if self.decision_function_shape == "ovo":
+            return values
+        return one_vs_one.scores(values, len(self.classes_))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class that wins most pairs, or with `probability=True` the most probable one."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        values = self._pair_values(X)
+        if self._calibrates() and len(self.probA_):
+            merit = self._probabilities(values)
+        else:
+            count = one_vs_one.scores if self.break_ties else one_vs_one.votes
+            merit = count(values, len(self.classes_))
+        return self.classes_[merit.argmax(axis=1)]
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The probability of each of `classes_`. The largest is that of `predict`."""
+        return self._probabilities(self._pair_values(X))
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
+
+    def _pair_values(self, X: Any) -> Float[np.ndarray, "m k"]:
+        """The value of each pair of classes, which is positive for the first of the pair."""
+        values = self._values(X)
+        return -values if len(self.classes_) == 2 else values
+
+    def _probabilities(self, values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
+        if not len(self.probA_):
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return probabilities(values, self.probA_, self.probB_, len(self.classes_))
+
+    def _calibrates(self) -> bool:
+        """scikit-learn's default for `probability` is "deprecated", which means False."""
+        return self.probability != "deprecated" and bool(self.probability)
+
+    def _options(self) -> Options:
+        if self.probability != "deprecated":
+            checked_flag("probability", self.probability)
+        checked_flag("break_ties", self.break_ties)
+        if self.decision_function_shape not in ("ovr", "ovo"):
+            raise ValueError(
+                "decision_function_shape must be 'ovr' or 'ovo', "
+                f"but it is {self.decision_function_shape!r}."
+            )
+        return super()._options()
+
+    def _problems(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[Problem]]:
+        """The class numbers, and one problem for each pair of classes."""
+        check_classification_targets(y)
+        # A class without weight is absent, as it would be if its rows were.
+        counted = weights > 0
+        self.classes_ = np.unique(y[counted])
+        if len(self.classes_) < 2:
+            raise ValueError(
+                "The rows that have weight hold only one class. A classifier needs two."
+            )
+        given = self.class_weight
+        if isinstance(given, dict):
+            absent = set(np.setdiff1d(y[~counted], self.classes_).tolist())
+            given = {label: weight for label, weight in given.items() if label not in absent}
+        self.class_weight_ = np.ones(len(self.classes_))
+        # Even without class weights, this call would spend a tenth of a first fit on imports.
+        if given is not None:
+            self.class_weight_ = compute_class_weight(
+                given, classes=self.classes_, y=y[counted], sample_weight=weights[counted]
+            )
+        if not (np.isfinite(self.class_weight_) & (self.class_weight_ > 0)).all():
+            raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
+        labels = np.searchsorted(self.classes_, y).clip(max=len(self.classes_) - 1)
+        weights = weights * self._class_factors()[labels]
+        return labels, one_vs_one.pair_problems(labels, weights, len(self.classes_))
+
+    def _class_factors(self) -> Float[np.ndarray, " c"]:
+        return self.class_weight_
+
+
+class SVC(Classifier):
     """A support vector classifier with scikit-learn's arguments and attributes.
 
     Args:
@@ -37,16 +171,18 @@ class SVC(Landmarks, Classifier):
     Attributes:
         kernel_: The kernel that was used, with every length set.
         status_: The worst `Status` among the pairs of classes.
-        gap_, violation_: Each pair's duality gap, and its violation of the optimality conditions.
+        gap_: Each pair's duality gap.
+        violation_: Each pair's violation of the optimality conditions.
+        landmarks_: With `n_landmarks`, the landmarks. The values of the model are then
+            `gram(kernel_, X, landmarks_) @ landmark_coef_ + intercept_`.
+        landmark_indices_: Their positions among the training rows.
+        landmark_coef_: One row per landmark, and one column per pair of classes.
 
     >>> import jaxkern as jk
     >>> model = jk.SVC(kernel=jk.Linear()).fit([[0.0], [1.0], [3.0]], ["low", "low", "high"])
     >>> model.predict([[2.5]]).tolist()
     ['high']
     """
-
-    _unbounded = "this kernel cannot separate the classes, or only by a margin lost in rounding"
-    n_iter_: Any
 
     def __init__(
         self,
@@ -96,13 +232,8 @@ class SVC(Landmarks, Classifier):
     def _machine(self) -> Machine:
         return SoftMargin(
             hyperparameter("C", self.C, POSITIVE, infinite=True),
-            checked_flag("fit_intercept", self.fit_intercept),
+            intercept=checked_flag("fit_intercept", self.fit_intercept),
         )
-
-    def _store_rest(self, training: Training, fits: list[Fit]) -> None:
-        self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
-        sigmoids = self._calibrate(training, fits) if self._calibrates() else np.empty((2, 0))
-        self.probA_, self.probB_ = sigmoids.copy()
 
 
 class NuSVC(Classifier):
@@ -158,26 +289,9 @@ class NuSVC(Classifier):
     def _machine(self) -> NuMargin:
         return NuMargin(hyperparameter("nu", self.nu, SHARE))
 
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
-        nu, most = self._machine().nu, min(largest_nu(p.y, p.weights) for p in training.problems)
-        if nu > most * (1 + 1e-12):
-            raise ValueError(
-                f"The specified nu is infeasible: it is {nu}, and the smallest class allows "
-                f"at most {most:.6g}. Lower nu, or give that class more sample_weight."
-            )
-        return super()._train(machine, training, options)
-
     def _class_factors(self) -> np.ndarray:
         # Applying them would make nu infeasible in scripts that run under scikit-learn.
         if np.ptp(self.class_weight_):
             message = "class_weight has no effect on NuSVC, as in scikit-learn. Use sample_weight."
             warnings.warn(message, stacklevel=5)
         return np.ones(len(self.classes_))
-
-    def _explain(self, status: Status) -> str:
-        if status is Status.ROUNDING:
-            return (
-                "As this kernel sees them, the classes overlap too much to leave a margin at this "
-                "nu. Scale the features if they are not. Raise nu if they are."
-            )
-        return status.explanation

@@ -2,17 +2,17 @@
 
 import dataclasses
 import numbers
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from jaxtyping import Float, Int
-from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.base import KernelEstimator, Training
-from jaxkern.estimators.kernel_model import count_rows, is_callable, is_precomputed
+from jaxkern.estimators import one_vs_one
+from jaxkern.estimators.base import MachineEstimator, store_landmarks
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.inputs import Training, is_callable, is_precomputed
 from jaxkern.estimators.sparse_input import dense
-from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.catalogue.dot import Linear
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.machines.arguments import accelerates, hyperparameter
@@ -25,8 +25,8 @@ from jaxkern.solver.state import Status
 _SMALL, _FEW, _POLISH_ROUNDS = 128, 10, 16
 
 
-class SupportVectorMachine(KernelEstimator):
-    """An estimator on the dual solver. By default it has one problem."""
+class SupportVectorMachine(MachineEstimator):
+    """An estimator on the dual solver."""
 
     tol: Any
     max_iter: Any
@@ -34,17 +34,15 @@ class SupportVectorMachine(KernelEstimator):
     shrinking: Any
     cache_size: Any
     solver: Any
-    n_iter_: Any
-    # Completes "C=inf has no solution: ".
-    _unbounded = ""
+    intercept_: np.ndarray
 
     @property
     def coef_(self) -> Any:
         """With the linear kernel, each machine's weights on the features."""
-        check_is_fitted(self)
+        expansion = Expansion.of(self)
         if type(self.kernel_) is not Linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
-        signed, vectors = self._sign() * self._coefficients()[0].T, self._centres()[0]
+        signed, vectors = dense(expansion.coef).T, expansion.centres
         sparse = scipy.sparse.issparse(vectors)
         coef: Any = (type(vectors)(signed) if sparse else signed) @ vectors
         # It is computed anew each time, so a change to it would be lost.
@@ -67,81 +65,18 @@ class SupportVectorMachine(KernelEstimator):
             options = dataclasses.replace(options, progress=_print_progress)
         return options
 
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
-        fits = super()._train(machine, training, options)
-        failed = [Status.ROUNDING] + [Status.MAX_ITER] * (self.max_iter < 0)
-        if np.isinf(getattr(machine, "C", 0)) and any(fit.status in failed for fit in fits):
-            raise ValueError(
-                f"C=inf has no solution: {self._unbounded}, at least within float64's precision. "
-                "Use a finite C, or scale the features if they are not."
-            )
-        sizes = [len(problem.rows) for problem in training.problems]
-        if isinstance(machine, DualMachine) and max(sizes) <= _SMALL and len(sizes) <= _FEW:
-            return _polished(machine, training, options, fits)
+
+def solve(machine: Machine, training: Training, options: Options) -> list[Fit]:
+    """The fit of each problem. A few small ones are solved again, far beyond `tol`.
+
+    That costs a millisecond, and gives an example that is checked by hand the textbook's digits.
+    It also makes a whole weight equal repeated rows as closely as scikit-learn's checks demand.
+    """
+    machine.check(training.problems)
+    fits = machine.train(training.matrix, training.problems, options)
+    sizes = [len(problem.rows) for problem in training.problems]
+    if not isinstance(machine, DualMachine) or max(sizes) > _SMALL or len(sizes) > _FEW:
         return fits
-
-    def _store(self, training: Training, fits: list[Fit]) -> None:
-        summaries = Summary.of_fits(fits)
-        table = self._pack(training, [fit.coef for fit in fits])
-        support = self._support(training, table)
-        self.support_, self.dual_coef_ = support.astype(np.int32), self._sign() * table[:, support]
-        self.intercept_ = self._sign() * np.array([fit.intercept for fit in fits])
-        self.n_support_, self.n_iter_ = np.array([len(support)], np.int32), fits[0].rounds
-        self.slacks_ = self._pack(training, [each.slacks for each in summaries])[:, support]
-        self.at_bound_ = self._pack(training, [each.bound for each in summaries])[:, support] > 0
-        totals = np.transpose([(s.norm, s.penalty, s.gap) for s in summaries]).copy()
-        self.squared_norm_, self.penalty_, self.gap_ = totals
-        self.violation_ = np.array([fit.violation for fit in fits])
-        self.n_rows_ = np.array([len(problem.rows) for problem in training.problems])
-        looked_up = is_precomputed(self.kernel) or is_callable(self.kernel)
-        self.support_vectors_ = np.empty((0, 0)) if looked_up else training.data[support]
-        if is_callable(self.kernel):
-            self.X_fit_ = training.data
-        if scipy.sparse.issparse(self.support_vectors_):
-            self.dual_coef_ = type(self.support_vectors_)(self.dual_coef_)
-
-    def _pack(self, training: Training, values: list[np.ndarray]) -> Float[np.ndarray, "r n"]:
-        """Each machine's values on its rows, laid out as `dual_coef_` over all training rows."""
-        table, rows = np.zeros((1, len(training.X))), training.problems[0].rows
-        table[0, rows] = values[0][: len(rows)]
-        return table
-
-    def _unpack(self, table: Float[np.ndarray, "r s"]) -> Float[np.ndarray, "s k"]:
-        """A table that is laid out as `dual_coef_`, with one column per machine."""
-        return table.T
-
-    def _support(self, training: Training, table: np.ndarray) -> Int[np.ndarray, " s"]:
-        return np.flatnonzero(table.any(axis=0))
-
-    def _centres(self) -> tuple[Any, Any]:
-        return self.X_fit_ if is_callable(self.kernel_) else self.support_vectors_, self.support_
-
-    def _coefficients(self) -> tuple[Float[np.ndarray, "s k"], Float[np.ndarray, " k"]]:
-        return self._sign() * self._unpack(dense(self.dual_coef_)), self._sign() * self.intercept_
-
-    def _summaries(self) -> list[Summary]:
-        """Each machine's solution on the support vectors."""
-        rows = self._unpack(self.slacks_).T, self._unpack(self.at_bound_).T > 0
-        totals = (self.squared_norm_, self.penalty_, self.gap_, self.violation_)
-        return [Summary(*each) for each in zip(*rows, *map(np.ndarray.tolist, totals), strict=True)]
-
-    def _training_points(self, X: Any) -> tuple[Kernel, Float[np.ndarray, "n d"], bool]:
-        """The kernel and points of `X`, or else of the rows it kept, and whether those are all."""
-        if X is None and is_precomputed(self.kernel_):
-            raise ValueError(
-                "A model with a precomputed kernel keeps no rows. Pass its matrix as X."
-            )
-        rows = self._centres()[0] if X is None else self._rows(X, self.kernel_, reset=False)
-        whole = count_rows(rows) == self.shape_fit_[0]
-        if X is not None and not whole:
-            raise ValueError(
-                f"X must be the {self.shape_fit_[0]} training rows, but has {count_rows(rows)}."
-            )
-        return *self._points(self.kernel_, rows), whole
-
-
-def _polished(machine: Machine, training: Training, options: Options, fits: list[Fit]) -> list[Fit]:
-    """A few more rounds give the textbook's digits on an example that is checked by hand."""
     rounds = min(_POLISH_ROUNDS, options.max_rounds - max(fit.rounds for fit in fits))
     finer = dataclasses.replace(options, tol=1e-7 * options.tol, max_rounds=rounds, progress=None)
 
@@ -151,6 +86,39 @@ def _polished(machine: Machine, training: Training, options: Options, fits: list
         return new._replace(status=fit.status, rounds=fit.rounds + new.rounds)
 
     return list(map(better, fits, machine.train(training.matrix, training.problems, finer, fits)))
+
+
+def store_solution(estimator: Any, machine: Machine, training: Training, fits: list[Fit]) -> None:
+    """Set the attributes that describe the solution, in scikit-learn's layout."""
+    # scikit-learn turns LIBSVM's signs round when there are two classes.
+    sign = -1.0 if machine.classifies and len(fits) == 1 else 1.0
+    if not isinstance(machine, DualMachine):
+        store_landmarks(estimator, machine, training, fits, sign)
+        return
+    labels = training.y if machine.classifies else np.zeros(len(training.y), int)
+    n_classes = len(estimator.classes_) if machine.classifies else 1
+    pack = partial(one_vs_one.pack, len(labels), training.problems, n_classes=max(n_classes, 2))
+    table, summaries = pack([fit.coef for fit in fits]), Summary.of_fits(fits)
+    support = np.flatnonzero(table.any(axis=0))
+    support = support[np.argsort(labels[support], kind="stable")]
+
+    estimator.support_, estimator.dual_coef_ = support.astype(np.int32), sign * table[:, support]
+    estimator.n_support_ = np.bincount(labels[support], minlength=n_classes).astype(np.int32)
+    estimator.intercept_ = sign * np.array([fit.intercept for fit in fits])
+    looked_up = is_precomputed(estimator.kernel) or is_callable(estimator.kernel)
+    estimator.support_vectors_ = np.empty((0, 0)) if looked_up else training.data[support]
+    if is_callable(estimator.kernel):
+        estimator.X_fit_ = training.data
+    if scipy.sparse.issparse(estimator.support_vectors_):
+        estimator.dual_coef_ = type(estimator.support_vectors_)(estimator.dual_coef_)
+
+    estimator.slacks_ = pack([each.slacks for each in summaries])[:, support]
+    estimator.at_bound_ = pack([each.bound for each in summaries])[:, support] > 0
+    totals = np.transpose([(each.norm, each.penalty, each.gap) for each in summaries]).copy()
+    estimator.squared_norm_, estimator.penalty_, estimator.gap_ = totals
+    estimator.violation_ = np.array([fit.violation for fit in fits])
+    estimator.n_rows_ = np.array([len(problem.rows) for problem in training.problems])
+    estimator.n_iter_ = fits[0].rounds
 
 
 def _print_progress(rounds: int, violation: float) -> None:

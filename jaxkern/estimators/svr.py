@@ -1,38 +1,45 @@
 """The support vector regressors."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
 
-from jaxkern.estimators.base import Training, checked_flag
-from jaxkern.estimators.landmarks import Landmarks
-from jaxkern.estimators.svm import SupportVectorMachine
+from jaxkern.estimators.base import check_fits, finish_fit, with_landmarks
+from jaxkern.estimators.inputs import checked_flag
+from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
 from jaxkern.machines.duals import EpsilonTube, NuTube
-from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.machine import Machine
 from jaxkern.machines.targets import spread, tolerance_unit
-from jaxkern.solver.host import Options
 
 
 class Regressor(RegressorMixin, SupportVectorMachine):
     """One machine, whose value is the prediction."""
 
-    def predict(self, X: Any) -> Float[np.ndarray, " m"]:
-        """The fitted function on each row."""
-        return self._expansion(X)[:, 0]
-
-    def _train(self, machine: Machine, training: Training, options: Options) -> list[Fit]:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
+        machine, options = self._machine(), self._options()
+        training = self._training(X, y, sample_weight)
+        machine = with_landmarks(self, machine, training.y, training.weights)
         # The machine's own tolerance is relative to the spread.
         _, y, weights = training.problems[0]
         tol = options.tol * float(tolerance_unit(y, weights) / spread(y, weights))
-        return super()._train(machine, training, dataclasses.replace(options, tol=tol))
+        fits = solve(machine, training, dataclasses.replace(options, tol=tol))
+        check_fits(machine, training, options, fits)
+        store_solution(self, machine, training, fits)
+        finish_fit(self, training, fits)
+        return self
+
+    def predict(self, X: Any) -> Float[np.ndarray, " m"]:
+        """The fitted function on each row."""
+        return self._values(X)[:, 0]
 
 
-class SVR(Landmarks, Regressor):
+class SVR(Regressor):
     """Support vector regression with scikit-learn's arguments. See `SVC` for those they share.
 
     Args:
@@ -45,8 +52,6 @@ class SVR(Landmarks, Regressor):
     >>> model.predict([[2.0], [4.0]]).round(2).tolist()
     [2.0, 3.0]
     """
-
-    _unbounded = "no function of this kernel stays within epsilon of every target"
 
     def __init__(
         self,
@@ -89,7 +94,7 @@ class SVR(Landmarks, Regressor):
         return EpsilonTube(
             hyperparameter("C", self.C, POSITIVE, infinite=True),
             hyperparameter("epsilon", self.epsilon, NON_NEGATIVE),
-            checked_flag("fit_intercept", self.fit_intercept),
+            intercept=checked_flag("fit_intercept", self.fit_intercept),
         )
 
 

@@ -1,22 +1,22 @@
 """The support vector machines. Each states its dual problem, and inherits the rest."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import equinox as eqx
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, Domain
+from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.arguments import (
     SHARE,
 )
 from jaxkern.machines.dual_machine import DualMachine, box_size, zero_totals
-from jaxkern.machines.machine import Fit
+from jaxkern.machines.machine import Fit, Hyperparameter
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.radius import radius_margin_bound
 from jaxkern.machines.targets import spread
@@ -34,11 +34,10 @@ _QUANTILES = (np.arange(1, 33) * (5**0.5 - 1) / 2 % 1).tolist()
 
 
 class SoftMargin(DualMachine):
-    """Minimises `½‖f‖² + C·Σ weight·max(0, 1 − y·f(x))`."""
+    """Minimises `½‖f‖² + C·Σ weight·max(0, 1 − y·f(x))` (Cortes and Vapnik, 1995)."""
 
     C: Any
-    intercept: bool = eqx.field(static=True, default=True)
-    domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE}
+    hyperparameters: ClassVar = {"C": Hyperparameter(POSITIVE, tightness=1)}
     classifies: ClassVar[bool] = True
 
     def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
@@ -48,6 +47,10 @@ class SoftMargin(DualMachine):
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"C": 1 / (variance * weights.mean())}
+
+    def unboundedness(self) -> str | None:
+        cause = "this kernel cannot separate the classes, or only by a margin lost in rounding"
+        return _without_solution(self.C, cause)
 
     def radius_margin(
         self,
@@ -73,12 +76,13 @@ class SoftMargin(DualMachine):
 class NuMargin(DualMachine):
     """The widest margin that leaves at most a share `nu` of the weight inside it.
 
-    Each class is a group. Their offsets are the intercept minus and plus the margin, by which the
-    solution is divided, so the model is that of `SoftMargin` with `C = 1 / margin`.
+    This is the nu-SVM of Schölkopf, Smola, Williamson and Bartlett (2000). Each class is a group.
+    Their offsets are the intercept minus and plus the margin, by which the solution is divided, so
+    the model is that of `SoftMargin` with `C = 1 / margin`.
     """
 
     nu: Any
-    domains: ClassVar[dict[str, Domain]] = {"nu": SHARE}
+    hyperparameters: ClassVar = {"nu": Hyperparameter(SHARE, tightness=-1)}
     classifies: ClassVar[bool] = True
 
     def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
@@ -120,10 +124,26 @@ class NuMargin(DualMachine):
         return last
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
-        return {"nu": largest_nu(y, weights) / 2}
+        return {"nu": _largest_nu(y, weights) / 2}
+
+    def check(self, problems: Sequence[Problem]) -> None:
+        most = min(_largest_nu(problem.y, problem.weights) for problem in problems)
+        if self.nu > most * (1 + 1e-12):
+            raise ValueError(
+                f"The specified nu is infeasible: it is {self.nu}, and the smallest class allows "
+                f"at most {most:.6g}. Lower nu, or give that class more sample_weight."
+            )
+
+    def explain(self, status: Status, kernel: Kernel) -> str:
+        if status is Status.ROUNDING:
+            return (
+                "As this kernel sees them, the classes overlap too much to leave a margin at this "
+                "nu. Scale the features if they are not. Raise nu if they are."
+            )
+        return status.explanation
 
 
-def largest_nu(labels: np.ndarray, weights: Float[np.ndarray, " n"]) -> float:
+def _largest_nu(labels: np.ndarray, weights: Float[np.ndarray, " n"]) -> float:
     """The limit for every pair of classes: each class must hold a share `nu / 2` of the weight."""
     totals = np.bincount(np.unique(labels, return_inverse=True)[1], weights)
     return float(2 * totals.min() / (totals.min() + totals.max()))
@@ -134,7 +154,7 @@ def _margin(offsets: Float[Array, "*t g"]) -> Any:
 
 
 class Tube(DualMachine):
-    """What the two regression machines share. They are solved to `tol` times their `unit`."""
+    """What the two regression machines share. A row has one variable for each side of the tube."""
 
     multiplicity: ClassVar[int] = 2
 
@@ -144,12 +164,14 @@ class Tube(DualMachine):
 
 
 class EpsilonTube(Tube):
-    """Minimises `½‖f‖² + C·Σ weight·max(0, |y − f(x)| − epsilon)`."""
+    """Minimises `½‖f‖² + C·Σ weight·max(0, |y − f(x)| − epsilon)` (Vapnik, 1995)."""
 
     C: Any
     epsilon: Any
-    intercept: bool = eqx.field(static=True, default=True)
-    domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE, "epsilon": NON_NEGATIVE}
+    hyperparameters: ClassVar = {
+        "C": Hyperparameter(POSITIVE, tightness=1, has_target_units=True),
+        "epsilon": Hyperparameter(NON_NEGATIVE, has_target_units=True),
+    }
 
     def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
         linear = _both(y - self.epsilon, y + self.epsilon)
@@ -159,13 +181,20 @@ class EpsilonTube(Tube):
         scale = float(spread(y, weights))
         return {"C": scale / (variance * weights.mean()), "epsilon": scale / 10}
 
+    def unboundedness(self) -> str | None:
+        cause = "no function of this kernel stays within epsilon of every target"
+        return _without_solution(self.C, cause)
+
 
 class NuTube(Tube):
     """As `EpsilonTube`, with the tube that leaves at most a share `nu` of the weight outside."""
 
     C: Any
     nu: Any
-    domains: ClassVar[dict[str, Domain]] = {"C": POSITIVE, "nu": SHARE}
+    hyperparameters: ClassVar = {
+        "C": Hyperparameter(POSITIVE, tightness=1, has_target_units=True),
+        "nu": Hyperparameter(SHARE),
+    }
 
     def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
         total = self.C * self.nu * weights.sum(axis=-1, keepdims=True) / 2
@@ -190,10 +219,13 @@ def _both(first: Array, second: Array) -> Array:
 
 
 class OneClass(DualMachine):
-    """Parts all but a share `nu` of the weight from the origin of the feature space."""
+    """Parts all but a share `nu` of the weight from the origin of the feature space.
+
+    It is the machine of Schölkopf, Platt, Shawe-Taylor, Smola and Williamson (2001).
+    """
 
     nu: Any
-    domains: ClassVar[dict[str, Domain]] = {"nu": SHARE}
+    hyperparameters: ClassVar = {"nu": Hyperparameter(SHARE, tightness=-1)}
 
     def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
         zeros = namespace(weights).zeros_like(weights)
@@ -246,3 +278,11 @@ def inlier_lift(values: Any, intercept: Any, inliers: Any) -> Any:
     xp = values.__array_namespace__()
     rounding = xp.finfo(values.dtype).eps ** 0.75 * abs(intercept)
     return rounding - xp.where(inliers, values, 0).min(initial=0)
+
+
+def _without_solution(C: float, cause: str) -> str | None:
+    message = (
+        f"C=inf has no solution: {cause}, at least within float64's precision. Use a finite C, or "
+        "scale the features if they are not."
+    )
+    return message if np.isinf(C) else None

@@ -30,8 +30,9 @@ from jaxkern.machines.arguments import (
 from jaxkern.machines.dual_machine import DualMachine, WarmStart
 from jaxkern.machines.duals import EpsilonTube, OneClass, SoftMargin, inlier_lift, traced_unit
 from jaxkern.machines.model import Model
+from jaxkern.machines.nystrom.landmarks import check_price
 from jaxkern.machines.nystrom.loss import hinge, squares, tube
-from jaxkern.machines.nystrom.pure import check_price, fit_low_rank
+from jaxkern.machines.nystrom.pure import fit_low_rank
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.machines.radius import Ball, ball_data
 from jaxkern.machines.ridge import Ridge, assess
@@ -78,7 +79,7 @@ def fit_svc(
     >>> model([[0.5]]).tolist(), bool(model.converged)
     ([0.25], True)
     """
-    machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), bool(intercept))
+    machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), intercept=bool(intercept))
     kernel, data = labelled_data(kernel, X, y, weights, intercept)
     if n_landmarks is not None:
         refuse_mesh(mesh)
@@ -118,7 +119,7 @@ def fit_svr(
     machine = EpsilonTube(
         hyperparameter("C", C, POSITIVE, infinite=True),
         hyperparameter("epsilon", epsilon, NON_NEGATIVE),
-        bool(intercept),
+        intercept=bool(intercept),
     )
     kernel, data = training_data(kernel, X, y, weights, intercept)
     tol = in_dtype(hyperparameter("tol", tol, POSITIVE), data.X)

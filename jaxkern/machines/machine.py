@@ -36,16 +36,34 @@ class Fit(NamedTuple):
     state: Any
 
 
+class Hyperparameter(NamedTuple):
+    """What a machine tells the tuner about one of its hyperparameters.
+
+    Attributes:
+        tightness: 1 if a larger value makes the fit follow its training rows more closely, −1 if a
+            smaller one does, and 0 if that is not its job.
+        has_target_units: Whether it must be scaled with the targets for the fit to scale with them.
+    """
+
+    domain: Domain
+    tightness: int = 0
+    has_target_units: bool = False
+
+
 class Machine(eqx.Module):
     """A way to fit. Its leaves are its hyperparameters, so changing one compiles nothing.
 
     Attributes:
-        domains: Where each hyperparameter that can be tuned may lie.
+        hyperparameters: The fields that can be tuned.
         classifies: Whether targets are −1 and +1, and only the sign of a value is a prediction.
+        tuning_tol: The least `tol` to which a search solves its folds.
+        intercept: Whether its models have one.
     """
 
-    domains: eqx.AbstractClassVar[dict[str, Domain]]
+    hyperparameters: eqx.AbstractClassVar[dict[str, Hyperparameter]]
     classifies: ClassVar[bool] = False
+    tuning_tol: ClassVar[float] = 0.0
+    intercept: bool = eqx.field(static=True, default=True, kw_only=True)
 
     @abc.abstractmethod
     def train(
@@ -71,6 +89,17 @@ class Machine(eqx.Module):
     @abc.abstractmethod
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         """Hyperparameters that suit these targets and a kernel of this centred mean diagonal."""
+
+    def check(self, problems: Sequence[Problem]) -> None:
+        """Raise if the hyperparameters rule out a solution to one of the problems."""
+
+    def explain(self, status: Status, kernel: Kernel) -> str:
+        """The cause of the status of a fit with this kernel, and its remedy."""
+        return status.explanation
+
+    def unboundedness(self) -> str | None:
+        """If a problem may be unbounded, the message for a fit that finds no solution."""
+        return None
 
 
 class PrimalMachine(Machine):

@@ -15,7 +15,6 @@ from jaxtyping import Array, Float
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import Domain
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.dual_machine import DualMachine, zero_totals
 from jaxkern.machines.machine import Fit
@@ -30,7 +29,7 @@ from jaxkern.solver.tiled import Tiled
 class Ball(DualMachine):
     """Its targets are the kernel's diagonal, and its coefficients are the ball's centre."""
 
-    domains: ClassVar[dict[str, Domain]] = {}
+    hyperparameters: ClassVar = {}
 
     def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
         zeros, upper = namespace(y).zeros_like(y), (weights > 0).astype(y.dtype)

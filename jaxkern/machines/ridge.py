@@ -17,9 +17,9 @@ from jaxtyping import Array, Float
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import NON_NEGATIVE, Domain
+from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.machine import Fit, PrimalMachine
+from jaxkern.machines.machine import Fit, Hyperparameter, PrimalMachine
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
@@ -32,7 +32,8 @@ class Ridge(PrimalMachine):
     """Minimises `alpha·‖f‖² + Σ weight·(y − f(x))²`. `y` may have several columns."""
 
     alpha: Any
-    domains: ClassVar[dict[str, Domain]] = {"alpha": NON_NEGATIVE}
+    intercept: bool = eqx.field(static=True, default=False, kw_only=True)
+    hyperparameters: ClassVar = {"alpha": Hyperparameter(NON_NEGATIVE, tightness=-1)}
 
     def train_one(
         self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
@@ -47,6 +48,11 @@ class Ridge(PrimalMachine):
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"alpha": variance * weights.mean() / 10}
+
+    def explain(self, status: Status, kernel: Kernel) -> str:
+        if status is Status.ROUNDING:
+            return "The linear system is singular to rounding. Scale the features, or raise alpha."
+        return status.explanation
 
     def coefficients(self, matrix: KernelMatrix, data: TrainingSet) -> Float[Array, " n"]:
         """The solution. Its derivatives reuse the factor, and hold at a weight of zero too."""

@@ -1,4 +1,4 @@
-"""The scale of a regression's targets, measured so that a few outlying ones cannot decide it.
+"""Targets: their scale, measured so that outliers cannot decide it, and samples that cover them.
 
 In the quantiles, no value counts more often than the average one occurs. So a code for "missing",
 or the zeros of a zero-inflated target, count about once, while each of a few ratings counts often.
@@ -8,6 +8,8 @@ All but `squared_deviations` and `dominant` take JAX arrays as well as NumPy's.
 
 from typing import Any
 
+import numpy as np
+
 from jaxkern.solver.arrays import namespace
 
 # A target is outlying beyond this many times the distance from the median that holds this share of
@@ -15,6 +17,8 @@ from jaxkern.solver.arrays import namespace
 _FENCE, _BULK = 3, 0.9
 # Up to this median absolute deviation of the targets, the tolerance is never looser than LIBSVM's.
 _LARGEST_DEVIATION = 1000
+# A subsample takes this many rows of every class before it takes more of any.
+_RARE = 25
 
 
 def fence(y: Any, weights: Any) -> tuple[Any, Any]:
@@ -65,6 +69,37 @@ def tolerance_unit(y: Any, weights: Any) -> Any:
     """
     huge = _deviation(y, weights, 0.5)[1] / _LARGEST_DEVIATION
     return namespace(y).maximum(spread(y, weights).clip(max=1), huge)
+
+
+def shuffled_then_sorted(y: Any) -> Any:
+    """The positions in the order of their targets. Equal ones are shuffled, with a fixed seed."""
+    xp, shuffled = namespace(y), np.random.default_rng(0).permutation(len(y))
+    return xp.asarray(shuffled)[xp.argsort(y[shuffled], stable=True)]
+
+
+def subsample(y: Any, size: int, classifies: bool, usable: Any = None) -> Any:
+    """The sorted positions of a stratified sample, in which rare classes are kept.
+
+    Rows that are not `usable` are taken only if there are too few others.
+    """
+    xp, count = namespace(y), len(y)
+    if size >= count:
+        return xp.arange(count)
+    if usable is not None:
+        y, count = xp.where(usable, y, np.inf), xp.maximum(usable.sum(), size)
+    order = shuffled_then_sorted(y)
+    if not classifies:
+        # Even strides could fall in step with the folds, and fill each from one range of `y`.
+        steps, draws = np.arange(size + 1), np.random.default_rng(0).integers(2**31, size=size)
+        edges = steps * (count // size) + steps * (count % size) // size
+        return xp.sort(order[edges[:-1] + draws % xp.diff(edges)])
+    first, end = (
+        xp.searchsorted(y[order], y[order], side).astype(float) for side in ("left", "right")
+    )
+    rank = xp.arange(len(y), dtype=first.dtype) - first
+    priority = xp.where(rank < _RARE, rank - _RARE, (rank + 0.5) / (end - first))
+    priority = priority if usable is None else xp.where(usable[order], priority, np.inf)
+    return xp.sort(order[xp.argsort(priority, stable=True)[:size]])
 
 
 def _squares(y: Any, weights: Any) -> tuple[Any, Any]:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from sklearn.base import is_regressor
 
-from jaxkern.estimators.search_model import split_pipeline
+from jaxkern.estimators.pipelines import split_pipeline
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.machines.model import Model
 from jaxkern.plot.style import GREY, INK, SIDES, axes, colours, literal

@@ -12,8 +12,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.search_model import SearchModel
-from jaxkern.estimators.search_plan import Plan
+from jaxkern.estimators.pipelines import SplitModel
+from jaxkern.estimators.search_setup import Setup, set_up
 from jaxkern.plot.style import BLUE, GREY, INK, ORANGE, axes, literal, open_frame
 
 # The factor by which the landscape reaches beyond the path.
@@ -68,11 +68,10 @@ def landscape(
     sides = np.geomspace(shown.min(axis=0) / _REACH, shown.max(axis=0) * _REACH, resolution).T
     tuned = clone(search.estimator).set_params(**search.best_params_)
     metadata = {"sample_weight": sample_weight, "groups": groups}
-    model = SearchModel(tuned, X, y, metadata, search.cv)
     loss = steps[-1]["loss_name"] if search.loss is None else search.loss
-    model.suit(loss)
+    model = SplitModel.of(tuned, X, y, metadata, search.cv).for_loss(loss)
     with jax.enable_x64(True):
-        losses = _losses(Plan(model, search, loss), names, sides)
+        losses = _losses(model, set_up(model, search, search.cv, loss), names, sides)
     # Even quantiles spend the colours on the valley, and not on the plateau around it.
     levels = np.unique(np.quantile(losses[np.isfinite(losses)], np.linspace(0, 1, 13) ** 1.3))
     ax = axes(ax)
@@ -96,10 +95,12 @@ def landscape(
     return ax
 
 
-def _losses(plan: Plan, names: list[str], sides: np.ndarray) -> Float[np.ndarray, "r r"]:
+def _losses(
+    model: SplitModel, setup: Setup, names: list[str], sides: np.ndarray
+) -> Float[np.ndarray, "r r"]:
     """The search's last criterion on a grid. Each fit starts from its neighbour's."""
-    best, criterion = plan.given, plan.phases[-1].criteria[-1]
-    inner = {given: own for own in best.parameters() for given in plan.model.arguments(best, [own])}
+    best, criterion = setup.given, setup.criteria[-1]
+    inner = {given: own for own in best.parameters() for given in model.arguments(best, [own])}
     losses = np.empty((len(sides[1]), len(sides[0])))
     for row, second in enumerate(sides[1]):
         fits = None

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from jaxkern.estimators.expansion import kernel_of
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.base import Kernel
@@ -114,7 +115,7 @@ def _probe(estimator: Any) -> np.ndarray | None:
     if rows is None or not callable(kernel):
         return None
     if not isinstance(kernel, Kernel):
-        return estimator._call(kernel, rows[:_PROBED_ROWS], rows[:_PROBED_ROWS])
+        return kernel_of(estimator)(rows[:_PROBED_ROWS], rows[:_PROBED_ROWS])
     with jax.enable_x64(True):
         return np.asarray(gram(kernel, dense(rows[:_PROBED_ROWS])))
 

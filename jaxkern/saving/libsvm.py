@@ -11,9 +11,11 @@ from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.base import KernelEstimator
+from jaxkern.estimators.base import MachineEstimator
+from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.one_vs_one import pairs
-from jaxkern.estimators.search_model import split_pipeline
+from jaxkern.estimators.pipelines import split_pipeline
+from jaxkern.estimators.sparse_input import dense
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.base import Columns, Weighted
 from jaxkern.kernels.catalogue.dot import Linear, Polynomial, Tanh
@@ -44,7 +46,7 @@ class Export:
 
     def __init__(self, model: Any) -> None:
         self.head, self.estimator, _ = split_pipeline(getattr(model, "best_estimator_", model))
-        if not isinstance(self.estimator, KernelEstimator):
+        if not isinstance(self.estimator, MachineEstimator):
             raise ValueError(f"LIBSVM has no {type(self.estimator).__name__}. Export an SVM.")
         check_is_fitted(self.estimator)
         kernel = self.estimator.kernel_
@@ -58,7 +60,13 @@ class Export:
     def model(self) -> str:
         """The model file. It takes rows that were scaled by `ranges`, or written by `rows`."""
         estimator, form = self.estimator, self.form
-        centres, (coef, intercept) = estimator._centres()[0], estimator._coefficients()
+        # With two classes, scikit-learn's signs are the opposite of LIBSVM's.
+        fitted, sign = Expansion.of(estimator), -1 if len(self.labels) == 2 else 1
+        centres, coef, intercept = (
+            fitted.centres,
+            sign * dense(fitted.coef),
+            sign * fitted.intercept,
+        )
         if coef.shape[1] > 1 and not self.labels:
             raise ValueError("LIBSVM predicts one target. Fit a model to each.")
         rho = -(intercept + form.offset * coef.sum(axis=0))

@@ -57,6 +57,18 @@ def where_tasks(chosen: Any, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: np.where(chosen, a.T, b.T).T, new, old)
 
 
+def constant(xp: Any, tree: Any) -> Any:
+    """`lax.stop_gradient`, which NumPy's arrays do not need."""
+    return tree if xp is np else lax.stop_gradient(tree)
+
+
+def cond(xp: Any, condition: Any, compute: Callable[[], Carry], otherwise: Carry) -> Carry:
+    """`compute()` if `condition` holds, by `lax.cond` unless `xp` is NumPy."""
+    if xp is not np:
+        return lax.cond(condition, compute, lambda: otherwise)
+    return compute() if condition else otherwise
+
+
 def while_loop(
     xp: Any, condition: Callable[[Carry], Any], body: Callable[[Carry], Carry], carry: Carry
 ) -> Carry:

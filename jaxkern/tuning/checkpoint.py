@@ -1,8 +1,8 @@
-"""A record of a run's costly results, from which it can go on after a kill.
+"""A record of a search's costly results, from which it can go on after a kill.
 
-The tuner is deterministic, so a resumed run starts again and is answered from the record until
-that ends. No optimiser's state need be saved. Of the fits, only those that the run still holds are
-kept, since no others can be asked for again.
+The tuner is deterministic, so a resumed search starts again and is answered from the record until
+that ends. No optimiser's state need be saved. Of the fits, only those that the search still holds
+are kept, since no others can be asked for again.
 """
 
 import hashlib
@@ -19,23 +19,11 @@ import numpy as np
 
 from jaxkern.machines.problems import Rows
 from jaxkern.solver.state import Status
-from jaxkern.tuning.criterion import Measure
+from jaxkern.tuning.criteria import Measure
 
 _FORMAT = "jaxkern checkpoint 2"
 # Numbers that are copied at once.
 _PART = 2**18
-
-
-class Journal:
-    """Computes what it is asked for, and records nothing."""
-
-    def array(self, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        return compute()
-
-    def evaluation(
-        self, point: np.ndarray, compute: Callable[[], tuple[Measure, list[Any]]], cold: bool
-    ) -> tuple[Measure, list[Any]]:
-        return compute()
 
 
 def fingerprint(*things: Any) -> str:
@@ -55,8 +43,8 @@ class _Fits(list):
     """A list that can be referred to weakly."""
 
 
-class Checkpoint(Journal):
-    """A journal in an npz file. `fingerprint` stands for the data and the settings."""
+class Checkpoint:
+    """The record, in an npz file. `fingerprint` stands for the data and the settings."""
 
     def __init__(self, path: str | os.PathLike[str], fingerprint: str) -> None:
         self.path, self.fingerprint = Path(path), fingerprint
@@ -72,6 +60,7 @@ class Checkpoint(Journal):
             self._write()
 
     def array(self, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """The next recorded array, or else the one that `compute` gives."""
         if self._position == len(self._entries):
             self._entries.append(compute())
         self._position += 1
@@ -80,6 +69,7 @@ class Checkpoint(Journal):
     def evaluation(
         self, point: np.ndarray, compute: Callable[[], tuple[Measure, list[Any]]], cold: bool
     ) -> tuple[Measure, list[Any]]:
+        """As `array`, for the fits at `point`. They are `cold` if they start from no others."""
         position, replayed = self._position, self._position < len(self._entries)
         if replayed:
             entry = self._entries[position]

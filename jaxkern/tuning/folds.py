@@ -1,17 +1,19 @@
-"""Splits of the rows into training and validation rows."""
+"""Splits of the rows into training and validation rows, and the problems that they give."""
 
+import dataclasses
 import numbers
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import ArrayLike, Int
+from jaxtyping import ArrayLike, Float, Int
 
+from jaxkern.kernels.base import Kernel
+from jaxkern.machines.problems import Problem
+from jaxkern.machines.targets import shuffled_then_sorted
 from jaxkern.tuning.copies import copies
 
 Fold: TypeAlias = tuple[Int[np.ndarray, " t"], Int[np.ndarray, " v"]]
-
-# A subsample takes this many rows of every class before it takes more of any.
-_RARE = 25
 
 
 def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[Fold]:
@@ -57,34 +59,14 @@ def folds_of_copies(y: np.ndarray, count: int, first: np.ndarray | None) -> list
     return _pairs(_deal_groups(y, min(count, distinct), first))
 
 
-def subsample(y: np.ndarray, size: int, classifies: bool) -> Int[np.ndarray, " k"]:
-    """`size` rows in their order, spread evenly over the targets. Rare classes are kept."""
-    if size >= len(y):
-        return np.arange(len(y))
-    order = _shuffled_then_sorted(y)
-    if not classifies:
-        # Even strides could fall in step with the deal, and fill each fold from one range of `y`.
-        edges = np.arange(size + 1) * len(y) // size
-        return np.sort(order[np.random.default_rng(0).integers(edges[:-1], edges[1:])])
-    _, first, label, counts = np.unique(y[order], True, True, True)
-    rank = np.arange(len(y)) - first[label]
-    priority = np.where(rank < _RARE, rank - _RARE, (rank + 0.5) / counts[label])
-    return np.sort(order[np.argsort(priority, kind="stable")[:size]])
-
-
 def _pairs(fold: Int[np.ndarray, " n"]) -> list[Fold]:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
-
-
-def _shuffled_then_sorted(y: np.ndarray) -> Int[np.ndarray, " n"]:
-    shuffled = np.random.default_rng(0).permutation(len(y))
-    return shuffled[np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")]
 
 
 def _deal(y: np.ndarray, count: int) -> Int[np.ndarray, " n"]:
     """Each row's fold, from dealing out the rows like cards, sorted by target."""
     fold = np.empty(len(y), int)
-    fold[_shuffled_then_sorted(y)] = np.arange(len(y)) % count
+    fold[shuffled_then_sorted(y.reshape(len(y), -1)[:, 0])] = np.arange(len(y)) % count
     return fold
 
 
@@ -111,3 +93,73 @@ def _numbers(chosen: Any, rows: np.ndarray) -> np.ndarray:
         return rows[np.asarray(chosen)]
     except IndexError as error:
         raise ValueError(f"A fold does not fit the {len(rows)} rows of the data: {error}") from None
+
+
+class FoldData(NamedTuple):
+    """The points that one fold's kernel sees. A pipeline transforms the rows anew for each fold.
+
+    Attributes:
+        bind: Gives a kernel this fold's data, if the points are row numbers that it looks up.
+    """
+
+    X: Float[np.ndarray, "m d"]
+    bind: Callable[[Kernel], Kernel] = lambda kernel: kernel
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One fold of one problem, such as a pair of classes. Its validation rows have no weight.
+
+    Keeping those rows in the problem gives their values at no cost.
+
+    Attributes:
+        held_out: Each of the problem's rows' weight in the loss.
+        fold: The fold's number.
+        index: The problem's number.
+    """
+
+    table: FoldData
+    problem: Problem
+    held_out: Float[np.ndarray, " k"]
+    fold: int = 0
+    index: int = 0
+
+
+def make_tasks(
+    tables: Iterable[FoldData],
+    problems: Sequence[Problem],
+    folds: Sequence[Fold],
+    classifies: bool,
+) -> list[Task]:
+    """Every problem on every fold, less those that lack a class or have nothing to validate."""
+    tasks = []
+    for number, (table, fold) in enumerate(zip(tables, folds, strict=True)):
+        train, validation = (np.bincount(rows, minlength=len(table.X)) for rows in fold)
+        for index, problem in enumerate(problems):
+            weights, held_out = (
+                problem.weights * count[problem.rows] for count in (train, validation)
+            )
+            targets = problem.y[weights > 0]
+            if held_out.any() and len(targets) and (not classifies or np.ptp(targets) > 0):
+                tasks.append(
+                    Task(table, problem._replace(weights=weights), held_out, number, index)
+                )
+    return tasks
+
+
+def restrict(problems: Sequence[Problem], rows: np.ndarray) -> list[Problem]:
+    """The problems on some rows only."""
+    kept = [np.isin(problem.rows, rows) for problem in problems]
+    return [
+        Problem(*(part[keep] for part in problem))
+        for problem, keep in zip(problems, kept, strict=True)
+    ]
+
+
+def merged(problem: Problem, same: np.ndarray) -> Problem:
+    """One row for all that share a number in `same`, with their total weight and mean target."""
+    _, first, group = np.unique(same[problem.rows], return_index=True, return_inverse=True)
+    order, weights = np.argsort(first), np.bincount(group, problem.weights)
+    y = problem.y[first]
+    y = y + np.bincount(group, problem.weights * (problem.y - y[group])) / weights
+    return Problem(problem.rows[first[order]], y[order], weights[order])

@@ -1,4 +1,4 @@
-"""The loss of the held-out values of all tasks, pooled."""
+"""The criterion of cross-validation: the loss of the held-out values of all tasks, pooled."""
 
 import collections
 import dataclasses
@@ -7,7 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
@@ -15,21 +17,18 @@ from jaxtyping import Array, Float, Int
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.machine import Fit, Machine
-from jaxkern.machines.problems import Problem
-from jaxkern.machines.targets import fence, spread, winsorize
+from jaxkern.machines.problems import Problem, TrainingSet
+from jaxkern.machines.ridge import Ridge
+from jaxkern.machines.targets import spread, winsorize
 from jaxkern.solver.host import Options
-from jaxkern.solver.state import counts
+from jaxkern.solver.state import Status, counts
 from jaxkern.solver.threads import in_threads
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.criterion import Criterion, Gradient, Measure
-from jaxkern.tuning.likelihood import error_losses, log_losses
-from jaxkern.tuning.losses import Loss, huber_terms, log_loss
-from jaxkern.tuning.scoring import Scoring, scoring
-from jaxkern.tuning.setting import Setting
-from jaxkern.tuning.tasks import Task
+from jaxkern.tuning.criteria import Criterion, Gradient, Measure, patient
+from jaxkern.tuning.folds import Task
+from jaxkern.tuning.losses import Loss, as_loss
+from jaxkern.tuning.space import Setting
 
-# A trial that needs this many times the rounds of the fit it started from counts as failed.
-_PATIENCE = 30
 # The fewest rows from which a standard error is trusted.
 _LEAST_RACED = 30
 
@@ -44,7 +43,7 @@ class HeldOut(Criterion):
     """
 
     tasks: Sequence[Task]
-    scoring: Scoring
+    loss: Loss
     options: Options
     labels: Int[np.ndarray, " n"] | None
     sample_weights: Float[np.ndarray, " n"]
@@ -61,22 +60,24 @@ class HeldOut(Criterion):
                 # A loss sees what `decision_function` gives: positive for the second class.
                 self._sign = float(self.y[0] * (2 * labels[0] - 1))
                 self.y = self._sign * self.y
-            if self.scoring.balanced:
+            if self.loss.balanced:
                 self.weights = self.weights / np.bincount(labels, self.weights)[labels]
         # A row is evidence once in each of its problems, however many repeated folds it is in.
         problems = self._pool([np.full(len(task.held_out), task.index) for task in self.tasks])
         self.count = len(np.unique(self.rows))
         self.terms = len(np.unique(problems * len(self.sample_weights) + self.rows))
-        self.is_likelihood = self.scoring is scoring(None, self.scoring.classifies)
-        self._outlying, self._unit = math.inf, 1.0
-        if not self.scoring.classifies:
-            self._outlying = float(fence(self.y, self.weights)[1])
-            self._unit = float(spread(self.y, self.weights))
+        self._default = as_loss(None, self.loss.classifies)
+        self.is_default = self.loss is self._default
+        self._unit = 1.0 if self.loss.classifies else float(spread(self.y, self.weights))
         self._by_table = _grouped([id(task.table) for task in self.tasks])
         self.by_fold = _grouped([task.fold for task in self.tasks])
         self._folds = self._pool([np.full(len(task.held_out), task.fold) for task in self.tasks])
         self._last: tuple[Setting | None, dict[int, Tiled]] = None, {}
-        self.names, self._scale = (self.scoring.name, self.scoring.metric_name), 0.0
+        self.names, self._scale = (self.loss.name, self.loss.metric_name), 0.0
+
+    def inputs(self) -> Any:
+        tables = [self.tasks[some[0]].table.X for some in self._by_table]
+        return tables, [(task.problem, task.held_out) for task in self.tasks]
 
     def fit(self, setting: Setting, near: list[Fit] | None) -> list[Fit]:
         (machine, matrices), options = self._bound(setting), patient(self._shared_options(), near)
@@ -92,15 +93,16 @@ class HeldOut(Criterion):
 
     def measure(self, setting: Setting, fits: list[Fit]) -> Measure:
         status = max(fit.status for fit in fits)
-        values, loss = self.values(fits), math.inf
-        if all(counts(fit.status, fit.violation, self._unit) for fit in fits):
-            loss, nats, _ = self._judge(self.scoring, values)
-        if not np.isfinite(loss):
+        values, exact = (
+            self.values(fits),
+            all(counts(f.status, f.violation, self._unit) for f in fits),
+        )
+        if not (exact and np.isfinite(loss := self._reported(values))):
             return Measure(math.inf, math.inf, math.nan, status)
-        return Measure(loss, nats, self._metric(values), status)
+        return Measure(loss, self._descended(self.loss, values)[0], self._metric(values), status)
 
     def gradients(self, setting: Setting, fits: list[Fit]) -> list[Gradient]:
-        cotangent = self._judge(self.scoring, self.values(fits))[2]
+        cotangent = self._descended(self.loss, self.values(fits))[1]
         return self._gradients(setting, fits, cotangent, self._by_table)
 
     def scores(self, setting: Setting, fits: list[Fit], seed: int | None) -> list[Gradient]:
@@ -108,26 +110,26 @@ class HeldOut(Criterion):
 
         The squares of such gradients sum to an unbiased estimate of the Fisher information.
         """
-        likelihood = scoring(None, self.scoring.classifies)
-        cotangent = self._judge(likelihood, self.values(fits))[2]
+        cotangent = self._descended(self._default, self.values(fits))[1]
         if seed is not None:
             cotangent = cotangent * np.random.default_rng(seed).choice([-1, 1], len(cotangent))
         return self._gradients(setting, fits, cotangent, self.by_fold)
 
     def guessing(self) -> float:
         mean = np.average(winsorize(self.y, self.weights), weights=self.weights)
-        constant = np.copysign(1, mean) if self.scoring.classifies else mean
-        return self._judge(self.scoring, np.full(len(self.y), constant))[1]
+        constant = np.copysign(1, mean) if self.loss.classifies else mean
+        return self._descended(self.loss, np.full(len(self.y), constant))[0]
 
     def nats_by_row(self, fits: list[Fit]) -> Float[np.ndarray, " count"]:
-        """Each row's part in the default loss, up to a constant, for comparing two settings."""
-        each, _ = self._likelihood(self.scoring, self.values(fits))
+        """Each row's part in a likelihood, up to a constant, for comparing two settings."""
+        assert self.loss.likelihood
+        each, _ = self.loss.likelihood(self.values(fits), self.y, self.weights)
         rows = np.unique(self.rows)
         return np.bincount(self.rows, each * self.weights)[rows] * self.terms / self.weights.sum()
 
     def loses(self, setting: Setting, fits: list[Fit]) -> bool:
         """A race (Maron and Moore, 1994), which is lost by two standard errors on one fold."""
-        if not self.is_likelihood or len(self.by_fold) == 1:
+        if not self.loss.likelihood or len(self.by_fold) == 1:
             return False
         fold = dataclasses.replace(self, tasks=[self.tasks[k] for k in self.by_fold[0]])
         theirs = [fits[k] for k in self.by_fold[0]]
@@ -167,48 +169,36 @@ class HeldOut(Criterion):
 
     def _metric(self, values: np.ndarray) -> float:
         y, rows = self.y, self.rows
-        if self.labels is not None and not self.scoring.ranks:
+        if self.labels is not None and not self.loss.ranks:
             # A row is right if it wins each of its pairs of classes.
             _, first, case = np.unique(self._folds * len(self.labels) + rows, True, True)
             wrong, rows = np.bincount(case, (values > 0) != (y > 0)) > 0, rows[first]
             values = self.labels[rows] ^ wrong
         y = y if self.labels is None else self.labels[rows]
         with np.errstate(all="ignore"):
-            return float(self.scoring.metric(values, y, self.sample_weights[rows]))
+            return float(self.loss.metric(values, y, self.sample_weights[rows]))
 
-    def _judge(self, scoring: Scoring, values: np.ndarray) -> tuple[float, float, np.ndarray]:
-        """The loss, the same in nats, and the derivative of that in each value."""
+    def _descended(self, loss: Loss, values: np.ndarray) -> tuple[float, np.ndarray]:
+        """What is descended for a loss, in nats, and its derivative in each value."""
         rate = float(self.terms)
-        if scoring.power or scoring.loss is log_loss:
-            each, slope = self._likelihood(scoring, values)
-            mean = float(np.average(each, weights=self.weights))
-            return (
-                self._error(scoring, values) if scoring.power else mean,
-                rate * mean,
-                rate * slope,
-            )
-        loss, slope = jax.device_get(_loss_and_slope(scoring.loss, values, self.y, self.weights))
-        if scoring.relative:
-            if not self._scale and loss and np.isfinite(loss) and not slope.any():
+        if loss.likelihood:
+            each, slope = loss.likelihood(values, self.y, self.weights)
+            return rate * float(np.average(each, weights=self.weights)), rate * slope
+        value, slope = jax.device_get(_loss_and_slope(loss.function, values, self.y, self.weights))
+        if loss.relative:
+            if not self._scale and value and np.isfinite(value) and not slope.any():
                 raise ValueError(
-                    f"The loss {scoring.name} has no slope in the values, so descent cannot lower "
+                    f"The loss {loss.name} has no slope in the values, so descent cannot lower "
                     "it. Smooth any count or sign in it, for instance with jax.nn.sigmoid."
                 )
-            self._scale = self._scale or (2 * abs(float(loss)) if np.isfinite(loss) else 0.0)
+            self._scale = self._scale or (2 * abs(float(value)) if np.isfinite(value) else 0.0)
             rate /= self._scale or 1.0
-        return float(loss), rate * float(loss), rate * slope
+        return rate * float(value), rate * slope
 
-    def _likelihood(self, scoring: Scoring, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if scoring.classifies:
-            return log_losses(values, self.y, self.weights)
-        limit = self._outlying if scoring.robust else math.inf
-        return error_losses(values - self.y, self.weights, scoring.power, limit)
-
-    def _error(self, scoring: Scoring, values: np.ndarray) -> float:
-        """A regression's loss, as `losses` defines it."""
-        errors, limit = values - self.y, self._outlying if scoring.robust else math.inf
-        each = np.abs(errors) if scoring.power == 1 else huber_terms(errors, limit)
-        return float(np.average(each, weights=self.weights))
+    def _reported(self, values: np.ndarray) -> float:
+        if self.loss.likelihood:
+            return float(self.loss.function(values, self.y, self.weights))
+        return float(_loss_and_slope(self.loss.function, values, self.y, self.weights)[0])
 
     def _gradients(
         self, setting: Setting, fits: list[Fit], cotangent: np.ndarray, parts: list[list[int]]
@@ -240,14 +230,41 @@ def _grouped(keys: Sequence[int]) -> list[list[int]]:
     return list(groups.values())
 
 
-def patient(options: Options, near: Sequence[Fit] | None) -> Options:
-    """`options`, with a limit that keeps one bad step from taking all the time."""
-    if near is None:
-        return options
-    limit = _PATIENCE * max(100, *(fit.rounds for fit in near))
-    return dataclasses.replace(options, max_rounds=min(limit, options.max_rounds))
-
-
 @host_jit(0)
-def _loss_and_slope(loss: Loss, values: Array, y: Array, weights: Array) -> tuple[Array, Array]:
+def _loss_and_slope(loss: Any, values: Array, y: Array, weights: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(loss)(values, y, weights)
+
+
+class LeftOut(HeldOut):
+    """Kernel ridge's leave-one-out error, from one inverse. A task validates on all its rows."""
+
+    def _train(self, machine: Any, *arguments: Any) -> list[Fit]:
+        return _LeavingOut(machine.alpha).train(*arguments)
+
+    def _pullback(self, machine: Any, *arguments: Any) -> Gradient:
+        return _LeavingOut(machine.alpha).pullback(*arguments)
+
+
+class _LeavingOut(Ridge):
+    def train_one(
+        self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
+    ) -> Fit:
+        values = np.asarray(_left_out_values(kernel, self, data))
+        status = Status.CONVERGED if np.isfinite(values).all() else Status.NOT_FINITE
+        return Fit(np.zeros(0), 0.0, values, status, 0.0, 0.0, 1, None)
+
+    def pullback_one(self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Any) -> Any:
+        return _left_out_back(kernel, self, data, cotangent)
+
+
+@host_jit()
+def _left_out_values(kernel: Kernel, machine: Ridge, data: TrainingSet) -> Array:
+    return machine.leave_one_out(kernel, data)
+
+
+@host_jit()
+def _left_out_back(kernel: Kernel, machine: Ridge, data: TrainingSet, cotangent: Array) -> Any:
+    def total(both: tuple[Kernel, Ridge]) -> Array:
+        return jnp.sum(cotangent * both[1].leave_one_out(both[0], data))
+
+    return eqx.filter_grad(total)((kernel, machine))

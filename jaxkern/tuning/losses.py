@@ -1,52 +1,87 @@
-"""Losses of held-out values. Each is `loss(values, y, weights)`, a weighted mean."""
+"""Losses of held-out values, which the search and `cv_loss` share, and the metrics behind them.
 
+A loss is a JAX function `function(values, y, weights)`. Those that are likelihoods also take NumPy
+arrays and give their own derivative, so that a search with the defaults compiles no loss.
+"""
+
+import dataclasses
+import functools
+import math
+import numbers
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array, Float
+from scipy.special import expit
 
 from jaxkern.machines.targets import fence
-from jaxkern.solver.arrays import namespace
+from jaxkern.solver.arrays import constant, namespace, while_loop
 
-Loss: TypeAlias = Callable[[Array, Array, Array], Array]
+Vector: TypeAlias = Float[Any, " n"]
+
+# A row counts as positive by the sigmoid of this many times its log odds.
+_SHARPNESS = 2.0
+# Ranks are blurred over this share of the values' standard deviation, on a grid of so many cells.
+_BLUR = 0.05
+_CELLS = 512
+# The recall that one unit of missing precision costs, and the precision over which that sets in.
+_SHORTFALL_PRICE = 5.0
+_SHORTFALL_BLUR = 0.002
+_MAX_NEWTON_STEPS = 100
 
 
-def log_loss(
-    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
-) -> Float[Array, ""]:
-    """The log loss of `sigmoid(slope·value)` at the best slope, with Platt's smoothed targets.
+@dataclasses.dataclass(frozen=True)
+class Loss:
+    """A loss to descend and a metric to report.
+
+    Attributes:
+        function: `function(values, y, weights)`. For classes, `y` is −1 or +1.
+        metric: `metric(predicted, y, weights)` in NumPy, with classes as numbers from zero.
+        likelihood: If there is one, the search descends it in place of `function`. It gives each
+            row's negative log likelihood, and the derivative of their weighted mean in each value.
+        classifies: Whether it is for classes or for numeric targets.
+        binary: Whether it needs exactly two classes.
+        ranks: Whether the metric takes decision values, and not predictions.
+        balanced: Whether the rows must be weighted so that all classes count alike.
+        robust: Whether outlying targets must not decide it.
+        relative: Whether it has an unknown scale, so that only relative gains can be judged.
+    """
+
+    name: str
+    function: Callable[[Any, Any, Any], Any]
+    metric_name: str
+    metric: Callable[[np.ndarray, np.ndarray, np.ndarray], float]
+    likelihood: Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[Vector, Vector]] | None = None
+    classifies: bool = True
+    binary: bool = False
+    ranks: bool = False
+    balanced: bool = False
+    robust: bool = False
+    relative: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def log_loss(values: Vector, y: Vector, weights: Vector) -> Any:
+    """The log loss of `sigmoid(slope·value)` at the best slope, with Platt's (1999) targets.
 
     It ignores the scale of the values. The slope is not negative, so a model that is always wrong
     scores as guessing does. There is no offset, which would hide a bad threshold.
     """
-    logits = calibrated(values, y, weights)
-    each = jax.nn.softplus(logits) - smoothed_targets(y, weights) * logits
-    return jnp.average(each, weights=weights)
+    return _mean(log_likelihood(values, y, weights)[0], weights)
 
 
-def calibrated(
-    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
-) -> Float[Array, " n"]:
-    """The values times the slope that makes them the best log odds."""
-    share, targets = weights / weights.sum(), smoothed_targets(y, weights)
-    values = jnp.where(weights > 0, values, 0)
-    size = lax.stop_gradient(jnp.abs(values).max())
-    values = values / jnp.where(size > 0, size, 1)
-
-    def newton(slope: Array, values: Array, share: Array) -> Array:
-        chance = jax.nn.sigmoid(slope * values)
-        rise = jnp.sum(share * values * (chance - targets))
-        bend = jnp.sum(share * values**2 * chance * (1 - chance))
-        return jnp.maximum(slope - rise / jnp.where(bend > 0, bend, 1), 0)
-
-    # The derivative in the slope is concave, so Newton's method climbs to its root from zero.
-    known = lax.stop_gradient((values, share))
-    slope = lax.fori_loop(0, 50, lambda _, slope: newton(slope, *known), jnp.zeros((), y.dtype))
-    # On the live values, one more step gives the slope its first derivative, and two its second.
-    return newton(newton(slope, values, share), values, share) * values
+def log_likelihood(values: Vector, y: Vector, weights: Vector) -> tuple[Vector, Vector]:
+    """The `likelihood` of `log_loss`."""
+    (logits, slope), targets = _calibrated(values, y, weights), smoothed_targets(y, weights)
+    terms = namespace(logits).logaddexp(0, logits) - targets * logits
+    # The slope is at its optimum, so its own change does not move the loss.
+    return terms, weights / weights.sum() * (_sigmoid(logits) - targets) * slope
 
 
 def smoothed_targets(y: Any, weights: Any) -> Any:
@@ -55,33 +90,244 @@ def smoothed_targets(y: Any, weights: Any) -> Any:
     return namespace(y).where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
 
-def huber(
-    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
-) -> Float[Array, ""]:
-    """The mean squared error, but an error that only an outlying target explains counts linearly."""
-    errors = jnp.where(weights > 0, values - y, 0)
-    limit = fence(y, lax.stop_gradient(weights))[1]
-    return jnp.average(huber_terms(errors, limit), weights=weights)
+def _calibrated(values: Vector, y: Vector, weights: Vector) -> tuple[Vector, Any]:
+    """The best log odds that are a multiple of the values, and that multiple."""
+    xp, share, targets = namespace(values), weights / weights.sum(), smoothed_targets(y, weights)
+    values = xp.where(weights > 0, values, 0)
+    size = constant(xp, abs(values).max())
+    size = xp.where(size > 0, size, 1)
+    values, known = values / size, constant(xp, (values / size, share, targets))
+
+    def newton(slope: Any, values: Vector, share: Vector, targets: Vector) -> Any:
+        chance = _sigmoid(slope * values)
+        rise = (share * values * (chance - targets)).sum()
+        bend = (share * values**2 * chance * (1 - chance)).sum()
+        return xp.maximum(slope - rise / xp.where(bend > 0, bend, 1), 0)
+
+    # The derivative in the slope is concave, so Newton's method climbs to its root from zero.
+    zero, enough = xp.zeros((), values.dtype), 1 - xp.finfo(values.dtype).eps ** 0.5
+    slope = while_loop(
+        xp,
+        lambda carry: (carry[1] < enough * carry[0]) & (carry[2] < _MAX_NEWTON_STEPS),
+        lambda carry: (newton(carry[0], *known), carry[0], carry[2] + 1),
+        (zero, zero - 1, 0),
+    )[0]
+    # On the live values, one more step gives the slope its first derivative, and two its second.
+    for _ in range(0 if xp is np else 2):
+        slope = newton(slope, values, share, targets)
+    return slope * values, slope / size
 
 
-def huber_terms(errors: Any, limit: Any) -> Any:
-    """The squares of errors, continued along their tangents beyond `limit`. In JAX or NumPy."""
+def _sigmoid(logits: Vector) -> Vector:
+    return expit(logits) if namespace(logits) is np else jax.nn.sigmoid(logits)
+
+
+def _mean(terms: Vector, weights: Vector) -> Any:
+    return (weights * terms).sum() / weights.sum()
+
+
+def squared_error(values: Vector, y: Vector, weights: Vector) -> Any:
+    """The mean squared error."""
+    return _mean(_errors(values, y, weights) ** 2, weights)
+
+
+def absolute_error(values: Vector, y: Vector, weights: Vector) -> Any:
+    """The mean absolute error."""
+    return _mean(abs(_errors(values, y, weights)), weights)
+
+
+def huber(values: Vector, y: Vector, weights: Vector) -> Any:
+    """The mean squared error, but an error that only an outlier explains counts linearly."""
+    errors = _errors(values, y, weights)
     xp = namespace(errors)
+    limit = fence(y, constant(xp, weights))[1]
     # A branch that is not taken must still be finite, or its derivative is NaN.
     edge = xp.sign(errors) * xp.where(xp.isfinite(limit), limit, 0)
-    inner = xp.where(xp.abs(errors) > limit, edge, errors)
-    return inner * (2 * errors - inner)
+    inner = xp.where(abs(errors) > limit, edge, errors)
+    return _mean(inner * (2 * errors - inner), weights)
 
 
-def squared_error(
-    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
-) -> Float[Array, ""]:
-    """The mean squared error."""
-    return jnp.average(jnp.where(weights > 0, values - y, 0) ** 2, weights=weights)
+def error_likelihood(
+    power: int, robust: bool, values: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> tuple[Vector, Vector]:
+    """The `likelihood` of errors of unknown size: the logarithm of their mean `power`, over it.
+
+    The target's units cancel in it. If it is `robust`, the parts beyond the fence have a logarithm
+    of their own. In the same one, an outlier would add a constant that hides every other gain.
+    """
+    errors, limit = values - y, float(fence(y, weights)[1]) if robust else math.inf
+    share, inner = weights / weights.sum(), np.minimum(np.abs(errors), limit)
+    size, beyond = max(share @ inner**power, 1e-300), (np.abs(errors) - inner) / limit
+    excess = share @ beyond
+    # Each row gets its part of a logarithm to first order, so that their mean is the logarithm.
+    each = (np.log(size) + inner**power / size - 1) / power
+    each += np.log1p(excess) + (beyond - excess) / (1 + excess)
+    slope = np.where(beyond > 0, 1 / (limit * (1 + excess)), inner ** (power - 1) / size)
+    return each, share * np.sign(errors) * slope
 
 
-def absolute_error(
-    values: Float[Array, " n"], y: Float[Array, " n"], weights: Float[Array, " n"]
-) -> Float[Array, ""]:
-    """The mean absolute error."""
-    return jnp.average(jnp.abs(jnp.where(weights > 0, values - y, 0)), weights=weights)
+def _errors(values: Vector, y: Vector, weights: Vector) -> Vector:
+    return namespace(values).where(weights > 0, values - y, 0)
+
+
+def error_rate(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
+    """One minus the accuracy, blurred so that it has a slope. So are the losses that follow."""
+    return jnp.average(_wrong(values, y, weights), weights=weights)
+
+
+def balanced_error_rate(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
+    """One minus the mean of the two classes' recalls."""
+    positive, negative = _sides(y, weights)
+    return error_rate(values, y, positive / positive.sum() + negative / negative.sum())
+
+
+def f1_loss(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
+    """One minus the F1 score."""
+    positive, _ = _sides(y, weights)
+    wrong = _wrong(values, y, weights)
+    return weights @ wrong / (2 * positive @ (1 - wrong) + weights @ wrong)
+
+
+def auc_loss(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
+    """One minus the area under the ROC curve."""
+    positive, negative, above = _histograms(values, y, weights)
+    return 1 - negative @ above @ positive / (positive.sum() * negative.sum())
+
+
+def recall_loss(precision: float, values: Array, y: Array, weights: Array) -> Float[Array, ""]:
+    """One minus the recall at the best threshold. Missing precision is paid for in recall."""
+    positive, negative, above = _histograms(values, y, weights)
+    hits, alarms = above @ positive, above @ negative
+    shortfall = jax.nn.softplus((precision - hits / (hits + alarms)) / _SHORTFALL_BLUR)
+    return 1 - jnp.max(hits / positive.sum() - _SHORTFALL_PRICE * _SHORTFALL_BLUR * shortfall)
+
+
+def _wrong(values: Array, y: Array, weights: Array) -> Float[Array, " n"]:
+    return jax.nn.sigmoid(-_SHARPNESS * y * _calibrated(values, y, weights)[0])
+
+
+def _sides(y: Array, weights: Array) -> tuple[Array, Array]:
+    return jnp.where(y > 0, weights, 0), jnp.where(y > 0, 0, weights)
+
+
+def _histograms(
+    values: Array, y: Array, weights: Array
+) -> tuple[Float[Array, " c"], Float[Array, " c"], Float[Array, "c c"]]:
+    """Each class's weight on a grid of values, and how surely cell j lies above cell i.
+
+    Comparing cells and not rows keeps the cost linear in the rows.
+    """
+    values = jnp.where(weights > 0, values, 0)
+    values = jnp.where(weights > 0, values - jnp.average(values, weights=weights), 0)
+    variance = jnp.average(values**2, weights=weights)
+    # The inverse hyperbolic sine keeps an outlier from crowding the other rows into a few cells.
+    values = jnp.arcsinh(values * jax.lax.rsqrt(jnp.where(variance > 0, variance, 1)))
+    low, cell = values.min() - _BLUR, (jnp.ptp(values) + 2 * _BLUR) / (_CELLS - 1)
+    left, part = jnp.divmod((values - low) / cell, 1)
+    left, empty = left.astype(int), jnp.zeros(_CELLS, values.dtype)
+    positive, negative = (
+        empty.at[left].add(side * (1 - part)).at[left + 1].add(side * part)
+        for side in _sides(y, weights)
+    )
+    grid = jnp.arange(_CELLS, dtype=values.dtype) * cell
+    return positive, negative, jax.nn.sigmoid((grid[None, :] - grid[:, None]) / _BLUR)
+
+
+def _accuracy(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    return _mean(predicted == y, weights)
+
+
+def _balanced_accuracy(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    return _accuracy(predicted, y, weights / np.bincount(y, weights)[y])
+
+
+def _rmse(predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    return squared_error(predicted, y, weights) ** 0.5
+
+
+def _from_sklearn(name: str, predicted: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Any:
+    # `cv_loss` does not wait for this import.
+    from sklearn import metrics
+
+    return getattr(metrics, name)(y, predicted, sample_weight=weights)
+
+
+def _recall_at(precision: float, values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    precisions, recalls, _ = _from_sklearn("precision_recall_curve", values, y, weights)
+    return recalls[precisions >= precision].max()
+
+
+def _regression(name: str, function: Any, power: int, robust: bool) -> Loss:
+    title, metric = ("rmse", _rmse) if power == 2 else ("mae", absolute_error)
+    likelihood = partial(error_likelihood, power, robust)
+    return Loss(name, function, title, metric, likelihood, classifies=False, robust=robust)
+
+
+LOSSES = {
+    loss.name: loss
+    for loss in [
+        Loss("log_loss", log_loss, "accuracy", _accuracy, log_likelihood),
+        Loss("accuracy", error_rate, "accuracy", _accuracy),
+        Loss("balanced_accuracy", balanced_error_rate, "balanced_accuracy", _balanced_accuracy),
+        Loss("f1", f1_loss, "f1", partial(_from_sklearn, "f1_score"), binary=True),
+        Loss(
+            "roc_auc",
+            auc_loss,
+            "roc_auc",
+            partial(_from_sklearn, "roc_auc_score"),
+            binary=True,
+            ranks=True,
+        ),
+        _regression("squared_error", squared_error, power=2, robust=False),
+        _regression("huber", huber, power=2, robust=True),
+        _regression("absolute_error", absolute_error, power=1, robust=True),
+    ]
+}
+
+
+@functools.cache
+def recall_at_precision(precision: float) -> Loss:
+    """The loss that seeks the highest recall among thresholds with at least this precision.
+
+    >>> import jaxkern as jk
+    >>> jk.GradientSearchCV(jk.SVC(), loss=jk.recall_at_precision(0.9)).loss
+    recall_at_precision(0.9)
+    """
+    if not isinstance(precision, numbers.Real) or not 0 < precision < 1:
+        raise ValueError(f"precision must lie between 0 and 1, but it is {precision!r}.")
+    name = f"recall_at_precision({precision})"
+    loss, metric = partial(recall_loss, precision), partial(_recall_at, precision)
+    return Loss(name, loss, name, metric, binary=True, ranks=True)
+
+
+def is_robust(loss: Any) -> bool:
+    """Whether a regression's `loss` argument asks that outlying targets should not decide."""
+    return isinstance(loss, str) and loss in LOSSES and LOSSES[loss].robust
+
+
+def as_loss(loss: Any, classifies: bool, n_classes: int = 2) -> Loss:
+    """What a `loss` argument means: None, a name, a `Loss` or a user's function."""
+    default = LOSSES["log_loss" if classifies else "huber"]
+    if loss is None:
+        return default
+    if callable(loss):
+        name = getattr(loss, "__name__", type(loss).__name__)
+        return dataclasses.replace(
+            default, name=name, function=loss, likelihood=None, relative=True
+        )
+    found = LOSSES.get(loss) if isinstance(loss, str) else loss
+    if not isinstance(found, Loss) or found.classifies != classifies:
+        names = [repr(name) for name, each in LOSSES.items() if each.classifies == classifies]
+        raise ValueError(
+            f"The loss of held-out values for a {'classifier' if classifies else 'regressor'} must "
+            f"be {', '.join(names)} or a function of (values, y, weights), but it is {loss!r}."
+        )
+    if found.binary and n_classes > 2:
+        raise ValueError(
+            f"The loss {found.name} needs two classes, but there are {n_classes}. "
+            "Use 'balanced_accuracy', or the default."
+        )
+    if found.function is balanced_error_rate and n_classes > 2:
+        # Pooled over pairs of classes, the two signs are no longer the classes.
+        return dataclasses.replace(found, function=error_rate, balanced=True)
+    return found

@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxkern.tuning.held_out import HeldOut
+from jaxkern.tuning.objective import Evaluation, Objective
 from jaxkern.tuning.prior import WIDTH, Group, Prior
-from jaxkern.tuning.run import Evaluation, Run
 
 # The `k` above. It is 1 for a true likelihood. Here a row's noise also enters as a training row for
 # the other folds, which can double it. On features that are all alike it measured 1.2 to 1.7.
@@ -35,16 +35,18 @@ class Shrinkage(NamedTuple):
     freedom: float
 
 
-def choose_shrinkage(run: Run, prior: Prior, at: Evaluation) -> Shrinkage:
+def choose_shrinkage(objective: Objective, prior: Prior, at: Evaluation) -> Shrinkage:
     """The widths that the data support, judged at `at`."""
-    criterion = run.criterion
+    criterion = objective.criterion
     if not isinstance(criterion, HeldOut):
         return Shrinkage([Group(where, _FIXED_WIDTH) for where, _ in prior.groups], None, 0.0)
 
-    probes = information_probes(run, criterion, at, _PROBES)
-    gradient = run.gradient(at) if criterion.is_likelihood else _scores(run, criterion, at).sum(0)
+    probes = information_probes(objective, criterion, at, _PROBES)
+    gradient = (
+        objective.gradient(at) if criterion.is_default else _scores(objective, criterion, at).sum(0)
+    )
     if not (np.isfinite(probes).all() and np.isfinite(gradient).all()):
-        return Shrinkage(list(prior.groups), None, run.freedom)
+        return Shrinkage(list(prior.groups), None, objective.freedom)
     curvature, groups, freedom = np.sum(probes**2, axis=0), [], 0.0
     for where, _ in prior.groups:
         offsets = (at.point - prior.centre)[where]
@@ -57,16 +59,18 @@ def choose_shrinkage(run: Run, prior: Prior, at: Evaluation) -> Shrinkage:
 
 
 def information_probes(
-    run: Run, criterion: HeldOut, at: Evaluation, count: int
+    objective: Objective, criterion: HeldOut, at: Evaluation, count: int
 ) -> Float[np.ndarray, "m p"]:
     """About `count` random gradients, whose squares sum to each coordinate's information."""
     passes = math.ceil(count / max(len(criterion.by_fold), 2))
-    probes = [_scores(run, criterion, at, seed) for seed in range(passes)]
+    probes = [_scores(objective, criterion, at, seed) for seed in range(passes)]
     return np.concatenate(probes) / math.sqrt(passes)
 
 
-def _scores(run: Run, criterion: HeldOut, at: Evaluation, seed: int | None = None) -> np.ndarray:
-    return run.in_coordinates(at, lambda: criterion.scores(at.setting, at.fits, seed))
+def _scores(
+    objective: Objective, criterion: HeldOut, at: Evaluation, seed: int | None = None
+) -> np.ndarray:
+    return objective.in_coordinates(at, lambda: criterion.scores(at.setting, at.fits, seed))
 
 
 def _apart_from_shared(

@@ -13,8 +13,7 @@ from jaxkern.kernels.parameters import Parameter, describe, spread_shared, subst
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.solver.threads import host_settings
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.setting import KERNEL, Setting
-from jaxkern.tuning.space import is_tuned
+from jaxkern.tuning.space import KERNEL, Setting, is_tuned
 
 # Rows on which the size of a kernel's values is estimated.
 _SAMPLE = 256

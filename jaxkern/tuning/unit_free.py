@@ -14,12 +14,10 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, substitute
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem
-from jaxkern.tuning.criterion import Gradient
+from jaxkern.tuning.criteria import Gradient
 from jaxkern.tuning.held_out import HeldOut
-from jaxkern.tuning.setting import Setting
+from jaxkern.tuning.space import Setting
 
-# The hyperparameters of a tube that have the units of the target.
-_WITH_UNITS = ("C", "epsilon")
 _GRID = 2.0**30
 
 
@@ -47,7 +45,7 @@ class UnitFree(HeldOut):
         return found[0], self._divided(found[1])
 
     def _divided(self, machine: Machine) -> Machine:
-        names = [name for name in _WITH_UNITS if name in machine.domains]
+        names = [name for name, own in machine.hyperparameters.items() if own.has_target_units]
         changes: dict[str, Any] = {n: np.float64(getattr(machine, n)) / self._unit for n in names}
         return dataclasses.replace(machine, **changes)
 

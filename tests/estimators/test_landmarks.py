@@ -16,8 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import jaxkern as jk
-from jaxkern.estimators import landmarks
-from jaxkern.machines.nystrom import matrix, newton
+from jaxkern.estimators import inputs, sparse_input
+from jaxkern.machines.nystrom import host, matrix
 from jaxkern.machines.problems import Rows
 from jaxkern.tuning.checkpoint import fingerprint
 
@@ -84,18 +84,18 @@ def test_a_kernel_of_low_rank_needs_no_penalty(table):
 
 @pytest.mark.parametrize("reach", [1.5, 0.01])
 @pytest.mark.parametrize("kind", [jk.SVC, jk.SVR])
-def test_subsamples_and_rows_set_aside_change_nothing(monkeypatch, kind, reach):
+def test_subsamples_and_shrinking_change_nothing(monkeypatch, kind, reach):
     X, target = rings(20_000)
     y, model = target > 2 if kind is jk.SVC else target, kind(gamma=0.3, C=3.0, n_landmarks=40)
     with monkeypatch.context() as patch:
-        # A short reach sets aside rows that are needed later. Nothing is kept between steps.
-        patch.setattr(newton, "_REACH", reach)
-        patch.setattr(newton, "_IN_PLAY", 1)
+        # A short reach leaves out rows that are needed later. Nothing is kept between steps.
+        patch.setattr(host, "_REACH", reach)
+        patch.setattr(host, "_ACTIVE", 1)
         patch.setattr(matrix, "BUDGET", 0)
-        found = model.fit(X, y)._expansion(X[:500])
-    monkeypatch.setattr(newton, "_SUBSAMPLE", 150)
-    monkeypatch.setattr(newton, "_IN_PLAY", 10**6)
-    assert found == pytest.approx(model.fit(X, y)._expansion(X[:500]), abs=1e-5)
+        found = model.fit(X, y)._values(X[:500])
+    monkeypatch.setattr(host, "_SUBSAMPLE", 150)
+    monkeypatch.setattr(host, "_ACTIVE", 10**6)
+    assert found == pytest.approx(model.fit(X, y)._values(X[:500]), abs=1e-5)
 
 
 def test_the_gap_bounds_the_distance_from_libsvms_objective(table):
@@ -111,7 +111,8 @@ def test_the_gap_bounds_the_distance_from_libsvms_objective(table):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int16])
 def test_a_mapped_file_is_never_copied(tmp_path, monkeypatch, dtype):
-    monkeypatch.setattr(landmarks, "_PART", 2**10)
+    for module in (inputs, sparse_input):
+        monkeypatch.setattr(module, "PART", 2**10)
     X = (100 * np.random.default_rng(0).normal(size=(40_000, 256))).astype(dtype)
     y = X[:, 0] > 0
     np.save(tmp_path / "X.npy", X)

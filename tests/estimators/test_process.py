@@ -178,8 +178,10 @@ def test_the_solver_is_not_compiled_again_for_another_kernel_or_width(table, cap
 def test_a_fit_imports_only_what_it_needs():
     script = "import sys, jaxkern as jk; jk.SVC().fit([[0], [1]], [0, 1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    unneeded = "optax matplotlib typer sklearn.metrics sklearn.model_selection jaxkern.tuning.run"
-    unneeded += " rich sklearn.preprocessing jaxkern.io jaxkern.machines.nystrom.newton"
+    unneeded = (
+        "optax matplotlib typer sklearn.metrics sklearn.model_selection jaxkern.tuning.stages"
+    )
+    unneeded += " rich sklearn.preprocessing jaxkern.io jaxkern.machines.nystrom.host"
     assert not set(unneeded.split()) & set(modules)
 
 

@@ -23,9 +23,9 @@ from sklearn.model_selection import (
 )
 
 import jaxkern as jk
-from jaxkern.estimators import search_plan
+from jaxkern.estimators import search_setup
 from jaxkern.tuning.held_out import HeldOut
-from jaxkern.tuning.likelihood import log_losses
+from jaxkern.tuning.losses import log_likelihood
 
 random = np.random.default_rng(0)
 ROWS = random.normal(size=(2200, 4))
@@ -85,7 +85,7 @@ def test_the_weighted_loss_and_metric_match_libsvm_on_any_folds(cv, groups):
     search = tune(jk.SVC(**shared), sample_weight=WEIGHTS, groups=groups, cv=cv, max_iter=2)
     step = search.history_[-1]
     values, y, weights = held_out(svm.SVC(**shared, **step["params"]), jk.folds(Y, cv, groups))
-    each, _ = log_losses(values, 2.0 * y - 1, weights * (1 + y))
+    each, _ = log_likelihood(values, 2.0 * y - 1, weights * (1 + y))
     assert step["loss"] == pytest.approx(np.average(each, weights=weights * (1 + y)), rel=1e-4)
     assert step["metric"] == pytest.approx(np.average((values > 0) == y, weights=weights))
 
@@ -165,8 +165,9 @@ def test_markers_fix_and_bound_the_machine():
     assert tune(jk.SVC(C=jk.Fixed(3.0), gamma=jk.Fixed(0.1))).n_iter_ == 1
 
 
-def test_an_optax_optimiser_reaches_the_same_loss():
-    search = tune(optimizer=optax.adam(0.3))
+@pytest.mark.parametrize("optimizer", [optax.adam(0.3), optax.lbfgs()], ids=["adam", "line search"])
+def test_an_optax_optimiser_reaches_the_same_loss(optimizer):
+    search = tune(optimizer=optimizer)
     assert search.best_loss_ == pytest.approx(default_search().best_loss_, abs=0.005)
 
 
@@ -209,7 +210,7 @@ def test_max_samples_tunes_on_some_rows_and_refits_on_all():
 
 def test_large_data_starts_on_a_subsample_and_ends_on_all_rows(monkeypatch):
     expected = default_search().best_loss_
-    monkeypatch.setattr(search_plan, "_DRAFT", 60)
+    monkeypatch.setattr(search_setup, "_DRAFT", 60)
     search = tune()
     assert (search.history_[0]["rows"], search.history_[search.best_index_]["rows"]) == (60, 200)
     assert search.best_loss_ < expected + 0.005

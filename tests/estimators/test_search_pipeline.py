@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import jaxkern as jk
-from jaxkern.tuning.likelihood import log_losses
+from jaxkern.tuning.losses import log_likelihood
 
 random = np.random.default_rng(0)
 NOISE, Y = random.normal(size=(100, 500)), np.arange(100) % 2
@@ -23,7 +23,7 @@ def check_against_libsvm(step, X, y):
     search = jk.GradientSearchCV(model, max_iter=3).fit(X, y)
     theirs = clone(model).set_params(svc=svm.SVC(tol=1e-6)).set_params(**search.best_params_)
     values = cross_val_predict(theirs, X, y, cv=jk.folds(y), method="decision_function")
-    each, _ = log_losses(values, 2.0 * y - 1, np.ones(len(y)))
+    each, _ = log_likelihood(values, 2.0 * y - 1, np.ones(len(y)))
     assert search.best_loss_ == pytest.approx(each.mean(), rel=1e-3)
     assert_allclose(search.decision_function(X), theirs.fit(X, y).decision_function(X), atol=1e-4)
     return search

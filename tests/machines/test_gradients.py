@@ -36,7 +36,9 @@ def differences(function, gamma, machine):
         kernel = jk.RBF(gamma + step * (name == "gamma"))
         return function(kernel, dataclasses.replace(machine, **changes))
 
-    return [(moved(n, STEP) - moved(n, -STEP)) / (2 * STEP) for n in ["gamma", *machine.domains]]
+    return [
+        (moved(n, STEP) - moved(n, -STEP)) / (2 * STEP) for n in ["gamma", *machine.hyperparameters]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_the_tuners_gradient(machine):
     fits = machine.train(matrix, problems, TIGHT)
     by_kernel, by_machine = machine.pullback(matrix, problems, fits, cotangents, TIGHT)
     expected = differences(total, 0.3, machine)
-    found = [by_kernel.gamma, *(getattr(by_machine, name) for name in machine.domains)]
+    found = [by_kernel.gamma, *(getattr(by_machine, name) for name in machine.hyperparameters)]
     np.testing.assert_allclose(found, expected, rtol=2e-4)
 
 

@@ -45,7 +45,7 @@ def test_the_hosts_gradient_matches_finite_differences(make, start, y, weights):
 
     kernel, machine, fit = train(point)
     by_kernel, by_machine = machine.pullback_one(kernel, batch, fit, PROBE)
-    found = [by_kernel.gamma, *(getattr(by_machine, name) for name in machine.domains)]
+    found = [by_kernel.gamma, *(getattr(by_machine, name) for name in machine.hyperparameters)]
     expected = central_differences(lambda point: PROBE @ train(point)[2].values, point)
     assert found == pytest.approx(expected, rel=1e-4)
 

@@ -10,15 +10,13 @@ from scipy.optimize import minimize, rosen, rosen_der
 import jaxkern as jk
 from jaxkern.machines.duals import SoftMargin
 from jaxkern.solver.state import Status
-from jaxkern.tuning.checkpoint import Journal
-from jaxkern.tuning.criterion import Criterion, Measure
-from jaxkern.tuning.descent import LBFGS
-from jaxkern.tuning.optax_descent import OptaxDescent
+from jaxkern.tuning.criteria import Criterion, Measure
+from jaxkern.tuning.objective import Objective
+from jaxkern.tuning.optimizers import LBFGS, Optax
 from jaxkern.tuning.prior import WIDTH
-from jaxkern.tuning.run import Run
-from jaxkern.tuning.setting import Setting
 from jaxkern.tuning.shrinkage import NOISE, best_width
-from jaxkern.tuning.strategy import tune
+from jaxkern.tuning.space import Setting
+from jaxkern.tuning.stages import run_stages, stages_for
 
 TARGET = np.array([3.0, -1.0])
 
@@ -56,10 +54,12 @@ def bowl_slope(point):
 
 def descend(loss, slope, method):
     seen = []
-    run = Run(Setting(jk.RBF(1.0), SoftMargin(1.0)), Journal(), lambda _, step: seen.append(step))
-    tune(run, [Formula(loss, slope)], [np.zeros(2)], method, np.ones(2, bool))
-    assert run.best is min(seen, key=lambda step: step.measure.nats)
-    return run.best.point, seen
+    objective = Objective(Setting(jk.RBF(1.0), SoftMargin(1.0)), lambda _, step: seen.append(step))
+    run_stages(
+        stages_for([Formula(loss, slope)], [np.zeros(2)], np.ones(2, bool)), objective, method
+    )
+    assert objective.best is min(seen, key=lambda step: step.measure.nats)
+    return objective.best.point, seen
 
 
 def test_lbfgs_follows_a_curved_valley_to_scipys_minimum():
@@ -76,7 +76,7 @@ def test_a_failed_step_is_shortened(optimizer):
     def loss(point):
         return math.inf if point[0] > 2.5 else bowl(point)
 
-    method = LBFGS(1e-3) if optimizer is None else OptaxDescent(optimizer, 1e-3)
+    method = LBFGS(1e-3) if optimizer is None else Optax(optimizer, 1e-3)
     point, seen = descend(loss, bowl_slope, method)
     assert any(step.failed for step in seen)
     assert 2 < point[0] <= 2.5

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import GroupKFold, PredefinedSplit, TimeSeriesSplit
 
 import jaxkern as jk
-from jaxkern.tuning.folds import subsample
+from jaxkern.machines.targets import subsample
 
 
 @pytest.mark.parametrize("seed", range(5))

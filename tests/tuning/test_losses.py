@@ -6,8 +6,8 @@ from scipy.special import expit, huber
 from sklearn import metrics
 
 import jaxkern as jk
-from jaxkern.tuning import likelihood, losses
-from jaxkern.tuning.scoring import scoring
+from jaxkern.tuning import losses
+from jaxkern.tuning.losses import as_loss
 
 random = np.random.default_rng(0)
 LABELS = (random.random(2000) < 0.3).astype(int)
@@ -40,21 +40,23 @@ def test_the_log_loss_is_scipys_minimum_over_the_slope():
 
 def test_numpy_and_jax_agree_on_the_log_loss():
     value, gradient = jax.jit(jax.value_and_grad(losses.log_loss))(VALUES, Y, WEIGHTS)
-    each, slope = likelihood.log_losses(VALUES, Y, WEIGHTS)
+    each, slope = losses.log_likelihood(VALUES, Y, WEIGHTS)
     assert np.average(each, weights=WEIGHTS) == pytest.approx(float(value))
     np.testing.assert_allclose(slope, gradient, atol=1e-12)
 
 
 @pytest.mark.parametrize("power", [1, 2])
-@pytest.mark.parametrize("limit", [2.0, np.inf])
-def test_the_likelihood_of_errors_has_the_slope_of_finite_differences(power, limit):
+@pytest.mark.parametrize("robust", [True, False])
+def test_the_likelihood_of_errors_has_the_slope_of_finite_differences(power, robust):
+    def likelihood(errors):
+        y = np.linspace(-0.7, 0.7, len(errors))
+        return losses.error_likelihood(power, robust, y + errors, y, WEIGHTS)
+
     def mean(errors):
-        return np.average(
-            likelihood.error_losses(errors, WEIGHTS, power, limit)[0], weights=WEIGHTS
-        )
+        return np.average(likelihood(errors)[0], weights=WEIGHTS)
 
     errors, step = VALUES + 0.001, 1e-6 * np.sin(np.arange(len(Y)))
-    slope = likelihood.error_losses(errors, WEIGHTS, power, limit)[1]
+    slope = likelihood(errors)[1]
     assert slope @ step == pytest.approx((mean(errors + step) - mean(errors - step)) / 2, rel=1e-4)
 
 
@@ -80,11 +82,11 @@ def test_the_huber_loss_is_scipys_beyond_the_fence_and_the_squared_error_within(
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
 def test_a_stand_in_is_smooth_and_near_scikit_learns_metric(name, theirs):
-    found = scoring(name, classifies=True)
+    found = as_loss(name, classifies=True)
     predicted = VALUES if found.ranks else (VALUES > 0).astype(int)
     expected = theirs(LABELS, predicted, sample_weight=WEIGHTS)
     assert found.metric(predicted, LABELS, WEIGHTS) == pytest.approx(expected)
-    jitted = jax.jit(jax.value_and_grad(found.loss))
+    jitted = jax.jit(jax.value_and_grad(found.function))
 
     def compiled(*arguments):
         return jax.device_get(jitted(*arguments))
@@ -107,15 +109,15 @@ def test_a_stand_in_is_smooth_and_near_scikit_learns_metric(name, theirs):
     ],
 )
 def test_regression_losses_match_scikit_learn(name, theirs, power):
-    found, expected = scoring(name, classifies=False), theirs(Y, VALUES, sample_weight=WEIGHTS)
+    found, expected = as_loss(name, classifies=False), theirs(Y, VALUES, sample_weight=WEIGHTS)
     assert found.metric(VALUES, Y, WEIGHTS) == pytest.approx(expected)
-    assert jax.jit(found.loss)(VALUES, Y, WEIGHTS) == pytest.approx(expected**power)
+    assert jax.jit(found.function)(VALUES, Y, WEIGHTS) == pytest.approx(expected**power)
 
 
 def test_a_loss_that_does_not_fit_the_task_is_refused():
     with pytest.raises(ValueError, match="for a regressor must be 'squared_error'"):
-        scoring("f1", classifies=False)
+        as_loss("f1", classifies=False)
     with pytest.raises(ValueError, match="needs two classes, but there are 3"):
-        scoring("roc_auc", classifies=True, n_classes=3)
+        as_loss("roc_auc", classifies=True, n_classes=3)
     with pytest.raises(ValueError, match="between 0 and 1"):
         jk.recall_at_precision(90)

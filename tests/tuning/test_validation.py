@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import KFold, cross_val_predict
 
 import jaxkern as jk
-from jaxkern.tuning.likelihood import log_losses
+from jaxkern.tuning.losses import log_likelihood
 
 random = np.random.default_rng(0)
 X = random.normal(size=(60, 2))
@@ -28,7 +28,7 @@ def libsvm(gamma, C, y=Y, folds=FOLDS):
     for train, tested in folds:
         model = svm.SVC(C=C, gamma=gamma, tol=1e-9).fit(X[train], y[train], WEIGHTS[train])
         values.append(model.decision_function(X[tested]))
-    each, _ = log_losses(np.concatenate(values), y[rows], WEIGHTS[rows])
+    each, _ = log_likelihood(np.concatenate(values), y[rows], WEIGHTS[rows])
     return np.average(each, weights=WEIGHTS[rows])
 
 

@@ -1,8 +1,8 @@
 """The primal objective `½·penalty·‖f‖² + Σ size·loss(target − f(x))`, row by row.
 
-The hinge and the tube are rounded to a parabola over a `width` on the losing side of each kink.
-A row on that parabola is in the *band*, and only such rows have curvature. A row's *pull* is minus
-its loss's slope, and is the dual variable of the exact machine. So the smoothed optimum meets the
+The hinge and the tube are rounded to a parabola over a `width` on the losing side of each kink, as
+by Chapelle (2007). That parabola is the *Huber zone*, and only rows in it have curvature. Minus the
+slope of a row's loss is its dual variable in the exact machine. So the smoothed optimum meets the
 exact machine's optimality conditions to within `width`, which is what `tol` means in LIBSVM.
 
 Everything here takes NumPy or JAX arrays.
@@ -23,15 +23,15 @@ class Pieces(NamedTuple):
     """Which piece of its loss each row is on. With these fixed, the problem is linear.
 
     Attributes:
-        side: In the band, the sign of the residual. Elsewhere, the pull in units of `size`.
+        side: In the zone, the sign of the residual. Elsewhere, the dual variable over `size`.
     """
 
-    band: Bool[Array, " n"]
+    zone: Bool[Array, " n"]
     side: Float[Array, " n"]
 
 
 class RowLoss(NamedTuple):
-    """A loss whose pull is `size` times a share from `lower` to `upper`, and zero in the tube."""
+    """A loss whose dual variable is `size` times a share from `lower` to `upper`."""
 
     target: Any
     size: Any
@@ -63,21 +63,21 @@ class RowLoss(NamedTuple):
 
     def pieces(self, values: Any, width: Any) -> Pieces:
         xp, residual, share = self.xp, self.target - values, self.share(values, width)
-        band = (self.lower < share) & (share < self.upper) & (abs(residual) >= self.epsilon)
-        return Pieces(band & (self.size > 0), xp.where(band, xp.sign(residual), share))
+        zone = (self.lower < share) & (share < self.upper) & (abs(residual) >= self.epsilon)
+        return Pieces(zone & (self.size > 0), xp.where(zone, xp.sign(residual), share))
 
-    def pull(self, values: Any, width: Any, pieces: Pieces) -> Any:
-        """The pulls, with each row held to its piece."""
+    def duals(self, values: Any, width: Any, pieces: Pieces) -> Any:
+        """The dual variables, with each row held to its piece."""
         excess = self.target - values - self.epsilon * pieces.side
-        return self.size * self.xp.where(pieces.band, excess / width, pieces.side)
+        return self.size * self.xp.where(pieces.zone, excess / width, pieces.side)
 
     def moved(self, old: Pieces, new: Pieces) -> Any:
-        """Which rows are on another piece. Without a tube, the band's two sides are one piece."""
-        turned = (old.side != new.side) & (~old.band | (self.epsilon > 0))
-        return ((old.band != new.band) | turned) & (self.size > 0)
+        """Which rows are on another piece. Without a tube, the zone's two sides are one piece."""
+        turned = (old.side != new.side) & (~old.zone | (self.epsilon > 0))
+        return ((old.zone != new.zone) | turned) & (self.size > 0)
 
     def room(self, values: Any, width: Any, side: Any) -> tuple[Any, Any]:
-        """How far the value of a row outside the band can fall, and rise, before it enters."""
+        """How far the value of a row outside the zone can fall, and rise, before it enters."""
         xp, residual, inf = self.xp, self.target - values, float("inf")
 
         def toward(sign: int, limit: Any) -> Any:
@@ -88,7 +88,7 @@ class RowLoss(NamedTuple):
         return toward(1, self.upper), toward(-1, self.lower)
 
     def centring(self, values: Any, width: Any) -> Any:
-        """With no row in the band, an interval of intercepts is optimal: the way to its middle."""
+        """With no row in the zone, an interval of intercepts is optimal: the way to its middle."""
         xp, share = self.xp, self.share(values, width)
         side = xp.round(share)
         fall, rise = (each.min() for each in self.room(values, width, side))
@@ -103,12 +103,12 @@ class RowLoss(NamedTuple):
         steepest = xp.clip(xp.sign(excess), self.lower, self.upper)
         return xp.sum(self.size * (steepest - self.share(values, width)) * excess)
 
-    def magnitude(self, values: Any, pulls: Any, limit: Any) -> Any:
+    def magnitude(self, values: Any, duals: Any, limit: Any) -> Any:
         """The size of the summed loss, against which a step's gain is judged.
 
         A row further out than `limit` adds a constant, and must not make every gain look small.
         """
-        return abs(self.xp.sum(pulls * self.xp.clip(self.excess(values), -limit, limit)))
+        return abs(self.xp.sum(duals * self.xp.clip(self.excess(values), -limit, limit)))
 
     def step_length(self, values: Any, change: Any, width: Any, slope: Any, bend: Any) -> Any:
         """The multiple of a step that minimises the objective, by a safeguarded Newton search.
@@ -116,15 +116,16 @@ class RowLoss(NamedTuple):
         Args:
             change: What the whole step adds to the values.
             slope, bend: The objective's first derivative along the step, and the penalty's second.
+                Unless the slope is negative, the answer is one.
         """
         xp, start, weighted = self.xp, self.share(values, width), self.size * change
-        stiffness = weighted * change / width
+        bends = weighted * change / width
 
         def trial(length: Any, low: Any, high: Any, count: Any) -> tuple:
             share = self.share(values + length * change, width)
             first = slope + length * bend - xp.sum(weighted * (share - start))
             curved = (self.lower < share) & (share < self.upper) & (share != 0)
-            second = bend + xp.sum(xp.where(curved, stiffness, 0))
+            second = bend + xp.sum(xp.where(curved, bends, 0))
             low, high = xp.where(first < 0, length, low), xp.where(first < 0, high, length)
             guess = length - first / xp.where(second > 0, second, xp.inf)
             otherwise = xp.where(high < _LONGEST, (low + high) / 2, xp.minimum(4 * low, high))

@@ -14,22 +14,22 @@ from jaxtyping import Array, Float
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import Domain
 from jaxkern.machines.duals import EpsilonTube, SoftMargin
 from jaxkern.machines.machine import Fit, Machine, PrimalMachine
-from jaxkern.machines.nystrom import pure
+from jaxkern.machines.nystrom.host import Newton
+from jaxkern.machines.nystrom.landmarks import check_price
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss, hinge, squares, tube
 from jaxkern.machines.nystrom.matrix import LandmarkMatrix
-from jaxkern.machines.nystrom.newton import Newton
-from jaxkern.machines.nystrom.steps import Goal, hessian_factor
+from jaxkern.machines.nystrom.newton import Goal, hessian_factor
 from jaxkern.machines.problems import Problem, Rows, TrainingSet
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import spread
 from jaxkern.solver.host import Options
+from jaxkern.solver.state import Status
 
 
 class Primal(NamedTuple):
-    """A solution, and the width of the band at which it is one."""
+    """A solution, and the width of the zone at which it is one."""
 
     point: Any
     width: Any
@@ -41,12 +41,11 @@ class LowRank(PrimalMachine):
     Attributes:
         landmarks: Row numbers in the table from which batches are taken, so that all pairs of
             classes and all folds share them.
-        tuning_tol: The least `tol` while tuning. A narrow band holds about as many rows as there
+        tuning_tol: The least `tol` while tuning. A narrow zone holds about as many rows as there
             are landmarks, so the gradient follows their accidents and misleads the descent.
     """
 
     landmarks: Any = eqx.field(kw_only=True)
-    intercept: bool = eqx.field(static=True, default=True, kw_only=True)
     tuning_tol: ClassVar[float] = 0.2
 
     @abc.abstractmethod
@@ -72,9 +71,21 @@ class LowRank(PrimalMachine):
         y, weights = np.asarray(data.y), np.asarray(data.weights)
         goal = self.goal(y, weights, newton.options.tol)
         guess = None if init is None else init.state.point
-        point, *found = newton.solve(self.loss(y, weights), goal, guess)
-        coef, state = newton.matrix.coefficients(point), Primal(point, np.float64(goal.last))
-        return Fit(coef, float(point[-1]), *found, state)  # type: ignore[call-arg, arg-type]
+        end = newton.minimize(self.loss(y, weights), goal, guess)
+        coef, state = (
+            newton.matrix.coefficients(end.point),
+            Primal(end.point, np.float64(goal.last)),
+        )
+        figures = float(end.violation), float(end.gap), int(end.steps)
+        return Fit(coef, float(end.point[-1]), end.values, Status(int(end.status)), *figures, state)
+
+    def explain(self, status: Status, kernel: Kernel) -> str:
+        if status is Status.NOT_FINITE:
+            return (
+                f"The kernel {kernel!r} is not PSD on the landmarks, or the fit overflowed. "
+                "n_landmarks needs a PSD kernel, such as Gaussian(), and scaled features."
+            )
+        return status.explanation
 
     def matrix(self, kernel: Kernel, data: TrainingSet) -> LandmarkMatrix:
         X = data.X if isinstance(data.X, Rows) else Rows(np.asarray(data.X))
@@ -91,8 +102,8 @@ class LowRank(PrimalMachine):
         y, weights = np.asarray(data.y), np.asarray(data.weights)
         matrix, loss = self.matrix(kernel, data), self.loss(y, weights)
         pieces = loss.pieces(values, width)
-        band, total = np.flatnonzero(pieces.band), cotangent.sum()
-        free = np.bool_(self.intercept and len(band))
+        zone, total = np.flatnonzero(pieces.zone), cotangent.sum()
+        free = np.bool_(self.intercept and len(zone))
         direct = jax.tree.map(np.zeros_like, self._numbers())
         if self.intercept and not free:
             by_values, direct = _centring_back(self._numbers(), y, weights, values, width, total)
@@ -100,15 +111,15 @@ class LowRank(PrimalMachine):
         wanted = np.flatnonzero(cotangent)
         target = matrix.total(wanted, cotangent[wanted])
         target[-1] *= free
-        summed = matrix.curvature(band, loss.size[band] / width)
+        summed = matrix.curvature(zone, loss.size[zone] / width)
         adjoint = np.asarray(_solve(summed, float(loss.penalty), free, target))
-        pulls = loss.pull(values, width, pieces)
-        pulled, response = np.flatnonzero(pieces.band | (pulls != 0)), np.zeros(len(y))
-        if len(pulled):
-            response[pulled] = matrix.values(pulled)(adjoint)
+        duals = loss.duals(values, width, pieces)
+        active, response = np.flatnonzero(pieces.zone | (duals != 0)), np.zeros(len(y))
+        if len(active):
+            response[active] = matrix.values(active)(adjoint)
         coef, dual = fit.coef, matrix.coefficients(adjoint)
         by_kernel = matrix.pullback(
-            np.column_stack([cotangent - pieces.band * loss.size / width * response, pulls]),
+            np.column_stack([cotangent - pieces.zone * loss.size / width * response, duals]),
             np.column_stack([-loss.penalty * dual, 0 * dual]),
             np.column_stack([coef, dual]),
             float(-loss.penalty * matrix.jitter * (dual @ coef)),
@@ -126,7 +137,7 @@ class LowRankMargin(LowRank):
     """`SoftMargin` on landmarks."""
 
     C: Any
-    domains: ClassVar[dict[str, Domain]] = SoftMargin.domains
+    hyperparameters: ClassVar = SoftMargin.hyperparameters
     classifies: ClassVar[bool] = True
 
     def loss(self, y: Any, weights: Any) -> RowLoss:
@@ -144,8 +155,8 @@ class LowRankTube(LowRank):
 
     C: Any
     epsilon: Any
-    domains: ClassVar[dict[str, Domain]] = EpsilonTube.domains
-    # A band far wider than the residuals would tune C for another loss than the final fit's.
+    hyperparameters: ClassVar = EpsilonTube.hyperparameters
+    # A zone far wider than the residuals would tune C for another loss than the final fit's.
     tuning_tol: ClassVar[float] = 0.05
 
     def loss(self, y: Any, weights: Any) -> RowLoss:
@@ -163,7 +174,7 @@ class LowRankRidge(LowRank):
 
     alpha: Any
     intercept: bool = eqx.field(static=True, default=False, kw_only=True)
-    domains: ClassVar[dict[str, Domain]] = Ridge.domains
+    hyperparameters: ClassVar = Ridge.hyperparameters
 
     def loss(self, y: Any, weights: Any) -> RowLoss:
         return squares(self.alpha, y, weights)
@@ -194,9 +205,8 @@ def on_landmarks(machine: Machine, landmarks: np.ndarray) -> LowRank:
         EpsilonTube: LowRankTube,
         Ridge: LowRankRidge,
     }
-    pure.check_price(getattr(machine, "C", 1.0))
-    names = [name for name in (*machine.domains, "intercept") if hasattr(machine, name)]
-    fields = {name: getattr(machine, name) for name in names}
+    check_price(getattr(machine, "C", 1.0))
+    fields = {name: getattr(machine, name) for name in (*machine.hyperparameters, "intercept")}
     return kinds[type(machine)](**fields, landmarks=landmarks)
 
 
@@ -219,7 +229,7 @@ def _loss_back(
 ) -> LowRank:
     def total(machine: LowRank) -> Array:
         loss = machine.loss(y, weights)
-        return jnp.sum(response * loss.pull(values, width, pieces)) - loss.penalty * overlap
+        return jnp.sum(response * loss.duals(values, width, pieces)) - loss.penalty * overlap
 
     return jax.grad(total)(machine)
 

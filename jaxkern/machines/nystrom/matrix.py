@@ -19,7 +19,7 @@ from jaxkern.kernels.distance import unguarded, within_reach
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.kernels.parameters import spread_shared
 from jaxkern.kernels.points import central_row
-from jaxkern.machines.nystrom.steps import curvature, whitening
+from jaxkern.machines.nystrom.newton import curvature, whitening
 from jaxkern.machines.problems import Rows, pad
 from jaxkern.solver.threads import stop_if_cancelled
 from jaxkern.solver.tiled import split_parameters
@@ -35,7 +35,7 @@ def tile_height() -> int:
 
 
 class LandmarkMatrix:
-    """The features of the rows of `X`, as `steps` defines them.
+    """The features of the rows of `X`, as `newton` defines them.
 
     Attributes:
         gram: The landmarks' own Gram matrix.

@@ -1,275 +1,242 @@
-"""Newton's method from Python, arranged so that few steps touch all rows.
+"""Newton's method in the primal (Chapelle, 2007): the step and the stopping rule of both drivers.
 
-The band narrows in stages. Wide bands are solved on a subsample, and as the band narrows, rows far
-from it are set aside: their loss is linear, so their pull is a constant. The gradient and the
-Hessian are corrected only for rows that change. A last pass over all rows checks those set aside.
+With `K` the kernel between rows and landmarks, and `L·Lᵀ` the landmarks' own Gram matrix, a row's
+features are `K·L⁻ᵀ` and then a one for the intercept. A *point* holds the weights on them, so its
+penalty is a plain sum of squares and the Hessian is far better conditioned than in coefficients.
 """
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
-import numpy as np
-from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Float, Int
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
 
-from jaxkern.compiling import host_jit
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss
-from jaxkern.machines.nystrom.matrix import LandmarkMatrix
-from jaxkern.machines.nystrom.steps import (
-    AUDIT,
-    MAX_STALLS,
-    NARROWING,
-    SETTLED,
-    Goal,
-    hessian_factor,
-    is_stationary,
-)
-from jaxkern.solver.host import Options
+from jaxkern.machines.targets import winsorize
+from jaxkern.solver.arrays import cond, namespace
 from jaxkern.solver.state import Status
-from jaxkern.solver.threads import stop_if_cancelled
 
-# In rows per landmark: the smallest subsample, the fewest rows that stay in play, the band at which
-# a subsample has told what it can, and the sample of a wide band that stands for it in the Hessian.
-_SUBSAMPLE, _IN_PLAY, _THIN_BAND, _HESSIAN = 24, 16, 8, 16
-# Each subsample has one in so many rows of the next.
-_THINNING = 6
-# Rows within this many widths of the band stay in play.
-_REACH = 1.5
-# The limit where the caller sets none. Fits take tens of steps, or hundreds at a huge C.
-_MAX_STEPS = 10_000
+# The factor by which each stage narrows the zone.
+NARROWING = 4.0
+# A stage ends when a step moves fewer rows to another piece than this share of those in the zone.
+_SETTLED = 0.15
+# Steps in a row that gain nothing, before rounding is blamed.
+_MAX_STALLS = 8
+# Steps between two comparisons of the values that they added up to with those of the point. If the
+# two differ by more than the zone's width, rounding decides which rows are in it.
+_AUDIT = 64
+# Relative to the trace, the most negative eigenvalue that is put down to rounding.
+_NEGATIVE = 1e-6
+# The status of an iterate that has not ended.
+RUNNING = -1
+
+
+class Goal(NamedTuple):
+    """The first and the last width of the zone, and the step in the values that counts as none."""
+
+    first: Any
+    last: Any
+    small: Any
+
+    @classmethod
+    def kinked(cls, y: Any, weights: Any, tol: Any) -> "Goal":
+        """For a hinge or a tube. The first zone holds most of the rows."""
+        scale = (weights * abs(winsorize(y, weights))).sum() / weights.sum()
+        return cls(namespace(y).maximum(2 * scale, tol), tol, tol / 100)
+
+    @classmethod
+    def quadratic(cls, y: Any) -> "Goal":
+        return cls(1.0, 1.0, namespace(y).finfo(y.dtype).eps ** 0.4 * abs(y).max())
+
+
+class Features(Protocol):
+    """What a step asks of the features of the rows that it works on."""
+
+    def times(self, point: Any) -> Any:
+        """Each row's value."""
+
+    def total(self, weights: Any) -> Any:
+        """The weighted sum of the rows' features."""
+
+    def solve(self, pieces: Pieces, width: Any, gradient: Any) -> tuple[Any, Any]:
+        """The Hessian's inverse times a gradient, and whether it had to be damped."""
+
+
+class Iterate(NamedTuple):
+    """A point on the way to a solution, in NumPy or JAX arrays.
+
+    Attributes:
+        width: That of the Huber zone in the last step.
+        change: The most by which a whole step would have moved a value.
+        settled: Whether it is time to narrow the zone.
+    """
+
+    point: Any
+    values: Any
+    width: Any
+    change: Any
+    settled: Any
+    steps: Any
+    stalls: Any
+    status: Any
+
+    @classmethod
+    def at(cls, point: Any, values: Any, width: Any) -> Self:
+        xp = namespace(point)
+        width, zero = xp.asarray(width, point.dtype), xp.int32(0)
+        return cls(point, values, width, xp.inf * width, zero > 0, zero, zero, zero + RUNNING)
 
 
 class Outcome(NamedTuple):
     """Where a solve ended. `violation` bounds how far a row is from the optimality conditions."""
 
-    point: Float[np.ndarray, " m+1"]
-    values: Float[np.ndarray, " n"]
-    status: Status
-    violation: float
-    gap: float
-    steps: int
+    point: Any
+    values: Any
+    status: Any
+    violation: Any
+    gap: Any
+    steps: Any
 
 
-class RunningSum:
-    """A weighted sum over rows, which follows its weights at the cost of those that change."""
+def step(
+    features: Features, loss: RowLoss, goal: Goal, intercept: bool, now: Iterate, ends: bool = True
+) -> Iterate:
+    """One step, with an exact line search. A settled iterate goes on to a narrower zone instead.
 
-    def __init__(self, compute: Callable[[np.ndarray, np.ndarray], Any], n_rows: int) -> None:
-        self._compute, self.weights, self._count = compute, np.zeros(n_rows), 0
-        self._total = compute(np.zeros(0, int), np.zeros(0))
+    With the rows held to their old pieces, that step follows the solution's path to the new width.
 
-    def at(self, rows: Int[np.ndarray, " k"], weights: Float[np.ndarray, " k"]) -> Any:
-        """The sum, with these rows' weights replaced."""
-        old = self.weights[rows]
-        changed = np.flatnonzero(old != weights)
-        self.weights[rows] = weights
-        self._count += int(np.count_nonzero(weights) - np.count_nonzero(old))
-        if len(changed) >= self._count:
-            # Starting afresh is no dearer, and sheds the rounding errors so far.
-            used = np.flatnonzero(self.weights)
-            self._total = self._compute(used, self.weights[used])
-        elif len(changed):
-            self._total = self._total + self._compute(rows[changed], (weights - old)[changed])
-        return self._total
+    Args:
+        ends: Whether a solution for these rows is that of the problem.
+    """
+    xp, point, values = loss.xp, now.point, now.values
+    width = xp.where(now.settled, xp.maximum(now.width / NARROWING, goal.last), now.width)
+    same, final = width == now.width, (now.width == goal.last) & ends
+    pieces = loss.pieces(values, now.width)
+    duals = loss.duals(values, width, pieces)
+    total = features.total(duals)
+    gradient = xp.append(loss.penalty * point[:-1] - total[:-1], -total[-1] * int(intercept))
+    direction, damped = features.solve(pieces, width, -gradient)
+    change = features.times(direction)
 
+    largest, slope = abs(change).max(), (gradient * direction).sum()
+    moved = loss.moved(pieces, loss.pieces(values + change, width)).sum(dtype=width.dtype)
+    stationary = same & _is_stationary(gradient, point, loss.penalty, abs(duals).sum())
+    solved = (moved == 0) & (largest <= goal.small) & ~(damped & loss.kinked)
+    searches = same & loss.kinked & ~stationary & ~solved
+    bend = loss.penalty * (direction[:-1] ** 2).sum()
+    length = loss.step_length(values, change, width, xp.where(searches, slope, 0), bend)
+    length = xp.where(stationary, 0, length)
 
-class Newton:
-    """Solves problems on one matrix. Those with equal weights in the band share their Hessian."""
-
-    def __init__(self, matrix: LandmarkMatrix, intercept: bool, options: Options) -> None:
-        self.matrix, self.intercept, self.options = matrix, intercept, options
-        n_rows, self.rank = len(matrix.X), max(len(matrix.landmarks), 128)
-        given = options.max_rounds != Options().max_rounds
-        self._limit = options.max_rounds if given else _MAX_STEPS
-        self._pulls = RunningSum(matrix.total, n_rows)
-        self._curvature = RunningSum(matrix.curvature, n_rows)
-        self._lots = np.random.default_rng(0).random((2, n_rows), np.float32)
-
-    @np.errstate(all="ignore")
-    def solve(self, loss: RowLoss, goal: Goal, guess: np.ndarray | None = None) -> Outcome:
-        """Minimise the objective. `guess` is the solution of a similar problem."""
-        self.point = np.zeros(len(self.matrix.landmarks) + 1)
-        self.goal, self.width, self.steps, self.change = goal, goal.first, 0, math.inf
-        self.status: Status | None = None
-        self.loss = loss
-        if not np.isfinite(self.matrix.whiten).all():
-            return Outcome(self.point, 0 * loss.target, Status.NOT_FINITE, math.inf, math.inf, 0)
-        if guess is not None and loss.kinked and np.isfinite(guess).all():
-            self.point, self.width = guess, max(goal.first / NARROWING, goal.last)
-        for share in self._subsamples(loss):
-            drawn = (self._lots[0] < share) & (loss.size > 0)
-            rows = np.flatnonzero(drawn)
-            self._enter(loss._replace(size=drawn * loss.size / share), rows, self._values(rows))
-            self._descend(_REACH, rough=True)
-        everything, reach = np.arange(len(loss.size)), _REACH
-        values, crossed = self._values(everything), np.zeros(len(loss.size), bool)
-        while self.status is None:
-            self._enter(loss, everything, values, crossed)
-            self._descend(reach, rough=False)
-            values, reach = self._values(everything), 2 * reach
-            stale = loss.size * loss.share(values, self.width) != self._pulls.weights
-            stale[self.rows] = False
-            if stale.any() and self.status in (None, Status.CONVERGED):
-                # The more rows were wrongly set aside, the wider the band from which to go on.
-                distances = _distances(loss, values, self.width)
-                count = min(np.sum(distances == 0) + 4 * stale.sum(), len(stale) - 1)
-                wider = float(np.partition(distances, count)[count])
-                self.status, self.width = None, min(max(self.width, wider), goal.first)
-                crossed |= stale
-        return self._conclude(loss, values)
-
-    def _values(self, rows: np.ndarray) -> np.ndarray:
-        return self.matrix.values(rows)(self.point) if self.point.any() else np.zeros(len(rows))
-
-    def _subsamples(self, loss: RowLoss) -> list[float]:
-        """The shares of the rows on which to solve first."""
-        if not loss.kinked:
-            return []
-        spare = np.count_nonzero(loss.size) / (_SUBSAMPLE * self.rank)
-        return [_THINNING**-level for level in range(int(math.log(spare, _THINNING)), 0, -1)]
-
-    def _enter(self, loss: RowLoss, rows: np.ndarray, values: np.ndarray, kept: Any = None) -> None:
-        """Put `rows` in play. They include all that have had a weight so far."""
-        self.rows, self.loss, self.values = rows, loss.take(rows), values
-        self._kept = np.zeros(len(rows), bool) if kept is None else kept
-        self._times: Any = None
-        self._anchor, self._radius = values, math.inf
-        self._typical = float(self.loss.size[self.loss.size > 0].mean())
-
-    def _set_aside(self, reach: float) -> None:
-        """Take rows that are far from the band out of play, if that saves enough."""
-        least = _IN_PLAY * self.rank
-        if len(self.rows) < 2 * least or not self.loss.kinked:
-            return
-        distances = _distances(self.loss, self.values, self.width)
-        radius = max(reach * self.width, np.partition(distances, least)[least])
-        near = ((distances <= radius) & (self.loss.size > 0)) | self._kept
-        if near.mean() < 0.7:
-            # The sums must hold the last word of the rows that leave.
-            pieces = self.loss.pieces(self.values, self.width)
-            self._pulls.at(self.rows, self.loss.pull(self.values, self.width, pieces))
-            self._summed_curvature(pieces)
-            self.rows, self.values, self._kept = (
-                self.rows[near],
-                self.values[near],
-                self._kept[near],
-            )
-            self.loss, self._times = self.loss.take(near), None
-            self._anchor, self._radius = self.values, radius
-
-    def _descend(self, reach: float, rough: bool) -> None:
-        """Go through the stages, until there is a status or the rows in play no longer suffice."""
-        self._sample, self._stalls, taken = _HESSIAN * self.rank, 0, 0
-        if self.point.any() and self.steps:
-            self._set_aside(reach)
-        while self.status is None:
-            moved, band = self._step(self.width, final=self.width == self.goal.last and not rough)
-            taken += 1
-            if np.median(np.abs(self.values - self._anchor)) > self._radius:
-                return
-            if moved > SETTLED * band and not self._stalls:
-                # A sample that misses the rows that matter makes for slow progress.
-                self._sample *= 2 if taken > 3 and self._sample < len(self.rows) else 1
-                continue
-            if rough and (band <= _THIN_BAND * self.rank or self.width == self.goal.last):
-                return
-            if self.width > self.goal.last and self.status is None:
-                self._set_aside(reach)
-                # With the old band held, this step follows the solution's path to the new width.
-                self._step(max(self.width / NARROWING, self.goal.last), final=False)
-                self._stalls, taken = 0, 0
-
-    def _summed_curvature(self, pieces: Pieces, final: bool = False) -> tuple[Any, bool]:
-        """The band's curvature at a width of one, and whether any row is in it."""
-        weights, excess = pieces.band * self.loss.size, pieces.band.sum() / self._sample
-        if excess > 2 and not final:
-            share = 2.0 ** -int(math.log2(excess))
-            weights = weights * (self._lots[1, self.rows] < share) / share
-        return self._curvature.at(self.rows, weights), bool(weights.any())
-
-    def _step(self, width: float, final: bool) -> tuple[int, int]:
-        """One step at `width`. How many rows a whole step would move, and the band's size."""
-        loss, values, point = self.loss, self.values, self.point
-        stop_if_cancelled()
-        if self.steps >= self._limit:
-            self.status = Status.MAX_ITER
-            return 0, 0
-        pieces = loss.pieces(values, self.width)
-        pulls = loss.pull(values, width, pieces)
-        gradient = loss.penalty * np.append(point[:-1], 0) - self._pulls.at(self.rows, pulls)
-        gradient[-1] *= self.intercept
-        summed, held = self._summed_curvature(pieces, final)
-        free, spare = np.bool_(self.intercept and held), self._typical / width
-        direction, damped = _direction(summed, width, float(loss.penalty), free, spare, gradient)
-        direction = np.asarray(direction)
-        self._times = self._times or self.matrix.values(self.rows, keep=True)
-        change = self._times(direction)
-        self.steps, self.change = self.steps + 1, np.abs(change).max()
-        if not np.isfinite(self.change):
-            self.status = Status.NOT_FINITE
-            return 0, 0
-        moved = int(loss.moved(pieces, loss.pieces(values + change, width)).sum())
-        exact = not damped or not loss.kinked
-        slope, length = gradient @ direction, 1.0
-        if (
-            is_stationary(gradient, point, loss.penalty, np.abs(pulls).sum())
-            and width == self.width
-        ):
-            length, moved, self.change = 0.0, 0, 0.0
-            self.status = Status.CONVERGED if final else None
-        elif final and not moved and exact and self.change <= self.goal.small:
-            self.status = Status.CONVERGED
-        elif not loss.kinked:
-            # One step solves a quadratic, so any further ones only chase rounding errors.
-            self.status = Status.ROUNDING if self.steps > MAX_STALLS else None
-        elif width == self.width:
-            bend = loss.penalty * direction[:-1] @ direction[:-1]
-            length = float(loss.step_length(values, change, width, slope, bend))
-            objective = loss.penalty * point[:-1] @ point[:-1]
-            objective += loss.magnitude(values, pulls, self.goal.first)
-            self._stalls = self._stalls + 1 if -length * slope <= 1e-15 * objective else 0
-            if final and self._stalls > MAX_STALLS:
-                self.status = Status.ROUNDING
-        self.point, self.values = point + length * direction, values + length * change
-        self.width = width
-        audited = self.status is None and self.steps % AUDIT == 0
-        if audited and np.abs(self._times(self.point) - self.values).max() > width:
-            self.status = Status.ROUNDING
-        if self.options.progress:
-            self.options.progress(self.steps, self._violation())
-        return moved, int(pieces.band.sum())
-
-    def _violation(self) -> float:
-        return float(self.change + self.width * self.loss.kinked)
-
-    def _conclude(self, loss: RowLoss, values: np.ndarray) -> Outcome:
-        status, point = self.status, self.point
-        assert status is not None
-        if not np.isfinite(values).all():
-            return Outcome(point, values, Status.NOT_FINITE, math.inf, math.inf, self.steps)
-        if status is not Status.CONVERGED:
-            return Outcome(point, values, status, self._violation(), math.inf, self.steps)
-        # The steps added up to these values, and the coefficients may fail to give them back.
-        error = np.abs(values[self.rows] - self.values).max()
-        if error > 100 * self.goal.small:
-            return Outcome(point, values, Status.ROUNDING, error, math.inf, self.steps)
-        if not loss.kinked:
-            return Outcome(point, values, status, self.change, 0.0, self.steps)
-        shift = loss.centring(values, self.width) if self.intercept else 0.0
-        point, values = np.append(point[:-1], point[-1] + shift), values + shift
-        inside = np.abs(loss.excess(values))[loss.pieces(values, self.width).band].max(initial=0)
-        return Outcome(point, values, status, inside, loss.gap(values, self.width), self.steps)
+    objective = loss.penalty * (point[:-1] ** 2).sum() + loss.magnitude(values, duals, goal.first)
+    # One step solves a quadratic, so any further ones only chase rounding errors.
+    idle = (-length * slope <= 4 * xp.finfo(width.dtype).eps * objective) | ~loss.kinked
+    stalls = xp.where(same & idle, now.stalls + 1, 0)
+    few = moved <= _SETTLED * pieces.zone.sum(dtype=width.dtype)
+    point, values, steps = point + length * direction, values + length * change, now.steps + 1
+    drift = cond(
+        xp, steps % _AUDIT == 0, lambda: abs(features.times(point) - values).max(), 0 * width
+    )
+    endings = {
+        Status.NOT_FINITE: ~xp.isfinite(largest),
+        Status.CONVERGED: final & (stationary | solved),
+        Status.ROUNDING: (final & (stalls > _MAX_STALLS)) | (drift > width),
+    }
+    status = xp.select(list(endings.values()), list(map(xp.int32, endings)), xp.int32(RUNNING))
+    settled, largest = same & (stationary | few | (stalls > 0)), xp.where(stationary, 0, largest)
+    return Iterate(point, values, width, largest, settled, steps, stalls, status)
 
 
-def _distances(loss: RowLoss, values: np.ndarray, width: float) -> np.ndarray:
-    """How far each row's value is from the band."""
-    pieces = loss.pieces(values, width)
-    return np.where(pieces.band, 0, np.minimum(*loss.room(values, width, pieces.side)))
+def violation(loss: RowLoss, now: Iterate) -> Any:
+    """A bound on the violation of an iterate that is no solution yet."""
+    return now.change + loss.xp.where(loss.kinked, now.width, 0)
 
 
-@host_jit()
-def _direction(
-    summed: Array, width: Array, penalty: Array, free: Array, spare: Array, gradient: Array
-) -> tuple[Array, Array]:
-    factor, damped = hessian_factor(summed / width, penalty, free, spare)
-    return -cho_solve((factor, True), gradient), damped
+def conclude(
+    loss: RowLoss, goal: Goal, intercept: bool, end: Iterate, values: Any, drift: Any
+) -> Outcome:
+    """The outcome of the last iterate.
+
+    Args:
+        values: Those of its point on all rows, computed afresh.
+        drift: How far those are from the values that the steps added up to.
+    """
+    xp = loss.xp
+    lost = (end.status == Status.CONVERGED.value) & (drift > 100 * goal.small)
+    status = xp.where(end.status == RUNNING, Status.MAX_ITER.value, end.status)
+    status = xp.where(lost, Status.ROUNDING.value, status)
+    status = xp.where(xp.isfinite(values).all(), status, Status.NOT_FINITE.value)
+    solved = status == Status.CONVERGED.value
+    shift = xp.where(solved, loss.centring(values, end.width), 0) if intercept else 0.0
+    point, values = xp.append(end.point[:-1], end.point[-1] + shift), values + shift
+    inside = xp.where(loss.pieces(values, end.width).zone, abs(loss.excess(values)), 0).max()
+    worst = xp.where(solved & loss.kinked, inside, xp.where(lost, drift, violation(loss, end)))
+    gap = xp.where(solved, xp.where(loss.kinked, loss.gap(values, end.width), 0), xp.inf)
+    return Outcome(point, values, status, worst, gap, end.steps)
+
+
+def whitening(gram: Float[Array, "m m"]) -> tuple[Float[Array, "m m"], Float[Array, ""]]:
+    """`L⁻ᵀ`, or NaN if `gram` is not PSD, and the share of the trace that was put on the diagonal.
+
+    Unlike dropping small eigenvalues, that leaves the model a smooth function of the kernel.
+    """
+    eps = jnp.finfo(gram.dtype).eps
+    # Twice the least shift that works keeps the smallest eigenvalue clear of zero.
+    jitter = 2 * _least_shift(gram, eps if gram.dtype == jnp.float32 else 16 * eps, _NEGATIVE)[1]
+    identity = jnp.eye(len(gram), dtype=gram.dtype)
+    return solve_triangular(_factor(gram, jitter), identity, lower=True).T, jitter
+
+
+def curvature(
+    block: Float[Array, "t m"], whiten: Float[Array, "m m"], weights: Float[Array, " t"]
+) -> Float[Array, "m+1 m+1"]:
+    """The weighted sum of the outer products of some rows' features."""
+    features = jnp.matmul(block, whiten, precision="highest")
+    features = jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
+    return jnp.matmul(features.T, weights[:, None] * features, precision="highest")
+
+
+def hessian_factor(
+    summed: Float[Array, "m+1 m+1"], penalty: Any, free: Any, spare: Any
+) -> tuple[Float[Array, "m+1 m+1"], Bool[Array, ""]]:
+    """The Hessian's Cholesky factor, and whether it had to be damped.
+
+    Args:
+        summed: The loss's part of the Hessian.
+        free: Whether rows in the zone hold the intercept. If not, it has the curvature `spare`.
+    """
+    last = jnp.arange(len(summed)) == len(summed) - 1
+    summed = jnp.where((last[:, None] | last[None, :]) & ~free, 0, summed)
+    hessian = summed + jnp.diag(jnp.where(last, jnp.where(free, 0, spare), penalty))
+    eps = jnp.finfo(summed.dtype).eps
+    # Without a penalty, directions that only rounding gives a curvature must not be followed.
+    factor, shift = _least_shift(hessian, jnp.where(penalty > 0, 0, eps**0.75), 1.0)
+    return factor, shift > 0
+
+
+def _is_stationary(gradient: Any, point: Any, penalty: Any, total_dual: Any) -> Any:
+    """Whether the gradient alone proves the point right, by the penalty's strong convexity."""
+    xp = namespace(gradient)
+    eps = xp.finfo(gradient.dtype).eps
+    near = xp.sum(gradient[:-1] ** 2) <= eps**0.8 * penalty**2 * xp.sum(point[:-1] ** 2)
+    return near & (abs(gradient[-1]) <= eps**0.75 * total_dual)
+
+
+def _factor(matrix: Array, shift: Array) -> Array:
+    trace = jnp.trace(matrix)
+    added = shift * jnp.where(trace == 0, 1, trace) * jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lax.linalg.cholesky(matrix + added, symmetrize_input=False)
+
+
+def _least_shift(matrix: Array, start: Any, most: float) -> tuple[Array, Array]:
+    """The factor under the first of some growing shifts that gives one, and that shift."""
+
+    def failed(carry: tuple) -> Array:
+        return jnp.isnan(carry[0][-1, -1]) & (carry[1] < most)
+
+    def again(carry: tuple) -> tuple:
+        shift = carry[2]
+        return _factor(matrix, shift), shift, jnp.maximum(10 * shift, jnp.finfo(shift.dtype).eps)
+
+    start = jnp.asarray(start, matrix.dtype)
+    return lax.while_loop(failed, again, (jnp.full_like(matrix, jnp.nan), 0 * start, start))[:2]

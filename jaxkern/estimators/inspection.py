@@ -1,7 +1,8 @@
-"""How much a fitted model depends on each column."""
+"""What a fitted model depends on: each column's share, and the part of each term of its kernel."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,15 @@ from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.compiling import bounded_jit
-from jaxkern.estimators.base import KernelEstimator
-from jaxkern.estimators.search_model import feature_names, split_pipeline
+from jaxkern.estimators.base import MachineEstimator
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.inputs import checked_rows
+from jaxkern.estimators.pipelines import feature_names, split_pipeline
 from jaxkern.estimators.sparse_input import dense, is_wide
 from jaxkern.fork import require_unforked
-from jaxkern.kernels.base import Kernel
-from jaxkern.machines.model import expansion, predict
+from jaxkern.kernels.base import Kernel, Mapped, Sum, Weighted
+from jaxkern.kernels.parameters import spread_shared
+from jaxkern.machines.model import Model, expansion, predict
 from jaxkern.machines.problems import pad, padded_size
 
 _ROWS = 512
@@ -47,12 +51,13 @@ def relevance(model: Any) -> dict[str, float]:
     model = getattr(model, "best_estimator_", model)
     estimator = split_pipeline(model)[1]
     check_is_fitted(estimator)
-    if not isinstance(estimator, KernelEstimator) or not isinstance(estimator.kernel_, Kernel):
+    if not isinstance(estimator, MachineEstimator) or not isinstance(estimator.kernel_, Kernel):
         raise TypeError(
             "Relevance needs one of jaxkern's machines, with a kernel that is neither precomputed "
             "nor a Python callable."
         )
-    centres, (coef, _) = estimator._centres()[0], estimator._coefficients()
+    fitted = Expansion.of(estimator)
+    centres, coef = fitted.centres, dense(fitted.coef)
     if is_wide(centres) and max(_ROWS, centres.shape[0]) * centres.shape[1] > _MOST_ENTRIES:
         raise TypeError(
             f"Relevance makes the support vectors dense, and takes at most {_MOST_ENTRIES:,} "
@@ -133,3 +138,58 @@ def _slopes(
         return jnp.sum(signs * expansion(kernel, centres, coef, coef.any(axis=1), zero, X))
 
     return jax.grad(total)(X)
+
+
+class Contributions(NamedTuple):
+    """`values.sum(axis=1) + intercept` is the decision value, or a regression's prediction.
+
+    Attributes:
+        values: By row and term, and then by pair of classes or by target if there are several.
+    """
+
+    terms: tuple[Kernel, ...]
+    values: Float[np.ndarray | Array, "m t *k"]
+    intercept: Any
+
+
+def contributions(model: Any, X: Any) -> Contributions:
+    """What each term of a sum of kernels adds to the model's value on each row of `X`.
+
+    `model` is a fitted estimator, a search over one, or what a pure fit returned.
+
+    >>> import jaxkern as jk
+    >>> kernel = jk.Linear().on([0]) + jk.Linear().on([1])
+    >>> model = jk.KernelRidge(alpha=0, kernel=kernel).fit([[1, 0], [0, 1]], [2, 3])
+    >>> jk.contributions(model, [[1, 10]]).values.round(6).tolist()
+    [[2.0, 30.0]]
+    """
+    model = getattr(model, "best_estimator_", model)
+    if isinstance(model, Model):
+        terms = _terms(spread_shared(model.kernel))
+        zero = jnp.zeros_like(model.intercept)
+        each = [dataclasses.replace(model, kernel=term, intercept=zero)(X) for term in terms]
+        return Contributions(terms, jnp.stack(each, axis=1), model.intercept)
+    if not isinstance(model, MachineEstimator):
+        raise TypeError(
+            "contributions takes a fitted jaxkern estimator or the result of a pure fit, but got "
+            f"{type(model).__name__}."
+        )
+    check_is_fitted(model)
+    if not isinstance(model.kernel_, Kernel):
+        raise ValueError("A precomputed or callable kernel has no terms. Add up jaxkern's kernels.")
+    fitted, rows = Expansion.of(model), checked_rows(model, X)
+    terms, intercept = _terms(spread_shared(model.kernel_)), fitted.intercept.copy()
+    parts = [dataclasses.replace(fitted, kernel=term, intercept=0 * intercept) for term in terms]
+    values = np.stack([part(rows, model.n_jobs) for part in parts], axis=1)
+    if len(intercept) == 1:
+        return Contributions(terms, values[..., 0], float(intercept[0]))
+    return Contributions(terms, values, intercept)
+
+
+def _terms(kernel: Kernel) -> tuple[Kernel, ...]:
+    """Kernels that add up to this one. A weight or a choice of columns goes to each term."""
+    if isinstance(kernel, Sum):
+        return tuple(term for part in kernel.terms for term in _terms(part))
+    if isinstance(kernel, Weighted | Mapped):
+        return tuple(kernel.replace(kernel=term) for term in _terms(kernel.kernel))
+    return (kernel,)

@@ -20,8 +20,7 @@ from jaxkern.machines.model import Model
 from jaxkern.machines.targets import spread
 from jaxkern.solver.state import counts
 from jaxkern.tuning.folds import folds as checked_folds
-from jaxkern.tuning.losses import Loss
-from jaxkern.tuning.scoring import Scoring, scoring
+from jaxkern.tuning.losses import Loss, as_loss
 
 
 def cv_loss(
@@ -30,7 +29,7 @@ def cv_loss(
     y: ArrayLike,
     folds: Sequence[tuple[Any, Any]],
     weights: ArrayLike | None = None,
-    loss: str | Scoring | Loss | None = None,
+    loss: str | Loss | Callable[[Array, Array, Array], Array] | None = None,
 ) -> Float[Array, ""]:
     """The loss of the pooled held-out values. It is differentiable in all that `fit` depends on.
 
@@ -69,7 +68,7 @@ def cv_loss(
         fit = jax.tree_util.Partial(fit.func, *fit.args, **fit.keywords)
         fit = jax.tree.map(traceable, fit, is_leaf=lambda leaf: isinstance(leaf, Kernel))
     train, validation = (_stack(side) for side in zip(*folds, strict=True))
-    arrays, rest = eqx.partition((fit, scoring(loss, model.classifies).loss), eqx.is_array)
+    arrays, rest = eqx.partition((fit, as_loss(loss, model.classifies).function), eqx.is_array)
     leaves, structure = jax.tree.flatten(rest)
     return _pooled(structure, tuple(leaves), arrays, X, y, weights, train, validation)
 

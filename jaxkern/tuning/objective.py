@@ -1,4 +1,4 @@
-"""One run of the tuner: every evaluation passes through here, and the best one is kept."""
+"""The function that a search minimises. Every evaluation passes through here."""
 
 import dataclasses
 import math
@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxkern.tuning.checkpoint import Journal
-from jaxkern.tuning.criterion import Criterion, Gradient, Measure
-from jaxkern.tuning.setting import Setting
-from jaxkern.tuning.space import OFF, Space
+from jaxkern.solver.state import Status
+from jaxkern.tuning.checkpoint import Checkpoint
+from jaxkern.tuning.criteria import Criterion, Gradient, Measure
+from jaxkern.tuning.prior import Prior
+from jaxkern.tuning.space import OFF, Setting, Space
 
-
-class Stop(Exception):
-    """What an observer raises to end a run early. Its argument is the reason."""
+_NOT_RUN = Measure(math.inf, math.inf, math.nan, Status.MAX_ITER)
 
 
 class TuningFailed(ValueError):
@@ -37,48 +36,63 @@ class Evaluation:
         return not math.isfinite(self.measure.nats)
 
 
-class Run:
-    """Evaluates a criterion at points of a space.
+class Objective:
+    """A criterion plus a prior, as a function of a point of the space. It keeps its best point.
+
+    Once there is a `stop_reason`, every evaluation and every gradient fails at no cost. An
+    optimiser therefore ends by itself, as it would at the edge of the feasible points.
+
+    Args:
+        centre: The setting at the space's centre.
+        observe: Is told of each evaluation, once `best` is up to date. It may give a stop reason.
 
     Attributes:
-        observe: Is told of each evaluation, once `best` is up to date. It may raise to end the run.
-        stage: A word for what the tuner is doing.
+        stage: A word for what the search is doing.
         widths: The chosen shrinkage of each parameter that has one value per feature.
         freedom: The effective number of parameters in those values.
     """
 
+    criterion: Criterion
+    prior: Prior
+    best: Evaluation
+
     def __init__(
-        self, centre: Setting, journal: Journal, observe: Callable[["Run", Evaluation], None]
+        self,
+        centre: Setting,
+        observe: Callable[["Objective", Evaluation], str | None],
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.centre, self.space = centre, Space(centre.parameters())
-        self.journal, self.observe, self.stage = journal, observe, "start"
+        self.stage, self.freedom = "start", 0.0
         self.widths: dict[str, float] = {}
-        self.freedom = 0.0
-        self._has_gradient = False
-        self.best: Evaluation
+        self.stop_reason: str | None = None
+        self._observe, self._checkpoint, self._has_gradient = observe, checkpoint, False
 
-    def turn_to(self, criterion: Criterion, point: Float[np.ndarray, " p"]) -> Evaluation:
+    def restart(self, criterion: Criterion, point: Float[np.ndarray, " p"]) -> Evaluation:
         """Go on with another criterion. Earlier losses cannot be compared with its own."""
-        found = self._evaluate(criterion, point, None)
-        self.criterion, self.best = criterion, found
-        self.observe(self, found)
-        return found
+        self.best, self.criterion = self._evaluate(criterion, point, None), criterion
+        self.stop_reason = self._observe(self, self.best)
+        return self.best
 
     def evaluate(self, point: Float[np.ndarray, " p"], near: Evaluation) -> Evaluation:
         """The loss at `point`. The fits start from those of `near`."""
+        if self.stop_reason:
+            return Evaluation(point, near.setting, _NOT_RUN, [])
         found = self._evaluate(self.criterion, point, None if near.failed else near.fits)
         if self._cost(found) < self._cost(self.best):
             self.best = found
-        self.observe(self, found)
+        self.stop_reason = self._observe(self, found)
         return found
 
     def is_hopeless(self, point: Float[np.ndarray, " p"], rival: Evaluation) -> bool:
         """Whether a part of the work of an evaluation shows that `point` would lose."""
-        setting = self.centre.with_values(self.space.decode(point))
-        return bool(self.journal.array(lambda: np.array(self.criterion.loses(setting, rival.fits))))
+        setting = self._setting(point)
+        return bool(self._recalled(lambda: np.array(self.criterion.loses(setting, rival.fits))))
 
     def gradient(self, at: Evaluation) -> Float[np.ndarray, " p"]:
         """The gradient of the loss in nats."""
+        if self.stop_reason:
+            return np.full(len(at.point), np.nan)
         if at.gradient is None:
             parts = self.in_coordinates(at, lambda: self.criterion.gradients(at.setting, at.fits))
             at.gradient = parts.sum(axis=0)
@@ -96,8 +110,8 @@ class Run:
     def in_coordinates(
         self, at: Evaluation, compute: Callable[[], list[Gradient]]
     ) -> Float[np.ndarray, "k p"]:
-        """The gradients that `compute` gives, or that it gave before the run was killed."""
-        return self.journal.array(
+        """The gradients that `compute` gives, or that it gave before the search was killed."""
+        return self._recalled(
             lambda: np.array(
                 [self.space.chain(at.point, at.setting.by_name(*g)) for g in compute()]
             )
@@ -108,11 +122,18 @@ class Run:
         dropped = np.count_nonzero(found.point == OFF)
         return found.measure.nats - math.log(self.criterion.count) * dropped
 
+    def _setting(self, point: np.ndarray) -> Setting:
+        return self.centre.with_values(self.space.decode(point))
+
+    def _recalled(self, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        return self._checkpoint.array(compute) if self._checkpoint else compute()
+
     def _evaluate(self, criterion: Criterion, point: np.ndarray, near: Any) -> Evaluation:
-        setting = self.centre.with_values(self.space.decode(point))
+        setting = self._setting(point)
 
         def compute() -> tuple[Measure, list[Any]]:
             fits = criterion.fit(setting, near)
             return criterion.measure(setting, fits), fits
 
-        return Evaluation(point, setting, *self.journal.evaluation(point, compute, near is None))
+        saved = self._checkpoint and self._checkpoint.evaluation(point, compute, near is None)
+        return Evaluation(point, setting, *(saved or compute()))

@@ -1,0 +1,97 @@
+"""A fitted estimator as a function, whether it rests on support vectors, landmarks or all rows."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from jax.sharding import Mesh
+from jaxtyping import Float
+from sklearn.utils.validation import check_is_fitted
+
+from jaxkern.estimators import one_vs_one
+from jaxkern.estimators.finite import finite_values
+from jaxkern.estimators.inputs import (
+    count_rows,
+    gram_function,
+    is_callable,
+    is_precomputed,
+    on_wide,
+)
+from jaxkern.estimators.sparse_input import dense, dense_parts, is_wide, row_numbers
+from jaxkern.fork import require_unforked
+from jaxkern.kernels.base import Kernel
+from jaxkern.machines.model import predict
+from jaxkern.solver.arrays import joined
+
+
+@dataclasses.dataclass(frozen=True)
+class Expansion:
+    """`gram(kernel, X, centres) @ coef + intercept`, with a column for each machine.
+
+    Attributes:
+        kernel: A `Kernel`, "precomputed", or a function from two sets of rows to their Gram matrix.
+        positions: Where the centres are among the columns of a Gram matrix that is no `Kernel`'s.
+        coef: With many classes it is sparse, since a centre is only in the pairs of its own class.
+    """
+
+    kernel: Any
+    centres: Any
+    positions: Any
+    coef: Any
+    intercept: Float[np.ndarray, " k"]
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        """The function that an estimator's fitted attributes describe, with their signs.
+
+        It is read from them each time, since they alone are saved, and a user may change them.
+        """
+        check_is_fitted(estimator)
+        kernel = kernel_of(estimator)
+        if hasattr(estimator, "landmarks_"):
+            centres, coef = estimator.landmarks_, estimator.landmark_coef_
+            coef = coef.reshape(len(coef), -1)
+            return cls(kernel, centres, estimator.landmark_indices_, coef, estimator.intercept_)
+        if hasattr(estimator, "support_"):
+            centres = estimator.X_fit_ if is_callable(kernel) else estimator.support_vectors_
+            coef = one_vs_one.unpack(dense(estimator.dual_coef_), estimator.n_support_)
+            return cls(kernel, centres, estimator.support_, coef, estimator.intercept_)
+        coef = estimator.dual_coef_.reshape(len(estimator.dual_coef_), -1)
+        return cls(kernel, estimator.X_fit_, slice(None), coef, np.zeros(coef.shape[1]))
+
+    def __call__(
+        self, X: Any, n_jobs: int | None = None, mesh: Mesh | None = None
+    ) -> Float[np.ndarray, "m k"]:
+        """The values on checked rows, dense or sparse. It raises if one is not finite."""
+        if not isinstance(self.kernel, Kernel):
+            matrix = X if is_precomputed(self.kernel) else self._called(X)
+            return finite_values(dense(matrix[:, self.positions] @ self.coef) + self.intercept)
+        require_unforked()
+        kernel, centres, parts = self.kernel, self.centres, dense_parts(X)
+        if is_wide(centres):
+            both = scipy.sparse.vstack([centres, scipy.sparse.csr_array(X)], format="csr")
+            kernel = on_wide(kernel, both, store=False)
+            centres, rows = np.split(row_numbers(0, both.shape[0]), [centres.shape[0]])
+            parts = iter([rows])
+        centres, values = dense(centres), []
+        for part in parts:
+            if kernel is self.kernel:
+                kernel.check_points(part)
+            values.append(predict(kernel, centres, self.coef, self.intercept, part, n_jobs, mesh))
+        return finite_values(joined(values))
+
+    def _called(self, X: Any) -> Float[np.ndarray, "m n"]:
+        matrix, count = self.kernel(X, self.centres), count_rows(self.centres)
+        if matrix.shape[1] != count:
+            raise ValueError(
+                f"kernel(X, Z) must have a column for each of the {count} rows of Z, but has shape "
+                f"{matrix.shape}."
+            )
+        return matrix
+
+
+def kernel_of(estimator: Any) -> Any:
+    """A fitted estimator's kernel, as an `Expansion` takes it."""
+    kernel = estimator.kernel_
+    return gram_function(estimator, kernel) if is_callable(kernel) else kernel

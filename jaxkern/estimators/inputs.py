@@ -1,0 +1,274 @@
+"""An estimator's data and kernel arguments: their checks, and the form in which machines see them.
+
+The machines see a kernel and dense rows. A Gram matrix, whether it was given or came from a
+callable, reaches them as row numbers and a kernel that looks the rows up. So does a wide sparse
+matrix. With `n_landmarks`, dense rows stay in their own dtype and place, such as a mapped file.
+"""
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float
+from sklearn.utils import get_tags
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from jaxkern.estimators.finite import require_finite_gram
+from jaxkern.estimators.named_kernels import named_kernel
+from jaxkern.estimators.sparse_input import (
+    PART,
+    dense,
+    dense_parts,
+    initialize_wide,
+    is_wide,
+    row_numbers,
+)
+from jaxkern.fork import require_unforked
+from jaxkern.kernels.base import Kernel, bind_columns, columns_read
+from jaxkern.kernels.catalogue.custom import Precomputed
+from jaxkern.kernels.initialize import complete
+from jaxkern.kernels.parameters import parameters
+from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
+from jaxkern.kernels.validity import require_valid
+from jaxkern.machines.nystrom.landmarks import check_definite, checked_count
+from jaxkern.machines.problems import Problem, Rows, padded_size
+from jaxkern.solver.tiled import Tiled
+from jaxkern.tuning.copies import copies
+
+ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """Checked training data, and the problems that the estimator makes of it.
+
+    Attributes:
+        matrix: The kernel, with its columns bound and every length set, on its points. Those are
+            row numbers if it looks its values up.
+        y: Numeric targets, or each row's class number.
+        weights: The sample weights, without class weights.
+        data: The rows in the form in which they were given.
+    """
+
+    matrix: Tiled
+    y: np.ndarray
+    weights: Float[np.ndarray, " n"]
+    problems: list[Problem]
+    data: Any
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.matrix.kernel
+
+    @property
+    def X(self) -> Float[np.ndarray, "n d"]:
+        return self.matrix.X
+
+
+def start_fit(estimator: Any, X: Any) -> Any:
+    """Forget an earlier fit, which must not outlive one that fails, and check the rows `X`."""
+    require_unforked()
+    for name in [name for name in vars(estimator) if name.endswith("_")]:
+        delattr(estimator, name)
+    n_jobs = estimator.n_jobs
+    if n_jobs is not None and not (isinstance(n_jobs, numbers.Integral) and n_jobs):
+        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
+    if _is_low_rank(estimator):
+        checked_count(estimator.n_landmarks)
+        if is_callable(estimator.kernel):
+            raise ValueError(
+                "n_landmarks needs a kernel that JAX can compile, and not a Python callable. "
+                "Write the formula with jaxkern.Function."
+            )
+    return checked_rows(estimator, X, fitted=False)
+
+
+def checked_rows(estimator: Any, X: Any, fitted: bool = True) -> Any:
+    """`X`, checked against a `fitted` estimator's columns, or else recorded as those columns."""
+    kernel = estimator.kernel_ if fitted else estimator.kernel
+    low_rank = hasattr(estimator, "landmarks_") if fitted else _is_low_rank(estimator)
+    if is_callable(kernel) and not _calls_on_pairs(estimator):
+        # Its points may be anything, such as strings or graphs.
+        return validate_data(estimator, X, reset=not fitted, skip_check_array=True)
+    if low_rank and _can_stay(X, kernel):
+        return validate_data(estimator, X, reset=not fitted, dtype="numeric")
+    return validate_data(estimator, X, reset=not fitted, **ROWS)
+
+
+def checked_targets(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
+    """One target per row, or zeros for an estimator that takes none."""
+    tags = get_tags(estimator).target_tags
+    if not tags.required:
+        return np.zeros(n_rows)
+    if y is None:
+        raise ValueError(
+            f"{type(estimator).__name__} requires y to be passed, but the target y is None."
+        )
+    y = check_array(y, ensure_2d=False, dtype=None, input_name="y", estimator=estimator)
+    if len(y) != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}.")
+    return y if tags.multi_output else column_or_1d(y, warn=True)
+
+
+def checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:
+    """One weight per row, of which none is negative and some are positive."""
+    if sample_weight is None or isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, but X has {n_rows} rows.")
+    if weights.min() < 0:
+        raise ValueError("sample_weight holds a negative weight. Use zero to leave a row out.")
+    if weights.max() == 0:
+        raise ValueError("Every sample weight is zero. At least one must be positive.")
+    return weights
+
+
+def checked_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, but it is {value!r}.")
+    return bool(value)
+
+
+def encode(
+    estimator: Any, X: Any, weights: Float[np.ndarray, " n"], intercept: bool = True
+) -> tuple[Kernel, Any]:
+    """The kernel, with every length set, and the points that stand for checked rows."""
+    kernel, low_rank = estimator.kernel, _is_low_rank(estimator)
+    if is_precomputed(kernel) or is_callable(kernel):
+        return as_points(estimator, kernel, X)
+    if not (low_rank and _can_stay(X, kernel)):
+        kernel = _initialized(estimator, X, weights, intercept)
+        found = as_points(estimator, kernel, X)
+    else:
+        rows = copyable_rows(weights, X.shape[1])
+        kernel = _initialized(estimator, Rows(X)[rows], weights[rows], intercept)
+        _check_points(kernel, X)
+        found = kernel, Rows(X)  # type: ignore[assignment]
+    if low_rank:
+        check_definite(kernel, X.shape[1])
+    return found
+
+
+def as_points(estimator: Any, kernel: Any, X: Any) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
+    """As `encode`, for a kernel that is ready."""
+    n_rows = count_rows(X)
+    if not isinstance(kernel, Kernel):
+        matrix = dense(X) if is_precomputed(kernel) else gram_function(estimator, kernel)(X, X)
+        require_finite_gram(matrix)
+        return _lookup(matrix, n_rows), row_numbers(0, n_rows)
+    if is_wide(X):
+        return on_wide(kernel, X, store=True), row_numbers(0, n_rows)
+    X = dense(X)
+    kernel.check_points(X)
+    return kernel, X
+
+
+def decode(estimator: Any, kernel: Kernel) -> Any:
+    """`kernel_`, for a kernel from `encode`."""
+    if is_precomputed(estimator.kernel) or is_callable(estimator.kernel):
+        return estimator.kernel
+    return kernel.kernel if isinstance(kernel, SparseRows) else kernel
+
+
+def gram_function(estimator: Any, function: Any) -> Callable[[Any, Any], Float[np.ndarray, "m n"]]:
+    """A user's callable as a function of two sets of rows, whose result is checked."""
+    if _calls_on_pairs(estimator):
+        # Other fits do not wait for this import.
+        from sklearn.metrics.pairwise import pairwise_kernels
+
+        function = partial(pairwise_kernels, metric=function, **estimator.kernel_params or {})
+    check = partial(check_array, input_name="kernel(X, Z)", ensure_all_finite=False, **ROWS)
+    return lambda X, Z: dense(check(function(X, Z)))
+
+
+def on_wide(kernel: Kernel, X: Any, store: bool) -> SparseRows:
+    """The kernel on the row numbers of a wide sparse matrix."""
+    if not needs_only_products(kernel):
+        _check_points(kernel, X)
+    return SparseRows.of(kernel, X, store)
+
+
+def copies_among(estimator: Any, training: Training) -> np.ndarray | None:
+    """The `copies` among the training rows, in the columns that the kernel reads."""
+    kernel, data = decode(estimator, training.kernel), training.data
+    if isinstance(kernel, Kernel):
+        columns = columns_read(kernel, data.shape[1])
+        data = data if len(columns) == data.shape[1] else data[:, columns]
+    return copies(data, training.y, is_precomputed(kernel))
+
+
+def copyable_rows(weights: Float[np.ndarray, " n"], n_features: int) -> np.ndarray:
+    """The rows with weight, or as many drawn from them as can be copied at once."""
+    rows, most = np.flatnonzero(weights), max(PART // n_features, 4096)
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def is_precomputed(kernel: Any) -> bool:
+    return isinstance(kernel, str) and kernel == "precomputed"
+
+
+def is_callable(kernel: Any) -> bool:
+    """Whether it is a function in scikit-learn's manner, which Python calls."""
+    return callable(kernel) and not isinstance(kernel, Kernel | type)
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def _is_low_rank(estimator: Any) -> bool:
+    return getattr(estimator, "n_landmarks", None) is not None
+
+
+def _calls_on_pairs(estimator: Any) -> bool:
+    """In scikit-learn, the estimators with `kernel_params` give a callable two single rows."""
+    return hasattr(estimator, "kernel_params")
+
+
+def _can_stay(X: Any, kernel: Any) -> bool:
+    return not (scipy.sparse.issparse(X) or is_precomputed(kernel))
+
+
+def _check_points(kernel: Kernel, X: Any) -> None:
+    for part in dense_parts(X):
+        kernel.check_points(part)
+
+
+def _initialized(estimator: Any, X: Any, weights: np.ndarray, intercept: bool) -> Kernel:
+    """The kernel that the estimator's arguments stand for on these rows, checked."""
+    kernel = estimator.kernel
+    if isinstance(kernel, Kernel):
+        kernel = bind_columns(kernel, getattr(estimator, "feature_names_in_", None))
+    else:
+        kernel = named_kernel(
+            kernel, estimator.gamma, estimator.degree, estimator.coef0, X, weights
+        )
+    require_valid(kernel, X.shape[1], intercept=intercept)
+    per_feature = any(getattr(node, "per_feature", False) for node in kernel.walk())
+    if not per_feature and all(value is not None for value in parameters(kernel).values()):
+        return kernel
+    if is_wide(X):
+        return initialize_wide(kernel, X, weights)
+    with jax.enable_x64(True):
+        return complete(kernel, dense(X), weights)
+
+
+def _lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
+    if matrix.shape != (n_rows, n_rows):
+        raise ValueError(
+            f"A precomputed matrix must be a square matrix over the {n_rows} training rows, but "
+            f"has shape {matrix.shape}."
+        )
+    kernel = Precomputed(matrix)
+    padded = np.pad(kernel.matrix, (0, padded_size(n_rows) - n_rows))
+    # On the device, it is not copied again for every compiled call.
+    with jax.enable_x64(True):
+        return kernel.replace(matrix=jax.device_put(padded))

@@ -1,0 +1,301 @@
+"""From a model, its data and a search's arguments to the criteria and the stages of the search."""
+
+import dataclasses
+import itertools
+import numbers
+import time
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from sklearn.model_selection import LeaveOneOut
+
+from jaxkern.estimators.base import mesh_of, with_landmarks
+from jaxkern.estimators.inputs import copyable_rows
+from jaxkern.estimators.pipelines import SplitModel
+from jaxkern.kernels.base import Kernel, weigh_terms
+from jaxkern.kernels.domains import unmark
+from jaxkern.kernels.parameters import describe
+from jaxkern.machines.dual_machine import DualMachine
+from jaxkern.machines.duals import SoftMargin
+from jaxkern.machines.problems import Problem, Rows, TrainingSet
+from jaxkern.machines.ridge import Ridge
+from jaxkern.machines.targets import is_outlier, squared_deviations, subsample
+from jaxkern.solver.host import Options
+from jaxkern.tuning.checkpoint import fingerprint
+from jaxkern.tuning.copies import first_equal, with_equal_targets
+from jaxkern.tuning.criteria import ALIGNED_ROWS, Alignment, Criterion, RadiusMargin
+from jaxkern.tuning.folds import (
+    Fold,
+    FoldData,
+    folds,
+    folds_of_copies,
+    make_tasks,
+    merged,
+    restrict,
+)
+from jaxkern.tuning.held_out import HeldOut, LeftOut
+from jaxkern.tuning.losses import as_loss
+from jaxkern.tuning.objective import Evaluation, Objective
+from jaxkern.tuning.optimizers import LBFGS
+from jaxkern.tuning.space import KERNEL, Setting, Space, is_tuned
+from jaxkern.tuning.stages import Stage, run_stages, stages_for
+from jaxkern.tuning.start import imbalance, is_length, natural_start, with_equal_lengths
+from jaxkern.tuning.unit_free import UnitFree
+
+# A problem of more than three times this many rows is first tuned on this many. For a smaller one,
+# compiling for a second shape costs more than it saves.
+_DRAFT = 2048
+# Starts that differ by less than this in every coordinate are not both tried.
+_SAME = 0.2
+# The features explain the outlying targets once the held-out squared error of all rows falls below
+# this share of the outlying ones' squared deviation.
+_UNEXPLAINED = 0.75
+_MOST_EVALUATIONS = 30
+# More outlying targets than this share are a heavy tail, on which even clipped squares are noisy.
+_HEAVY_TAIL = 0.01
+
+
+class TuningRows(NamedTuple):
+    """The rows that a search tunes on. `problems` number them from zero.
+
+    Attributes:
+        rows: Their positions among the training rows.
+        copies: Those among all training rows, if it is left to the search which rows share a fold.
+    """
+
+    rows: np.ndarray
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    problems: list[Problem]
+    copies: np.ndarray | None
+
+
+class Setup(NamedTuple):
+    """What a search runs.
+
+    Attributes:
+        given: The user's values.
+        centre: The data's start.
+        criteria: Those that the stages use. The last one gives the result.
+    """
+
+    data: TuningRows
+    given: Setting
+    centre: Setting
+    criteria: list[Criterion]
+    stages: list[Stage]
+
+
+def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
+    """The search by this loss and on these folds, with the other arguments of `search`."""
+    estimator, data = model.estimator, _tuning_rows(model, cv, search.max_samples)
+    machine = with_landmarks(estimator, estimator._machine(), data.y, data.weights)
+    marks = {name: unmark(getattr(estimator, name))[1] for name in machine.hyperparameters}
+    given = Setting(weigh_terms(model.training.kernel), machine, marks)
+    options = estimator._options()
+    tol = max(options.tol, machine.tuning_tol)
+    options = dataclasses.replace(options, tol=tol, n_jobs=search.n_jobs)
+
+    whole, X = Problem(data.rows, data.y, data.weights), model.training.X
+    kept = copyable_rows(data.weights, X.shape[1]) if isinstance(X, Rows) else slice(None)
+    sample = Problem(*(part[kept] for part in whole)).data(X)
+    centre = natural_start(given, sample)
+    space, unlike = Space(centre.parameters()), imbalance(sample)
+    starts, everything = _starts(estimator, given, centre, sample, space), space.mask(space.axes)
+
+    criteria: list[Criterion]
+    if isinstance(loss, str) and loss == "alignment":
+        # Alignment knows no machine, so that is tuned afterwards, on folds.
+        of_kernel = space.mask([name for name in space.axes if name.startswith(KERNEL)])
+        criteria = [
+            _alignment(data, machine.classifies),
+            *_held_out(model, data, machine, options, cv, None),
+        ]
+        stages = stages_for(criteria[:1], starts, of_kernel, unlike)
+        stages += stages_for(criteria[1:], [], ~of_kernel, unlike)
+        return Setup(data, given, centre, criteria, stages)
+    if isinstance(loss, str) and loss == "radius_margin":
+        if not isinstance(machine, SoftMargin):
+            raise ValueError("The radius-margin bound is for an exact SVC. Use the default loss.")
+        criteria = [RadiusMargin(data.X, data.problems, options, mesh_of(estimator))]
+    else:
+        criteria = _held_out(model, data, machine, options, cv, loss)
+    return Setup(data, given, centre, criteria, stages_for(criteria, starts, everything, unlike))
+
+
+def digest(setup: Setup, model: SplitModel, search: Any) -> str:
+    """A fingerprint of all that decides where the search goes."""
+    kernel, machine, options = (
+        model.estimator.kernel,
+        setup.given.machine,
+        model.estimator._options(),
+    )
+    return fingerprint(
+        [criterion.inputs() for criterion in setup.criteria],
+        [_looked_up(node) for node in model.training.kernel.walk()],
+        repr(kernel) if isinstance(kernel, Kernel | str) else "callable",
+        [repr(machine), jax.tree.leaves(machine), repr(setup.given.marks)],
+        [[criterion.names for criterion in setup.criteria], search.tol, search.optimizer is None],
+        [options.tol, options.max_rounds],
+    )
+
+
+def default_loss(model: SplitModel, search: Any, cv: Any) -> str:
+    """The name of the loss that `loss=None` stands for. It may take half of `search.max_time`.
+
+    Outlying targets may be slips, which must not decide a search, or the very thing to predict,
+    such as the top of a peak. The targets alone cannot tell which. A short search on the squared
+    error can, since it predicts held-out targets only of the second kind.
+    """
+    if model.estimator._machine().classifies:
+        return "log_loss"
+    if _outliers_error(model.training.problems) == 0:
+        return "huber"
+    setup, began = set_up(model, search, cv, "squared_error"), time.perf_counter()
+    counter, goal = itertools.count(1), _UNEXPLAINED * _outliers_error(setup.data.problems)
+
+    def observe(trial: Objective, found: Evaluation) -> str | None:
+        if trial.criterion is setup.criteria[-1] and trial.best.measure.loss < goal:
+            return "explained"
+        late = search.max_time is not None and time.perf_counter() - began > search.max_time / 2
+        return "unexplained" if late or not goal or next(counter) >= _MOST_EVALUATIONS else None
+
+    trial = Objective(setup.centre, observe)
+    run_stages(setup.stages, trial, LBFGS(search.tol))
+    if trial.stop_reason == "explained":
+        return "squared_error"
+    outliers = np.concatenate([is_outlier(each.y, each.weights) for each in setup.data.problems])
+    return "absolute_error" if outliers.sum() > max(1, _HEAVY_TAIL * len(outliers)) else "huber"
+
+
+def _outliers_error(problems: list[Problem]) -> float:
+    """The outliers' part of the median's mean squared error, or zero if it is the smaller."""
+    rest, outliers = np.sum([squared_deviations(p.y, p.weights) for p in problems], axis=0)
+    return float(outliers / sum(p.weights.sum() for p in problems)) if outliers > rest else 0.0
+
+
+def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningRows:
+    training, classifies = model.training, model.estimator._machine().classifies
+    targets, problems, weights = _targets(model), training.problems, training.weights
+    copies = model.copies() if _chooses_folds(model, cv) else None
+    if copies is not None:
+        # As one row with their total weight, copies give the same fits and count once.
+        # Least squares sees only their mean target, so there the targets may even differ.
+        same = copies if _has_closed_form(model, cv) else with_equal_targets(copies, training.y)
+        problems = [merged(problem, same) for problem in problems]
+        rows = np.flatnonzero(weights)
+        weights = np.bincount(rows[first_equal(same[rows])], weights[rows], len(weights))
+    rows, distinct = np.flatnonzero(training.weights), np.flatnonzero(weights)
+    if max_samples and max_samples < len(distinct):
+        rows = distinct[subsample(targets[distinct], max_samples, classifies)]
+    problems = [p._replace(rows=np.searchsorted(rows, p.rows)) for p in restrict(problems, rows)]
+    X = training.X if len(rows) == len(targets) else training.X[rows]
+    return TuningRows(rows, X, targets[rows], weights[rows], problems, copies)
+
+
+def _starts(
+    estimator: Any, given: Setting, centre: Setting, sample: TrainingSet, space: Space
+) -> list[np.ndarray]:
+    """The data's start, the same with equal lengths, and the user's values if any."""
+    candidates = [with_equal_lengths(centre)]
+    if _has_own_start(estimator):
+        # A good length must not be lost because the C beside it does not suit the data.
+        candidates += [natural_start(given, sample, keep_lengths=True).values(), given.values()]
+    starts = [space.centre]
+    for point in map(space.encode, candidates):
+        if all(np.abs(point - known).max(initial=0) > _SAME for known in starts):
+            starts.append(point)
+    return starts
+
+
+def _alignment(data: TuningRows, classifies: bool) -> Alignment:
+    problems = restrict(data.problems, subsample(data.y, ALIGNED_ROWS, classifies))
+    if not classifies:
+        # Alignment is a sum of squares, so even clipped outliers could decide it.
+        problems = [restrict([p], p.rows[~is_outlier(p.y, p.weights)])[0] for p in problems]
+    return Alignment(data.X, problems)
+
+
+def _held_out(
+    model: SplitModel, data: TuningRows, machine: Any, options: Options, cv: Any, loss: Any
+) -> list[Criterion]:
+    """The criterion on all rows that are used, after any on a subsample."""
+    n_rows, classifies, mesh = len(data.rows), machine.classifies, mesh_of(model.estimator)
+    loss = as_loss(loss, classifies, len(getattr(model.estimator, "classes_", ())))
+    kind: type[HeldOut]
+    if _has_closed_form(model, cv):
+        kind, splits, tables = LeftOut, [(np.arange(n_rows),) * 2], [FoldData(data.X)]
+    else:
+        kind = UnitFree if isinstance(machine, DualMachine) and not classifies else HeldOut
+        splits = _folds(model, data, cv)
+        tables = list(model.fold_data(data.X, data.rows, splits, getattr(machine, "landmarks", ())))
+    criteria: list[Criterion] = []
+    largest, labels = max(len(p.rows) for p in data.problems), data.y if classifies else None
+    for size in [_DRAFT * n_rows // largest] * (largest > 3 * _DRAFT) + [n_rows]:
+        problems = restrict(data.problems, subsample(data.y, size, classifies))
+        if tasks := make_tasks(tables, problems, splits, classifies):
+            criteria.append(kind(tasks, loss, options, labels, data.weights, mesh))
+    if not criteria:
+        raise ValueError(
+            "No fold can be both trained and validated. A classifier needs two classes among "
+            "a fold's training rows: use more rows, or shuffled folds."
+        )
+    return criteria
+
+
+def _folds(model: SplitModel, data: TuningRows, cv: Any) -> list[Fold]:
+    """The folds of all rows, as positions among those that are used."""
+    cv, targets = 5 if cv is None else cv, _targets(model)
+    if _chooses_folds(model, cv):
+        count = len(targets) if isinstance(cv, LeaveOneOut) else int(cv)
+        splits = folds_of_copies(targets, count, data.copies)
+    else:
+        # A splitter is given the user's own labels.
+        y = targets if isinstance(cv, numbers.Integral) else model.y
+        splits = folds(y, cv, model.metadata.groups, model.X)
+    position = np.full(len(targets), -1)
+    position[data.rows] = np.arange(len(data.rows))
+    moved = [[position[side][position[side] >= 0] for side in fold] for fold in splits]
+    return [(train, tested) for train, tested in moved if len(train) and len(tested)]
+
+
+def _targets(model: SplitModel) -> np.ndarray:
+    return model.training.y.reshape(len(model.training.y), -1)[:, 0]
+
+
+def _chooses_folds(model: SplitModel, cv: Any) -> bool:
+    """Whether it is left to the search which rows share a fold."""
+    return isinstance(cv, numbers.Integral | LeaveOneOut | None) and model.metadata.groups is None
+
+
+def _has_closed_form(model: SplitModel, cv: Any) -> bool:
+    """Whether leaving out single rows is allowed, and needs no refit."""
+    return (
+        isinstance(model.estimator._machine(), Ridge)
+        and model.estimator.n_landmarks is None
+        and isinstance(cv, LeaveOneOut | None)
+        and model.metadata.groups is None
+        and model.head is None
+        and len(np.flatnonzero(model.training.weights)) > 1
+    )
+
+
+def _looked_up(kernel: Kernel) -> list[Any]:
+    """The arrays in which a kernel looks its rows up."""
+    return [getattr(kernel, f.name) for f in dataclasses.fields(kernel) if "data" in f.metadata]
+
+
+def _has_own_start(estimator: Any) -> bool:
+    """Whether the user gave a value that `natural_start` replaces."""
+    defaults = type(estimator)()
+    for name in estimator._machine().hyperparameters:
+        if np.any(getattr(estimator, name) != getattr(defaults, name)):
+            return True
+    if not isinstance(estimator.kernel, Kernel):
+        return not isinstance(estimator.gamma, str | None)
+    return any(
+        found.value is not None and is_tuned(found) and (is_length(found) or "weight" in name)
+        for name, found in describe(estimator.kernel).items()
+    )

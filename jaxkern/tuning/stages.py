@@ -1,0 +1,252 @@
+"""The stages of a search: start, descend, look for other minima, untie lengths, drop terms."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxkern.tuning.criteria import Criterion
+from jaxkern.tuning.held_out import HeldOut
+from jaxkern.tuning.objective import Evaluation, Objective
+from jaxkern.tuning.optimizers import Optimizer
+from jaxkern.tuning.prior import Group, Prior
+from jaxkern.tuning.shrinkage import choose_shrinkage, information_probes
+from jaxkern.tuning.space import KERNEL, OFF
+from jaxkern.tuning.start import is_length
+
+Stage: TypeAlias = Callable[[Objective, Optimizer], None]
+
+# Jumps off a plateau: how much the lengths narrow and the fit tightens, in coordinates.
+_JUMPS = [(0, 4), (2.5, 2), (5, 2), (-3, 4), (0, -4)]
+# How much narrower than the start the lengths are in the look for a second minimum.
+_NARROWER = 1.5
+# A model that beats guessing by less than this, in nats or in nats per row, has found nothing.
+_SIGNAL, _SIGNAL_PER_ROW = 3.0, 0.01
+# The most rounds of choosing the shrinkage, and the growth of a width that is worth another.
+_ROUNDS, _GROWTH = 4, 1.3
+# A term that is worth less than this many times its price is judged again after tuning without it.
+_RECOVERABLE = 5
+# Features are of unlike scales if their mean variance is more than this many times their median.
+_UNLIKE = 10
+# How far the lengths widen, in coordinates, to make a kernel nearly linear in the large features.
+_WIDER = 3
+
+
+def stages_for(
+    criteria: Sequence[Criterion],
+    starts: Sequence[Float[np.ndarray, " p"]],
+    free: Bool[np.ndarray, " p"],
+    imbalance: float = 1.0,
+) -> list[Stage]:
+    """The stages that tune the `free` coordinates by the last criterion.
+
+    Args:
+        criteria: Those before the last are cheap drafts of it.
+        starts: With none, it starts from the best point so far.
+        imbalance: The features' mean variance over their median variance.
+    """
+
+    def from_scratch(criterion: Criterion) -> list[Stage]:
+        return [
+            partial(start, criterion, starts, free),
+            descend,
+            leave_plateau,
+            try_narrower,
+            partial(try_small_features, imbalance),
+        ]
+
+    if not free.any():
+        return from_scratch(criteria[0])[:1]
+    refinements = [partial(refine, each, from_scratch(each)) for each in criteria[1:]]
+    return [*from_scratch(criteria[0]), *refinements, untie_lengths, drop_terms]
+
+
+def run_stages(stages: Sequence[Stage], objective: Objective, optimizer: Optimizer) -> None:
+    """Run each in turn, until the objective has a reason to stop."""
+    for stage in stages:
+        if not objective.stop_reason:
+            stage(objective, optimizer)
+
+
+def start(
+    criterion: Criterion,
+    starts: Sequence[np.ndarray],
+    free: np.ndarray,
+    objective: Objective,
+    optimizer: Optimizer,
+) -> None:
+    """Evaluate the starts, and centre the prior on the data's.
+
+    Lengths per feature are tied in the proportions of the best start.
+    """
+    objective.stage, space = "start", objective.space
+    objective.restart(criterion, starts[0] if starts else objective.best.point)
+    for point in starts[1:]:
+        objective.evaluate(point, objective.best)
+    groups = [Group(where) for where in space.per_feature().values() if free[where].all()]
+    centre, best = space.centre.copy(), objective.best.point
+    for where, _ in groups:
+        centre[where] = best[where] + np.mean((centre - best)[where])
+    objective.prior = Prior(centre, free, groups)
+
+
+def descend(objective: Objective, optimizer: Optimizer) -> None:
+    """The first descent, from the best start."""
+    if not objective.best.failed:
+        _descend_from_best(objective, optimizer, _steepness(objective))
+
+
+def leave_plateau(objective: Objective, optimizer: Optimizer) -> None:
+    """If descent found nothing, jump far in a few directions, and go on from the best of them."""
+    if not found_nothing(objective):
+        return
+    objective.stage, stuck, origin = "explore", objective.best, _origin(objective)
+    narrower, tighter = objective.space.narrowing(), _tighter(objective)
+    moves = [(a * narrower + b * tighter) * objective.prior.free for a, b in _JUMPS]
+    for move in {move.tobytes(): move for move in moves if move.any()}.values():
+        objective.evaluate(origin + move, stuck)
+    if objective.best is not stuck:
+        _descend_from_best(objective, optimizer)
+
+
+def try_narrower(objective: Objective, optimizer: Optimizer) -> None:
+    """A wide kernel at large C and a narrow one at small C can be separate minima.
+
+    Descent from the start tends to the first, so one evaluation looks for the second.
+    """
+    settled, origin = objective.best, _origin(objective)
+    move = -_NARROWER * objective.space.powers() * objective.prior.free
+    if settled.failed or not move.any() or (settled.point - origin) @ move > move @ move / 2:
+        return
+    objective.stage = "explore"
+    # A narrow kernel makes most rows support vectors, so this would be the costliest evaluation.
+    if objective.is_hopeless(origin + move, settled):
+        return
+    if objective.evaluate(origin + move, settled) is objective.best:
+        _descend_from_best(objective, optimizer)
+
+
+def try_small_features(imbalance: float, objective: Objective, optimizer: Optimizer) -> None:
+    """One length follows the largest features, and the others count only in a far tighter fit.
+
+    That is a minimum of its own, behind a plateau. If it is the better one, the prior moves there.
+    """
+    settled, origin, prior = objective.best, _origin(objective), objective.prior
+    if imbalance <= _UNLIKE or prior.groups:
+        return
+    objective.stage, narrower, tighter = "explore", objective.space.narrowing(), _tighter(objective)
+    wider = _WIDER * (narrower.any() * tighter - narrower)
+    moves = [(wider + share * np.log(imbalance) * tighter) * prior.free for share in (0.5, 1)]
+    tried = [objective.evaluate(origin + move, settled) for move in moves]
+    if not (found := min(tried, key=lambda each: each.measure.nats)).failed:
+        objective.stage, there = "descend", dataclasses.replace(prior, centre=found.point)
+        optimizer.minimize(objective, there, found)
+        objective.prior = prior if objective.best is settled else there
+
+
+def refine(
+    criterion: Criterion, otherwise: Sequence[Stage], objective: Objective, optimizer: Optimizer
+) -> None:
+    """Go on from a draft's result, or start again if that point fails on all rows."""
+    objective.stage = "descend"
+    if objective.restart(criterion, objective.best.point).failed:
+        run_stages(otherwise, objective, optimizer)
+    else:
+        _descend_from_best(objective, optimizer)
+
+
+def untie_lengths(objective: Objective, optimizer: Optimizer) -> None:
+    """Widen the prior on lengths per feature (ARD) for as long as the data support it."""
+    current, prior, objective.stage = objective.best, objective.prior, "features"
+    names = {where.start: name for name, where in objective.space.per_feature().items()}
+    for _ in range(_ROUNDS if prior.groups and not current.failed else 0):
+        groups, curvature, freedom = choose_shrinkage(objective, prior, current)
+        pairs = list(zip(prior.groups, groups, strict=True))
+        if wider := any(new.width > _GROWTH * old.width for old, new in pairs):
+            groups = [max(pair, key=lambda group: group.width) for pair in pairs]
+            prior = objective.prior = dataclasses.replace(prior, groups=groups)
+            objective.freedom = freedom
+        objective.widths = {names[where.start]: width for where, width in prior.groups}
+        if wider:
+            current = optimizer.minimize(objective, prior, current, curvature)
+        if objective.stop_reason or not wider:
+            break
+
+
+def drop_terms(objective: Objective, optimizer: Optimizer) -> None:
+    """Set to zero each weight in a sum whose term does not earn its price, smallest first."""
+    objective.stage, before, axes = "terms", objective.best, objective.space.axes
+    for names in [] if before.failed else objective.centre.sums():
+        tuned = [axes[name] for name in names if name in axes]
+        weights = {axis.where.start for axis in tuned if axis.parameter.domain.keeps_sign}
+        # A weight only suggests an order: a large one may scale a term that is nearly constant.
+        offsets, left = objective.best.point - objective.space.centre, len(names)
+        for index in sorted(weights, key=offsets.__getitem__):
+            if objective.prior.free[index] and left > 1:
+                left -= _try_without(index, objective, optimizer)
+    if objective.best is not before:
+        _descend_without_dropped(objective, optimizer, objective.best)
+
+
+def found_nothing(objective: Objective) -> bool:
+    """Whether the best evaluation so far failed, or is hardly better than guessing."""
+    best, criterion = objective.best, objective.criterion
+    signal = max(_SIGNAL, _SIGNAL_PER_ROW * criterion.count)
+    return best.failed or best.measure.nats > criterion.guessing() - signal
+
+
+def _try_without(index: int, objective: Objective, optimizer: Optimizer) -> bool:
+    """Whether the term with this weight is dropped."""
+    kept = objective.best
+    found = objective.evaluate(np.where(np.arange(len(kept.point)) == index, OFF, kept.point), kept)
+    lost = found.measure.nats - kept.measure.nats
+    if found is not objective.best and lost < _RECOVERABLE * np.log(objective.criterion.count):
+        # The other parameters were tuned with the term, and may make up for it.
+        _descend_without_dropped(objective, optimizer, found)
+    return objective.best is not kept
+
+
+def _descend_from_best(
+    objective: Objective, optimizer: Optimizer, curvature: np.ndarray | None = None
+) -> None:
+    objective.stage = "descend"
+    optimizer.minimize(objective, objective.prior, objective.best, curvature)
+
+
+def _descend_without_dropped(objective: Objective, optimizer: Optimizer, at: Evaluation) -> None:
+    free = objective.prior.free & (at.point != OFF)
+    optimizer.minimize(objective, dataclasses.replace(objective.prior, free=free), at)
+
+
+def _origin(objective: Objective) -> Float[np.ndarray, " p"]:
+    """The data's start, in the coordinates that may move."""
+    return np.where(objective.prior.free, objective.prior.centre, objective.best.point)
+
+
+def _tighter(objective: Objective) -> Float[np.ndarray, " p"]:
+    """The direction in which the machine follows its training rows more closely."""
+    declared, space = objective.centre.machine.hyperparameters, objective.space
+    moves = (own.tightness * space.mask([name]) for name, own in declared.items())
+    return sum(moves, np.zeros(len(space.centre)))
+
+
+def _steepness(objective: Objective) -> Float[np.ndarray, " p"] | None:
+    """The curvature in the parameters whose effect has no known scale, such as a period.
+
+    Over many cycles a period must move by thousandths, and would hold all the others back.
+    """
+    weights = [name for names in objective.centre.sums() for name in names]
+    unknown = objective.space.mask(
+        [
+            name
+            for name, axis in objective.space.axes.items()
+            if name.startswith(KERNEL) and name not in weights and not is_length(axis.parameter)
+        ]
+    )
+    if not unknown.any() or not isinstance(objective.criterion, HeldOut):
+        return None
+    probes = information_probes(objective, objective.criterion, objective.best, 5)
+    return np.where(unknown, np.nan_to_num(np.sum(probes**2, axis=0)), 0)
