@@ -3,12 +3,12 @@
 import abc
 import copy
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh
-from jaxtyping import Float
 from sklearn.base import (
     BaseEstimator,
 )
@@ -36,12 +36,15 @@ from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.nystrom.landmarks import choose_landmarks
 from jaxkern.machines.problems import Problem, Rows
+from jaxkern.solver.arrays import joined
 from jaxkern.solver.host import Options
 from jaxkern.solver.mesh import checked_mesh
 from jaxkern.solver.state import Status
 from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.space import KERNEL
 
+# Values of machines that a prediction holds at once.
+_VALUES = 2**23
 _LONG_MINUTES = 5
 # On two CPU cores. An entry costs in proportion to its features, plus 40 for the kernel's profile.
 _ENTRIES_PER_SECOND, _AT_FEATURES, _PROFILE = 2e9, 20, 40
@@ -133,9 +136,18 @@ class MachineEstimator(KernelEstimator, abc.ABC):
         rows = np.flatnonzero(weights)
         return y, [Problem(rows, each[rows], weights[rows]) for each in y.reshape(len(y), -1).T]
 
-    def _values(self, X: Any) -> Float[np.ndarray, "m k"]:
-        """The value of each fitted machine on each of a user's rows."""
-        return Expansion.of(self)(checked_rows(self, X), self.n_jobs, mesh_of(self))
+    def _values(self, X: Any, then: Callable[[np.ndarray], Any] = np.asarray) -> np.ndarray:
+        """The value of each fitted machine on each of a user's rows, or what `then` makes of them.
+
+        It is given some rows at a time, since many classes have thousands of values for each row.
+        """
+        expansion, X = Expansion.of(self), checked_rows(self, X)
+        n_rows, step = count_rows(X), max(256, _VALUES // len(expansion.intercept))
+        parts = [X] if n_rows <= step else (X[k : k + step] for k in range(0, n_rows, step))
+        values = (
+            expansion(part, self.n_jobs, mesh_of(self), k * step) for k, part in enumerate(parts)
+        )
+        return joined(list(map(then, values)))
 
     def __getstate__(self) -> dict[str, Any]:
         """A mesh names the devices of one process, so a pickled estimator has none."""

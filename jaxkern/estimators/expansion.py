@@ -61,12 +61,14 @@ class Expansion:
         return cls(kernel, estimator.X_fit_, slice(None), coef, np.zeros(coef.shape[1]))
 
     def __call__(
-        self, X: Any, n_jobs: int | None = None, mesh: Mesh | None = None
+        self, X: Any, n_jobs: int | None = None, mesh: Mesh | None = None, first: int = 0
     ) -> Float[np.ndarray, "m k"]:
-        """The values on checked rows, dense or sparse. It raises if one is not finite."""
+        """The values on checked rows, dense or sparse. An error numbers them from `first`."""
         if not isinstance(self.kernel, Kernel):
             matrix = X if is_precomputed(self.kernel) else self._called(X)
-            return finite_values(dense(matrix[:, self.positions] @ self.coef) + self.intercept)
+            return finite_values(
+                dense(matrix[:, self.positions] @ self.coef) + self.intercept, first
+            )
         require_unforked()
         kernel, centres, parts = self.kernel, self.centres, dense_parts(X)
         if is_wide(centres):
@@ -79,7 +81,7 @@ class Expansion:
             if kernel is self.kernel:
                 kernel.check_points(part)
             values.append(predict(kernel, centres, self.coef, self.intercept, part, n_jobs, mesh))
-        return finite_values(joined(values))
+        return finite_values(joined(values), first)
 
     def _called(self, X: Any) -> Float[np.ndarray, "m n"]:
         matrix, count = self.kernel(X, self.centres), count_rows(self.centres)

@@ -44,10 +44,10 @@ def require_finite_gram(matrix: Float[np.ndarray, "n n"]) -> None:
         raise ValueError(_message(*(alone if len(alone) else np.argwhere(~np.isfinite(matrix))[0])))
 
 
-def finite_values(values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m k"]:
+def finite_values(values: Float[np.ndarray, "m k"], first: int = 0) -> Float[np.ndarray, "m k"]:
     """Kernel values or their sums on a user's rows. A NaN would otherwise pass as some class."""
     if not (finite := np.isfinite(values)).all():
-        raise ValueError(_message(finite.all(axis=1).argmin()))
+        raise ValueError(_message(first + finite.all(axis=1).argmin()))
     return values
 
 

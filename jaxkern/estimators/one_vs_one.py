@@ -71,6 +71,8 @@ def scores(values: Float[np.ndarray, "m k"], n_classes: int) -> Float[np.ndarray
     return votes(values, n_classes) + confidence / (3 * (np.abs(confidence) + 1))
 
 
-def _signs(n_classes: int) -> Float[np.ndarray, "k c"]:
+def _signs(n_classes: int) -> Any:
+    """A sparse matrix with a row per pair: 1 for its first class, and −1 for its second."""
+    identity = scipy.sparse.eye_array(n_classes, format="csr")
     first, second = pairs(n_classes)
-    return np.eye(n_classes)[first] - np.eye(n_classes)[second]
+    return identity[first] - identity[second]

@@ -1,6 +1,7 @@
 """The support vector classifiers: labels, pairs of classes, votes and probabilities."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import check_fits, finish_fit, with_landmarks
@@ -64,46 +66,47 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
         """With two classes, a value that is positive for the second. With more, one per class,
         or one per pair if `decision_function_shape` is "ovo"."""
-        values = self._values(X)
+        check_is_fitted(self)
         if len(self.classes_) == 2:
-            return values[:, 0]
+            return self._values(X)[:, 0]
         if self.decision_function_shape == "ovo":
-            return values
-        return one_vs_one.scores(values, len(self.classes_))
+            return self._values(X)
+        return self._by_class(X, one_vs_one.scores)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that wins most pairs, or with `probability=True` the most probable one."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        values = self._pair_values(X)
+        check_is_fitted(self)
+        merit = one_vs_one.scores if self.break_ties else one_vs_one.votes
         if self._calibrates() and len(self.probA_):
-            merit = self._probabilities(values)
-        else:
-            count = one_vs_one.scores if self.break_ties else one_vs_one.votes
-            merit = count(values, len(self.classes_))
-        return self.classes_[merit.argmax(axis=1)]
+            merit = self._probabilities
+        return self.classes_[self._by_class(X, lambda *both: merit(*both).argmax(axis=1))]
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
         """The probability of each of `classes_`. The largest is that of `predict`."""
-        return self._probabilities(self._pair_values(X))
+        return self._by_class(X, self._probabilities)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
         """The logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))
 
-    def _pair_values(self, X: Any) -> Float[np.ndarray, "m k"]:
-        """The value of each pair of classes, which is positive for the first of the pair."""
-        values = self._values(X)
-        return -values if len(self.classes_) == 2 else values
+    def _by_class(self, X: Any, combine: Callable[[np.ndarray, int], np.ndarray]) -> np.ndarray:
+        """`combine(values, n_classes)`, where a pair's value is positive for its first class."""
 
-    def _probabilities(self, values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
+        def combined(values: np.ndarray) -> np.ndarray:
+            return combine(-values if len(self.classes_) == 2 else values, len(self.classes_))
+
+        return self._values(X, combined)
+
+    def _probabilities(self, values: np.ndarray, n_classes: int) -> Float[np.ndarray, "m c"]:
         if not len(self.probA_):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return probabilities(values, self.probA_, self.probB_, len(self.classes_))
+        return probabilities(values, self.probA_, self.probB_, n_classes)
 
     def _calibrates(self) -> bool:
         """scikit-learn's default for `probability` is "deprecated", which means False."""

@@ -50,6 +50,8 @@ class SupportVectorMachine(MachineEstimator):
         return coef
 
     def _options(self) -> Options:
+        if self.shrinking not in (True, False):
+            raise ValueError(f"shrinking must be True or False, but it is {self.shrinking!r}.")
         options = Options(
             float(hyperparameter("tol", self.tol, POSITIVE)),
             accelerate=accelerates(self.solver),

@@ -197,21 +197,24 @@ class RowCache:
         coef: Float[np.ndarray, " k"],
         compute: Callable[[np.ndarray], Iterable[np.ndarray]],
     ) -> Float[np.ndarray, " n"]:
-        """The sum of distinct rows times `coef`. `compute` gives missing ones, some at a time."""
-        total, step = np.zeros(self._values.shape[1]), max(8, _STRIP // self._values.shape[1])
-        slots, coef, self._clock = self._slots[rows], coef.astype(np.float32), self._clock + 1
-        hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
-        self._used[slots[hits]] = self._clock
-        for start in range(0, len(hits), step):
-            part = hits[start : start + step]
-            total += coef[part] @ self._values.take(slots[part], axis=0)
-        free = np.argsort(self._used, kind="stable")
-        for values in compute(rows[misses]):
-            part, misses = np.split(misses, [len(values)])
-            total += coef[part] @ values
-            places, free = np.split(free, [len(values)])
-            kept = rows[part[: len(places)]]
-            self._slots[self._owners[places]], self._slots[kept] = -1, places
-            self._owners[places], self._used[places] = kept, self._clock
-            self._values[places] = values[: len(places)]
+        """The sum of distinct rows times `coef`. `compute` gives missing ones, some at a time.
+
+        The order of the terms, and so the rounding, does not depend on which rows were kept.
+        """
+        n_rows, slots, self._clock = self._values.shape[1], self._slots[rows], self._clock + 1
+        hits = slots[slots >= 0]
+        self._used[hits] = self._clock
+        places = iter(np.argsort(self._used, kind="stable")[: len(self._used) - len(hits)].tolist())
+        computed = itertools.chain.from_iterable(compute(rows[slots < 0]))
+        total, step = np.zeros(n_rows), max(8, _STRIP // n_rows)
+        strip, coef = aligned_empty((step, n_rows), np.float32), coef.astype(np.float32)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            for into, row, slot in zip(strip, rows[part], slots[part], strict=False):
+                into[:] = self._values[slot] if slot >= 0 else next(computed)
+                if slot < 0 and (place := next(places, None)) is not None:
+                    self._slots[self._owners[place]], self._slots[row] = -1, place
+                    self._values[place], self._owners[place] = into, row
+                    self._used[place] = self._clock
+            total += coef[part] @ strip[: len(coef[part])]
         return total

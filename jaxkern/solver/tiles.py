@@ -164,7 +164,7 @@ def _placed(leaf: Any) -> Any:
 def _single(tree: Any) -> Any:
     """A pytree with its floats in float32."""
     return jax.tree.map(
-        lambda leaf: np.asarray(leaf, np.float32) if np.result_type(leaf).kind == "f" else leaf,
+        lambda leaf: np.asarray(leaf, np.float32) if np.asarray(leaf).dtype.kind == "f" else leaf,
         tree,
     )
 

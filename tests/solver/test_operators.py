@@ -10,6 +10,7 @@ from sklearn import svm
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
+from jaxkern.estimators import base
 from jaxkern.solver import tiled
 from jaxkern.solver.operators import RowCache, Separate
 from jaxkern.solver.tiled import Tiled
@@ -148,3 +149,35 @@ def test_the_number_of_threads_changes_no_digit(n_rows):
     X, y = table(n_rows, n_classes=3)
     one, two = (jk.GradientSearchCV(jk.SVC(), max_iter=3, n_jobs=n).fit(X, y) for n in (1, 2))
     assert one.best_params_ == two.best_params_
+
+
+def test_the_size_of_the_row_cache_and_the_threads_change_no_digit():
+    X, y = table(2400, n_features=250, n_classes=3)
+    one, other = (
+        jk.SVC(C=10, cache_size=size, n_jobs=n_jobs).fit(X, y).dual_coef_
+        for size, n_jobs in [(8, 1), (3, 2)]
+    )
+    np.testing.assert_array_equal(one, other)
+
+
+def test_predicting_many_classes_holds_the_values_of_few_rows(monkeypatch):
+    X, y = table(300, n_classes=30)
+    new, model = table(6000, seed=1)[0], jk.SVC(tol=1e-8).fit(X, y)
+    expected = svm.SVC(tol=1e-8).fit(X, y).decision_function(new)
+    monkeypatch.setattr(base, "_VALUES", 256 * 435)
+    model.predict(new[:256])
+    tracemalloc.start()
+    found, peak = model.decision_function(new), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6000 * 435 * 8 / 3
+    assert np.mean(np.abs(found - expected) < 1e-5) > 0.999
+    new[5000] = 1e200
+    with pytest.raises(ValueError, match="on row 5000 of X"):
+        jk.SVC(kernel="poly").fit(X, y).predict(new)
+
+
+def test_a_large_precomputed_matrix_gives_libsvms_values():
+    X, y = table(1400)
+    K = rbf_kernel(X)
+    ours, theirs = (kind(kernel="precomputed", tol=1e-6).fit(K, y) for kind in (jk.SVC, svm.SVC))
+    np.testing.assert_allclose(ours.decision_function(K), theirs.decision_function(K), atol=1e-4)
