@@ -256,7 +256,7 @@ class _Run:
         n_free, n_support = int(dual.free(variables).sum()), int((variables != 0).sum())
         curvature = state.subsolver.curvature
         self.growth.observe(Progress(state.rounds, state.violation, n_free, n_support, curvature))
-        self.size = self.growth.size
+        self.size = working_set.size_for(len(dual), self.growth.size)
         if len(dual) <= self.size:
             return np.arange(len(dual))
         if len(state.working_set) != self.size:

@@ -65,6 +65,12 @@ def first_size(n_variables: int) -> int:
     return n_variables if fits_whole(n_variables) else sizes()[n_variables > 16 * sizes()[0]]
 
 
+def size_for(n_variables: int, wanted: int) -> int:
+    """The `wanted` size, or a smaller one that holds the whole problem, which may have shrunk."""
+    step = sizes()[0] if n_variables <= sizes()[1] else sizes()[1]
+    return min(wanted, -(-n_variables // step) * step)
+
+
 def fits_whole(n_variables: int) -> bool:
     """Whether a problem is its own working set."""
     return n_variables <= (1280 if on_cpu() else 2048)
@@ -143,7 +149,7 @@ Method: TypeAlias = Callable[[Float[Array, "q q"], Subproblem], Descent]
 
 
 def has_smo(dual: Dual) -> bool:
-    """SMO needs a sum to keep, and a CPU."""
+    """Whether SMO can solve it alone. That needs a sum to keep, and a CPU."""
     return dual.n_groups > 0 and on_cpu()
 
 
@@ -169,24 +175,30 @@ def solve(
     neg_grad, no_steps = dual.reduced(start, neg_grad), xp.zeros(violation.shape, np.int32)
     found, crawled = Descent(start, neg_grad, start, violation * np.nan, no_steps), no_steps > 0
 
-    def advanced(method: Method, needed: Any, limit: Any) -> Descent:
-        return run(
-            method, needed, Subproblem(dual, found.point, found.neg_grad, goal, limit), found
-        )
+    def advanced(method: Method, needed: Any, limit: Any, dual: Dual = dual) -> Descent:
+        problem = Subproblem(dual, found.point, found.neg_grad, goal, limit)
+        return run(method, needed, problem, found)
 
     if subsolver is not None:
         curvature, accelerator = subsolver
         floored = xp.maximum(curvature, 100 * float(np.finfo(start.dtype).eps))
         found = advanced(by_admm, accelerator == ADMM, _DAMPING * floored)
+        steps = xp.asarray(_SMO_STEPS, np.int32)[accelerator] * np.int32(len(dual))
         if has_smo(dual):
-            steps = xp.asarray(_SMO_STEPS, np.int32)[accelerator] * np.int32(len(dual))
             found = advanced(by_smo, accelerator != NONE, steps)
             crawled = (found.steps >= steps) & (accelerator == SMO)
+        elif on_cpu():
+            # Without an intercept, the sum of the variables is the direction of most curvature.
+            # Gradient steps set it right after ADMM, and SMO holds it while it mends the rest.
+            after = (accelerator == ADMM).astype(np.int32)
+            held = dataclasses.replace(dual, totals=xp.zeros_like(start[..., :1]))
+            found = advanced(by_projected_gradient, after > 0, after * _STEPS_AFTER_ACCELERATOR)
+            found = advanced(by_smo, after > 0, after * steps, held)
     accelerated = (found.point != start).any(axis=-1)
     steps = xp.where(accelerated, _STEPS_AFTER_ACCELERATOR, _STEPS).astype(np.int32)
     # The loop's own first test. While it finds nothing left to do, the loop need not be compiled.
     met = (dual.violation(found.point, found.neg_grad) <= goal) & ~xp.isnan(found.entry_size)
-    found = advanced(by_projected_gradient, ~met, steps)
+    found = advanced(by_projected_gradient, ~met | (not dual.n_groups), steps)
     if subsolver is None:
         return found, None
 

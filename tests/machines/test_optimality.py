@@ -172,3 +172,14 @@ def test_a_regression_starts_from_its_coefficients():
     assert model.rounds > 0
     assert again.rounds == 0
     assert again.converged
+
+
+def test_a_fit_without_an_intercept_far_from_the_origin_takes_few_rounds():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1000, 5))
+    y, X = np.sign(rows[:, 0] + random.normal(size=1000)), rows + 300
+    model = jk.SVC(kernel="linear", C=3, fit_intercept=False, max_iter=25).fit(X, y)
+    # Only at the optimum does the dual objective meet the primal one.
+    weights = model.coef_[0]
+    primal = weights @ weights / 2 + 3 * np.maximum(0, 1 - y * (X @ weights)).sum()
+    assert np.abs(model.dual_coef_).sum() - weights @ weights / 2 == pytest.approx(primal, rel=1e-4)
