@@ -51,14 +51,16 @@ class Diagnosis:
     """One machine's solution. The bounds and `vc_dimension` are None unless it is a classifier.
 
     Attributes:
-        margin: Its full width in feature space, `2 / ‖f‖`.
-        free, bound: The row numbers of the support vectors on the margin, and of those whose
-            coefficient is at its limit.
-        slacks: Those of the rows in `bound`. Every other slack is within `violation` of zero.
-        primal, dual: `½‖f‖² + C·Σ weight·slack`, and the dual's lower bound on it. A nu machine
-            gives those of the machine with `C` that has the same solution.
+        margin: The margin's full width in feature space, `2 / ‖f‖`.
+        free: The row numbers of the support vectors on the margin.
+        bound: The row numbers of the support vectors whose coefficient is at its limit.
+        slacks: The slacks of the rows in `bound`. Every other is within `violation` of zero.
+        primal: The objective, `½‖f‖² + C·Σ weight·slack`. A nu machine gives that of the machine
+            with `C` that has the same solution.
+        dual: The dual objective, which is a lower bound on `primal`.
         violation: The worst violation of the KKT conditions, in the units of the model's values.
-        radius: `R`. It is NaN for an indefinite kernel, which has no feature space.
+        radius: `R`, the radius of the smallest ball around the rows in feature space. It is NaN
+            for an indefinite kernel, which has no feature space.
         all_rows: Whether the ball holds all training rows. If it holds only the support vectors,
             what depends on `R` is an estimate that may be too low.
         vc_dimension: `R²·‖f‖² + 1`.
@@ -110,16 +112,18 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
     It gives a `Diagnosis`, or with more than two classes a dict of them by pair of classes.
 
     Args:
-        model: An SVM estimator, a search over one, or what a pure fit returned.
+        model: An SVM estimator, a search over one, or what a pure fit returned. For a pipeline,
+            pass its last step and the rows that reach it.
         X: The training rows. An estimator keeps only its support vectors, so without them the
-            ball holds only those.
+            radius in the bounds is that of a ball around only those.
         confidence: The probability with which the risk bound holds.
 
-    >>> import jaxkern as jk
-    >>> model = jk.SVC(kernel="linear", C=10).fit([[-1.0], [1.0], [5.0]], [0, 1, 1])
-    >>> found = jk.diagnose(model, [[-1.0], [1.0], [5.0]])
-    >>> round(found.margin, 2), found.free.tolist(), round(found.radius, 2), found.risk.vacuous
-    (2.0, [0, 1], 3.0, True)
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.SVC(kernel="linear", C=10).fit([[-1.0], [1.0], [5.0]], [0, 1, 1])
+        >>> found = jk.diagnose(model, [[-1.0], [1.0], [5.0]])
+        >>> round(found.margin, 2), found.free.tolist(), round(found.radius, 2), found.risk.vacuous
+        (2.0, [0, 1], 3.0, True)
     """
     require_unforked()
     if not 0 < confidence < 1:

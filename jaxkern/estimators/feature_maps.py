@@ -78,7 +78,9 @@ class RandomFourierFeatures(_FeatureMap):
 
     Attributes:
         kernel_: The kernel, with its lengths set.
-        frequencies_, phases_, amplitude_: The features are
+        frequencies_: One row per output feature.
+        phases_: One per output feature.
+        amplitude_: The waves' height. The features are
             `amplitude_ * cos(X @ frequencies_.T + phases_)`.
     """
 
@@ -116,7 +118,8 @@ class Nystroem(_FeatureMap):
 
     Attributes:
         kernel_: The kernel, with its lengths set.
-        components_, component_indices_: The landmarks, and their row numbers.
+        components_: The landmarks.
+        component_indices_: Their row numbers.
         normalization_: The inverse square root of the landmarks' Gram matrix, on its range.
     """
 

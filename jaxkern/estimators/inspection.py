@@ -42,10 +42,11 @@ def relevance(model: Any) -> dict[str, float]:
 
     For a pipeline the columns are those that reach the kernel. Unnamed ones are x0, x1 and so on.
 
-    >>> import jaxkern as jk
-    >>> X = [[0.0, 0.0], [0.0, 1.0], [2.0, 0.0], [2.0, 1.0]]
-    >>> next(iter(jk.relevance(jk.SVC(kernel="linear").fit(X, [0, 0, 1, 1]))))
-    'x0'
+    Examples:
+        >>> import jaxkern as jk
+        >>> X = [[0.0, 0.0], [0.0, 1.0], [2.0, 0.0], [2.0, 1.0]]
+        >>> next(iter(jk.relevance(jk.SVC(kernel="linear").fit(X, [0, 0, 1, 1]))))
+        'x0'
     """
     require_unforked()
     model = getattr(model, "best_estimator_", model)
@@ -155,13 +156,19 @@ class Contributions(NamedTuple):
 def contributions(model: Any, X: Any) -> Contributions:
     """What each term of a sum of kernels adds to the model's value on each row of `X`.
 
-    `model` is a fitted estimator, a search over one, or what a pure fit returned.
+    `model` is a fitted estimator, a search over one, or what a pure fit returned. For a pipeline,
+    pass its last step and the rows that reach it.
 
-    >>> import jaxkern as jk
-    >>> kernel = jk.Linear().on([0]) + jk.Linear().on([1])
-    >>> model = jk.KernelRidge(alpha=0, kernel=kernel).fit([[1, 0], [0, 1]], [2, 3])
-    >>> jk.contributions(model, [[1, 10]]).values.round(6).tolist()
-    [[2.0, 30.0]]
+    Returns:
+        The `terms`, their `values` by row and term, and the `intercept`.
+            `values.sum(axis=1) + intercept` is the decision value, or a regression's prediction.
+
+    Examples:
+        >>> import jaxkern as jk
+        >>> kernel = jk.Linear().on([0]) + jk.Linear().on([1])
+        >>> model = jk.KernelRidge(alpha=0, kernel=kernel).fit([[1, 0], [0, 1]], [2, 3])
+        >>> jk.contributions(model, [[1, 10]]).values.round(6).tolist()
+        [[2.0, 30.0]]
     """
     model = getattr(model, "best_estimator_", model)
     if isinstance(model, Model):

@@ -49,6 +49,10 @@ def nested_score(
         sample_weight: It weights the fits and the scores.
         groups: They keep together in the outer folds and in the inner ones.
         params: For a pipeline's steps, as in `GradientSearchCV.fit`.
+
+    Returns:
+        The outer folds' `scores`, with their `mean` and its `standard_error`. The folds share
+            training rows, so that error is on the low side.
     """
     if not isinstance(search, GradientSearchCV):
         search = GradientSearchCV(search)

@@ -22,9 +22,10 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         tol: It shrinks where the values can differ by less than one: with `nu` times the total
             weight, and with the range of the kernel's values.
 
-    >>> import jaxkern as jk
-    >>> jk.OneClassSVM(nu=0.1, gamma=0.5).fit([[0.0], [1.0]]).predict([[0.5], [3.0]]).tolist()
-    [1, -1]
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.OneClassSVM(nu=0.1, gamma=0.5).fit([[0.0], [1.0]]).predict([[0.5], [3.0]]).tolist()
+        [1, -1]
     """
 
     def __init__(

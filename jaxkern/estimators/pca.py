@@ -39,9 +39,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         eigen_solver: "dense", or "arpack" for a few components of many rows. "randomized" is
             taken as "arpack", which is exact, so `iterated_power` has no effect.
 
-    >>> import jaxkern as jk
-    >>> abs(jk.KernelPCA().fit_transform([[0.0, 0.0], [6.0, 8.0]])).round(6).tolist()
-    [[5.0], [5.0]]
+    Examples:
+        >>> import jaxkern as jk
+        >>> abs(jk.KernelPCA().fit_transform([[0.0, 0.0], [6.0, 8.0]])).round(6).tolist()
+        [[5.0], [5.0]]
     """
 
     def __init__(

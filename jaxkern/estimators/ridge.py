@@ -32,9 +32,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
             `kernel_params`.
         n_landmarks: As for `SVC`. `landmark_coef_` then has as many axes as `y`.
 
-    >>> import jaxkern as jk
-    >>> jk.KernelRidge(alpha=1.0).fit([[1.0]], [4.0]).predict([[1.0]]).round(6).tolist()
-    [2.0]
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.KernelRidge(alpha=1.0).fit([[1.0]], [4.0]).predict([[1.0]]).round(6).tolist()
+        [2.0]
     """
 
     landmark_coef_: np.ndarray

@@ -220,18 +220,22 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             raise AttributeError(error) from None
 
     def predict(self, X: Any) -> np.ndarray:
+        """The tuned model's predictions."""
         return self._best().predict(X)
 
     @available_if(_has("decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:
+        """The tuned model's decision values, if it is a classifier."""
         return self._best().decision_function(X)
 
     @available_if(_has("predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The tuned model's probabilities, if it has `probability=True`."""
         return self._best().predict_proba(X)
 
     @available_if(_has("predict_log_proba"))
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
         return self._best().predict_log_proba(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -267,6 +271,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     @property
     def n_iter_(self) -> int:
+        """The number of evaluations in `history_`."""
         return len(self.history_)
 
     def _best(self) -> Any:

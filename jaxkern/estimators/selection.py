@@ -112,6 +112,10 @@ def select_kernel(
             Matérn and polynomial ones, and the Gaussian with one length per feature.
         max_time: The seconds for tuning. One evaluation and the final fit may run beyond them.
         params: For a pipeline's steps, as in `GradientSearchCV.fit`.
+
+    Returns:
+        The tuned `kernel`, the fitted `estimator`, the candidates' `ranking`, and whether the
+            search was `complete`. Printing it gives a table.
     """
     deadline = time.perf_counter() + hyperparameter(
         "max_time", max_time, NON_NEGATIVE, infinite=True

@@ -160,11 +160,13 @@ class SVC(Classifier):
         C: The price of a row inside the margin. Infinity asks for a hard margin.
         kernel: Any jaxkern kernel, one of scikit-learn's strings, or a function of two sets of
             rows that returns their Gram matrix. Only a string reads `gamma`, `degree` and `coef0`.
+        tol: The largest violation of the optimality conditions that is accepted, as in LIBSVM.
         shrinking: Whether a large problem leaves out rows that are settled, until its check.
         cache_size: Megabytes for kernel values that are kept. The rest are computed on demand.
         max_iter: The most rounds, each on one working set, or -1 for the solver's own limit.
         probability: Calibrates on five folds. `predict` is then the most probable class.
         random_state: Shuffles those folds. None gives the same ones every time.
+        fit_intercept: Whether the model has an intercept.
         n_landmarks: Fits a low-rank model on this many of the rows, in time proportional to all
             of them. It has `landmarks_` and `landmark_coef_` in place of support vectors.
         solver: "projected_gradient" runs that method alone, without SMO and ADMM to speed it up.
@@ -181,10 +183,11 @@ class SVC(Classifier):
         landmark_indices_: Their positions among the training rows.
         landmark_coef_: One row per landmark, and one column per pair of classes.
 
-    >>> import jaxkern as jk
-    >>> model = jk.SVC(kernel=jk.Linear()).fit([[0.0], [1.0], [3.0]], ["low", "low", "high"])
-    >>> model.predict([[2.5]]).tolist()
-    ['high']
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.SVC(kernel=jk.Linear()).fit([[0.0], [1.0], [3.0]], ["low", "low", "high"])
+        >>> model.predict([[2.5]]).tolist()
+        ['high']
     """
 
     def __init__(

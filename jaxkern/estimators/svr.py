@@ -47,10 +47,11 @@ class SVR(Regressor):
         tol: In the units of the target. It follows the target's spread where that is below 1 or
             above 1000. Outlying targets do not count in that spread.
 
-    >>> import jaxkern as jk
-    >>> model = jk.SVR(kernel="linear", epsilon=1.0).fit([[0.0], [4.0]], [0.0, 4.0])
-    >>> model.predict([[2.0], [4.0]]).round(2).tolist()
-    [2.0, 3.0]
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.SVR(kernel="linear", epsilon=1.0).fit([[0.0], [4.0]], [0.0, 4.0])
+        >>> model.predict([[2.0], [4.0]]).round(2).tolist()
+        [2.0, 3.0]
     """
 
     def __init__(

@@ -17,9 +17,10 @@ def center_gram(K: ArrayLike, train: ArrayLike | None = None) -> Float[Array, "m
 
     `K` is the training matrix. Or it is `gram(kernel, Xnew, X)`, and `train` is `gram(kernel, X)`.
 
-    >>> import jaxkern as jk
-    >>> jk.center_gram(jk.gram(jk.Linear(), [[1.0], [3.0]])).tolist()
-    [[1.0, -1.0], [-1.0, 1.0]]
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.center_gram(jk.gram(jk.Linear(), [[1.0], [3.0]])).tolist()
+        [[1.0, -1.0], [-1.0, 1.0]]
     """
     K = as_rows(K, "K")
     train = K if train is None else as_rows(train, "train")
@@ -40,9 +41,10 @@ def alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
     are class labels, whose ideal matrix is one within a class and zero between classes. It is
     differentiable in the kernel, stores n × n values, and is zero if either matrix is constant.
 
-    >>> import jaxkern as jk
-    >>> round(float(jk.alignment(jk.Linear(), [[0.0], [0.0], [5.0]], ["a", "a", "b"])), 6)
-    1.0
+    Examples:
+        >>> import jaxkern as jk
+        >>> round(float(jk.alignment(jk.Linear(), [[0.0], [0.0], [5.0]], ["a", "a", "b"])), 6)
+        1.0
     """
     K = gram(initialize(kernel, X), X)
     y = y if isinstance(y, jax.Array) else np.asarray(y)

@@ -22,6 +22,7 @@ def check_contract(kernel: Kernel, X: ArrayLike | None = None, *, n_features: in
     """Raise an `AssertionError` that says how `kernel` breaks the contract of a kernel, if it does.
 
     On the first rows of `X` (by default normal ones) with one of them repeated, it checks that
+
     - the values are finite and symmetric, and as valid as the kernel declares;
     - `prepare` and `block` agree with `evaluate`, and prepare each row on its own;
     - float32 rows give float32 values that are close to those of float64;
@@ -29,10 +30,11 @@ def check_contract(kernel: Kernel, X: ArrayLike | None = None, *, n_features: in
       parameters, are finite;
     - reverse and forward mode agree with each other and with finite differences.
 
-    >>> import jaxkern as jk
-    >>> jk.check_contract(jk.Function(lambda _, x, z: x[0] * z[1]))
-    Traceback (most recent call last):
-    AssertionError: Function(<lambda>) is not symmetric.
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.check_contract(jk.Function(lambda _, x, z: x[0] * z[1]))
+        Traceback (most recent call last):
+        AssertionError: Function(<lambda>) is not symmetric.
     """
     rng = np.random.default_rng(0)
     with jax.enable_x64(True):

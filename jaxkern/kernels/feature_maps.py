@@ -35,10 +35,11 @@ def feature_map(kernel: Kernel, X: ArrayLike, *, degree: int | None = None) -> F
     is right to about 0.01 for rows within `√(degree/3)·sigma` of zero, so centre the data. The
     degree is 8 by default, and it is an error if that would miss most of the series on most rows.
 
-    >>> import jaxkern as jk
-    >>> features = jk.feature_map(jk.Polynomial(2, scale=1.0, c=0.0), [[1.0, 3.0]])
-    >>> [round(value, 3) for value in features[0].tolist()]  # x₁², √2·x₁x₂, x₂²
-    [1.0, 4.243, 9.0]
+    Examples:
+        >>> import jaxkern as jk
+        >>> features = jk.feature_map(jk.Polynomial(2, scale=1.0, c=0.0), [[1.0, 3.0]])
+        >>> [round(value, 3) for value in features[0].tolist()]  # x₁², √2·x₁x₂, x₂²
+        [1.0, 4.243, 9.0]
     """
     kernel, X, _ = arguments(kernel, X)
     degree = None if degree is None else whole_number("The degree of the series", degree)

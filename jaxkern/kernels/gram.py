@@ -21,9 +21,10 @@ from jaxkern.kernels.points import (
 def gram(kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None) -> Float[Array, "n m"]:
     """The matrix of `kernel(x, z)` over the rows of `X` and of `Z`, which defaults to `X`.
 
-    >>> import jaxkern as jk
-    >>> jk.gram(jk.Linear() + 1.0, [[1.0], [2.0]]).tolist()
-    [[2.0, 3.0], [3.0, 5.0]]
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.gram(jk.Linear() + 1.0, [[1.0], [2.0]]).tolist()
+        [[2.0, 3.0], [3.0, 5.0]]
     """
     kernel, X, Z = arguments(kernel, X, Z)
     return _gram(kernel, X, Z) if len(Z) else jnp.zeros((len(X), 0), X.dtype)

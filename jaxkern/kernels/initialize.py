@@ -21,9 +21,10 @@ def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -
     `gamma = 1/d`. With `per_feature=True` each feature has its own. `weights` count as repeats.
     Columns that were chosen by name come back as numbers.
 
-    >>> import jaxkern as jk
-    >>> jk.initialize(jk.Laplace(), [[0.0], [4.0]])
-    Laplace(sigma=2.0)
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.initialize(jk.Laplace(), [[0.0], [4.0]])
+        Laplace(sigma=2.0)
     """
     kernel, X, _ = arguments(kernel, X)
     return complete(kernel, X, weights)

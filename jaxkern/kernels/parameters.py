@@ -77,13 +77,26 @@ def parameter(
     start: float = 1.0,
     per_feature: bool = False,
 ) -> Any:
-    """Declare a field of a kernel as a parameter. See `Declaration` for the arguments."""
+    """Declare a field of a kernel as a parameter.
+
+    Args:
+        default: Its value if none is given. None leaves it to the data, which needs a `power`.
+        domain: Where it may lie: `POSITIVE`, `NON_NEGATIVE`, `REAL`, or `SIGNED` for any value
+            whose sign tuning keeps. They are in `jaxkern.kernels.domains`.
+        power: Its power of length: multiplying the data by `s` and the parameter by `s**power`
+            leaves the kernel's shape unchanged.
+        start: A value left out becomes `start * spread**power`, for the data's spread.
+        per_feature: Whether it may hold one value per feature.
+    """
     declaration = Declaration(domain, power, start, per_feature)
     return eqx.field(default=default, metadata={"declaration": declaration})
 
 
 def length(power: float = 1.0, start: float = 1.0) -> Any:
-    """Declare the parameter that scales a kernel's input: one number, or one per feature."""
+    """Declare the parameter that scales a kernel's input: one number, or one per feature.
+
+    `power` and `start` are as for `parameter`. A `sigma` has power 1, and RBF's `gamma` has −2.
+    """
     return parameter(power=power, start=start, per_feature=True)
 
 
@@ -252,11 +265,12 @@ def parameters(kernel: Parametrized) -> dict[str, Any]:
     A name is prefixed by its kernel's when the expression has several, and kernels of one kind
     are numbered. A `Shared` parameter goes by its own name.
 
-    >>> import jaxkern as jk
-    >>> jk.parameters(jk.Gaussian(1.5))
-    {'sigma': 1.5}
-    >>> jk.parameters(2.0 * jk.Gaussian(1.5) + jk.Gaussian())
-    {'gaussian_1__weight': 2.0, 'gaussian_1__sigma': 1.5, 'gaussian_2__sigma': None}
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.parameters(jk.Gaussian(1.5))
+        {'sigma': 1.5}
+        >>> jk.parameters(2.0 * jk.Gaussian(1.5) + jk.Gaussian())
+        {'gaussian_1__weight': 2.0, 'gaussian_1__sigma': 1.5, 'gaussian_2__sigma': None}
     """
     return {name: plain(found.value) for name, found in describe(kernel).items()}
 

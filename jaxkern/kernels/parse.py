@@ -35,9 +35,10 @@ def parse(text: str) -> Kernel:
 
     The text may have up to 200,000 characters, 32 levels of nesting, and 500 calls and operators.
 
-    >>> import jaxkern as jk
-    >>> jk.parse("2 * RBF(gamma=2**-3).on(['age']) + Linear()**2")
-    2.0 * RBF(gamma=0.125).on(['age']) + Linear() ** 2
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.parse("2 * RBF(gamma=2**-3).on(['age']) + Linear()**2")
+        2.0 * RBF(gamma=0.125).on(['age']) + Linear() ** 2
     """
     if not isinstance(text, str):
         raise TypeError(f"parse takes text such as 'Gaussian() + Linear()', not {text!r}.")

@@ -34,9 +34,10 @@ def sparse_gram(kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None) -> sci
     The kernel is compactly supported: a `Compact` one, a product with one, or a sum of such. The
     search runs on the host, so this does not work under `jit` or `grad`.
 
-    >>> import jaxkern as jk
-    >>> jk.sparse_gram(jk.Triangular(2.0), [[0.0], [1.0], [5.0]]).data.tolist()
-    [1.0, 0.5, 0.5, 1.0, 1.0]
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.sparse_gram(jk.Triangular(2.0), [[0.0], [1.0], [5.0]]).data.tolist()
+        [1.0, 0.5, 0.5, 1.0, 1.0]
     """
     kernel, X, Z = arguments(kernel, X, Z)
     if not (np.isfinite(X).all() and np.isfinite(Z).all()):

@@ -21,9 +21,10 @@ def validity(kernel: Kernel, n_features: int) -> Validity:
 
     It is unknown for a user's own formula, and where it depends on the sign of a traced value.
 
-    >>> import jaxkern as jk
-    >>> print(jk.validity(jk.Gaussian() * jk.Linear(), 10), jk.validity(jk.Tanh(), 10))
-    PSD indefinite
+    Examples:
+        >>> import jaxkern as jk
+        >>> print(jk.validity(jk.Gaussian() * jk.Linear(), 10), jk.validity(jk.Tanh(), 10))
+        PSD indefinite
     """
     require_kernel(kernel)
     return spread_shared(kernel).validity(n_features)
@@ -71,9 +72,11 @@ class KernelReport:
     """What `check_kernel` found. A failure is a proof; a pass holds for these rows only.
 
     Attributes:
+        symmetric: Whether the Gram matrix is symmetric.
         psd: Whether the Gram matrix is symmetric and has no negative eigenvalue.
         conditionally_psd: The same, on vectors that sum to zero.
-        min_eigenvalue: Of the matrix's symmetric part, as is `max_eigenvalue`.
+        min_eigenvalue: The smallest eigenvalue of the matrix's symmetric part.
+        max_eigenvalue: The largest one.
         witness: None if `psd`. For an asymmetric kernel, two row numbers at which it differs.
             Otherwise a unit vector `v`, with one entry per row of the data and `v @ K @ v < 0`,
             which sums to zero unless the kernel is `conditionally_psd`.
@@ -106,9 +109,10 @@ def check_kernel(
     It works in float64, and `tol` is relative to the eigenvalue of largest magnitude. Of more than
     `max_rows` rows a fixed sample is tested. Lengths that were left out are set from `X`.
 
-    >>> import jaxkern as jk
-    >>> print(jk.check_kernel(jk.Multiquadric(c=0.0), [[0.0], [1.0]]))
-    Conditionally PSD on 2 rows: the eigenvalues run from -1 to 1.
+    Examples:
+        >>> import jaxkern as jk
+        >>> print(jk.check_kernel(jk.Multiquadric(c=0.0), [[0.0], [1.0]]))
+        Conditionally PSD on 2 rows: the eigenvalues run from -1 to 1.
     """
     with jax.enable_x64(True):
         kernel, points, _ = arguments(kernel, X)

@@ -74,10 +74,11 @@ def fit_svc(
         n_landmarks: Fits a low-rank model, whose `X` and `coef` are those of this many rows.
         solver: "projected_gradient" runs that method alone, without SMO and ADMM to speed it up.
 
-    >>> import jaxkern as jk
-    >>> model = jk.fit_svc(jk.Linear(), [[-1.0], [1.0]], [-1, 1], C=0.25)
-    >>> model([[0.5]]).tolist(), bool(model.converged)
-    ([0.25], True)
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.fit_svc(jk.Linear(), [[-1.0], [1.0]], [-1, 1], C=0.25)
+        >>> model([[0.5]]).tolist(), bool(model.converged)
+        ([0.25], True)
     """
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), intercept=bool(intercept))
     kernel, data = labelled_data(kernel, X, y, weights, intercept)
@@ -111,10 +112,11 @@ def fit_svr(
     It is differentiable in the kernel, X, y, C, epsilon and the weights. `tol` is in the units of
     `y`, and follows a robust spread of `y` where that is below 1 or above 1000.
 
-    >>> import jaxkern as jk
-    >>> model = jk.fit_svr(jk.Linear(), [[0.0], [4.0]], [0.0, 4.0], epsilon=1.0)
-    >>> round(float(model([[4.0]])[0]), 2)
-    3.0
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.fit_svr(jk.Linear(), [[0.0], [4.0]], [0.0, 4.0], epsilon=1.0)
+        >>> round(float(model([[4.0]])[0]), 2)
+        3.0
     """
     machine = EpsilonTube(
         hyperparameter("C", C, POSITIVE, infinite=True),
@@ -149,10 +151,11 @@ def fit_one_class(
     It is differentiable in the kernel, X, nu and the weights. `tol` shrinks where the values can
     differ by less than one, as for `OneClassSVM`. The rest is as for `fit_svc`.
 
-    >>> import jaxkern as jk
-    >>> model = jk.fit_one_class(jk.Gaussian(1.0), [[0.0], [0.5], [1.0]], nu=0.1)
-    >>> (model([[0.4], [3.0]]) >= 0).tolist()
-    [True, False]
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.fit_one_class(jk.Gaussian(1.0), [[0.0], [0.5], [1.0]], nu=0.1)
+        >>> (model([[0.4], [3.0]]) >= 0).tolist()
+        [True, False]
     """
     machine = OneClass(hyperparameter("nu", nu, SHARE))
     kernel, data = training_data(kernel, X, None, weights)
@@ -178,9 +181,10 @@ def fit_ridge(
     As in scikit-learn there is no intercept: centre `y`, or add a constant to the kernel.
     `n_landmarks` is as for `fit_svc`.
 
-    >>> import jaxkern as jk
-    >>> round(float(jk.fit_ridge(jk.Linear(), [[1.0]], [4.0], alpha=1.0)([[1.0]])[0]), 4)
-    2.0
+    Examples:
+        >>> import jaxkern as jk
+        >>> round(float(jk.fit_ridge(jk.Linear(), [[1.0]], [4.0], alpha=1.0)([[1.0]])[0]), 4)
+        2.0
     """
     machine = Ridge(hyperparameter("alpha", alpha, NON_NEGATIVE))
     kernel, data = training_data(kernel, X, y, weights, intercept=False)
@@ -226,9 +230,10 @@ def radius_margin(
     It is `4·(R² + 1/C)·(‖f‖² + 2·C·Σ slack) / n`, where `R` is the radius of the smallest ball
     that holds the rows in feature space. It is differentiable in the kernel, X and C.
 
-    >>> import jaxkern as jk
-    >>> round(float(jk.radius_margin(jk.Linear(), [[-1.0], [1.0]], [-1, 1], C=np.inf)), 2)
-    2.0
+    Examples:
+        >>> import jaxkern as jk
+        >>> round(float(jk.radius_margin(jk.Linear(), [[-1.0], [1.0]], [-1, 1], C=np.inf)), 2)
+        2.0
     """
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True))
     kernel, data = labelled_data(kernel, X, y, weights)

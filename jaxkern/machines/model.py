@@ -27,6 +27,10 @@ class Model(eqx.Module):
     """The function `f(x) = Σ coef[i]·kernel(x, X[i]) + intercept`. It is a pytree.
 
     Attributes:
+        kernel: The kernel of the fit.
+        X: The training rows, or the landmarks of a low-rank model.
+        coef: One coefficient per row of `X`.
+        intercept: The constant term.
         status: A `Status` as an integer array. With `NOT_FINITE` or `INFEASIBLE`, which is how a
             traced argument is refused, the model's values are NaN.
         violation: The largest violation of the optimality conditions, which `tol` bounds, or
@@ -53,6 +57,7 @@ class Model(eqx.Module):
 
     @property
     def converged(self) -> Bool[Array, ""]:
+        """Whether the fit met its tolerance."""
         return self.status == Status.CONVERGED.value
 
     def nan_if_failed(self) -> Self:

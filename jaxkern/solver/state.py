@@ -35,7 +35,15 @@ NONE, SMO, ADMM = range(3)
 
 
 class Status(enum.IntEnum):
-    """How a solve ended. Only `CONVERGED` promises that the tolerance is met."""
+    """How a solve ended. Only `CONVERGED` promises that the tolerance is met.
+
+    Attributes:
+        CONVERGED: The optimality conditions hold within `tol`.
+        ROUNDING: Rounding errors exceed `tol`, usually because the features are not scaled.
+        MAX_ITER: The solver ran out of rounds.
+        NOT_FINITE: The kernel or an argument gave NaN or infinity.
+        INFEASIBLE: No coefficients meet the constraints.
+    """
 
     CONVERGED = 0
     ROUNDING = 1

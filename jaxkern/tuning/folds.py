@@ -26,9 +26,10 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
         groups: Rows of one group stay in one fold.
         X: The rows. With a number of folds and no groups, copies of a row stay in one fold.
 
-    >>> import jaxkern as jk
-    >>> [len(validation) for _, validation in jk.folds([0, 0, 0, 1, 1, 1], cv=3)]
-    [2, 2, 2]
+    Examples:
+        >>> import jaxkern as jk
+        >>> [len(validation) for _, validation in jk.folds([0, 0, 0, 1, 1, 1], cv=3)]
+        [2, 2, 2]
     """
     y = np.asarray(y)
     rows = np.arange(len(y))

@@ -289,9 +289,10 @@ LOSSES = {
 def recall_at_precision(precision: float) -> Loss:
     """The loss that seeks the highest recall among thresholds with at least this precision.
 
-    >>> import jaxkern as jk
-    >>> jk.GradientSearchCV(jk.SVC(), loss=jk.recall_at_precision(0.9)).loss
-    recall_at_precision(0.9)
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.GradientSearchCV(jk.SVC(), loss=jk.recall_at_precision(0.9)).loss
+        recall_at_precision(0.9)
     """
     if not isinstance(precision, numbers.Real) or not 0 < precision < 1:
         raise ValueError(f"precision must lie between 0 and 1, but it is {precision!r}.")

@@ -24,13 +24,14 @@ class Function(Kernel):
     `params` is any pytree. Its floats and float arrays are real parameters unless a marker says
     otherwise. Its other leaves, integers among them, are structure and are not tuned.
 
-    >>> import jaxkern as jk
-    >>> cauchy = jk.Function(
-    ...     lambda p, x, z: 1 / (1 + jnp.sum((x - z) ** 2) / p["width"] ** 2),
-    ...     {"width": jk.Positive(2.0)},
-    ... )
-    >>> float(cauchy([0.0], [2.0]))
-    0.5
+    Examples:
+        >>> import jaxkern as jk
+        >>> cauchy = jk.Function(
+        ...     lambda p, x, z: 1 / (1 + jnp.sum((x - z) ** 2) / p["width"] ** 2),
+        ...     {"width": jk.Positive(2.0)},
+        ... )
+        >>> float(cauchy([0.0], [2.0]))
+        0.5
     """
 
     function: Callable[[Any, Array, Array], Array] = eqx.field(static=True)
@@ -60,9 +61,10 @@ class Precomputed(Kernel):
     The matrix covers every point that will be used, for training or for prediction. One that is
     computed from traced values, such as `w * A + B` under `jax.grad`, passes its gradient on.
 
-    >>> import jaxkern as jk
-    >>> jk.gram(jk.Precomputed([[2.0, 1.0], [1.0, 3.0]]), [[1]], [[0], [1]]).tolist()
-    [[1.0, 3.0]]
+    Examples:
+        >>> import jaxkern as jk
+        >>> jk.gram(jk.Precomputed([[2.0, 1.0], [1.0, 3.0]]), [[1]], [[0], [1]]).tolist()
+        [[1.0, 3.0]]
     """
 
     matrix: Any = data()

@@ -69,9 +69,10 @@ class Normalized(Wrapper):
 class Projected(Mapped):
     """`kernel(matrix @ x, matrix @ z)`. The matrix has one column per feature.
 
-    >>> import jaxkern as jk
-    >>> float(jk.Projected(jk.Linear(), [[1.0, -1.0]])([3.0, 1.0], [5.0, 1.0]))
-    8.0
+    Examples:
+        >>> import jaxkern as jk
+        >>> float(jk.Projected(jk.Linear(), [[1.0, -1.0]])([3.0, 1.0], [5.0, 1.0]))
+        8.0
     """
 
     matrix: Any = eqx.field(metadata={"declaration": Declaration(REAL, rank=2)})
@@ -106,10 +107,11 @@ class Transformed(Mapped):
     `params` is any pytree, as for `Function`. A callable Equinox module, such as a neural
     network, may stand for both arguments. The transform runs once per row, not once per pair.
 
-    >>> import jaxkern as jk
-    >>> warped = jk.Transformed(jk.Linear(), lambda p, x: x ** p["power"], {"power": 2.0})
-    >>> float(warped([2.0], [3.0]))
-    36.0
+    Examples:
+        >>> import jaxkern as jk
+        >>> warped = jk.Transformed(jk.Linear(), lambda p, x: x ** p["power"], {"power": 2.0})
+        >>> float(warped([2.0], [3.0]))
+        36.0
     """
 
     function: Callable[..., Array] = eqx.field(static=True)
