@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: $(READY)
 	$(VENV)/bin/python examples/demo_data.py build/demo/breast_cancer.csv
@@ -12,10 +12,14 @@ demo: $(READY)
 test: $(READY)
 	$(VENV)/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-lint: $(READY)
+lint: docs
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+
+# Builds the manual. Open build/site/index.html.
+docs: $(READY)
+	$(VENV)/bin/mkdocs build --strict
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-"""The Python code in the README and in docs/ runs.
+"""The Python code in the README and in docs/ runs, and the reference is complete.
 
 A page's ```python blocks run in order, in one namespace, in an empty folder. A block that starts
 with >>> is a doctest. One right below the line `<!-- not run: REASON -->` is only compiled.
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import jax
 import pytest
+
+import jaxkern as jk
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^(?: *<!-- (not run): .+ -->\n+)?( *)```python\n((?:.*\n)*?)\2```$", re.M)
@@ -47,3 +49,10 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
             code = compile("\n" * line + source, page, "exec")
             if not block[1]:
                 exec(code, vars(module))
+
+
+def test_every_public_name_is_in_the_reference_once():
+    text = "\n".join(page.read_text("utf-8") for page in ROOT.glob("docs/reference/*.md"))
+    public = [name for name in jk.__all__ if name != "plot"]
+    public += [f"plot.{name}" for name in jk.plot.__all__]
+    assert sorted(re.findall(r"^::: jaxkern\.(\S+)$", text, re.M)) == sorted(public)
