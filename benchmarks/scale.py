@@ -13,7 +13,7 @@ import sys
 import time
 
 import numpy as np
-from timing import Worker, describe_machine
+from timing import describe_machine, in_own_process
 
 FEATURES, TEST_ROWS = 20, 200_000
 
@@ -65,11 +65,8 @@ def measure(load, argument, problem, n_rows):
     return seconds, text, getattr(model, "landmarks_", None)
 
 
-def in_own_process(cap, *arguments):
-    worker = Worker(int)
-    found = worker.run(cap, measure, *arguments)
-    worker.close()
-    return found or (cap, f"stopped after {cap:g} s", None)
+def measured(cap, *arguments):
+    return in_own_process(cap, measure, *arguments) or (cap, f"stopped after {cap:g} s", None)
 
 
 if __name__ == "__main__":
@@ -81,11 +78,9 @@ if __name__ == "__main__":
     print(f"{describe_machine()}, {given.landmarks} landmarks")
     for problem in ringnorm, waves:
         for n_rows in given.rows:
-            fast, text, landmarks = in_own_process(
-                given.cap, ours, given.landmarks, problem, n_rows
-            )
+            fast, text, landmarks = measured(given.cap, ours, given.landmarks, problem, n_rows)
             print(f"{problem.__name__:<9}{n_rows:>10,} rows  jaxkern {text}", end="", flush=True)
             if landmarks is not None:
-                slow, text, _ = in_own_process(given.cap, peer, landmarks, problem, n_rows)
+                slow, text, _ = measured(given.cap, peer, landmarks, problem, n_rows)
                 print(f"  scikit-learn {text}  {slow / fast:4.1f} times as fast", end="")
             print(flush=True)

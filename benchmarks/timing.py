@@ -1,4 +1,4 @@
-"""Timing of our code and of peers, each peer in a process of its own that can be stopped."""
+"""Timing of our code and of peers, in a process that can be stopped."""
 
 import multiprocessing
 import platform
@@ -44,6 +44,15 @@ class Worker:
 
 def geometric_mean(ratios):
     return float(np.exp(np.mean(np.log(ratios))))
+
+
+def in_own_process(cap, function, *arguments):
+    """`Worker.run` in a fresh process."""
+    worker = Worker(int)
+    try:
+        return worker.run(cap, function, *arguments)
+    finally:
+        worker.close()
 
 
 def describe_machine():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import datasets
 import numpy as np
-from timing import Worker, best_time, describe_machine
+from timing import best_time, describe_machine, in_own_process
 
 
 def _first_fit(folder):
@@ -23,12 +23,8 @@ def _first_fit(folder):
 
 def first(folder):
     """The first fit and prediction of a process on pima, with compilation and without imports."""
-    times = []
-    for _ in range(3):
-        worker = Worker(int)
-        times.append(worker.run(None, _first_fit, folder))
-        worker.close()
-    print(f"first fit and prediction: {np.median(times):.2f} s, the median of three processes")
+    times = [in_own_process(None, _first_fit, folder) for _ in range(5)]
+    print(f"first fit and prediction: {np.median(times):.2f} s, the median of five processes")
 
 
 def small(folder):
@@ -231,9 +227,7 @@ def _peak(n_rows, task):
 def memory(folder):
     """Peak memory of a process that fits, or tunes for two steps on all rows, and predicts."""
     for n_rows, task in [(25_000, "fit"), (100_000, "fit"), (100_000, "tune")]:
-        worker = Worker(int)
-        seconds, peak = worker.run(None, _peak, n_rows, task)
-        worker.close()
+        seconds, peak = in_own_process(None, _peak, n_rows, task)
         print(f"{task} and predict on {n_rows} rows: {peak:.2f} GB, {seconds:.0f} s", flush=True)
 
 

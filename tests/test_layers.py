@@ -1,11 +1,14 @@
 """The package's shape: imports go down the layers, and the API page lists every public name."""
 
 import ast
+import collections
+import graphlib
 from pathlib import Path
 
 import jaxkern as jk
 
 ROOT = Path(__file__).parents[1]
+FILES = sorted((ROOT / "jaxkern").rglob("*.py"))
 LEVELS = {
     "compiling": 0,
     "fork": 0,
@@ -37,6 +40,22 @@ def test_imports_only_go_down():
         if module.startswith("jaxkern.") and LEVELS.get(module.split(".")[1], 6) > level
     ]
     assert not upward
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {".".join(file.relative_to(ROOT).with_suffix("").parts): file for file in FILES}
+    imports = {
+        name: modules.keys() & {*found, *(each.rpartition(".")[0] for each in found)}
+        for name, file in modules.items()
+        for found in [list(imported_modules(file))]
+    }
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(FILES)
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for file in FILES for node in ast.walk(ast.parse(file.read_text("utf-8"))))
+    names = collections.Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1]
 
 
 def test_every_public_name_is_on_the_api_page():

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import as_points, checked_rows, count_rows, is_precomputed
 from jaxkern.estimators.one_vs_one import unpack
+from jaxkern.estimators.pipelines import last_step
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.fork import require_unforked
@@ -112,8 +113,7 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
     It gives a `Diagnosis`, or with more than two classes a dict of them by pair of classes.
 
     Args:
-        model: An SVM estimator, a search over one, or what a pure fit returned. For a pipeline,
-            pass its last step and the rows that reach it.
+        model: An SVM, a pipeline or a search that holds one, or what a pure fit returned.
         X: The training rows. An estimator keeps only its support vectors, so without them the
             radius in the bounds is that of a ball around only those.
         confidence: The probability with which the risk bound holds.
@@ -128,7 +128,7 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
     require_unforked()
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must be between 0 and 1, but it is {confidence!r}.")
-    model = getattr(model, "best_estimator_", model)
+    model, X = last_step(model, X)
     if isinstance(model, Model) and hasattr(model.warm, "dual"):
         return _of_pure(jax.device_get(model), confidence)
     if not isinstance(model, SupportVectorMachine):

@@ -14,7 +14,7 @@ from jaxkern.compiling import bounded_jit
 from jaxkern.estimators.base import MachineEstimator
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import checked_rows
-from jaxkern.estimators.pipelines import feature_names, split_pipeline
+from jaxkern.estimators.pipelines import feature_names, last_step, split_pipeline
 from jaxkern.estimators.sparse_input import dense, is_wide
 from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel, Mapped, Sum, Weighted
@@ -156,8 +156,7 @@ class Contributions(NamedTuple):
 def contributions(model: Any, X: Any) -> Contributions:
     """What each term of a sum of kernels adds to the model's value on each row of `X`.
 
-    `model` is a fitted estimator, a search over one, or what a pure fit returned. For a pipeline,
-    pass its last step and the rows that reach it.
+    `model` is a fitted estimator, a pipeline or a search that holds one, or a pure fit's result.
 
     Returns:
         The `terms`, their `values` by row and term, and the `intercept`.
@@ -170,7 +169,7 @@ def contributions(model: Any, X: Any) -> Contributions:
         >>> jk.contributions(model, [[1, 10]]).values.round(6).tolist()
         [[2.0, 30.0]]
     """
-    model = getattr(model, "best_estimator_", model)
+    model, X = last_step(model, X)
     if isinstance(model, Model):
         terms = _terms(spread_shared(model.kernel))
         zero = jnp.zeros_like(model.intercept)

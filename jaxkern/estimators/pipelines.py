@@ -201,6 +201,12 @@ def split_pipeline(model: Any) -> tuple[Pipeline | None, Any, str]:
     return head, estimator, f"{name}__{prefix}"
 
 
+def last_step(model: Any, X: Any) -> tuple[Any, Any]:
+    """The estimator inside a fitted search or pipeline, and what reaches it of the rows `X`."""
+    head, estimator, _ = split_pipeline(getattr(model, "best_estimator_", model))
+    return estimator, X if head is None or X is None else head.transform(X)
+
+
 def feature_names(model: Any) -> list[str] | None:
     """The names of the columns that reach a fitted model's kernel, if they have any."""
     head, estimator, _ = split_pipeline(model)

@@ -84,12 +84,14 @@ def landscape(
     if len(levels) > 1:
         filled = ax.contourf(*sides, losses, levels, colors=shades)
         label = f"validation {_words(steps[-1]['loss_name'])}"
-        ax.figure.colorbar(filled, ax=ax, label=label, format="%.3g")
+        ax.figure.colorbar(filled, ax=ax, label=label, format="%.4g")
     ax.plot(*path[~accepted].T, "x", color=INK, markersize=4, alpha=0.6, label="not kept")
     ax.plot(*shown.T, "o-", color=ORANGE, markeredgecolor="white", label="descent")
     ax.plot(*shown[-1], "*", color=ORANGE, markeredgecolor=INK, markersize=15, label="best")
     ax.annotate("start", shown[0], xytext=(0, 8), textcoords="offset points", ha="center")
-    first, second = (literal(name.rpartition("kernel__")[2]) for name in names)
+    first, second = (
+        literal(name.removeprefix(model.prefix).removeprefix("kernel__")) for name in names
+    )
     ax.set(xlabel=first, ylabel=second, xlim=sides[0][[0, -1]], ylim=sides[1][[0, -1]])
     ax.legend(fontsize="small")
     return ax

@@ -136,6 +136,7 @@ class Tiled(Operator):
             outputs[some] = self._product(strips, *right, exact)[: len(self._rows[some])]
         return outputs[self._places][None]
 
+    @np.errstate(invalid="ignore", over="ignore")
     def against(self, columns: "Tiled", coef: Any) -> Float[np.ndarray, "n k"]:
         """The kernel between all these rows and all those of `columns`, times `coef`.
 

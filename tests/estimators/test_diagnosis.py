@@ -7,6 +7,8 @@ from scipy.optimize import minimize
 from sklearn import svm
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import LeaveOneOut, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
 
@@ -98,3 +100,11 @@ def test_contributions_add_up_to_the_decision_value(labels, table):
     if labels == "two":
         linear = 2 * table.new @ model.support_vectors_.T @ model.dual_coef_[0]
         assert_allclose(values[:, 1], linear)
+
+
+def test_a_pipeline_gives_what_its_last_step_does_on_transformed_rows(table):
+    X, machine = 100 * table.X + 7, jk.SVC(kernel=jk.Gaussian() + jk.Linear())
+    pipeline = make_pipeline(StandardScaler(), machine).fit(X, table.two)
+    assert repr(jk.diagnose(pipeline, X)) == repr(jk.diagnose(machine, pipeline[0].transform(X)))
+    _, values, intercept = jk.contributions(pipeline, X)
+    assert values.sum(axis=1) + intercept == pytest.approx(pipeline.decision_function(X))

@@ -16,7 +16,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import jaxkern as jk
-from jaxkern.kernels.parse import kernel_classes
 from jaxkern.saving import container
 from jaxkern.saving.fields import FIELDS
 from jaxkern.saving.files import read_saved
@@ -91,13 +90,10 @@ def test_old_files_keep_what_is_not_needed_to_predict():
     assert jk.load(FIRST / "fourier.jk").get_feature_names_out().shape == (4,)
 
 
-def test_every_kernel_is_in_the_fixture_and_opens():
+def test_every_kernel_of_the_first_release_opens():
     kernel = jk.load(FIRST / "kernels.jk", code())
     assert repr(kernel) == repr(generate.every_kernel())
     assert jax.tree.structure(kernel) == jax.tree.structure(generate.every_kernel())
-    ours = {kind for kind in kernel_classes().values() if kind.is_builtin()}
-    absent = ours - {type(node) for node in kernel.walk()}
-    assert {kind.__name__ for kind in absent} <= {"SparseRows"}
 
 
 FRESH = "svc svc_probability svc_landmarks svr one_class ridge_targets pca nystroem fourier search"

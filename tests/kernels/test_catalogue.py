@@ -77,6 +77,13 @@ def test_keeps_the_contract(kernel):
     jk.check_contract(kernel, n_features=2)
 
 
+@pytest.mark.parametrize("kernel", CATALOGUE, ids=repr)
+def test_comes_back_from_a_model_file(kernel, tmp_path):
+    jk.save(kernel, tmp_path / "kernel.jk")
+    loaded = jk.load(tmp_path / "kernel.jk")
+    assert (type(loaded), repr(loaded)) == (type(kernel), repr(kernel))
+
+
 def test_the_contract_is_run_on_every_formula():
     formulas = {
         kind

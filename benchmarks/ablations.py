@@ -1,0 +1,150 @@
+"""What each special case earns: the same work with it and without it, and with other optimisers.
+
+    python benchmarks/ablations.py --data FOLDER [--parts narrower,optimizers,units,...]
+
+An error is the share of wrong labels, or the RMSE over the target's standard deviation, in %. A
+ratio of errors adds one point to both, and all means of ratios are geometric.
+"""
+
+import contextlib
+import itertools
+import warnings
+from functools import partial
+from unittest import mock
+
+import datasets
+import numpy as np
+import optax
+import scipy.optimize
+from timing import best_time, describe_machine, geometric_mean
+
+import jaxkern as jk
+from jaxkern.estimators import search, search_setup
+from jaxkern.machines.nystrom.machine import LowRank, LowRankTube
+from jaxkern.solver.working_set import Growth
+from jaxkern.tuning import stages
+from jaxkern.tuning.held_out import HeldOut
+
+CLASSES = "crx contraceptive page-blocks hypothyroid spambase magic phoneme german pima vehicle"
+NUMBERS = "insurance compactiv puma32h airfoil concrete casp winequality-red"
+
+
+class SciPy:
+    """SciPy's L-BFGS-B, as the optimiser of a search."""
+
+    def __init__(self, tol):
+        self.tol = tol
+
+    def minimize(self, objective, prior, current, curvature=None):
+        origin, count, seen = current.point, objective.criterion.count, [current]
+
+        def value(found):
+            return (found.measure.nats + prior.penalty(found.point)) / count
+
+        def with_slope(step):
+            found = current
+            if step.any():
+                found = objective.evaluate(origin + step * prior.free, min(seen, key=value))
+            if found.failed:
+                return value(current) + 1, 0 * step
+            seen.append(found)
+            slope = objective.gradient(found) + prior.gradient(found.point)
+            return value(found), slope * prior.free / count
+
+        bounds, options = [(-8, 8)] * len(origin), {"ftol": self.tol / 10, "gtol": self.tol / 10}
+        scipy.optimize.minimize(with_slope, 0 * origin, jac=True, bounds=bounds, options=options)
+        return min(seen, key=value)
+
+
+def tuned(folder, name, seed, rows, patches=(), scale=1.0, optimizer=None, **arguments):
+    """The test error, the evaluations and the length of one search."""
+    X, y = datasets.table(folder, name)
+    X = np.where(np.isnan(X), np.nan_to_num(np.nanmedian(X, axis=0)), X)
+    (X, y, X_test, y_test), numeric = datasets.split(X, y, seed, rows), name in NUMBERS.split()
+    model = (jk.SVR if numeric else jk.SVC)(kernel=jk.Gaussian(), **arguments)
+    model = jk.GradientSearchCV(model, optimizer=optimizer, n_jobs=1)
+    with contextlib.ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(mock.patch.object(*patch))
+        model.fit(X, scale * y if numeric else y)
+    found = model.predict(X_test)
+    if numeric:
+        error = np.sqrt(np.mean((found / scale - y_test) ** 2)) / np.std(y_test)
+    else:
+        error = np.mean(found != y_test)
+    return 100 * error, model.n_iter_, model.best_params_["kernel__sigma"]
+
+
+def compare(folder, names, rows, variants, seeds=(1, 2), **shared):
+    """Print how each variant differs from the defaults."""
+    cases = list(itertools.product(names.split(), seeds))
+    ours, *others = (
+        np.array([tuned(folder, *case, rows, **shared, **variant) for case in cases])
+        for variant in [{}, *variants.values()]
+    )
+    for title, theirs in zip(variants, others, strict=True):
+        ratios = (theirs[:, 0] + 1) / (ours[:, 0] + 1)
+        apart = [f"{c[0]} {r:.2f}" for c, r in zip(cases, ratios, strict=True) if abs(r - 1) > 0.03]
+        print(
+            f"{title}: {geometric_mean(ratios):.3f} of the error ({', '.join(apart)}), "
+            f"{theirs[:, 1].mean():.1f} evaluations against {ours[:, 1].mean():.1f}",
+            flush=True,
+        )
+
+
+def narrower(folder):
+    """The look at a narrower kernel, on the tables that have more than 3,000 training rows."""
+    names = "phoneme banana ring letter spambase magic page-blocks compactiv puma32h casp"
+    without = {"patches": [(stages, "try_narrower", lambda *_: None)]}
+    compare(folder, names, 4000, {"without the look": without}, seeds=[1])
+
+
+def optimizers(folder):
+    """Our L-BFGS beside SciPy's and optax's."""
+    variants = {
+        "SciPy": {"patches": [(search, "LBFGS", SciPy)]},
+        "optax": {"optimizer": optax.lbfgs()},
+    }
+    compare(folder, f"{CLASSES} {NUMBERS}", 1000, variants, seeds=[1])
+
+
+def units(folder):
+    """How far the tuned length moves when the target is multiplied by 1,000."""
+    for title, patches in [("with", []), ("without", [(search_setup, "UnitFree", HeldOut)])]:
+        lengths = [
+            [tuned(folder, name, seed, 1000, patches, scale)[2] for scale in (1.0, 1000.0)]
+            for name, seed in itertools.product(NUMBERS.split(), (1, 2))
+        ]
+        print(f"{title} the rounding: by up to {np.ptp(np.log(lengths), axis=1).max():.1%}")
+
+
+def landmarks(folder):
+    """The wider Huber zone of a search on landmarks."""
+    narrow = {"patches": [(kind, "tuning_tol", 0.0) for kind in (LowRank, LowRankTube)]}
+    names = "page-blocks spambase magic phoneme compactiv casp"
+    compare(folder, names, 3000, {"at the fit's own tol": narrow}, n_landmarks=100)
+
+
+def growth(folder):
+    """The time of a fit whose working sets grow whenever they are crowded, or never."""
+    times = []
+    for name, C in itertools.product(("spambase", "ring", "magic", "letter"), (1, 100, 3000)):
+        work = partial(jk.SVC(C=C).fit, *datasets.load(folder, name, 8000, seed=1)[:2])
+        for rule in (Growth._is_slow, lambda *_: True, lambda *_: False):
+            with mock.patch.object(Growth, "_is_slow", rule):
+                times.append(work() and best_time(work, 1)[0])
+    ours, *others = np.reshape(times, (-1, 3)).T
+    for title, theirs in zip(("whenever", "never"), others, strict=True):
+        ratios = theirs / ours
+        print(f"{title}: {geometric_mean(ratios):.2f} of the time, {ratios.max():.1f} at worst")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (narrower, optimizers, units, landmarks, growth)}
+    parser = datasets.arguments(__doc__)
+    parser.add_argument("--parts", default=",".join(parts))
+    arguments = parser.parse_args()
+    print(describe_machine())
+    warnings.simplefilter("ignore")
+    for name in arguments.parts.split(","):
+        parts[name](arguments.data)
