@@ -94,9 +94,10 @@ def compare(folder, names, rows, variants, seeds=(1, 2), **shared):
 
 def narrower(folder):
     """The look at a narrower kernel, on the tables that have more than 3,000 training rows."""
-    names = "phoneme banana ring letter spambase magic page-blocks compactiv puma32h casp"
+    names = "banana ring letter spambase magic page-blocks compactiv puma32h casp"
     without = {"patches": [(stages, "try_narrower", lambda *_: None)]}
     compare(folder, names, 4000, {"without the look": without}, seeds=[1])
+    compare(folder, "phoneme", 4000, {"on five splits of phoneme": without}, seeds=range(5))
 
 
 def optimizers(folder):

@@ -156,7 +156,7 @@ class MachineEstimator(KernelEstimator, abc.ABC):
     def __sklearn_clone__(self) -> Self:
         """A mesh cannot be copied, so a clone shares it."""
         twin = BaseEstimator.__sklearn_clone__(copy.copy(self))
-        return twin.set_params(mesh=self.mesh) if hasattr(self, "mesh") else twin
+        return twin.set_params(**{n: v for n, v in self.get_params(False).items() if n == "mesh"})
 
 
 def mesh_of(estimator: Any) -> Mesh | None:
@@ -196,17 +196,15 @@ def check_fits(machine: Machine, training: Training, options: Options, fits: lis
     warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
-def store_landmarks(
-    estimator: Any, machine: Any, training: Training, fits: list[Fit], sign: float = 1.0
-) -> None:
+def store_landmarks(estimator: Any, machine: Any, training: Training, fits: list[Fit]) -> None:
     """Set the attributes of a low-rank fit."""
     data, chosen = training.data, machine.landmarks
     estimator.landmark_indices_ = chosen
     estimator.landmarks_ = data[chosen] if scipy.sparse.issparse(data) else Rows(data)[chosen]
     if is_precomputed(estimator.kernel):
         estimator.landmarks_ = np.empty((0, 0))
-    estimator.landmark_coef_ = sign * np.column_stack([fit.coef for fit in fits])
-    estimator.intercept_ = sign * np.array([fit.intercept for fit in fits])
+    estimator.landmark_coef_ = np.column_stack([fit.coef for fit in fits])
+    estimator.intercept_ = np.array([fit.intercept for fit in fits])
     estimator.gap_, estimator.violation_ = np.transpose([(f.gap, f.violation) for f in fits]).copy()
     estimator.n_iter_ = max(fit.rounds for fit in fits)
 

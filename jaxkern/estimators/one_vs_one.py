@@ -1,6 +1,7 @@
 """Many classes from one machine per pair, in LIBSVM's order and layout.
 
 Pairs run (0, 1), (0, 2), …, (1, 2), …, and a positive value speaks for the first of the pair.
+With only two classes, scikit-learn turns that round: its machine is positive for the second.
 """
 
 import itertools
@@ -19,12 +20,17 @@ def pairs(n_classes: int) -> tuple[Int[np.ndarray, " k"], Int[np.ndarray, " k"]]
     return first, second
 
 
+def sign(n_classes: int) -> float:
+    """The factor between a machine's values and LIBSVM's, which favour the first of a pair."""
+    return -1.0 if n_classes == 2 else 1.0
+
+
 def pair_problems(
     labels: Int[np.ndarray, " n"], weights: Float[np.ndarray, " n"], n_classes: int
 ) -> list[Problem]:
     """One problem per pair, on the rows of each class in turn that have weight."""
     members = [np.flatnonzero((labels == c) & (weights > 0)) for c in range(n_classes)]
-    problems, ones = [], [np.ones(len(rows)) for rows in members]
+    problems, ones = [], [np.full(len(rows), sign(n_classes)) for rows in members]
     for first, second in itertools.combinations(range(n_classes), 2):
         rows = np.concatenate([members[first], members[second]])
         problems.append(Problem(rows, np.concatenate([ones[first], -ones[second]]), weights[rows]))

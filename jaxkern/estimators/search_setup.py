@@ -1,6 +1,7 @@
 """From a model, its data and a search's arguments to the criteria and the stages of the search."""
 
 import dataclasses
+import inspect
 import itertools
 import numbers
 import time
@@ -40,12 +41,12 @@ from jaxkern.tuning.objective import Evaluation, Objective
 from jaxkern.tuning.optimizers import LBFGS
 from jaxkern.tuning.space import KERNEL, Setting, Space, is_tuned
 from jaxkern.tuning.stages import Stage, run_stages, stages_for
-from jaxkern.tuning.start import imbalance, is_length, natural_start, with_equal_lengths
+from jaxkern.tuning.start import is_length, natural_start, variance_ratio, with_equal_lengths
 from jaxkern.tuning.unit_free import UnitFree
 
 # A problem of more than three times this many rows is first tuned on this many. For a smaller one,
 # compiling for a second shape costs more than it saves.
-_DRAFT = 2048
+_SUBSAMPLE = 2048
 # Starts that differ by less than this in every coordinate are not both tried.
 _SAME = 0.2
 # The features explain the outlying targets once the held-out squared error of all rows falls below
@@ -102,7 +103,7 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
     kept = copyable_rows(data.weights, X.shape[1]) if isinstance(X, Rows) else slice(None)
     sample = Problem(*(part[kept] for part in whole)).data(X)
     centre = natural_start(given, sample)
-    space, unlike = Space(centre.parameters()), imbalance(sample)
+    space, unlike = Space(centre.parameters()), variance_ratio(sample)
     starts, everything = _starts(estimator, given, centre, sample, space), space.mask(space.axes)
 
     criteria: list[Criterion]
@@ -117,7 +118,7 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
         stages += stages_for(criteria[1:], [], ~of_kernel, unlike)
         return Setup(data, given, centre, criteria, stages)
     if isinstance(loss, str) and loss == "radius_margin":
-        if not isinstance(machine, SoftMargin):
+        if type(machine) is not SoftMargin:
             raise ValueError("The radius-margin bound is for an exact SVC. Use the default loss.")
         criteria = [RadiusMargin(data.X, data.problems, options, mesh_of(estimator))]
     else:
@@ -233,7 +234,7 @@ def _held_out(
         tables = list(model.fold_data(data.X, data.rows, splits, getattr(machine, "landmarks", ())))
     criteria: list[Criterion] = []
     largest, labels = max(len(p.rows) for p in data.problems), data.y if classifies else None
-    for size in [_DRAFT * n_rows // largest] * (largest > 3 * _DRAFT) + [n_rows]:
+    for size in [_SUBSAMPLE * n_rows // largest] * (largest > 3 * _SUBSAMPLE) + [n_rows]:
         problems = restrict(data.problems, subsample(data.y, size, classifies))
         if tasks := make_tasks(tables, problems, splits, classifies):
             criteria.append(kind(tasks, loss, options, labels, data.weights, mesh))
@@ -289,9 +290,9 @@ def _looked_up(kernel: Kernel) -> list[Any]:
 
 def _has_own_start(estimator: Any) -> bool:
     """Whether the user gave a value that `natural_start` replaces."""
-    defaults = type(estimator)()
+    arguments = inspect.signature(type(estimator)).parameters
     for name in estimator._machine().hyperparameters:
-        if np.any(getattr(estimator, name) != getattr(defaults, name)):
+        if name not in arguments or np.any(getattr(estimator, name) != arguments[name].default):
             return True
     if not isinstance(estimator.kernel, Kernel):
         return not isinstance(estimator.gamma, str | None)

@@ -211,8 +211,8 @@ def _try(kernel: Kernel, search: GradientSearchCV, *data: Any) -> _Trial:
     objective = search._fit(*data)
     assert isinstance(objective.criterion, HeldOut)
     # Akaike's correction: each free parameter flatters the loss by one nat.
-    freedom = len(objective.space.axes) + NOISE * objective.freedom
-    cost = (objective.best.measure.nats + freedom) / objective.criterion.count
+    degrees_of_freedom = len(objective.space.axes) + NOISE * objective.degrees_of_freedom
+    cost = (objective.best.measure.nats + degrees_of_freedom) / objective.criterion.count
     by_row = objective.criterion.nats_by_row(objective.best.fits)
     return _Trial(kernel, search, len(objective.space.centre), cost, by_row)
 

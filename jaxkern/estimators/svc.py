@@ -48,6 +48,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
         machine, options = self._machine(), self._options()
+        # This checks the data, and has `_problems` set `classes_` and pose a problem for each pair.
         training = self._training(X, y, sample_weight)
         machine = with_landmarks(self, machine, training.y, training.weights)
         fits = solve(machine, training, options)
@@ -59,7 +60,8 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
             refit = partial(machine.train, training.matrix, options=options)
             copies = copies_among(self, training)
-            self.probA_, self.probB_ = calibrate(refit, training.problems, fits, copies, seed)
+            self.probA_, offsets = calibrate(refit, training.problems, fits, copies, seed)
+            self.probB_ = one_vs_one.sign(len(self.classes_)) * offsets
         finish_fit(self, training, fits)
         return self
 

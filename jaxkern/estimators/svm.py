@@ -92,10 +92,8 @@ def solve(machine: Machine, training: Training, options: Options) -> list[Fit]:
 
 def store_solution(estimator: Any, machine: Machine, training: Training, fits: list[Fit]) -> None:
     """Set the attributes that describe the solution, in scikit-learn's layout."""
-    # scikit-learn turns LIBSVM's signs round when there are two classes.
-    sign = -1.0 if machine.classifies and len(fits) == 1 else 1.0
     if not isinstance(machine, DualMachine):
-        store_landmarks(estimator, machine, training, fits, sign)
+        store_landmarks(estimator, machine, training, fits)
         return
     labels = training.y if machine.classifies else np.zeros(len(training.y), int)
     n_classes = len(estimator.classes_) if machine.classifies else 1
@@ -104,9 +102,9 @@ def store_solution(estimator: Any, machine: Machine, training: Training, fits: l
     support = np.flatnonzero(table.any(axis=0))
     support = support[np.argsort(labels[support], kind="stable")]
 
-    estimator.support_, estimator.dual_coef_ = support.astype(np.int32), sign * table[:, support]
+    estimator.support_, estimator.dual_coef_ = support.astype(np.int32), table[:, support]
     estimator.n_support_ = np.bincount(labels[support], minlength=n_classes).astype(np.int32)
-    estimator.intercept_ = sign * np.array([fit.intercept for fit in fits])
+    estimator.intercept_ = np.array([fit.intercept for fit in fits])
     looked_up = is_precomputed(estimator.kernel) or is_callable(estimator.kernel)
     estimator.support_vectors_ = np.empty((0, 0)) if looked_up else training.data[support]
     if is_callable(estimator.kernel):

@@ -68,7 +68,7 @@ class WarmStart(NamedTuple):
 class DualMachine(Machine):
     """A machine that states a dual problem. It inherits the solver and the derivative.
 
-    `dual` and `read` get JAX arrays or NumPy's, and a leading axis makes a batch.
+    `dual` and `scale_and_intercept` get JAX arrays or NumPy's, and a leading axis makes a batch.
 
     Attributes:
         multiplicity: The variables of each row.
@@ -80,17 +80,17 @@ class DualMachine(Machine):
     def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
         """The problem for these targets. A row without weight gets a box without width."""
 
-    def read(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+    def scale_and_intercept(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
         """The factor on the coefficients, and the intercept."""
         intercept = offsets.sum(axis=-1)
         return namespace(offsets).ones_like(intercept), intercept
 
-    def unit(self, matrix: Tiled, problem: Problem) -> Any:
+    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Any:
         """The factor on the tolerance of each problem of a stack."""
         return 1.0
 
     def solve(self, matrix: Operator, dual: Dual, start: Any, tol: Any, options: Any) -> Solution:
-        """`host.solve`."""
+        """Solve a batch of duals. A machine extends this if its tolerance follows the solution."""
         return host.solve(matrix, dual, start, tol, options)
 
     @serial_blas()
@@ -101,7 +101,7 @@ class DualMachine(Machine):
             [len(fit.values) for fit in inits] if inits else dual_sizes(problems, self.multiplicity)
         )
         batches = stacks(problems, sizes, self.multiplicity)
-        _share(matrix, problems, options)
+        _store_shared(matrix, problems, options)
         threads = _threads(batches, options)
         options = dataclasses.replace(options, cache_bytes=options.cache_bytes / threads)
 
@@ -123,7 +123,9 @@ class DualMachine(Machine):
             cotangent = np.array([pad(cotangents[k], size) for k in stack.positions])
             return self._pull_back_stack(matrix, stack, WarmStart.stacked(state), cotangent)
 
-        groups = np.floor(_share(matrix, problems, options))
+        _store_shared(matrix, problems, options)
+        # Rows that first occur in the same problem, such as a class's, are in the same problems.
+        groups = np.floor(first_uses(problems, len(matrix)))
         batches = stacks(problems, [len(fit.values) for fit in fits], self.multiplicity)
         *sides, by_machine = zip(*in_threads(one, batches, _threads(batches, options)), strict=True)
         left, right = (scipy.sparse.vstack(side, format="csr") for side in sides)
@@ -135,10 +137,10 @@ class DualMachine(Machine):
         problems: Any = stack.problems
         dual = self.dual(problems.y, problems.weights)
         start = WarmStart.stacked(inits).start(dual) if inits else np.zeros(dual.linear.shape)
-        tol = np.full(len(start), options.tol) * self.unit(matrix, problems)
+        tol = np.full(len(start), options.tol) * self.tolerance_scale(matrix, problems)
         operator = _operator(matrix, stack, options.cache_bytes)
         solution: Any = self.solve(operator, dual, start, tol, options)
-        factor, intercept = self.read(solution.offsets)
+        factor, intercept = self.scale_and_intercept(solution.offsets)
         coef = factor[:, None] * per_row(solution.variables, len(operator))
         values = factor[:, None] * solution.outputs + intercept[:, None]
         figures = (part.tolist() for part in (solution.violation, solution.gap, solution.rounds))
@@ -151,9 +153,11 @@ class DualMachine(Machine):
         """The two factors of the cotangent of the whole matrix, and the gradient in the machine."""
         (solution, dual), (rows, y, weights) = state, stack.problems
         room = task_capacity(stack.capacity) if stack.capacity else len(rows)
-        by_read = np.sum(cotangent * solution.outputs, axis=1), cotangent.sum(axis=1)
-        by_offsets = np.asarray(_read_back(self, *_with_room(solution.offsets, by_read, room)))
-        by_outputs = cotangent * self.read(solution.offsets)[0][:, None]
+        by_both = np.sum(cotangent * solution.outputs, axis=1), cotangent.sum(axis=1)
+        by_offsets = np.asarray(
+            _scale_and_intercept_back(self, *_with_room(solution.offsets, by_both, room))
+        )
+        by_outputs = cotangent * self.scale_and_intercept(solution.offsets)[0][:, None]
         operator = _operator(matrix, stack)
         left, by_dual = pull_back(operator, dual, solution, by_outputs, by_offsets[: len(rows)])
         right = per_row(solution.variables, len(operator))
@@ -166,16 +170,15 @@ def _threads(batches: list[Stack], options: host.Options) -> int:
     return count_threads(len(batches), options.n_jobs) if entries > _THREADED else 1
 
 
-def _share(matrix: Tiled, problems: Sequence[Problem], options: host.Options) -> np.ndarray:
-    """Store the values that several problems will read. The result is their `first_uses`.
+def _store_shared(matrix: Tiled, problems: Sequence[Problem], options: host.Options) -> None:
+    """Store the kernel values that several problems will read.
 
     A large problem reads scattered values, which takes longer than computing cheap ones again.
     """
-    uses, small = first_uses(problems, len(matrix)), fits_whole(max(len(p.rows) for p in problems))
+    small = fits_whole(max(len(problem.rows) for problem in problems))
     with host_settings():
         if len(problems) > 1 and (small or matrix.costly):
-            matrix.store(options.cache_bytes, np.argsort(uses))
-    return uses
+            matrix.store(options.cache_bytes, np.argsort(first_uses(problems, len(matrix))))
 
 
 def _operator(matrix: Tiled, stack: Stack, budget: float = 0) -> Operator:
@@ -209,8 +212,12 @@ def _dual_back(machine: DualMachine, data: tuple[Array, Array], by_dual: Dual) -
 
 
 @host_jit()
-def _read_back(machine: DualMachine, offsets: Array, by_read: tuple[Array, Array]) -> Array:
-    return jax.grad(lambda at: jnp.sum(jnp.array(machine.read(at)) * jnp.array(by_read)))(offsets)
+def _scale_and_intercept_back(
+    machine: DualMachine, offsets: Array, by_both: tuple[Array, Array]
+) -> Array:
+    return jax.grad(
+        lambda at: jnp.sum(jnp.array(machine.scale_and_intercept(at)) * jnp.array(by_both))
+    )(offsets)
 
 
 def box_size(C: Any, weights: Float[Array, "*t n"]) -> Float[Array, "*t n"]:

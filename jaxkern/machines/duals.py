@@ -90,7 +90,7 @@ class NuMargin(DualMachine):
         lower, upper = xp.where(y > 0, 0, -weights), xp.where(y > 0, weights, 0)
         return Dual(xp.zeros_like(y), lower, upper, xp.stack([total, -total], axis=-1), y < 0)
 
-    def read(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+    def scale_and_intercept(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
         margin = _margin(offsets)
         factor = 1 / namespace(offsets).where(margin > 0, margin, 1)
         return factor, factor * offsets.mean(axis=-1)
@@ -158,7 +158,7 @@ class Tube(DualMachine):
 
     multiplicity: ClassVar[int] = 2
 
-    def unit(self, matrix: Any, problem: Problem) -> Any:
+    def tolerance_scale(self, matrix: Any, problem: Problem) -> Any:
         # The tuner then takes the same steps in any units.
         return np.array(list(map(spread, problem.y, problem.weights)))
 
@@ -201,9 +201,9 @@ class NuTube(Tube):
         first = namespace(y).zeros(y.shape, bool)
         return Dual(_both(y, y), *_box(self.C, weights), _both(total, -total), _both(first, ~first))
 
-    def read(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+    def scale_and_intercept(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
         # The offsets are the intercept plus and minus the tube's half-width.
-        return super().read(offsets / 2)
+        return super().scale_and_intercept(offsets / 2)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"C": float(spread(y, weights)) / (variance * weights.mean()), "nu": 0.5}
@@ -231,7 +231,7 @@ class OneClass(DualMachine):
         zeros = namespace(weights).zeros_like(weights)
         return Dual(zeros, zeros, weights, self.nu * weights.sum(axis=-1, keepdims=True))
 
-    def unit(self, matrix: Tiled, problem: Problem) -> Any:
+    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Any:
         return [
             _unit(matrix.block(rows[_sample(weights)]), self.nu * weights.sum())
             for rows, weights in zip(problem.rows, problem.weights, strict=True)

@@ -325,7 +325,7 @@ def _solve(
     )
     matrix = kernel_matrix(kernel, X, mesh)
     solution = pure.solve(matrix, dual, start, tol, jnp.int32(max_iter), accelerate)
-    factor, intercept = machine.read(solution.offsets)
+    factor, intercept = machine.scale_and_intercept(solution.offsets)
     return Model(
         kernel,
         X,

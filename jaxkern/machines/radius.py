@@ -35,7 +35,7 @@ class Ball(DualMachine):
         zeros, upper = namespace(y).zeros_like(y), (weights > 0).astype(y.dtype)
         return Dual(y / 2, zeros, upper, zero_totals(y, 1) + 1)
 
-    def unit(self, matrix: Tiled, problem: Problem) -> Any:
+    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Any:
         sets = (Problem(*each).data(matrix.X) for each in zip(*problem, strict=True))
         return [float(_ball_data(matrix.kernel, data)[1]) for data in sets]
 

@@ -71,26 +71,23 @@ def tolerance_unit(y: Any, weights: Any) -> Any:
     return namespace(y).maximum(spread(y, weights).clip(max=1), huge)
 
 
-def shuffled_then_sorted(y: Any) -> Any:
-    """The positions in the order of their targets. Equal ones are shuffled, with a fixed seed."""
-    xp, shuffled = namespace(y), np.random.default_rng(0).permutation(len(y))
-    return xp.asarray(shuffled)[xp.argsort(y[shuffled], stable=True)]
-
-
 def subsample(y: Any, size: int, classifies: bool, usable: Any = None) -> Any:
     """The sorted positions of a stratified sample, in which rare classes are kept.
 
-    Rows that are not `usable` are taken only if there are too few others.
+    Rows that are not `usable` count as absent, unless there are too few others.
     """
     xp, count = namespace(y), len(y)
     if size >= count:
         return xp.arange(count)
+    lots = xp.asarray(np.random.default_rng(0).integers(2**31, size=count))
     if usable is not None:
         y, count = xp.where(usable, y, np.inf), xp.maximum(usable.sum(), size)
-    order = shuffled_then_sorted(y)
+        lots = lots[usable.cumsum() - 1]
+    shuffled = xp.argsort(lots, stable=True)
+    order = shuffled[xp.argsort(y[shuffled], stable=True)]
     if not classifies:
         # Even strides could fall in step with the folds, and fill each from one range of `y`.
-        steps, draws = np.arange(size + 1), np.random.default_rng(0).integers(2**31, size=size)
+        steps, draws = np.arange(size + 1), np.random.default_rng(1).integers(2**31, size=size)
         edges = steps * (count // size) + steps * (count % size) // size
         return xp.sort(order[edges[:-1] + draws % xp.diff(edges)])
     first, end = (

@@ -11,6 +11,7 @@ from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import MachineEstimator
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.one_vs_one import pairs
@@ -60,8 +61,7 @@ class Export:
     def model(self) -> str:
         """The model file. It takes rows that were scaled by `ranges`, or written by `rows`."""
         estimator, form = self.estimator, self.form
-        # With two classes, scikit-learn's signs are the opposite of LIBSVM's.
-        fitted, sign = Expansion.of(estimator), -1 if len(self.labels) == 2 else 1
+        fitted, sign = Expansion.of(estimator), one_vs_one.sign(len(self.labels))
         centres, coef, intercept = (
             fitted.centres,
             sign * dense(fitted.coef),

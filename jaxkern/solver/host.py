@@ -19,6 +19,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxkern.compiling import host_jit, on_cpu
 from jaxkern.solver import working_set
+from jaxkern.solver.active_set import MOST_FREE, active_set_steps
 from jaxkern.solver.arrays import at, where_tasks
 from jaxkern.solver.dual import Dual, per_row, per_variable
 from jaxkern.solver.operators import Operator, Stored
@@ -119,14 +120,14 @@ class _Run:
         # Without bounds, nothing would stop a step along a direction that rounding made flat.
         self.exact = matrix.which is not None or bool(np.isinf(dual.upper - dual.lower).any())
         self.early = not self.exact
-        self._kept: tuple[Any, Any] = None, None
+        self._block: tuple[Any, Any] = None, None
 
     def rounds(self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray) -> Any:
         """Rounds until the violation is at its `goal`, or the state needs a check."""
         while (going := self._going(dual, state, goal)).any():
-            if (kept := self._unshrinkable(matrix, dual, state)) is not None:
+            if (active := self._active_set(matrix, dual, state)) is not None:
                 near = np.maximum(goal, state.violation / _SHRUNK_GAIN)
-                shrunk = self._shrunk_rounds(matrix, dual, state, near, kept)
+                shrunk = self._shrunk_rounds(matrix, dual, state, near, active)
                 # A smaller problem is given up sooner, and may take no round.
                 if shrunk.rounds > state.rounds:
                     state = shrunk
@@ -142,8 +143,8 @@ class _Run:
         going = unsolved(dual, state, goal, self.options.max_rounds)
         return going & (state.violation > margin * state.drift)
 
-    def _unshrinkable(self, matrix: Operator, dual: Dual, state: Any) -> Any:
-        """The rows that shrinking would keep, or None if it would gain little.
+    def _active_set(self, matrix: Operator, dual: Dual, state: Any) -> Any:
+        """The rows that shrinking would keep active, or None if it would gain little.
 
         A variable can go if it is on a bound and in no pair that violates the conditions
         (Joachims, 1999; Chang and Lin, 2011).
@@ -157,31 +158,31 @@ class _Run:
         if not dual.n_groups:
             least, greatest = state.violation / 2, -state.violation / 2
         rises = (variables < dual.upper) & (neg_grad >= greatest)
-        kept = per_row(rises | (variables > dual.lower) & (neg_grad <= least), len(matrix))[0]
-        return np.flatnonzero(kept) if 0 < kept.mean() < 1 - _SHRINKABLE else None
+        active = per_row(rises | (variables > dual.lower) & (neg_grad <= least), len(matrix))[0]
+        return np.flatnonzero(active) if 0 < active.mean() < 1 - _SHRINKABLE else None
 
     def _shrunk_rounds(
-        self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray, kept: np.ndarray
+        self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray, active: np.ndarray
     ) -> Any:
         """`rounds` on some rows alone. The outputs of the others then catch up in one pass."""
         inside = np.zeros((1, len(matrix)), bool)
-        inside[0, kept] = True
+        inside[0, active] = True
         chosen = np.flatnonzero(per_variable(inside, len(dual)))
         part = dual.take(chosen)
         small = state._replace(
             variables=state.variables[:, chosen],
-            outputs=state.outputs[:, kept],
+            outputs=state.outputs[:, active],
             working_set=_free_first(part, state.variables[:, chosen], self.size),
         )
-        small = self.rounds(matrix.take(kept, self.options.cache_bytes), part, small, goal)
-        self._kept = None, None
+        small = self.rounds(matrix.take(active, self.options.cache_bytes), part, small, goal)
+        self._block = None, None
         variables = state.variables.copy()
         variables[:, chosen] = small.variables
         change = per_row(variables - state.variables, len(matrix))
         size = small.entry_size * np.linalg.norm(change)
         exact = self._needs_exact(matrix, small.entry_size, size, small.violation)
         outputs = state.outputs + matrix.times(change, change != 0, ~inside, exact)
-        outputs[:, kept] = small.outputs
+        outputs[:, active] = small.outputs
         return small._replace(
             variables=variables,
             outputs=outputs,
@@ -203,8 +204,9 @@ class _Run:
         part, old, neg_grad = dual.take(padded), state.variables[:, padded], neg_grad[:, padded]
         part.lower[spare] = part.upper[spare] = old[spare]
         subsolver = self._subsolver(dual, state)
+        hard = going & (subsolver is not None and subsolver.accelerator == ADMM)
         # Beside ADMM's inverse, exact values cost little.
-        exact = self.exact or bool(subsolver and (going & (subsolver.accelerator == ADMM)).any())
+        exact = self.exact or bool(hard.any())
         values = self._values(matrix, padded % len(matrix), exact)
 
         def run(method: Method, needed: Any, problem: Subproblem, before: Descent) -> Descent:
@@ -215,6 +217,8 @@ class _Run:
 
         whole = len(chosen) == len(dual)
         found, subsolver = working_set.solve(run, part, old, neg_grad, goal, subsolver, whole)
+        if whole:
+            found = _with_active_set_steps(matrix, padded % len(matrix), part, found, hard, goal)
         variables, fall = state.variables.copy(), part.reduced(old, neg_grad) - found.neg_grad
         variables[:, chosen] = found.point[:, : len(chosen)]
         if self.growth is None:
@@ -227,11 +231,11 @@ class _Run:
         after = dual.neg_grad(outputs)[:, padded]
         if not self.exact:
             # Once float32 values mislead a round, the rest use float64. Gross errors are undone.
-            surprise = np.ptp(neg_grad - after - fall, axis=1)
-            if (going & ~(_in_range(found.entry_size) & (surprise < state.violation))).any():
+            mismatch = np.ptp(neg_grad - after - fall, axis=1)
+            if (going & ~(_in_range(found.entry_size) & (mismatch < state.violation))).any():
                 self.exact = True
                 return state
-            self.exact = (going & (surprise > np.maximum(goal / 2, state.violation / 5))).any()
+            self.exact = (going & (mismatch > np.maximum(goal / 2, state.violation / 5))).any()
         moved = state._replace(
             variables=variables,
             outputs=outputs,
@@ -267,10 +271,24 @@ class _Run:
         """A working set's matrices. One that holds the whole problem keeps them between rounds."""
         if isinstance(matrix, Stored) and matrix.which is not None and len(rows) == len(matrix):
             return matrix.values
-        if self._kept[0] != (key := (matrix, rows.tobytes(), exact)):
-            self._kept = None, None
-            self._kept = key, matrix.block(rows, exact)
-        return self._kept[1]
+        if self._block[0] != (key := (matrix, rows.tobytes(), exact)):
+            self._block = None, None
+            self._block = key, matrix.block(rows, exact)
+        return self._block[1]
+
+
+def _with_active_set_steps(
+    matrix: Operator, rows: np.ndarray, dual: Dual, found: Any, hard: np.ndarray, goal: np.ndarray
+) -> Descent:
+    """A result, improved for the `hard` tasks that are unsolved and have few free variables."""
+    if not hard.any():
+        return found
+    point, neg_grad = found.point.copy(), found.neg_grad.copy()
+    few = dual.free(point).sum(axis=1) <= MOST_FREE
+    for k in np.flatnonzero(hard & few & (dual.violation(point, neg_grad) > goal)):
+        values = matrix.task(k).block(rows)
+        point[k], neg_grad[k] = active_set_steps(values, dual.task(k), point[k], neg_grad[k])
+    return found._replace(point=point, neg_grad=neg_grad)
 
 
 def _in_range(entry_size: Any) -> Bool[np.ndarray, " t"]:

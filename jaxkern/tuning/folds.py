@@ -10,7 +10,6 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.problems import Problem
-from jaxkern.machines.targets import shuffled_then_sorted
 from jaxkern.tuning.copies import copies
 
 Fold: TypeAlias = tuple[Int[np.ndarray, " t"], Int[np.ndarray, " v"]]
@@ -66,8 +65,9 @@ def _pairs(fold: Int[np.ndarray, " n"]) -> list[Fold]:
 
 def _deal(y: np.ndarray, count: int) -> Int[np.ndarray, " n"]:
     """Each row's fold, from dealing out the rows like cards, sorted by target."""
-    fold = np.empty(len(y), int)
-    fold[shuffled_then_sorted(y.reshape(len(y), -1)[:, 0])] = np.arange(len(y)) % count
+    fold, shuffled = np.empty(len(y), int), np.random.default_rng(0).permutation(len(y))
+    order = np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")
+    fold[shuffled[order]] = np.arange(len(y)) % count
     return fold
 
 

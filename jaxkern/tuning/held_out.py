@@ -53,15 +53,10 @@ class HeldOut(Criterion):
         self._tested = np.flatnonzero(np.concatenate([task.held_out for task in self.tasks]))
         self.weights = self._pool([task.held_out for task in self.tasks])
         self.rows = self._pool([task.problem.rows for task in self.tasks])
-        self.y, self._sign = self._pool([task.problem.y for task in self.tasks]), 1.0
-        if self.labels is not None:
+        self.y = self._pool([task.problem.y for task in self.tasks])
+        if self.labels is not None and self.loss.balanced:
             labels = self.labels[self.rows]
-            if self.labels.max() == 1:
-                # A loss sees what `decision_function` gives: positive for the second class.
-                self._sign = float(self.y[0] * (2 * labels[0] - 1))
-                self.y = self._sign * self.y
-            if self.loss.balanced:
-                self.weights = self.weights / np.bincount(labels, self.weights)[labels]
+            self.weights = self.weights / np.bincount(labels, self.weights)[labels]
         # A row is evidence once in each of its problems, however many repeated folds it is in.
         problems = self._pool([np.full(len(task.held_out), task.index) for task in self.tasks])
         self.count = len(np.unique(self.rows))
@@ -141,7 +136,7 @@ class HeldOut(Criterion):
 
     def values(self, fits: list[Fit]) -> Float[np.ndarray, " h"]:
         """The held-out values, in the order of `y`, `weights` and `rows`."""
-        return self._sign * self._pool([fit.values for fit in fits])
+        return self._pool([fit.values for fit in fits])
 
     def _shared_options(self) -> Options:
         budget = self.options.cache_bytes / len(self._by_table)
@@ -207,7 +202,7 @@ class HeldOut(Criterion):
         (machine, matrices), options = self._bound(setting), self._shared_options()
         ends = np.cumsum([len(task.held_out) for task in self.tasks])
         by_row = np.zeros(ends[-1])
-        by_row[self._tested] = self._sign * cotangent
+        by_row[self._tested] = cotangent
         cotangents = np.split(by_row, ends[:-1])
 
         def one(some: list[int]) -> Gradient:

@@ -49,7 +49,7 @@ class Objective:
     Attributes:
         stage: A word for what the search is doing.
         widths: The chosen shrinkage of each parameter that has one value per feature.
-        freedom: The effective number of parameters in those values.
+        degrees_of_freedom: The effective number of parameters in those values.
     """
 
     criterion: Criterion
@@ -63,7 +63,7 @@ class Objective:
         checkpoint: Checkpoint | None = None,
     ) -> None:
         self.centre, self.space = centre, Space(centre.parameters())
-        self.stage, self.freedom = "start", 0.0
+        self.stage, self.degrees_of_freedom = "start", 0.0
         self.widths: dict[str, float] = {}
         self.stop_reason: str | None = None
         self._observe, self._checkpoint, self._has_gradient = observe, checkpoint, False
@@ -86,6 +86,8 @@ class Objective:
 
     def is_hopeless(self, point: Float[np.ndarray, " p"], rival: Evaluation) -> bool:
         """Whether a part of the work of an evaluation shows that `point` would lose."""
+        if self.stop_reason:
+            return True
         setting = self._setting(point)
         return bool(self._recalled(lambda: np.array(self.criterion.loses(setting, rival.fits))))
 

@@ -28,11 +28,11 @@ _FIXED_WIDTH = 0.5
 
 
 class Shrinkage(NamedTuple):
-    """The groups with their widths, each coordinate's curvature, and the offsets' freedom."""
+    """The groups with their widths, each coordinate's curvature, and their degrees of freedom."""
 
     groups: list[Group]
     curvature: Float[np.ndarray, " p"] | None
-    freedom: float
+    degrees_of_freedom: float
 
 
 def choose_shrinkage(objective: Objective, prior: Prior, at: Evaluation) -> Shrinkage:
@@ -46,16 +46,16 @@ def choose_shrinkage(objective: Objective, prior: Prior, at: Evaluation) -> Shri
         objective.gradient(at) if criterion.is_default else _scores(objective, criterion, at).sum(0)
     )
     if not (np.isfinite(probes).all() and np.isfinite(gradient).all()):
-        return Shrinkage(list(prior.groups), None, objective.freedom)
-    curvature, groups, freedom = np.sum(probes**2, axis=0), [], 0.0
+        return Shrinkage(list(prior.groups), None, objective.degrees_of_freedom)
+    curvature, groups, degrees_of_freedom = np.sum(probes**2, axis=0), [], 0.0
     for where, _ in prior.groups:
         offsets = (at.point - prior.centre)[where]
         information, slopes = _apart_from_shared(probes[:, where], gradient[where])
         width = best_width(information * (offsets - offsets.mean()) - slopes, information)
         groups.append(Group(where, width))
         curvature[where] = information
-        freedom += np.sum(information * width**2 / (1 + information * width**2))
-    return Shrinkage(groups, curvature, freedom)
+        degrees_of_freedom += np.sum(information * width**2 / (1 + information * width**2))
+    return Shrinkage(groups, curvature, degrees_of_freedom)
 
 
 def information_probes(

@@ -175,14 +175,10 @@ class Space:
         }
 
     def narrowing(self) -> Float[np.ndarray, " p"]:
-        """The direction in which every length shrinks."""
-        return -np.sign(self.powers())
-
-    def powers(self) -> Float[np.ndarray, " p"]:
-        """How far each coordinate moves when every length grows by a factor of e."""
+        """The move that divides every squared length by e, however its kernel writes it."""
         declared = [(axis.start.shape, axis.parameter.declaration) for axis in self.axes.values()]
         powers = [np.full(shape, each.power * each.per_feature) for shape, each in declared]
-        return self._join(powers)
+        return -np.sign(self._join(powers))
 
     def mask(self, names: Collection[str]) -> Bool[np.ndarray, " p"]:
         """The coordinates of some parameters."""

@@ -1,4 +1,7 @@
-"""The stages of a search: start, descend, look for other minima, untie lengths, drop terms."""
+"""The stages of a search: start, descend, look for other minima, untie lengths, drop terms.
+
+In `history_`, the three stages that look for other minima are all called "explore".
+"""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -21,8 +24,8 @@ Stage: TypeAlias = Callable[[Objective, Optimizer], None]
 
 # Jumps off a plateau: how much the lengths narrow and the fit tightens, in coordinates.
 _JUMPS = [(0, 4), (2.5, 2), (5, 2), (-3, 4), (0, -4)]
-# How much narrower than the start the lengths are in the look for a second minimum.
-_NARROWER = 1.5
+# How much narrower than the start the lengths are in the look for a second minimum: 4.5 times.
+_NARROWER = 3
 # A model that beats guessing by less than this, in nats or in nats per row, has found nothing.
 _SIGNAL, _SIGNAL_PER_ROW = 3.0, 0.01
 # The most rounds of choosing the shrinkage, and the growth of a width that is worth another.
@@ -39,14 +42,14 @@ def stages_for(
     criteria: Sequence[Criterion],
     starts: Sequence[Float[np.ndarray, " p"]],
     free: Bool[np.ndarray, " p"],
-    imbalance: float = 1.0,
+    variance_ratio: float = 1.0,
 ) -> list[Stage]:
     """The stages that tune the `free` coordinates by the last criterion.
 
     Args:
-        criteria: Those before the last are cheap drafts of it.
+        criteria: Those before the last are on subsamples of its rows.
         starts: With none, it starts from the best point so far.
-        imbalance: The features' mean variance over their median variance.
+        variance_ratio: The features' mean variance over their median variance.
     """
 
     def from_scratch(criterion: Criterion) -> list[Stage]:
@@ -55,7 +58,7 @@ def stages_for(
             descend,
             leave_plateau,
             try_narrower,
-            partial(try_small_features, imbalance),
+            partial(try_small_features, variance_ratio),
         ]
 
     if not free.any():
@@ -118,7 +121,7 @@ def try_narrower(objective: Objective, optimizer: Optimizer) -> None:
     Descent from the start tends to the first, so one evaluation looks for the second.
     """
     settled, origin = objective.best, _origin(objective)
-    move = -_NARROWER * objective.space.powers() * objective.prior.free
+    move = _NARROWER * objective.space.narrowing() * objective.prior.free
     if settled.failed or not move.any() or (settled.point - origin) @ move > move @ move / 2:
         return
     objective.stage = "explore"
@@ -129,17 +132,17 @@ def try_narrower(objective: Objective, optimizer: Optimizer) -> None:
         _descend_from_best(objective, optimizer)
 
 
-def try_small_features(imbalance: float, objective: Objective, optimizer: Optimizer) -> None:
+def try_small_features(variance_ratio: float, objective: Objective, optimizer: Optimizer) -> None:
     """One length follows the largest features, and the others count only in a far tighter fit.
 
     That is a minimum of its own, behind a plateau. If it is the better one, the prior moves there.
     """
     settled, origin, prior = objective.best, _origin(objective), objective.prior
-    if imbalance <= _UNLIKE or prior.groups:
+    if variance_ratio <= _UNLIKE or prior.groups:
         return
     objective.stage, narrower, tighter = "explore", objective.space.narrowing(), _tighter(objective)
     wider = _WIDER * (narrower.any() * tighter - narrower)
-    moves = [(wider + share * np.log(imbalance) * tighter) * prior.free for share in (0.5, 1)]
+    moves = [(wider + share * np.log(variance_ratio) * tighter) * prior.free for share in (0.5, 1)]
     tried = [objective.evaluate(origin + move, settled) for move in moves]
     if not (found := min(tried, key=lambda each: each.measure.nats)).failed:
         objective.stage, there = "descend", dataclasses.replace(prior, centre=found.point)
@@ -150,12 +153,16 @@ def try_small_features(imbalance: float, objective: Objective, optimizer: Optimi
 def refine(
     criterion: Criterion, otherwise: Sequence[Stage], objective: Objective, optimizer: Optimizer
 ) -> None:
-    """Go on from a draft's result, or start again if that point fails on all rows."""
-    objective.stage = "descend"
-    if objective.restart(criterion, objective.best.point).failed:
+    """Go on from the result on a subsample, or start again if that point fails on all rows."""
+    objective.stage, origin = "descend", _origin(objective)
+    if (found := objective.restart(criterion, objective.best.point)).failed:
         run_stages(otherwise, objective, optimizer)
-    else:
-        _descend_from_best(objective, optimizer)
+        return
+    # Fewer rows favour a looser fit, which may be so loose that the loss has no slope there.
+    looser = (found.point - origin) @ (_tighter(objective) + objective.space.narrowing()) < 0
+    if looser and not objective.is_hopeless(origin, found):
+        objective.evaluate(origin, found)
+    _descend_from_best(objective, optimizer)
 
 
 def untie_lengths(objective: Objective, optimizer: Optimizer) -> None:
@@ -163,12 +170,12 @@ def untie_lengths(objective: Objective, optimizer: Optimizer) -> None:
     current, prior, objective.stage = objective.best, objective.prior, "features"
     names = {where.start: name for name, where in objective.space.per_feature().items()}
     for _ in range(_ROUNDS if prior.groups and not current.failed else 0):
-        groups, curvature, freedom = choose_shrinkage(objective, prior, current)
+        groups, curvature, degrees_of_freedom = choose_shrinkage(objective, prior, current)
         pairs = list(zip(prior.groups, groups, strict=True))
         if wider := any(new.width > _GROWTH * old.width for old, new in pairs):
             groups = [max(pair, key=lambda group: group.width) for pair in pairs]
             prior = objective.prior = dataclasses.replace(prior, groups=groups)
-            objective.freedom = freedom
+            objective.degrees_of_freedom = degrees_of_freedom
         objective.widths = {names[where.start]: width for where, width in prior.groups}
         if wider:
             current = optimizer.minimize(objective, prior, current, curvature)

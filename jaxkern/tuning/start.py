@@ -61,7 +61,7 @@ def with_equal_lengths(setting: Setting) -> dict[str, Any]:
     return values
 
 
-def imbalance(data: TrainingSet) -> float:
+def variance_ratio(data: TrainingSet) -> float:
     """The mean variance of the features that vary, over their median variance."""
     variances = np.var(data.X[data.weights > 0], axis=0)
     variances = variances[np.ptp(data.X, axis=0) > 0]

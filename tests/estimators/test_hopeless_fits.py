@@ -84,7 +84,7 @@ def test_a_warning_on_tiny_targets_shows_no_violation_below_tol():
 
 
 def large_ringnorm():
-    """Breiman's ringnorm in small units, on which a linear fit wanders before it converges."""
+    """Breiman's ringnorm in small units, on which first-order methods circle."""
     random, y = np.random.default_rng(5), np.arange(500) % 2
     wide, shifted = random.normal(0, 2, (500, 20)), random.normal(20**-0.5, 1, (500, 20))
     return 1000 * np.where(y[:, None], wide, shifted), y
@@ -93,9 +93,11 @@ def large_ringnorm():
 @pytest.mark.parametrize(
     ("data", "C"), [(lambda: load_breast_cancer(return_X_y=True), 1e3), (large_ringnorm, 300)]
 )
-def test_a_linear_fit_on_raw_features_meets_the_optimality_conditions(data, C):
+@pytest.mark.parametrize("swapped", [0, 1])
+def test_a_linear_fit_on_raw_features_meets_the_optimality_conditions(data, C, swapped):
     X, y = data()
-    model = jk.SVC(kernel="linear", C=C).fit(X, y)
+    y = y ^ swapped
+    model = jk.SVC(kernel="linear", C=C, max_iter=40).fit(X, y)
     margins, alpha = (2 * y - 1) * (X @ model.coef_[0] + model.intercept_), np.zeros(len(y))
     alpha[model.support_] = np.abs(model.dual_coef_[0])
     assert margins[alpha < C].min() >= 1 - 1e-3

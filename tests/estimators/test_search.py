@@ -210,7 +210,7 @@ def test_max_samples_tunes_on_some_rows_and_refits_on_all():
 
 def test_large_data_starts_on_a_subsample_and_ends_on_all_rows(monkeypatch):
     expected = default_search().best_loss_
-    monkeypatch.setattr(search_setup, "_DRAFT", 60)
+    monkeypatch.setattr(search_setup, "_SUBSAMPLE", 60)
     search = tune()
     assert (search.history_[0]["rows"], search.history_[search.best_index_]["rows"]) == (60, 200)
     assert search.best_loss_ < expected + 0.005
@@ -346,3 +346,19 @@ def test_one_fold_spares_the_look_at_a_narrow_kernel_only_where_it_would_lose(
     ]
     assert looks == ([[True], [True]] if ripples else [[], [False]])
     assert raced.best_params_ == whole.best_params_
+
+
+def test_a_subclass_with_fewer_arguments_and_no_default_is_tuned():
+    class Narrow(jk.SVC):
+        def __init__(self, C, gamma="scale"):
+            super().__init__(C=C, gamma=gamma)
+
+    assert tune(Narrow(2.0)).best_params_ == tune(jk.SVC(C=2.0)).best_params_
+
+
+def test_the_look_at_a_narrow_kernel_does_not_depend_on_how_the_length_is_written(monkeypatch):
+    monkeypatch.setattr(HeldOut, "loses", lambda *_: False)
+    for kernel, name, power in (jk.Gaussian(), "kernel__sigma", 1), (jk.RBF(), "kernel__gamma", -2):
+        start, *_, look = tune(jk.SVC(kernel=kernel)).history_
+        ratio = (start["params"][name] / look["params"][name]) ** (1 / power)
+        assert (look["stage"], ratio) == ("explore", pytest.approx(4.5, abs=0.02))

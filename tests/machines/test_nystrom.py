@@ -96,3 +96,14 @@ def test_pure_gradients_match_finite_differences(name):
 def test_pure_fits_refuse_what_they_cannot_do(arguments, message):
     with pytest.raises(ValueError, match=message):
         jk.fit_svc(**{"kernel": jk.RBF(0.3), "X": X, "y": SIGNS, "n_landmarks": 40} | arguments)
+
+
+@pytest.mark.parametrize("classifies", [True, False])
+def test_a_pure_fit_takes_the_landmarks_that_an_estimator_takes_among_rows_with_weight(classifies):
+    fit, kind, y = (
+        (jk.fit_svc, jk.SVC, SIGNS) if classifies else (jk.fit_svr, jk.SVR, TARGET.round())
+    )
+    pure = fit(jk.RBF(0.3), X, y, weights=WEIGHTS, n_landmarks=40)
+    kept = WEIGHTS > 0
+    estimator = kind(gamma=0.3, n_landmarks=40).fit(X[kept], y[kept], WEIGHTS[kept])
+    np.testing.assert_array_equal(pure.X, estimator.landmarks_)

@@ -205,6 +205,8 @@ def on_landmarks(machine: Machine, landmarks: np.ndarray) -> LowRank:
         EpsilonTube: LowRankTube,
         Ridge: LowRankRidge,
     }
+    if type(machine) not in kinds:
+        raise ValueError(f"{type(machine).__name__} has no low-rank form. Leave n_landmarks out.")
     check_price(getattr(machine, "C", 1.0))
     fields = {name: getattr(machine, name) for name in (*machine.hyperparameters, "intercept")}
     return kinds[type(machine)](**fields, landmarks=landmarks)

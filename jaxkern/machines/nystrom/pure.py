@@ -27,7 +27,7 @@ from jaxkern.machines.nystrom.newton import Goal, Iterate, Outcome
 from jaxkern.machines.problems import TrainingSet
 
 
-class Tiles(eqx.Module):
+class LandmarkTiles(eqx.Module):
     """The kernel between rows and landmarks. No more than a tile is stored, in reverse mode too."""
 
     rows: KernelMatrix
@@ -72,7 +72,9 @@ def _dot(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 
-def _factor(tiles: Tiles, whiten: Array, loss: RowLoss, zone: Array, width: Any, free: Any) -> Any:
+def _factor(
+    tiles: LandmarkTiles, whiten: Array, loss: RowLoss, zone: Array, width: Any, free: Any
+) -> Any:
     summed = tiles.curvature(whiten, zone, loss.size / width)
     return newton.hessian_factor(summed, loss.penalty, free, loss.size.mean() / width)
 
@@ -80,7 +82,7 @@ def _factor(tiles: Tiles, whiten: Array, loss: RowLoss, zone: Array, width: Any,
 class _AllRows(NamedTuple):
     """The `Features` of all rows."""
 
-    tiles: Tiles
+    tiles: LandmarkTiles
     whiten: Array
     loss: RowLoss
     intercept: bool
@@ -97,7 +99,9 @@ class _AllRows(NamedTuple):
         return cho_solve((factor, True), gradient), damped
 
 
-def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Array) -> Outcome:
+def solve(
+    tiles: LandmarkTiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Array
+) -> Outcome:
     """Newton's steps on all rows."""
     whiten = newton.whitening(tiles.columns.dense())[0]
     features, origin = (
@@ -114,7 +118,7 @@ def solve(tiles: Tiles, loss: RowLoss, intercept: bool, goal: Goal, max_iter: Ar
 
 
 def differentiable(
-    tiles: Tiles, loss: RowLoss, intercept: bool, point: Array, width: Any
+    tiles: LandmarkTiles, loss: RowLoss, intercept: bool, point: Array, width: Any
 ) -> tuple[Float[Array, " m"], Float[Array, ""]]:
     """A solution's coefficients and intercept, with derivatives of every order.
 
@@ -195,7 +199,7 @@ def _fit(
 ) -> Model:
     loss, tol = in_dtype((loss, tol), X)
     landmarks = X[choose_landmarks(*lax.stop_gradient((loss.target, loss.size)), count, classifies)]
-    tiles = Tiles.of(kernel, X, landmarks)
+    tiles = LandmarkTiles.of(kernel, X, landmarks)
     known, fixed, last = lax.stop_gradient((tiles, loss, tol))
     y = fixed.target
     goal = Goal.quadratic(y) if last is None else Goal.kinked(y, fixed.size, last)
