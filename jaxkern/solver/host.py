@@ -285,7 +285,7 @@ def _with_active_set_steps(
         return found
     point, neg_grad = found.point.copy(), found.neg_grad.copy()
     few = dual.free(point).sum(axis=1) <= MOST_FREE
-    for k in np.flatnonzero(hard & few & (dual.violation(point, neg_grad) > goal)):
+    for k in np.flatnonzero(hard & few & (dual.violation(point, neg_grad) > goal)).tolist():
         values = matrix.task(k).block(rows)
         point[k], neg_grad[k] = active_set_steps(values, dual.task(k), point[k], neg_grad[k])
     return found._replace(point=point, neg_grad=neg_grad)
