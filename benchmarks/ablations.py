@@ -129,8 +129,9 @@ def landmarks(folder):
 def growth(folder):
     """The time of a fit whose working sets grow whenever they are crowded, or never."""
     times = []
-    for name, C in itertools.product(("spambase", "ring", "magic", "letter"), (1, 100, 3000)):
-        work = partial(jk.SVC(C=C).fit, *datasets.load(folder, name, 8000, seed=1)[:2])
+    settings = [{"C": 1}, {"C": 100}, {"C": 3000}, {"gamma": 1}]
+    for name, setting in itertools.product(("spambase", "ring", "magic", "letter"), settings):
+        work = partial(jk.SVC(**setting).fit, *datasets.load(folder, name, 8000, seed=1)[:2])
         for rule in (Growth._is_slow, lambda *_: True, lambda *_: False):
             with mock.patch.object(Growth, "_is_slow", rule):
                 times.append(work() and best_time(work, 1)[0])

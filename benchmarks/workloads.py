@@ -4,6 +4,7 @@ python benchmarks/workloads.py --data FOLDER [--parts first,small,pure,solvers,w
 """
 
 import itertools
+import re
 import resource
 import time
 from functools import partial
@@ -90,21 +91,25 @@ def solvers(folder):
     import jaxkern as jk
 
     variants = [{}, {"solver": "projected_gradient"}, {"shrinking": False}, {"cache_size": 0}]
-    for name, C in [
-        ("vehicle", 100),
-        ("spambase", 1),
-        ("phoneme", 100),
-        ("magic", 100),
-        ("shirts", 1),
+    for name, C, kernel in [
+        ("vehicle", 100, "rbf"),
+        ("spambase", 1, "rbf"),
+        ("phoneme", 100, "rbf"),
+        ("magic", 100, "rbf"),
+        ("spambase", 100, "laplacian"),
     ]:
         X, y, *_ = datasets.load(folder, name)
-        works = (partial(jk.SVC(C=C, **variant).fit, X, y) for variant in variants)
+        works = (partial(jk.SVC(C=C, kernel=kernel, **each).fit, X, y) for each in variants)
         times = [f"{work() and best_time(work)[0]:.3g}" for work in works]
-        print(f"{name}, C = {C}: {', '.join(times)} s", flush=True)
+        print(f"{name}, C = {C}, {kernel}: {', '.join(times)} s", flush=True)
 
 
 def widths(folder):
     """Memory and memory maps, on Linux, while 500 tables of different widths are fitted."""
+    in_own_process(None, _widths)
+
+
+def _widths():
     import jaxkern as jk
 
     X, seen = np.random.default_rng(0).normal(size=(100, 500)), []
@@ -113,7 +118,10 @@ def widths(folder):
         maps, pages = (Path("/proc/self", name).read_text() for name in ("maps", "statm"))
         seen.append([maps.count("\n"), int(pages.split()[1]) * resource.getpagesize() / 1e6])
         if width % 100 == 0:
-            print("to {}: at most {:.0f} maps, {:.0f} MB".format(width, *np.max(seen[-100:], 0)))
+            print(
+                "to {}: at most {:.0f} maps, {:.0f} MB".format(width, *np.max(seen[-100:], 0)),
+                flush=True,
+            )
 
 
 def predict(folder):
@@ -221,7 +229,9 @@ def _peak(n_rows, task):
 
     model = jk.GradientSearchCV(jk.SVC(), callback=enough) if task == "tune" else jk.SVC()
     model.fit(X, y).predict(X)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    # Unlike getrusage, Linux's own record does not count the parent's peak.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return time.perf_counter() - start, int(peak) / 1e6
 
 
 def memory(folder):

@@ -128,11 +128,8 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
 
 def digest(setup: Setup, model: SplitModel, search: Any) -> str:
     """A fingerprint of all that decides where the search goes."""
-    kernel, machine, options = (
-        model.estimator.kernel,
-        setup.given.machine,
-        model.estimator._options(),
-    )
+    kernel, machine = model.estimator.kernel, setup.given.machine
+    options = model.estimator._options()
     return fingerprint(
         [criterion.inputs() for criterion in setup.criteria],
         [_looked_up(node) for node in model.training.kernel.walk()],

@@ -38,11 +38,13 @@ def complete(kernel: Kernel, X: Any, weights: Any) -> Kernel:
     # A shared length takes the value that a user gave it, or else the start of its first use.
     kernel = spread_shared(kernel)
     if any(map(is_hidden, jax.tree.leaves((kernel, X, weights)))):
-        starts = iter(_traced_starts(kernel, X, jnp.asarray(weights, X.dtype)))
+        weights = jnp.asarray(weights, X.dtype)
+        starts = iter(_traced_starts(kernel, X, weights / weights.sum()))
     else:
         # NumPy is done long before anything could be compiled.
         with np.errstate(all="ignore"):
-            starts = iter(_starts(kernel, np.asarray(X), np.asarray(weights, X.dtype)))
+            weights = np.asarray(weights, X.dtype)
+            starts = iter(_starts(kernel, np.asarray(X), weights / weights.sum()))
     shared: dict[str, Array] = {}
 
     def fill(node: Kernel) -> Kernel:
@@ -55,9 +57,9 @@ def complete(kernel: Kernel, X: Any, weights: Any) -> Kernel:
     return fill(kernel)
 
 
-def _starts(kernel: Kernel, X: Any, weights: Any) -> list[dict]:
-    """The missing values of each kernel in `kernel.walk()`."""
-    values, share = {}, weights / weights.sum()
+def _starts(kernel: Kernel, X: Any, share: Any) -> list[dict]:
+    """The missing values of each kernel in `kernel.walk()`, under weights that sum to one."""
+    values = {}
     for name, found in kernel.own_parameters().items():
         if _is_missing(kernel, found):
             each = getattr(kernel, "per_feature", False) and found.declaration.per_feature

@@ -44,7 +44,7 @@ class Ridge(PrimalMachine):
     def pullback_one(
         self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
-        return _pullback(kernel, self, data, cotangent)
+        return values_back(Ridge.values, kernel, self, data, cotangent)
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"alpha": variance * weights.mean() / 10}
@@ -77,6 +77,11 @@ class Ridge(PrimalMachine):
             return weights * matrix.times(coef, everywhere) + shift * coef
 
         return lax.custom_linear_solve(times, weights * y, solve, solve_transposed)
+
+    def values(self, kernel: Kernel, data: TrainingSet) -> Float[Array, " n"]:
+        """The fit's value on each row. It is pure and differentiable."""
+        matrix = KernelMatrix.of(kernel, data.X)
+        return matrix.times(self.coefficients(matrix, data), data.weights > 0)
 
     def system(self, matrix: KernelMatrix, weights: Float[Array, " n"]) -> Float[Array, "n n"]:
         """`S·K·S + alpha·I`, in which a row without weight is one of the identity."""
@@ -173,12 +178,18 @@ def assess(alpha: Array, data: TrainingSet, coef: Array, values: Array) -> tuple
     return violation, jnp.where(finite, status, Status.NOT_FINITE.value).astype(jnp.int32)
 
 
-@host_jit()
-def _pullback(kernel: Kernel, machine: Ridge, data: TrainingSet, cotangent: Array) -> Any:
+@host_jit(0)
+def values_back(
+    values: Callable[..., Array],
+    kernel: Kernel,
+    machine: Ridge,
+    data: TrainingSet,
+    cotangent: Array,
+) -> Any:
+    """The gradient of `cotangent · values(machine, kernel, data)` in the kernel and the machine."""
+
     def total(both: tuple[Kernel, Ridge]) -> Array:
-        matrix = KernelMatrix.of(both[0], data.X)
-        coef = both[1].coefficients(matrix, data)
-        return jnp.sum(cotangent * matrix.times(coef, data.weights > 0, wanted=cotangent != 0))
+        return jnp.sum(cotangent * values(both[1], both[0], data))
 
     # Integer leaves, such as a user's index arrays, have no gradient.
     return eqx.filter_grad(total)((kernel, machine))

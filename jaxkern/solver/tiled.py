@@ -77,7 +77,7 @@ class Tiled(Operator):
         part = copy.copy(self)
         part._rows, part._places = np.unique(self._rows[self._places[rows]], return_inverse=True)
         part._strips, part._cache = {}, None
-        if budget and self._prepared.costly:
+        if budget and self._prepared.costly_by_rows:
             part._cache = RowCache(len(part._rows), budget)
             if self._cache is not None:
                 # The part takes over the room.

@@ -151,9 +151,16 @@ class Prepared:
 
     @property
     def costly(self) -> bool:
-        """A feature costs a formula on pairs about ten times what it costs a matrix product."""
-        cost = max(self.X.shape[1], 10 * self._entry_bytes // 8)
-        return cost > _COSTLY or isinstance(self._given, SparseRows)
+        """Whether a value is quicker to read from a stored matrix than to compute."""
+        return self.X.shape[1] > _COSTLY or self.costly_by_rows
+
+    @property
+    def costly_by_rows(self) -> bool:
+        """Whether a cache of rows pays. It does not where values come from a matrix product.
+
+        A feature costs a formula on pairs about ten times what it costs such a product.
+        """
+        return 10 * self._entry_bytes // 8 > _COSTLY or isinstance(self._given, SparseRows)
 
 
 def _placed(leaf: Any) -> Any:

@@ -7,9 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
@@ -18,7 +16,7 @@ from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem, TrainingSet
-from jaxkern.machines.ridge import Ridge
+from jaxkern.machines.ridge import Ridge, values_back
 from jaxkern.machines.targets import spread, winsorize
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status, counts
@@ -244,22 +242,12 @@ class _LeavingOut(Ridge):
     def train_one(
         self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
     ) -> Fit:
-        values = np.asarray(_left_out_values(kernel, self, data))
+        values = np.asarray(_left_out_values(self, kernel, data))
         status = Status.CONVERGED if np.isfinite(values).all() else Status.NOT_FINITE
         return Fit(np.zeros(0), 0.0, values, status, 0.0, 0.0, 1, None)
 
     def pullback_one(self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Any) -> Any:
-        return _left_out_back(kernel, self, data, cotangent)
+        return values_back(Ridge.leave_one_out, kernel, self, data, cotangent)
 
 
-@host_jit()
-def _left_out_values(kernel: Kernel, machine: Ridge, data: TrainingSet) -> Array:
-    return machine.leave_one_out(kernel, data)
-
-
-@host_jit()
-def _left_out_back(kernel: Kernel, machine: Ridge, data: TrainingSet, cotangent: Array) -> Any:
-    def total(both: tuple[Kernel, Ridge]) -> Array:
-        return jnp.sum(cotangent * both[1].leave_one_out(both[0], data))
-
-    return eqx.filter_grad(total)((kernel, machine))
+_left_out_values = host_jit()(Ridge.leave_one_out)

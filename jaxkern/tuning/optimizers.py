@@ -19,8 +19,9 @@ _LONGEST_STEP = 2.0
 _STEEP, _FLAT = 0.04, 0.003
 # Evaluations in a row that gain less than the tolerance, before descent stops.
 _PATIENCE = 3
+# A rejected step that promised this many times the tolerance is not one of them.
 _MUCH = 30
-# Steps that together gain less than the tolerance, before descent stops.
+# Steps of an optax optimiser that together gain less than the tolerance, before descent stops.
 _OPTAX_PATIENCE = 15
 
 
@@ -41,6 +42,7 @@ class LBFGS:
 
     It remembers the curvature of the loss per row, apart from the prior's. So what it learned
     still serves when the prior changes, or when a subsample gives way to all rows.
+    docs/benchmarks.md compares it with SciPy's and optax's.
     """
 
     def __init__(self, tol: float) -> None:
@@ -59,9 +61,10 @@ class LBFGS:
         def value(found: Evaluation) -> float:
             return found.measure.nats + prior.penalty(found.point)
 
-        while np.isfinite(
-            gradient := objective.gradient(current) + prior.gradient(current.point)
-        ).all():
+        def slope(found: Evaluation) -> np.ndarray:
+            return objective.gradient(found) + prior.gradient(found.point)
+
+        while np.isfinite(gradient := slope(current)).all():
             step = self._step(gradient, prior, count, 0.0)
             if not self._pairs and gain == np.inf:
                 reach = np.clip(np.abs(step).max() * _FLAT / _STEEP, 0.5, 1.5)

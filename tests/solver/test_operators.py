@@ -15,6 +15,9 @@ from jaxkern.solver import tiled
 from jaxkern.solver.operators import RowCache, Separate
 from jaxkern.solver.tiled import Tiled
 
+# A formula on pairs is costly enough for a cache of rows.
+BY_PAIRS = jk.Function(lambda _, x, z: jax.numpy.exp(-0.1 * ((x - z) ** 2).sum()))
+
 
 def table(n_rows, n_features=3, n_classes=2, seed=0):
     random = np.random.default_rng(seed)
@@ -108,13 +111,13 @@ def test_all_pairs_and_the_folds_of_their_probabilities_share_one_matrix(entries
 
 
 def test_the_row_cache_and_shrinking_save_kernel_values_and_change_no_result(entries):
-    X, y = table(2600, n_features=250)
-    X[:, 2:] *= 0.05
+    X, y = table(2600, n_features=22)
+    X[:, 2:] *= 0.17
     expected = svm.SVC(C=300, gamma=0.1, tol=1e-6).fit(X, y).decision_function(X[:200])
 
     def work(**options):
         entries.clear()
-        model = jk.SVC(C=300, gamma=0.1, tol=1e-5, **options).fit(X, y)
+        model = jk.SVC(C=300, kernel=BY_PAIRS, tol=1e-5, **options).fit(X, y)
         count = sum(entries)
         np.testing.assert_allclose(model.decision_function(X[:200]), expected, atol=2e-3)
         return count
@@ -152,9 +155,9 @@ def test_the_number_of_threads_changes_no_digit(n_rows):
 
 
 def test_the_size_of_the_row_cache_and_the_threads_change_no_digit():
-    X, y = table(2400, n_features=250, n_classes=3)
+    X, y = table(2400, n_features=22, n_classes=3)
     one, other = (
-        jk.SVC(C=10, cache_size=size, n_jobs=n_jobs).fit(X, y).dual_coef_
+        jk.SVC(C=10, kernel=BY_PAIRS, cache_size=size, n_jobs=n_jobs).fit(X, y).dual_coef_
         for size, n_jobs in [(8, 1), (3, 2)]
     )
     np.testing.assert_array_equal(one, other)
