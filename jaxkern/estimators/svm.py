@@ -71,7 +71,7 @@ class SupportVectorMachine(MachineEstimator):
 def solve(machine: Machine, training: Training, options: Options) -> list[Fit]:
     """The fit of each problem. A few small ones are solved again, far beyond `tol`.
 
-    That costs a millisecond, and gives an example that is checked by hand the textbook's digits.
+    That costs milliseconds, and gives an example that is checked by hand the textbook's digits.
     It also makes a whole weight equal repeated rows as closely as scikit-learn's checks demand.
     """
     machine.check(training.problems)
