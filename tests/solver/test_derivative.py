@@ -119,7 +119,7 @@ def test_the_forward_rule_and_its_transpose_agree_on_a_rough_fit(machine, iterat
     def total(kernel, machine):
         (X, y, weights), solution = jax.device_put((batch, fit.state.solution))
         moved = differentiable(KernelMatrix.of(kernel, X), machine.dual(y, weights), solution)
-        return cotangent @ (moved.outputs + machine.read(moved.offsets)[1])
+        return cotangent @ (moved.outputs + machine.scale_and_intercept(moved.offsets)[1])
 
     expected = jax.tree.leaves(jax.jit(jax.grad(total, (0, 1)))(kernel, machine))
     found = machine.pullback(Tiled(kernel, rows), [problem], [fit], [cotangent], Options())
