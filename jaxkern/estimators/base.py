@@ -26,6 +26,7 @@ from jaxkern.estimators.inputs import (
     count_rows,
     decode,
     encode,
+    is_low_rank,
     is_precomputed,
     start_fit,
 )
@@ -165,7 +166,7 @@ def mesh_of(estimator: Any) -> Mesh | None:
 
 def with_landmarks(estimator: Any, machine: Machine, y: np.ndarray, weights: np.ndarray) -> Machine:
     """The machine, in its low-rank form on some of these rows if there is an `n_landmarks`."""
-    if getattr(estimator, "n_landmarks", None) is None:
+    if not is_low_rank(estimator):
         return machine
     # An exact fit does not wait for this import.
     from jaxkern.machines.nystrom.machine import on_landmarks
@@ -178,14 +179,14 @@ def with_landmarks(estimator: Any, machine: Machine, y: np.ndarray, weights: np.
 def check_fits(machine: Machine, training: Training, options: Options, fits: list[Fit]) -> None:
     """Raise if a fit has no result, and warn if one has not converged."""
     status = max(fit.status for fit in fits)
+    if status is Status.CONVERGED:
+        return
     explanation = machine.explain(status, training.kernel)
     if status >= Status.NOT_FINITE:
         rows = np.flatnonzero(training.weights)
         columns = getattr(machine, "landmarks", rows)
         found = locate_not_finite(training.kernel, training.X, rows, columns)
         raise ValueError(found or explanation)
-    if status is Status.CONVERGED:
-        return
     stopped_by_user = status is Status.MAX_ITER and options.max_rounds != Options.max_rounds
     if (message := machine.unboundedness()) and not stopped_by_user:
         raise ValueError(message)

@@ -70,16 +70,16 @@ class Expansion:
                 dense(matrix[:, self.positions] @ self.coef) + self.intercept, first
             )
         require_unforked()
-        kernel, centres, parts = self.kernel, self.centres, dense_parts(X)
-        if is_wide(centres):
-            both = scipy.sparse.vstack([centres, scipy.sparse.csr_array(X)], format="csr")
-            kernel = on_wide(kernel, both, store=False)
-            centres, rows = np.split(row_numbers(0, both.shape[0]), [centres.shape[0]])
-            parts = iter([rows])
-        centres, values = dense(centres), []
-        for part in parts:
-            if kernel is self.kernel:
-                kernel.check_points(part)
+        if is_wide(self.centres):
+            both = scipy.sparse.vstack([self.centres, scipy.sparse.csr_array(X)], format="csr")
+            lookup = on_wide(self.kernel, both, store=False)
+            centres, rows = np.split(row_numbers(0, both.shape[0]), [self.centres.shape[0]])
+            return finite_values(
+                predict(lookup, centres, self.coef, self.intercept, rows, n_jobs, mesh), first
+            )
+        kernel, centres, values = self.kernel, dense(self.centres), []
+        for part in dense_parts(X):
+            kernel.check_points(part)
             values.append(predict(kernel, centres, self.coef, self.intercept, part, n_jobs, mesh))
         return finite_values(joined(values), first)
 

@@ -70,15 +70,24 @@ class Training:
         return self.matrix.X
 
 
-def start_fit(estimator: Any, X: Any) -> Any:
-    """Forget an earlier fit, which must not outlive one that fails, and check the rows `X`."""
-    require_unforked()
+def forget_fit(estimator: Any) -> None:
+    """Delete the attributes of an earlier fit, which must not outlive one that fails."""
     for name in [name for name in vars(estimator) if name.endswith("_")]:
         delattr(estimator, name)
+
+
+def is_low_rank(estimator: Any) -> bool:
+    return getattr(estimator, "n_landmarks", None) is not None
+
+
+def start_fit(estimator: Any, X: Any) -> Any:
+    """Forget an earlier fit, and check the rows `X`."""
+    require_unforked()
+    forget_fit(estimator)
     n_jobs = estimator.n_jobs
     if n_jobs is not None and not (isinstance(n_jobs, numbers.Integral) and n_jobs):
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
-    if _is_low_rank(estimator):
+    if is_low_rank(estimator):
         checked_count(estimator.n_landmarks)
         if is_callable(estimator.kernel):
             raise ValueError(
@@ -91,7 +100,7 @@ def start_fit(estimator: Any, X: Any) -> Any:
 def checked_rows(estimator: Any, X: Any, fitted: bool = True) -> Any:
     """`X`, checked against a `fitted` estimator's columns, or else recorded as those columns."""
     kernel = estimator.kernel_ if fitted else estimator.kernel
-    low_rank = hasattr(estimator, "landmarks_") if fitted else _is_low_rank(estimator)
+    low_rank = hasattr(estimator, "landmarks_") if fitted else is_low_rank(estimator)
     if is_callable(kernel) and not _calls_on_pairs(estimator):
         # Its points may be anything, such as strings or graphs.
         return validate_data(estimator, X, reset=not fitted, skip_check_array=True)
@@ -139,7 +148,7 @@ def encode(
     estimator: Any, X: Any, weights: Float[np.ndarray, " n"], intercept: bool = True
 ) -> tuple[Kernel, Any]:
     """The kernel, with every length set, and the points that stand for checked rows."""
-    kernel, low_rank = estimator.kernel, _is_low_rank(estimator)
+    kernel, low_rank = estimator.kernel, is_low_rank(estimator)
     if is_precomputed(kernel) or is_callable(kernel):
         return as_points(estimator, kernel, X)
     if not (low_rank and _can_stay(X, kernel)):
@@ -222,10 +231,6 @@ def is_callable(kernel: Any) -> bool:
 
 def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def _is_low_rank(estimator: Any) -> bool:
-    return getattr(estimator, "n_landmarks", None) is not None
 
 
 def _calls_on_pairs(estimator: Any) -> bool:

@@ -1,11 +1,10 @@
 """The estimator that tunes another by gradient."""
 
-import contextlib
 import copy
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -25,6 +24,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.finite import locate_not_finite
+from jaxkern.estimators.inputs import forget_fit
 from jaxkern.estimators.inspection import relevance
 from jaxkern.estimators.pipelines import SplitModel, requested, split_pipeline
 from jaxkern.estimators.search_setup import Setup, default_loss, digest, set_up
@@ -135,9 +135,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, metadata: dict[str, Any]) -> Objective:
         began = time.perf_counter()
-        # A failed search must not leave an earlier one's results beside its own history.
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+        forget_fit(self)
         self._check_arguments()
         # The folds may be needed twice.
         cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
@@ -303,7 +301,7 @@ def _cause(failed: Evaluation, model: SplitModel, setup: Setup) -> str:
     return locate_not_finite(failed.setting.kernel, model.training.X, rows, columns) or cause
 
 
-@contextlib.contextmanager
+@contextmanager
 def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
     """A callback that shows each step. The bar pulses, since a search stops by itself."""
     from rich.console import Console

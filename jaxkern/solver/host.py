@@ -207,7 +207,8 @@ class _Run:
         hard = going & (subsolver is not None and subsolver.accelerator == ADMM)
         # Beside ADMM's inverse, exact values cost little.
         exact = self.exact or bool(hard.any())
-        values = self._values(matrix, padded % len(matrix), exact)
+        rows = padded % len(matrix)
+        values = self._values(matrix, rows, exact)
 
         def run(method: Method, needed: Any, problem: Subproblem, before: Descent) -> Descent:
             if not (needed := needed & going).any():
@@ -218,7 +219,7 @@ class _Run:
         whole = len(chosen) == len(dual)
         found, subsolver = working_set.solve(run, part, old, neg_grad, goal, subsolver, whole)
         if whole:
-            found = _with_active_set_steps(matrix, padded % len(matrix), part, found, hard, goal)
+            found = _with_active_set_steps(matrix, rows, part, found, hard, goal)
         variables, fall = state.variables.copy(), part.reduced(old, neg_grad) - found.neg_grad
         variables[:, chosen] = found.point[:, : len(chosen)]
         if self.growth is None:

@@ -41,8 +41,7 @@ class LowRank(PrimalMachine):
     Attributes:
         landmarks: Row numbers in the table from which batches are taken, so that all pairs of
             classes and all folds share them.
-        tuning_tol: The least `tol` while tuning. A narrow zone holds about as many rows as there
-            are landmarks, so the gradient follows their accidents and misleads the descent.
+        tuning_tol: The least `tol` while tuning. A looser fit takes fewer steps, and tunes as well.
     """
 
     landmarks: Any = eqx.field(kw_only=True)
