@@ -69,6 +69,9 @@ class Prepared:
         n_rows, n_features = self.X.shape
         if n_rows <= 64 and n_features > 1024:
             return 64, 64
+        if on_cpu() and isinstance(self._given, SparseRows) and n_rows > 512:
+            # Each call first clears a look-up table with a line for every column.
+            return 1024, 2048
         if on_cpu():
             return (256, 256) if n_rows <= 1536 else (512, 2048)
         return (512, 512) if n_rows <= 2048 else (2048, 16384)
@@ -87,7 +90,7 @@ class Prepared:
 
     @functools.cached_property
     def width(self) -> int:
-        return min(self.side, 128 if on_cpu() else 1024)
+        return min(self.side, max(128, self.side // 4) if on_cpu() else 1024)
 
     @functools.cached_property
     def height(self) -> int:
