@@ -24,6 +24,7 @@ from jaxkern.machines.nystrom.machine import LowRank, LowRankTube
 from jaxkern.solver.working_set import Growth
 from jaxkern.tuning import stages
 from jaxkern.tuning.held_out import HeldOut
+from jaxkern.tuning.objective import Objective
 
 CLASSES = "crx contraceptive page-blocks hypothyroid spambase magic phoneme german pima vehicle"
 NUMBERS = "insurance compactiv puma32h airfoil concrete casp winequality-red"
@@ -56,11 +57,15 @@ class SciPy:
         return min(seen, key=value)
 
 
-def tuned(folder, name, seed, rows, patches=(), scale=1.0, optimizer=None, **arguments):
-    """The test error, the evaluations and the length of one search."""
+def tuned(folder, name, seed, rows, patches=(), scale=1.0, optimizer=None, spoil=None, **arguments):
+    """The test error, the evaluations and the length of one search.
+
+    `spoil` makes other data of the standardised split, given the table's raw features too.
+    """
     X, y = datasets.table(folder, name)
     X = np.where(np.isnan(X), np.nan_to_num(np.nanmedian(X, axis=0)), X)
-    (X, y, X_test, y_test), numeric = datasets.split(X, y, seed, rows), name in NUMBERS.split()
+    data, numeric = datasets.split(X, y, seed, rows), name in NUMBERS.split()
+    X, y, X_test, y_test = spoil(data, X) if spoil else data
     model = (jk.SVR if numeric else jk.SVC)(kernel=jk.Gaussian(), **arguments)
     model = jk.GradientSearchCV(model, optimizer=optimizer, n_jobs=1)
     with contextlib.ExitStack() as stack:
@@ -98,6 +103,49 @@ def narrower(folder):
     without = {"patches": [(stages, "try_narrower", lambda *_: None)]}
     compare(folder, names, 4000, {"without the look": without}, seeds=[1])
     compare(folder, "phoneme", 4000, {"on five splits of phoneme": without}, seeds=range(5))
+
+
+def _unscaled(data, raw):
+    return data._replace(X=data.X * raw.std(axis=0), X_test=data.X_test * raw.std(axis=0))
+
+
+def exploring(folder):
+    """The jumps off a plateau and the look at small features, on tables in their own units."""
+    variants = {
+        f"without {stage}": {"patches": [(stages, stage, lambda *_: None)]}
+        for stage in ("leave_plateau", "try_small_features")
+    }
+    compare(folder, f"{CLASSES} {NUMBERS}", 500, variants, seeds=[1], spoil=_unscaled)
+
+
+def trial(folder):
+    """The trial that chooses the default loss, where one target is a slip or the top is a peak."""
+
+    def slip(data, _):
+        return data._replace(y=np.append(1e4 * data.y.std(), data.y[1:]))
+
+    def peak(data, _):
+        y, y_test = (np.exp(2 * (part - data.y.mean()) / data.y.std()) for part in data[1::2])
+        return data._replace(y=y, y_test=y_test)
+
+    variants = {
+        f"always {loss}": {"patches": [(search, "default_loss", lambda *_, loss=loss: loss)]}
+        for loss in ("huber", "squared_error")
+    }
+    for spoil in (slip, peak):
+        print(f"With a {spoil.__name__}:")
+        compare(folder, NUMBERS, 500, variants, spoil=spoil)
+
+
+def subsample(folder):
+    """The second look at the start, when a search goes from a subsample to all rows."""
+    asked = Objective.is_hopeless
+
+    def never(objective, *arguments):
+        return objective.stage == "descend" or asked(objective, *arguments)
+
+    without = {"patches": [(Objective, "is_hopeless", never)]}
+    compare(folder, "magic letter casp", 8000, {"without the second look": without})
 
 
 def optimizers(folder):
@@ -142,7 +190,8 @@ def growth(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (narrower, optimizers, units, landmarks, growth)}
+    every = narrower, exploring, trial, subsample, optimizers, units, landmarks, growth
+    parts = {part.__name__: part for part in every}
     parser = datasets.arguments(__doc__)
     parser.add_argument("--parts", default=",".join(parts))
     arguments = parser.parse_args()

@@ -9,9 +9,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh
-from sklearn.base import (
-    BaseEstimator,
-)
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array

@@ -152,6 +152,7 @@ def encode(
     if is_precomputed(kernel) or is_callable(kernel):
         return as_points(estimator, kernel, X)
     if not (low_rank and _can_stay(X, kernel)):
+        X = X if is_wide(X) else dense(X)
         kernel = _initialized(estimator, X, weights, intercept)
         found = as_points(estimator, kernel, X)
     else:

@@ -12,9 +12,7 @@ from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.arguments import (
-    SHARE,
-)
+from jaxkern.machines.arguments import SHARE
 from jaxkern.machines.dual_machine import DualMachine, box_size, zero_totals
 from jaxkern.machines.machine import Fit, Hyperparameter
 from jaxkern.machines.problems import Problem, TrainingSet

@@ -125,7 +125,7 @@ def _forward(factor: _Halves | Array, rows: Float[Array, "*k q"]) -> Float[Array
         return dot(rows, factor)
     left, right = jnp.split(rows, [factor.link.shape[1]], axis=-1)
     left = _forward(factor.first, left)
-    right = _forward(factor.second, right - jnp.inner(left, factor.link))
+    right = _forward(factor.second, right - dot(left, factor.link.T))
     return jnp.concatenate([left, right], axis=-1)
 
 

@@ -39,7 +39,7 @@ from jaxkern.solver.threads import stop_if_cancelled
 from jaxkern.solver.tiles import padded_rows
 from jaxkern.solver.working_set import Descent, Growth, Method, Progress, Subproblem
 
-# The violation, as a multiple of the drift, at which outputs are refreshed ahead of the check.
+# The violation, as a multiple of the outputs' rounding error, at which they are refreshed early.
 _EARLY = 100
 # float32 serves a round whose rounding error stays below this share of the violation.
 _NOISE = 0.01
@@ -179,8 +179,8 @@ class _Run:
         variables = state.variables.copy()
         variables[:, chosen] = small.variables
         change = per_row(variables - state.variables, len(matrix))
-        size = small.entry_size * np.linalg.norm(change)
-        exact = self._needs_exact(matrix, small.entry_size, size, small.violation)
+        size = small.kernel_rms * np.linalg.norm(change)
+        exact = self._needs_exact(matrix, small.kernel_rms, size, small.violation)
         outputs = state.outputs + matrix.times(change, change != 0, ~inside, exact)
         outputs[:, active] = small.outputs
         return small._replace(
@@ -191,9 +191,9 @@ class _Run:
             drift=np.hypot(small.drift, 0 if exact else matrix.eps * size),
         )
 
-    def _needs_exact(self, matrix: Operator, entry_size: Any, size: Any, violation: Any) -> bool:
+    def _needs_exact(self, matrix: Operator, kernel_rms: Any, size: Any, violation: Any) -> bool:
         """Whether float32 is too coarse for a change to the outputs of this `size`."""
-        fine = _in_range(entry_size) & (matrix.eps * size < _NOISE * violation)
+        fine = _in_range(kernel_rms) & (matrix.eps * size < _NOISE * violation)
         return self.exact or not fine.all()
 
     def _round(self, matrix: Operator, dual: Dual, state: Any, goal: Any, going: Any) -> Any:
@@ -226,14 +226,14 @@ class _Run:
             outputs = state.outputs + fall[:, : len(matrix)]
         else:
             change = per_row(variables - state.variables, len(matrix))
-            size = found.entry_size * np.linalg.norm(change)
-            exact = exact or self._needs_exact(matrix, found.entry_size, size, state.violation)
+            size = found.kernel_rms * np.linalg.norm(change)
+            exact = exact or self._needs_exact(matrix, found.kernel_rms, size, state.violation)
             outputs = state.outputs + matrix.times(change, change != 0, exact=exact)
         after = dual.neg_grad(outputs)[:, padded]
         if not self.exact:
             # Once float32 values mislead a round, the rest use float64. Gross errors are undone.
             mismatch = np.ptp(neg_grad - after - fall, axis=1)
-            if (going & ~(_in_range(found.entry_size) & (mismatch < state.violation))).any():
+            if (going & ~(_in_range(found.kernel_rms) & (mismatch < state.violation))).any():
                 self.exact = True
                 return state
             self.exact = (going & (mismatch > np.maximum(goal / 2, state.violation / 5))).any()
@@ -292,8 +292,8 @@ def _with_active_set_steps(
     return found._replace(point=point, neg_grad=neg_grad)
 
 
-def _in_range(entry_size: Any) -> Bool[np.ndarray, " t"]:
-    return (entry_size > 1 / _RANGE) & (entry_size < _RANGE)
+def _in_range(kernel_rms: Any) -> Bool[np.ndarray, " t"]:
+    return (kernel_rms > 1 / _RANGE) & (kernel_rms < _RANGE)
 
 
 def _free_first(dual: Dual, variables: Any, size: int) -> Any:

@@ -62,7 +62,7 @@ def _iterate(
 
     state = blank(start, len(matrix), working_set.first_size(len(dual)))
     some = matrix.take(jnp.arange(min(len(matrix), _SAMPLE), dtype=jnp.int32))
-    state = state._replace(entry_size=jnp.sqrt(jnp.mean(some.dense() ** 2)))
+    state = state._replace(kernel_rms=jnp.sqrt(jnp.mean(some.dense() ** 2)))
     # The first cycle only refreshes, since it starts without a violation.
     state = lax.while_loop(
         unfinished, cycle, (state, jnp.asarray(jnp.inf, start.dtype), jnp.int32(0))

@@ -52,9 +52,9 @@ def advance(
         found, subsolver = working_set.solve(run, part, old, neg_grad, tol, subsolver, whole)
         subsolver = subsolver or state.subsolver
         # Every device solves it. Unlike processors round differently, so they settle on one result.
-        failed = shards.largest(jnp.isnan(found.entry_size), axis)
-        new, size, subsolver = shards.largest((found.point, found.entry_size, subsolver), axis)
-        found = found._replace(point=new, entry_size=jnp.where(failed, jnp.nan, size))
+        failed = shards.largest(jnp.isnan(found.kernel_rms), axis)
+        new, size, subsolver = shards.largest((found.point, found.kernel_rms, subsolver), axis)
+        found = found._replace(point=new, kernel_rms=jnp.where(failed, jnp.nan, size))
         if matrix.values is None:
             outputs = _updated(matrix, columns, new - old, state.outputs)
         else:
@@ -94,14 +94,14 @@ def recorded(
     change, own_eps = new - old, float(np.finfo(old.dtype).eps)
     # However small a change is, the new value is rounded, and that moves its own output.
     stored = own_eps * xp.where(change != 0, found.scale * xp.abs(new), 0).max(axis=-1)
-    error = xp.maximum(eps * found.entry_size * xp.linalg.norm(change, axis=-1), stored)
+    error = xp.maximum(eps * found.kernel_rms * xp.linalg.norm(change, axis=-1), stored)
     # The trapezoid rule is exact for a quadratic. The offsets would only add rounding errors.
     gain = xp.where(change != 0, change * part.reduced(old, mean_neg_grad), 0).sum(axis=-1)
     moved = moved._replace(
         violation=checked_violation(dual, moved.variables, moved.outputs),
         rounds=moved.rounds + 1,
         drift=shards.largest(xp.hypot(moved.drift, error), dual.axis),
-        entry_size=found.entry_size,
+        kernel_rms=found.kernel_rms,
     )
     return judged(dual, moved, shards.largest(gain, dual.axis), tol)
 

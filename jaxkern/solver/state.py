@@ -124,7 +124,7 @@ class State(NamedTuple):
         outputs: `Kβ`, kept up to date by adding each change.
         working_set: The variables that the last round worked on.
         drift: An estimate of the rounding error that `outputs` has gathered since `refresh`.
-        entry_size: The root mean square of a support vector's kernel values, at its largest. It is
+        kernel_rms: The root mean square of a support vector's kernel values, at its largest. It is
             NaN if the last working set held a value that is not finite.
     """
 
@@ -135,7 +135,7 @@ class State(NamedTuple):
     rounds: Int[Array, "*t"]
     drift: Float[Array, "*t"]
     subsolver: Subsolver
-    entry_size: Float[Array, "*t"]
+    kernel_rms: Float[Array, "*t"]
     feasible: Bool[Array, "*t"]
     stagnation: Stagnation
 
@@ -193,7 +193,7 @@ def checked_violation(dual: Dual, variables: Array, outputs: Array) -> Float[Arr
 def rounding(dual: Dual, state: State) -> Float[Array, "*t"]:
     """The error of freshly computed outputs: each term is rounded, in a random direction."""
     eps, squares = float(np.finfo(state.outputs.dtype).eps), (state.variables**2).sum(axis=-1)
-    return 2 * eps * state.entry_size * shards.total(squares, dual.axis) ** 0.5
+    return 2 * eps * state.kernel_rms * shards.total(squares, dual.axis) ** 0.5
 
 
 def _relative_error(dual: Dual, state: State) -> Float[Array, "*t"]:
@@ -234,7 +234,7 @@ def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array,
     diverged = unbounded & (_relative_error(dual, state) > eps**0.45)
     sweep = shards.count(dual, dual.axis) // state.working_set.shape[-1]
     stagnant = state.stagnation.setbacks >= _LENIENCE * (_PATIENCE + _SWEEPS * sweep)
-    hopeless = diverged | stagnant | xp.isnan(state.entry_size) | ~state.feasible
+    hopeless = diverged | stagnant | xp.isnan(state.kernel_rms) | ~state.feasible
     return (state.violation > tol) & (state.rounds < max_rounds) & ~hopeless
 
 
@@ -246,7 +246,7 @@ def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
     for condition, cause in [
         (~met & (state.rounds >= max_rounds), Status.MAX_ITER),
         (violation <= tol, Status.CONVERGED),
-        (~xp.isfinite(state.violation) | xp.isnan(state.entry_size), Status.NOT_FINITE),
+        (~xp.isfinite(state.violation) | xp.isnan(state.kernel_rms), Status.NOT_FINITE),
         (~state.feasible, Status.INFEASIBLE),
     ]:
         status = xp.where(condition, cause.value, status)

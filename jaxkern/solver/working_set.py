@@ -135,13 +135,13 @@ class Descent(NamedTuple):
 
     Attributes:
         scale: Each variable's own curvature.
-        entry_size: As in `State`.
+        kernel_rms: As in `State`.
     """
 
     point: Float[Array, "*t q"]
     neg_grad: Float[Array, "*t q"]
     scale: Float[Array, "*t q"]
-    entry_size: Float[Array, "*t"]
+    kernel_rms: Float[Array, "*t"]
     steps: Int[Array, "*t"]
 
 
@@ -197,7 +197,7 @@ def solve(
     accelerated = (found.point != start).any(axis=-1)
     steps = xp.where(accelerated, _STEPS_AFTER_ACCELERATOR, _STEPS).astype(np.int32)
     # The loop's own first test. While it finds nothing left to do, the loop need not be compiled.
-    met = (dual.violation(found.point, found.neg_grad) <= goal) & ~xp.isnan(found.entry_size)
+    met = (dual.violation(found.point, found.neg_grad) <= goal) & ~xp.isnan(found.kernel_rms)
     found = advanced(by_projected_gradient, ~met | (not dual.n_groups), steps)
     if subsolver is None:
         return found, None
@@ -271,7 +271,7 @@ class _Scales(NamedTuple):
         return cls(jnp.abs(each) + 0.1 * unit, unit, rows, sample, diagonal)
 
     def ended(self, point: Array, neg_grad: Array, steps: Array) -> Descent:
-        """A method's result. Only the support vectors count in its `entry_size`."""
+        """A method's result. Only the support vectors count in its `kernel_rms`."""
         own = self.rows[:, None] == jnp.arange(len(point), dtype=np.int32)[None, :]
         squares = jnp.mean(jnp.where(own, 0, self.sample / self.unit) ** 2, axis=0)
         # A far row's coefficient is tiny, and so is its own term.

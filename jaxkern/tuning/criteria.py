@@ -85,7 +85,7 @@ class Criterion(abc.ABC):
         return float("inf")
 
 
-def patient(options: Options, near: Sequence[Fit] | None) -> Options:
+def with_round_limit(options: Options, near: Sequence[Fit] | None) -> Options:
     """`options`, with a limit that keeps one bad step from taking all the time."""
     if near is None:
         return options
@@ -164,8 +164,8 @@ class RadiusMargin(Criterion):
 
     def fit(self, setting: Setting, near: list[Any] | None) -> list[Any]:
         kernel, machine = setting.kernel, setting.machine
-        options = patient(self.options, near and [fit for each in near for fit in each[:2]])
-
+        earlier = near and [fit for each in near for fit in each[:2]]
+        options = with_round_limit(self.options, earlier)
         matrix = Tiled(kernel, self.X, self.mesh)
         models = machine.train(matrix, self.problems, options, near and [each[0] for each in near])
         balls = enclosing_balls(matrix, self.problems, options, near and [each[1] for each in near])

@@ -22,7 +22,7 @@ from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status, counts
 from jaxkern.solver.threads import in_threads
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.criteria import Criterion, Gradient, Measure, patient
+from jaxkern.tuning.criteria import Criterion, Gradient, Measure, with_round_limit
 from jaxkern.tuning.folds import Task
 from jaxkern.tuning.losses import Loss, as_loss
 from jaxkern.tuning.space import Setting
@@ -73,7 +73,8 @@ class HeldOut(Criterion):
         return tables, [(task.problem, task.held_out) for task in self.tasks]
 
     def fit(self, setting: Setting, near: list[Fit] | None) -> list[Fit]:
-        (machine, matrices), options = self._bound(setting), patient(self._shared_options(), near)
+        machine, matrices = self._bound(setting)
+        options = with_round_limit(self._shared_options(), near)
 
         def train(some: list[int]) -> list[Fit]:
             matrix = matrices[id(self.tasks[some[0]].table)]
@@ -85,11 +86,8 @@ class HeldOut(Criterion):
         return [fits[k] for k in range(len(self.tasks))]
 
     def measure(self, setting: Setting, fits: list[Fit]) -> Measure:
-        status = max(fit.status for fit in fits)
-        values, exact = (
-            self.values(fits),
-            all(counts(f.status, f.violation, self._unit) for f in fits),
-        )
+        status, values = max(fit.status for fit in fits), self.values(fits)
+        exact = all(counts(fit.status, fit.violation, self._unit) for fit in fits)
         if not (exact and np.isfinite(loss := self._reported(values))):
             return Measure(math.inf, math.inf, math.nan, status)
         return Measure(loss, self._descended(self.loss, values)[0], self._metric(values), status)
