@@ -115,7 +115,15 @@ def exploring(folder):
         f"without {stage}": {"patches": [(stages, stage, lambda *_: None)]}
         for stage in ("leave_plateau", "try_small_features")
     }
-    compare(folder, f"{CLASSES} {NUMBERS}", 500, variants, seeds=[1], spoil=_unscaled)
+    compare(folder, CLASSES, 500, variants, spoil=_unscaled)
+
+    def chessboard(data, _):
+        random = np.random.default_rng(len(data.y_test))
+        sides = [random.uniform(0, 8, (count, 2)) for count in (800, 2000)]
+        return itertools.chain(*((X, X.astype(int).sum(axis=1) % 2) for X in sides))
+
+    print("On chessboards:")
+    compare(folder, "pima german crx vehicle phoneme", 500, variants, seeds=[1], spoil=chessboard)
 
 
 def trial(folder):
@@ -146,6 +154,14 @@ def subsample(folder):
 
     without = {"patches": [(Objective, "is_hopeless", never)]}
     compare(folder, "magic letter casp", 8000, {"without the second look": without})
+
+    def waves(data, _):
+        X = np.random.default_rng(len(data.y_test)).normal(size=(3500, 6))
+        y = np.sin(3 * X[:, 0]) + 0.3 * X[:, 1] > 0
+        return X[:500], y[:500], X[500:], y[500:]
+
+    with mock.patch.object(search_setup, "_SUBSAMPLE", 80):
+        compare(folder, CLASSES, 500, {"on waves, from 80 rows": without}, [1], spoil=waves)
 
 
 def optimizers(folder):

@@ -121,6 +121,8 @@ class MachineEstimator(KernelEstimator, abc.ABC):
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         """The checked data, and the problems that it poses."""
         data, machine = start_fit(self, X), self._machine()
+        if getattr(self, "fit_intercept", machine.intercept) != machine.intercept:
+            raise TypeError("_machine must pass intercept=self.fit_intercept to its machine.")
         y = checked_targets(self, y, count_rows(data))
         weights = checked_weights(sample_weight, len(y))
         y, problems = self._problems(y, weights)

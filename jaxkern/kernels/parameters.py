@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import inspect
 import numbers
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -152,6 +153,15 @@ class Parametrized(eqx.Module):
     # Equinox builds a module for every method that is looked up, which costs a small fit a fifth
     # of its time.
     __getattribute__ = object.__getattribute__
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A field that is annotated as `int`, `bool` or `str` is a setting, and so static."""
+        super().__init_subclass__(**options)
+        for name, kind in inspect.get_annotations(cls).items():
+            given = vars(cls).get(name, dataclasses.MISSING)
+            plain = kind in (int, bool, str, "int", "bool", "str")
+            if plain and not isinstance(given, dataclasses.Field):
+                setattr(cls, name, eqx.field(static=True, default=given))
 
     def __post_init__(self) -> None:
         marks = dict(self.marks)

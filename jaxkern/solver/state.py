@@ -61,7 +61,7 @@ _EXPLANATIONS = {
     Status.CONVERGED: "The optimality conditions hold to the tolerance.",
     Status.ROUNDING: (
         "Rounding errors exceed the tolerance. Scale the features, lower C, raise tol, "
-        "or use float64 if the data is float32."
+        "or give a pure function float64."
     ),
     Status.MAX_ITER: (
         "The solver reached its limit of iterations. Scale the features, lower C, "

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -158,13 +159,22 @@ class HeldOut(Criterion):
     def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
         return machine.pullback(*arguments)
 
+    @functools.cached_property
+    def _pair_sums(self) -> np.ndarray:
+        """For each held-out value, the sum of the two class numbers of its problem."""
+        assert self.labels is not None
+        pairs = (self.labels[task.problem.rows] for task in self.tasks)
+        return self._pool([np.full(len(each), each.min() + each.max()) for each in pairs])
+
     def _metric(self, values: np.ndarray) -> float:
         y, rows = self.y, self.rows
         if self.labels is not None and not self.loss.ranks:
-            # A row is right if it wins each of its pairs of classes.
-            _, first, case = np.unique(self._folds * len(self.labels) + rows, True, True)
-            wrong, rows = np.bincount(case, (values > 0) != (y > 0)) > 0, rows[first]
-            values = self.labels[rows] ^ wrong
+            # A row is right if it wins each of its pairs, and else is given to its worst rival.
+            order = np.argsort(values * y, kind="stable")
+            cases = (self._folds * len(self.labels) + rows)[order]
+            worst = order[np.unique(cases, return_index=True)[1]]
+            wrong, rows = ((values > 0) != (y > 0))[worst], rows[worst]
+            values = np.where(wrong, self._pair_sums[worst] - self.labels[rows], self.labels[rows])
         y = y if self.labels is None else self.labels[rows]
         with np.errstate(all="ignore"):
             return float(self.loss.metric(values, y, self.sample_weights[rows]))

@@ -40,7 +40,8 @@ class Loss:
 
     Attributes:
         function: `function(values, y, weights)`. For classes, `y` is −1 or +1.
-        metric: `metric(predicted, y, weights)` in NumPy, with classes as numbers from zero.
+        metric: `metric(predicted, y, weights)` in NumPy, with classes as numbers from zero. A row
+            that loses a pair of classes is predicted as the class to which it loses most clearly.
         likelihood: If there is one, the search descends it in place of `function`. It gives each
             row's negative log likelihood, and the derivative of their weighted mean in each value.
         classifies: Whether it is for classes or for numeric targets.
@@ -317,6 +318,8 @@ def as_loss(loss: Any, classifies: bool, n_classes: int = 2) -> Loss:
             default, name=name, function=loss, likelihood=None, relative=True
         )
     found = LOSSES.get(loss) if isinstance(loss, str) else loss
+    if isinstance(loss, Loss) and loss.classifies != classifies:
+        raise ValueError(f"The loss {loss!r} needs classifies={classifies} to suit this model.")
     if not isinstance(found, Loss) or found.classifies != classifies:
         names = [repr(name) for name, each in LOSSES.items() if each.classifies == classifies]
         raise ValueError(

@@ -136,9 +136,10 @@ def try_small_features(variance_ratio: float, objective: Objective, optimizer: O
     """One length follows the largest features, and the others count only in a far tighter fit.
 
     That is a minimum of its own, behind a plateau. If it is the better one, the prior moves there.
+    Such a model has huge values on a new row that lies far out, which only a classifier can afford.
     """
     settled, origin, prior = objective.best, _origin(objective), objective.prior
-    if variance_ratio <= _UNLIKE or prior.groups:
+    if variance_ratio <= _UNLIKE or prior.groups or not objective.centre.machine.classifies:
         return
     objective.stage, narrower, tighter = "explore", objective.space.narrowing(), _tighter(objective)
     wider = _WIDER * (narrower.any() * tighter - narrower)

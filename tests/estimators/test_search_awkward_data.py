@@ -247,6 +247,12 @@ def test_features_in_raw_units_tune_as_well_as_on_a_grid():
     assert jk.GradientSearchCV(jk.SVC()).fit(X, y).score(new, new_y) > theirs - 0.03
 
 
+def test_a_regression_on_raw_features_stays_tame_on_far_rows():
+    (X, y), units = saddle(150), np.array([1, 1, 1, 1, 300])
+    search = jk.GradientSearchCV(jk.SVR(), loss="huber").fit(X * units, y + 2 * X[:, 2])
+    assert np.abs(search.predict(4 * NEW * units)).max() < 2 * np.abs(y + 2 * X[:, 2]).max()
+
+
 def test_a_kernel_without_a_slope_names_its_parameter():
     def laplace(p, x, z):
         return jnp.exp(-jnp.sqrt(jnp.sum((p["g"] * (x - z)) ** 2)))

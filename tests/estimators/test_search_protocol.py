@@ -1,5 +1,6 @@
 """The search takes the pipelines, metadata, scorers and optimisers that its peers take."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -13,6 +14,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
+from jaxkern.tuning.losses import LOSSES
 
 random = np.random.default_rng(0)
 X, WEIGHTS = random.normal(size=(120, 4)), random.uniform(0.1, 3, 120)
@@ -179,3 +181,17 @@ def test_a_search_with_an_optimiser_can_be_pickled():
     again = pickle.loads(pickle.dumps(fitted))
     assert_array_equal(again.predict(X), fitted.predict(X))
     assert clone(again).fit(X, Y).best_params_ == fitted.best_params_
+
+
+def test_a_metric_is_given_the_class_with_which_a_row_is_confused():
+    labels = np.arange(90) % 3
+    rows = np.array([0, 9, 0.5])[labels, None] + np.random.default_rng(0).normal(size=(90, 2))
+    pairs = set()
+
+    def metric(predicted, y, weights):
+        pairs.update(zip(y.tolist(), predicted.tolist(), strict=True))
+        return 0.0
+
+    loss = dataclasses.replace(LOSSES["log_loss"], metric=metric)
+    jk.GradientSearchCV(jk.SVC(), loss=loss, max_iter=1).fit(rows, labels)
+    assert pairs == {(0, 0), (0, 2), (1, 1), (2, 0), (2, 2)}

@@ -8,6 +8,7 @@ import pytest
 
 import jaxkern as jk
 from jaxkern.kernels.base import weigh_terms
+from jaxkern.kernels.domains import Domain
 from jaxkern.kernels.parameters import describe
 
 X = np.random.default_rng(0).normal(size=(8, 3)) * [1, 10, 100]
@@ -114,3 +115,21 @@ def test_a_start_respects_its_bounds():
 def test_bad_markers_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_a_subclass_has_plain_settings_and_a_range_of_its_own():
+    class Powered(jk.Kernel):
+        share: float = jk.parameter(0.5, domain=Domain("from 0 to 1", 0.0, 1.0))
+        order: int = 2
+        negated: bool = False
+
+        def evaluate(self, x, z):
+            return (-1 if self.negated else 1) * self.share * (x @ z) ** self.order
+
+    assert jk.gram(Powered(order=3), [[2.0]]) == 32
+    assert list(jk.parameters(Powered())) == ["share"]
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        Powered(1.5)
+    X = np.random.default_rng(0).normal(size=(60, 2))
+    search = jk.GradientSearchCV(jk.SVC(C=jk.Fixed(0.01), kernel=Powered()))
+    assert 0.5 < search.fit(X, X[:, 0] * X[:, 1] > 0).best_params_["kernel__share"] <= 1
