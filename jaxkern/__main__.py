@@ -1,6 +1,6 @@
 """`python -m jaxkern`."""
 
-from jaxkern.cli.app import main
+from jaxkern.cli.app import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

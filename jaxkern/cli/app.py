@@ -1,6 +1,8 @@
 """The commands and their help. Each imports its work only when it runs."""
 
 import contextlib
+import re
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,6 +16,16 @@ from jaxkern.cli import options as o
 from jaxkern.cli.terminal import say
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+_INTERRUPTED = 130
+_NO_MEMORY = r"(?i)RESOURCE_EXHAUSTED|out of memory|allocate memory|bad_alloc"
+
+
+def program() -> int:
+    """`main` as a process of its own, in whose shutdown Ctrl-C gives no traceback."""
+    try:
+        return main()
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,7 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
-            return app(list(arguments) or ["--help"], "jaxkern", standalone_mode=False) or 0
+            status = app(list(arguments) or ["--help"], "jaxkern", standalone_mode=False) or 0
+        # Typer turns Ctrl-C into this status, unless another one follows at once.
+        if status == _INTERRUPTED:
+            raise KeyboardInterrupt
+        return status
     except typer.TyperException as error:
         say(f"Error: {getattr(error, 'format_message', error.__str__)()} See --help.")
         return 2
@@ -30,7 +46,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
     except ValueError as error:
         say(f"Error: {error}")
-    except MemoryError:
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return _INTERRUPTED
+    except (MemoryError, RuntimeError) as error:
+        # XLA's errors are of one class, and start with their cause.
+        if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
+            raise
         say("Error: The memory ran out. Use fewer rows or columns, --max-samples or --landmarks.")
     return 1
 
@@ -68,9 +90,14 @@ def tune(
     drop: o.Drop = None,
     keep: o.Keep = None,
     categorical: o.Categorical = None,
+    numeric: o.Numeric = None,
+    group: o.Group = None,
+    time: o.Time = None,
+    no_time: o.NoTime = False,
     header: o.Header = None,
     decimal: o.Decimal = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
     kernel: o.Kernel = "Gaussian()",
     scale: o.Scale = True,
     balanced: o.Balanced = False,
@@ -80,6 +107,7 @@ def tune(
     loss: o.Loss = None,
     max_time: o.MaxTime = None,
     max_samples: o.MaxSamples = None,
+    checkpoint: o.Checkpoint = None,
     output: o.Save = None,
     report: o.Report = None,
     estimate: o.Estimate = True,
@@ -90,10 +118,12 @@ def tune(
         o.Job(
             train,
             test,
-            o.Dialect(header, decimal, encoding),
-            o.Roles(target, task and task.value, drop, keep, categorical),
+            o.Dialect(header, decimal, encoding, sheet),
+            o.Roles(
+                target, task and task.value, drop, keep, categorical, numeric, group, time, no_time
+            ),
             o.Design(kernel, scale, balanced, probability, landmarks),
-            o.Search(cv, loss, max_time, max_samples),
+            o.Search(cv, loss, max_time, max_samples, checkpoint),
             estimate,
             o.Outputs(output, report, json),
         )
@@ -109,9 +139,14 @@ def fit(
     drop: o.Drop = None,
     keep: o.Keep = None,
     categorical: o.Categorical = None,
+    numeric: o.Numeric = None,
+    group: o.Group = None,
+    time: o.Time = None,
+    no_time: o.NoTime = False,
     header: o.Header = None,
     decimal: o.Decimal = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
     kernel: o.Kernel = "Gaussian()",
     price: o.Price = None,
     epsilon: o.Epsilon = None,
@@ -129,8 +164,10 @@ def fit(
         o.Job(
             train,
             test,
-            o.Dialect(header, decimal, encoding),
-            o.Roles(target, task and task.value, drop, keep, categorical),
+            o.Dialect(header, decimal, encoding, sheet),
+            o.Roles(
+                target, task and task.value, drop, keep, categorical, numeric, group, time, no_time
+            ),
             o.Design(kernel, scale, balanced, probability, landmarks, price, epsilon),
             None,
             estimate,
@@ -153,6 +190,7 @@ def predict(
     header: o.Header = None,
     decimal: o.Decimal = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
     output: o.Predictions = None,
     probabilities: o.Probabilities = False,
     score: o.Score = False,
@@ -162,7 +200,7 @@ def predict(
     _use_cache()
     from jaxkern.cli import predict
 
-    dialect = o.Dialect(header, decimal, encoding)
+    dialect = o.Dialect(header, decimal, encoding, sheet)
     predict.run(model, file, dialect, output, probabilities=probabilities, score=score, json=json)
 
 
@@ -182,9 +220,11 @@ def check(
     drop: o.Drop = None,
     keep: o.Keep = None,
     categorical: o.Categorical = None,
+    numeric: o.Numeric = None,
     header: o.Header = None,
     decimal: o.Decimal = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
     scale: o.Scale = True,
     json: o.Json = False,
 ) -> None:
@@ -192,10 +232,8 @@ def check(
     _use_cache()
     from jaxkern.cli import inspection
 
-    dialect, roles = (
-        o.Dialect(header, decimal, encoding),
-        o.Roles(target, None, drop, keep, categorical),
-    )
+    dialect = o.Dialect(header, decimal, encoding, sheet)
+    roles = o.Roles(target, None, drop, keep, categorical, numeric, no_time=True)
     if not inspection.check(file, dialect, roles, kernel, scale, json):
         raise typer.Exit(3)
 
@@ -208,9 +246,10 @@ def export(
     header: o.Header = None,
     decimal: o.Decimal = None,
     encoding: o.Encoding = "utf-8",
+    sheet: o.Sheet = None,
     json: o.Json = False,
 ) -> None:
     """Write a model and its scaling for LIBSVM's svm-predict and svm-scale."""
     from jaxkern.cli import export
 
-    export.run(model, output, data, o.Dialect(header, decimal, encoding), json)
+    export.run(model, output, data, o.Dialect(header, decimal, encoding, sheet), json)

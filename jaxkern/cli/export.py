@@ -39,6 +39,10 @@ def run(path: Path, output: Path, table: Path | None, dialect: Dialect, json: bo
         lines += ["Predict with:", f"  {predict} {scaled} {name} predictions"]
     elif export.needs_encoding or schema.columns or schema.first_index != 1:
         lines.append("Add --data FILE to write a file's rows as this model takes them.")
+    elif not export.scales:
+        lines += ["Predict with:", f"  {predict} FILE {name} predictions"]
+    elif export.needs_digits:
+        lines.append("Add --data FILE to scale a file's rows. svm-scale would keep too few digits.")
     else:
         lines += ["Predict with:", f"  svm-scale -r {scaling} FILE > scaled"]
         lines.append(f"  {predict} scaled {name} predictions")

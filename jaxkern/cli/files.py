@@ -35,6 +35,8 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
 
 
 def training_data(path: Path, dialect: Dialect, roles: Roles) -> Dataset:
+    if roles.time and roles.no_time:
+        raise ValueError("--time and --no-time contradict each other. Give one.")
     data = read_training(
         path,
         target=roles.target,
@@ -42,6 +44,9 @@ def training_data(path: Path, dialect: Dialect, roles: Roles) -> Dataset:
         drop=_names(roles.drop),
         keep=_names(roles.keep),
         categorical=_names(roles.categorical),
+        numeric=_names(roles.numeric),
+        group=roles.group,
+        time=roles.time or not roles.no_time,
         **dataclasses.asdict(dialect),
     )
     say(*data.notes)
@@ -94,8 +99,12 @@ def _columns(model: Any) -> list[str]:
 
 def _schema_of(model: Any) -> Schema:
     """For a model that was saved from Python. Its target, if it is wanted, is called y."""
-    names, categories = _columns(model), getattr(_first_step(model), "categories_", {})
-    columns = [Column(name, "category" if name in categories else "number") for name in names]
+    names, first = _columns(model), _first_step(model)
+    known = {name: Column(name, "category") for name in getattr(first, "categories_", {})}
+    known |= {
+        name: Column(name, "date", form) for name, form in getattr(first, "dates_", {}).items()
+    }
+    columns = [known.get(name, Column(name, "number")) for name in names]
     target = next(name for name in ("y" + "'" * n for n in itertools.count()) if name not in names)
     return Schema(
         format="table" if names else "npz",
@@ -105,5 +114,6 @@ def _schema_of(model: Any) -> Schema:
         width=model.n_features_in_,
         columns=(*columns, Column(target, "target")) if names else (),
         header=bool(names),
+        decimal=getattr(first, "decimal_", "."),
         sparse=not names and model.n_features_in_ > _WIDE,
     )

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 
 from jaxkern.cli.design import untuned
 from jaxkern.cli.options import Job
 from jaxkern.cli.scores import guess
+from jaxkern.cli.splits import OUTER_FOLDS, Examples
 from jaxkern.cli.terminal import say, working
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.io.names import count
 from jaxkern.io.schema import Dataset
-from jaxkern.tuning.folds import Fold, folds
+from jaxkern.tuning.folds import Fold
 
-_OUTER_FOLDS = 5
 # Outer folds are run until they hold this many rows, for a standard error of at most 1.6 points.
 _ENOUGH = 1000
 _FEWEST_ROWS = 15
@@ -48,75 +47,83 @@ class Learner:
     """Carries out a job's training on its data."""
 
     def __init__(self, job: Job, model: Pipeline, data: Dataset) -> None:
-        assert data.y is not None
-        self.job, self.model, self.X, self.y = job, model, data.X, data.y
+        self.job, self.model, self.rows = job, model, Examples.of(data)
         self.classes = list(data.schema.classes or ())
         self.splits = self._splits() if job.estimate and not job.test else []
-        # One fold is held out only of many rows, which tune as well without that fifth.
-        self.tunes_once = job.search is not None and len(self.splits) == 1
+        # Many rows tune as well without the fifth that is held out.
+        many = len(self.rows.y) >= _ENOUGH * OUTER_FOLDS
+        self.tunes_once = job.search is not None and len(self.splits) == 1 and many
+        self._held_out: Trained | None = None
 
-    def run(self, test: Dataset | None) -> tuple[Trained, Predictions | None]:
-        """The model of all rows, and predictions to judge it by."""
-        if self.tunes_once:
-            train, held = self.splits[0]
-            part = self._train(*self._rows(train), "Tuning")
-            assert part.search is not None
-            with working("Fitting on all rows"):
-                model = clone(self.model).set_params(**part.search.best_params_)
-                trained = Trained(model.fit(self.X, self.y), part.search)
-        else:
-            trained = self._train(self.X, self.y, "Tuning" if self.job.search else "Fitting")
+    def train(self) -> Trained:
+        """The model of all rows."""
+        search = self.job.search
+        if not (self.tunes_once and search):
+            return self._train(self.rows, "Tuning" if search else "Fitting", main=True)
+        part = self._held_out = self._train(self.rows.take(self.splits[0][0]), "Tuning", main=True)
+        assert part.search is not None
+        with working("Fitting on all rows"):
+            model = clone(self.model).set_params(**part.search.best_params_)
+            return Trained(model.fit(self.rows.X, self.rows.y), part.search)
+
+    def score(self, trained: Trained, test: Dataset | None) -> Predictions | None:
+        """Predictions by which to judge the model."""
         try:
-            if self.tunes_once:
-                return trained, self._predict(part.model, *self._rows(train), *self._rows(held))
             if test is not None:
-                return trained, self._predict(trained.model, self.X, self.y, test.X, test.y, "test")
-            return trained, None if trained.interrupted or not self.splits else self._estimate()
+                return self._predict(trained.model, self.rows, Examples.of(test), "test")
+            stopped = trained.interrupted and not self.tunes_once
+            return None if stopped or not self.splits else self._estimate()
         except KeyboardInterrupt:
             say("Stopped scoring. The model is complete.")
         except ValueError as error:
-            # The model is worth more than its score, and is still saved.
+            # The model is worth more than its score.
             say(f"Warning: The model could not be scored. {error}")
-        return trained, None
+        return None
 
     def _splits(self) -> list[Fold]:
-        if len(self.y) >= _FEWEST_ROWS:
-            needed = math.ceil(_ENOUGH * _OUTER_FOLDS / len(self.y))
-            splits = folds(self.y, _OUTER_FOLDS, X=self.X)[:needed]
-            # Tuning holds out rows again, so two values must occur even without another fifth.
-            _, counts = np.unique(self.y, return_counts=True)
-            if len(self.y) - counts.max() >= 3:
-                return splits
+        y = self.rows.y
+        # Tuning holds out rows again, so two values must occur even without another fifth.
+        enough = len(y) >= _FEWEST_ROWS and len(y) - np.unique(y, return_counts=True)[1].max() >= 3
+        if splits := self.rows.for_scores() if enough else []:
+            if self.rows.times is None and self.rows.groups is None:
+                return splits[: math.ceil(_ENOUGH * OUTER_FOLDS / len(y))]
+            return splits[: 1 + np.searchsorted(np.cumsum([len(b) for _, b in splits]), _ENOUGH)]
         say("There are too few rows, or too few of a second class, to hold some out for scores.")
         return []
 
     def _estimate(self) -> Predictions:
         parts = []
-        for number, (train, held) in enumerate(self.splits, 1):
+        for number, split in enumerate(self.splits, 1):
+            train, held = map(self.rows.take, split)
             title = f"Scoring fold {number} of {len(self.splits)}"
-            trained = self._train(*self._rows(train), title)
-            if trained.interrupted:
+            trained = self._held_out or self._train(train, title)
+            if trained.interrupted and not self.tunes_once:
                 raise KeyboardInterrupt
-            parts.append(self._predict(trained.model, *self._rows(train), *self._rows(held)))
+            parts.append(self._predict(trained.model, train, held, "held out"))
         predicted = {
             name: np.concatenate([part.predicted[name] for part in parts])
             for name in parts[0].predicted
         }
         return Predictions(np.concatenate([part.y for part in parts]), predicted, "held out")
 
-    def _train(self, X: Any, y: np.ndarray, title: str) -> Trained:
-        options = self.job.search
+    def _train(self, rows: Examples, title: str, main: bool = False) -> Trained:
+        options, X, y = self.job.search, rows.X, rows.y
         with working(f"{title} ({count(len(y), 'row')})") as show:
             if options is None:
-                return Trained(self._untuned(X, y))
+                return Trained(self._untuned(rows))
+            if (cv := rows.for_tuning(options.cv)) is None:
+                if main:
+                    say("The earlier rows have only one target value, so tuning ignores time.")
+                cv = dataclasses.replace(rows, times=None).for_tuning(options.cv)
             searches = 1 if self.tunes_once else 1 + len(self.splits)
             search = GradientSearchCV(
                 self.model,
-                cv=min(options.cv, len(y)),
+                cv=cv,
                 loss=options.loss,
                 max_time=options.max_time and options.max_time / searches,
                 max_samples=options.max_samples,
                 callback=_reporter(show),
+                checkpoint=options.checkpoint if main else None,
             )
             if options.loss == "f1" and len(self.classes) == 2:
                 # As text, "+1" sorts before "-1", which would make -1 the positive class.
@@ -127,20 +134,16 @@ class Learner:
             search.fit(X, y)
         return Trained(search.best_estimator_, search)
 
-    def _untuned(self, X: Any, y: np.ndarray) -> Pipeline:
-        return clone(self.model).set_params(**untuned(self.job.design, self.model, y)).fit(X, y)
+    def _untuned(self, rows: Examples) -> Pipeline:
+        values = untuned(self.job.design, self.model, rows.y)
+        return clone(self.model).set_params(**values).fit(rows.X, rows.y)
 
-    def _predict(
-        self, model: Pipeline, X: Any, y: Any, X_new: Any, y_new: Any, source: str = "held out"
-    ) -> Predictions:
-        predicted = {"model": model.predict(X_new)}
+    def _predict(self, model: Pipeline, train: Examples, new: Examples, source: str) -> Predictions:
+        predicted = {"model": model.predict(new.X)}
         if self.job.search:
-            predicted["untuned"] = self._untuned(X, y).predict(X_new)
-        predicted["guess"] = guess(y, len(y_new), is_classifier(model))
-        return Predictions(y_new, predicted, source)
-
-    def _rows(self, rows: np.ndarray) -> tuple[Any, np.ndarray]:
-        return _safe_indexing(self.X, rows), self.y[rows]
+            predicted["untuned"] = self._untuned(train).predict(new.X)
+        predicted["guess"] = guess(train.y, len(new.y), is_classifier(model))
+        return Predictions(new.y, predicted, source)
 
 
 def _reporter(show: Callable[[str], None]) -> Callable[[dict[str, Any]], None]:

@@ -20,6 +20,7 @@ class Dialect:
     header: bool | None
     decimal: str | None
     encoding: str
+    sheet: str | None
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Roles:
     drop: list[str] | None = None
     keep: list[str] | None = None
     categorical: list[str] | None = None
+    numeric: list[str] | None = None
+    group: str | None = None
+    time: str | None = None
+    no_time: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,7 @@ class Search:
     loss: str | None
     max_time: float | None
     max_samples: int | None
+    checkpoint: Path | None
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ def _in(panel: str) -> Any:
 
 
 _data, _model, _tuning, _output = map(_in, ["Data", "Model", "Tuning", "Output"])
-_FORMATS = "CSV, TSV, LIBSVM text or .npz, compressed or not."
+_FORMATS = "CSV, TSV, .xlsx, Parquet, ARFF, JSON Lines, LIBSVM text or .npz."
 
 Train = Annotated[Path, Argument(metavar="TRAIN", help=f"The rows to learn from: {_FORMATS}")]
 File = Annotated[Path, Argument(metavar="FILE", help=_FORMATS)]
@@ -101,6 +107,18 @@ Keep = Annotated[
     list[str] | None, _data("Use these though they look like identifiers.", metavar="COLUMNS")
 ]
 Categorical = Annotated[list[str] | None, _data("Read these as categories.", metavar="COLUMNS")]
+Numeric = Annotated[
+    list[str] | None,
+    _data("Read these as numbers, though they look like codes.", metavar="COLUMNS"),
+]
+Group = Annotated[
+    str | None, _data("Keep rows with the same value here on one side.", metavar="COLUMN")
+]
+Time = Annotated[
+    str | None, _data("Look forward only, by this column. Default: inferred.", metavar="COLUMN")
+]
+NoTime = Annotated[bool, _data("Hold rows out at random, even if in time order.", "--no-time")]
+Sheet = Annotated[str | None, _data("Of a workbook with several tables.", metavar="NAME")]
 Header = Annotated[
     bool | None, _data("Whether the first row names the columns.", "--header/--no-header")
 ]
@@ -134,6 +152,9 @@ Loss = Annotated[
 MaxTime = Annotated[float | None, _tuning("Stop at about this time.", min=0, metavar="SECONDS")]
 MaxSamples = Annotated[
     int | None, _tuning("Tune on this many rows. The model gets all.", min=10, metavar="N")
+]
+Checkpoint = Annotated[
+    Path | None, _tuning("Record the search here, and resume it from there.", metavar="FILE")
 ]
 
 Estimate = Annotated[

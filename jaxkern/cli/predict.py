@@ -12,6 +12,7 @@ from jaxkern.cli import files, report, terminal
 from jaxkern.cli.options import Dialect
 from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import write_atomically
+from jaxkern.io.names import count
 
 # A spreadsheet runs a cell that starts like this, unless it is a number.
 _FORMULA = re.compile(r"(?![+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")
@@ -42,31 +43,48 @@ def run(
         found = terminal.plain(found)
         terminal.write(terminal.as_json(found)) if json else terminal.show(for_terminal(found))
         return
-    chances = {}
+    chances: dict[str, Any] = {}
     if probabilities:
         by_class = dict(zip(map(str, model.classes_), model.predict_proba(X).T, strict=True))
         chances = {label: by_class[label] for label in schema.classes}
+    lines = np.sort(np.append(data.lines, data.empty_lines).astype(int))
+    if data.empty_lines:
+        terminal.say(
+            f"{file}: {count(len(data.empty_lines), 'row')} without data, the first at line "
+            f"{data.empty_lines[0]}, got no prediction."
+        )
+
+    def lined_up(values: np.ndarray) -> list[Any]:
+        """None stands for an empty row, so that the output lines up with the input."""
+        by_line = dict(zip(data.lines.tolist(), values, strict=True))
+        return [by_line.get(line) for line in lines.tolist()]
+
+    predicted, chances = lined_up(predicted), {c: lined_up(each) for c, each in chances.items()}
     if json:
-        found = {"predictions": predicted, "lines": data.lines}
+        found = {"predictions": predicted, "lines": lines}
         text = terminal.as_json(found | ({"probabilities": chances} if chances else {}))
     elif chances or (output and output.suffix.lower() == ".csv"):
-        text = _table(data.lines, predicted, chances)
+        text = _table(lines, predicted, chances)
     else:
         text = "".join(terminal.printable(_joined(each)) + "\n" for each in predicted)
     write_atomically(output, text.encode()) if output else terminal.write(text)
 
 
-def _table(lines: np.ndarray, predicted: np.ndarray, chances: dict[str, np.ndarray]) -> str:
+def _table(lines: np.ndarray, predicted: list[Any], chances: dict[str, list[Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["line", "prediction", *(f"p({terminal.printable(c)})" for c in chances)])
     cells = (_as_text(terminal.printable(_joined(each))) for each in predicted)
-    writer.writerows(zip(lines, cells, *(each.tolist() for each in chances.values()), strict=True))
+    writer.writerows(
+        zip(lines, cells, *(map(_joined, each) for each in chances.values()), strict=True)
+    )
     return text.getvalue()
 
 
 def _joined(prediction: Any) -> str:
     """A model from Python may predict several targets."""
+    if prediction is None:
+        return ""
     return " ".join(map(str, prediction)) if np.ndim(prediction) else str(prediction)
 
 

@@ -89,8 +89,13 @@ def scored_rows(report: Report) -> str:
     if scores["source"] == "test":
         return count(scores["rows"], "test row")
     origin = "tuning" if "tuning" in report else "training"
-    in_turn = ", a fifth at a time" * (scores["rows"] > report["rows"] / 4)
-    return f"{scores['rows']:,} rows held out from {origin}{in_turn}"
+    if time := report.get("time"):
+        how = f", the latest by {time!r}"
+    else:
+        how = ", a fifth at a time" * (scores["rows"] > report["rows"] / 4)
+    if group := report.get("group"):
+        how += f", in whole groups by {group!r}"
+    return f"{scores['rows']:,} rows held out from {origin}{how}"
 
 
 def figure(metric: str, value: float | None) -> str:

@@ -8,7 +8,7 @@ from jaxkern.cli import design, files, report, terminal
 from jaxkern.cli.learning import Learner, Predictions, Trained
 from jaxkern.cli.options import Job
 from jaxkern.cli.tables import for_terminal
-from jaxkern.io.atomic import write_atomically
+from jaxkern.io.atomic import is_stream, write_atomically
 from jaxkern.io.names import count
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.schema import Dataset
@@ -19,7 +19,8 @@ from jaxkern.tuning.copies import copies
 def run(job: Job) -> None:
     began, outputs = time.perf_counter(), job.outputs
     # All that can be wrong with the input is found before the long work.
-    files.check_outputs([outputs.model, outputs.page], [job.train, job.test])
+    checkpoint = job.search.checkpoint if job.search else None
+    files.check_outputs([outputs.model, outputs.page, checkpoint], [job.train, job.test])
     kernel = design.read_kernel(job.design.kernel, job.design.scale)
     data = files.training_data(job.train, job.dialect, job.roles)
     prepared = Preprocessor(job.design.scale).fit(data.X)
@@ -30,7 +31,11 @@ def run(job: Job) -> None:
     kernel = design.on_features(kernel, list(prepared.feature_sources()))
     learner = Learner(job, design.pipeline(job.design, kernel, data), data)
 
-    trained, held_out = learner.run(test)
+    trained = learner.train()
+    # Scoring can take five times as long, and a kill must not cost the model.
+    if outputs.model and not is_stream(outputs.model):
+        write_saved(Saved(trained.model, data.schema), outputs.model)
+    held_out = learner.score(trained, test)
 
     if held_out and test is None:
         terminal.say(*(cautions := _cautions(data)))
@@ -64,6 +69,8 @@ def _report(
         "classes": schema.classes,
         "rows": len(data.lines),
         "columns": [column.name for column in schema.features],
+        "time": data.time and data.time.name,
+        "group": data.group and data.group.name,
     } | report.of_pipeline(trained.model)
     if trained.search:
         found |= report.of_search(trained.search)
@@ -77,10 +84,10 @@ def _report(
 def _cautions(data: Dataset) -> list[str]:
     """Why rows that were held out at random may be easier than new ones."""
     notes = []
-    if any(column.kind == "date" for column in data.schema.features):
+    if not data.time and any(column.kind == "date" for column in data.schema.features):
         notes.append(
-            "Rows were held out at random, which flatters a forecast. To judge one, give the "
-            "latest rows as --test."
+            "Rows were held out at random, which flatters a forecast. To judge one, name the "
+            "column of dates with --time."
         )
     if isinstance(data.X, pd.DataFrame):
         repeats = int(data.X.duplicated().sum())

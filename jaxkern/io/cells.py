@@ -1,10 +1,11 @@
-"""A column of text, as the file has it."""
+"""A column as a file or a data frame has it, before anything is inferred."""
 
 import re
 import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,21 +26,68 @@ _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:[.,]0{1,2})?|[+-]?\d\.\d+e[+-]\d\d
 
 @dataclass(frozen=True)
 class Cells:
-    """Row `i` holds `texts[codes[i]]`, so that each distinct text is parsed once."""
+    """Row `i` holds `texts[codes[i]]`, so that each distinct text is parsed once.
+
+    Attributes:
+        lines: Each row's place, in the `unit` that messages name.
+        written: Gives each row's value. It is called only if the text is needed.
+        numbers: Each row's number or NaN, if a library has read them all. None of them is a code
+            with a leading zero.
+        mark: The decimal mark with which it did so, if that could matter.
+        declared: Whether the source says that the column holds categories.
+    """
 
     name: str
-    texts: np.ndarray
-    codes: np.ndarray
     lines: np.ndarray
+    written: Callable[[], Any]
+    numbers: np.ndarray | None = None
+    mark: str = ""
+    declared: bool = False
+    unit: str = "Line"
 
     @classmethod
-    def of(cls, name: str, values: np.ndarray, lines: np.ndarray) -> "Cells":
-        codes, texts = pd.factorize(np.asarray(values, dtype=object))
-        return cls(name, texts, codes.astype(np.int32), lines)
+    def of(cls, name: str, values: Any, lines: Any = None, unit: str = "Line") -> "Cells":
+        """A column of any type. Without `lines`, messages count its rows from 1."""
+        column = values if isinstance(values, pd.Series) else pd.Series(values, dtype=object)
+        if lines is None:
+            lines, unit = np.arange(1, len(column) + 1), "Row"
+        declared = isinstance(column.dtype, pd.CategoricalDtype)
+        written = column.to_numpy() if column.dtype == object else column.array
+        return cls(name, lines, lambda: written, _numbers(column), "", declared, unit)
 
-    def take(self, rows: np.ndarray) -> "Cells":
-        codes, used = pd.factorize(self.codes[rows])
-        return Cells(self.name, self.texts[used], codes.astype(np.int32), self.lines[rows])
+    def take(self, rows: Any) -> "Cells":
+        found = None if self.numbers is None else self.numbers[rows]
+        return replace(
+            self, lines=self.lines[rows], written=lambda: self.written()[rows], numbers=found
+        )
+
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        values = self.written()
+        if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
+            # A list cannot be hashed, and True would count as 1.
+            values = pd.Series(values, dtype=object).map(as_text)
+        codes, distinct = pd.factorize(values)
+        texts = [
+            *map(as_text, np.asarray(distinct, dtype=object)),
+            *[""] * (codes < 0).any().item(),
+        ]
+        merged, texts = pd.factorize(np.array(texts, dtype=object))
+        return merged[codes], np.asarray(texts)
+
+    @property
+    def codes(self) -> np.ndarray:
+        return self._distinct[0]
+
+    @property
+    def texts(self) -> np.ndarray:
+        return self._distinct[1]
+
+    @property
+    def empty(self) -> bool:
+        if self.numbers is not None and not np.isnan(self.numbers).all():
+            return False
+        return not any(self.texts)
 
     def where(self, test: Callable[[str], object]) -> np.ndarray:
         """Which of the distinct texts pass a test."""
@@ -73,7 +121,40 @@ class Cells:
         """The start of a message about the first cell with a chosen text."""
         row = np.argmax(chosen[self.codes])
         text = self.texts[self.codes[row]]
-        return f"Line {self.lines[row]} has {quote(text)} in column {quote(self.name)}"
+        return f"{self.unit} {self.lines[row]} has {quote(text)} in column {quote(self.name)}"
+
+
+def as_text(value: Any) -> str:
+    """A value as a CSV file would hold it, without the spaces around it."""
+    if isinstance(value, str):
+        return value.strip()
+    return "" if pd.api.types.is_scalar(value) and pd.isna(value) else str(value)
+
+
+def is_numeric(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+
+
+def _numbers(column: pd.Series) -> np.ndarray | None:
+    """The values of a column that holds only numbers and gaps. A duration is in days."""
+    if column.dtype.kind == "m":
+        column = column / pd.Timedelta(days=1)
+    if column.dtype.kind in "iuf":
+        return column.to_numpy(float, na_value=np.nan)
+    if column.dtype != object:
+        return None
+    found = np.full(len(column), np.nan)
+    for row, value in enumerate(column):
+        if is_numeric(value) and abs(value) < 1e308:
+            found[row] = value
+        elif as_text(value) not in MISSING:
+            return None
+    return None if np.isnan(found).all() else found
+
+
+def is_code(text: str) -> bool:
+    """Whether it is digits that start with a zero, as in a postcode."""
+    return len(text) > 1 and text[0] == "0" and text.isdecimal()
 
 
 def category(text: str) -> str:

@@ -1,5 +1,6 @@
 """Reading a file to train on, and reading later files the same way."""
 
+import io
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,11 +8,12 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from jaxkern.io.readers import from_matrix, from_table
-from jaxkern.io.readers.delimited import Table, read_delimited
-from jaxkern.io.readers.header import prediction_layout, training_layout
+from jaxkern.io.readers import from_matrix, from_table, typed
+from jaxkern.io.readers.delimited import read_delimited
+from jaxkern.io.readers.header import Row, Start, prediction_layout, training_layout
 from jaxkern.io.readers.matrices import Matrix, is_libsvm, read_libsvm, read_npz
-from jaxkern.io.readers.source import decode, read_bytes
+from jaxkern.io.readers.source import as_utf8, is_plain, members, read_bytes
+from jaxkern.io.readers.table import Layout, Table
 from jaxkern.io.schema import Dataset, Schema
 
 
@@ -23,26 +25,36 @@ def read_training(
     drop: Sequence[str] = (),
     keep: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    numeric: Sequence[str] = (),
+    group: str | None = None,
+    time: str | bool = True,
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
+    sheet: str | None = None,
 ) -> Dataset:
     """Read a table, LIBSVM text or .npz, and infer what is not given.
 
     Columns go by name, in any letter case, or by number from 1. `drop` leaves columns out, `keep`
-    uses ones that look like identifiers, and `categorical` reads ones as categories.
+    uses ones that look like identifiers, and `categorical` and `numeric` say what ones hold.
+    `group` names a column whose values tie rows together, and which is no feature. `time` names
+    one that orders the rows, or says whether to look for one.
     """
     with _naming(path):
+        _check_mark(decimal)
         layout = partial(training_layout, header=header, target=target)
-        content = _read(path, partial(read_delimited, layout=layout), target, encoding, decimal)
+        content = _read(
+            path, layout, partial(read_delimited, target=target), target, encoding, sheet
+        )
         if isinstance(content, Table):
-            return from_table.training(content, target, task, drop, keep, categorical, decimal)
-        if drop or categorical:
+            given = from_table.Choices(target, task, drop, keep, categorical, numeric, group, time)
+            return from_table.training(content, given, decimal)
+        if drop or categorical or group or isinstance(time, str):
             raise ValueError(
-                "--drop and --categorical need a table such as CSV. "
+                "--drop, --categorical, --group and --time need a table such as CSV. "
                 "For a matrix, choose columns in the kernel."
             )
-        return from_matrix.training(content, target, task)
+        return from_matrix.training(content, target, task, keep)
 
 
 def read_like(
@@ -53,6 +65,7 @@ def read_like(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
+    sheet: str | None = None,
 ) -> Dataset:
     """Read a file as the training file was read.
 
@@ -60,25 +73,23 @@ def read_like(
     it must have the target, and rows without one are left out.
     """
 
-    def read_table(text: str) -> Table | Matrix:
-        # A LIBSVM row of zeros is a bare label, which alone looks like any other format.
-        bare = (re.fullmatch(r"\s*[+-]?[\d.]*\s*", line) for line in text.splitlines())
-        if schema.format == "libsvm" and schema.width > 1 and all(bare):
-            return read_libsvm(text)
+    def layout(rows: list[Row]) -> Start:
         features = from_table.with_columns(schema).features
-        layout = partial(
-            prediction_layout,
-            header=header,
-            features=[column.name for column in features],
-            numeric=any(column.kind == "number" for column in features),
-        )
-        return read_delimited(
-            text, layout, (decimal or schema.decimal) == "," and schema.width == 1
-        )
+        names, kinds = [each.name for each in features], {each.kind for each in features}
+        return prediction_layout(rows, header, names, "number" in kinds, labelled)
+
+    def read_text(data: bytes, layout: Layout, file: Path | None) -> Table | Matrix:
+        # A LIBSVM row of zeros is a bare label, which alone looks like any other format.
+        bare = (re.fullmatch(rb"\s*[+-]?[\d.]*\s*", line) for line in io.BytesIO(data))
+        if schema.format == "libsvm" and schema.width > 1 and all(bare):
+            return read_libsvm(data)
+        commas = (decimal or schema.decimal) == "," and schema.width == 1
+        return read_delimited(data, layout, file, schema.target, commas)
 
     with _naming(path):
+        _check_mark(decimal)
         array = schema.target if schema.format == "npz" else None
-        content = _read(path, read_table, array, encoding, decimal)
+        content = _read(path, layout, read_text, array, encoding, sheet)
         if isinstance(content, Table):
             return from_table.later(content, schema, labelled, decimal)
         return from_matrix.later(content, schema, labelled)
@@ -86,19 +97,43 @@ def read_like(
 
 def _read(
     path: str | PathLike[str],
-    read_table: Callable[[str], Table | Matrix],
+    layout: Layout,
+    read_text: Callable[[bytes, Layout, Path | None], Table | Matrix],
     array: str | None,
     encoding: str,
-    decimal: str | None,
+    sheet: str | None,
 ) -> Table | Matrix:
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"The decimal mark is '.' or ',', not {decimal!r}.")
+    """The content decides the format."""
     data = read_bytes(Path(path))
     if data.startswith(b"PK\x03\x04"):
+        names = members(data)
+        if "xl/workbook.xml" in names:
+            return typed.read_workbook(data, layout, sheet)
+        if not all(name.endswith(".npy") for name in names):
+            raise ValueError(
+                "This is an archive or a document, not a table. Save it as CSV or .xlsx."
+            )
         return read_npz(data, array)
-    text = decode(data, encoding)
-    del data
-    return read_libsvm(text) if is_libsvm(text) else read_table(text)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ValueError(
+            "This is an .xls workbook, or one with a password. Save it as plain .xlsx."
+        )
+    if data.startswith(b"PAR1") and b"\0" in data:
+        return typed.read_parquet(data)
+    plain = encoding == "utf-8" and is_plain(Path(path))
+    data = as_utf8(data, encoding)
+    if typed.is_arff(data):
+        return typed.read_arff(data)
+    if typed.is_json(data):
+        return typed.read_json_lines(data)
+    if is_libsvm(data):
+        return read_libsvm(data)
+    return read_text(data, layout, Path(path).resolve() if plain else None)
+
+
+def _check_mark(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"The decimal mark is '.' or ',', not {decimal!r}.")
 
 
 @contextmanager

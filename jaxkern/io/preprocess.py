@@ -6,23 +6,27 @@ would make a flag that is set in a share p of the rows add 1/p, and a radial ker
 rows far from all others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.io.cells import category
+from jaxkern.io.cells import Cells
+from jaxkern.io.columns import infer_kind, parse, with_gaps_merged
+from jaxkern.io.levels import match_levels
 from jaxkern.io.names import count, listing, locate, numbered, quote
+from jaxkern.io.numerals import decimal_marks, parse_numbers
+from jaxkern.io.schema import Column, Schema
 
 _VERSION = 1
 _ARRAYS = ("fill", "center", "factor")
+_REMEDY = "Correct or empty it, or declare the column with astype('category')."
 
 
 class Preprocessor(TransformerMixin, BaseEstimator):
@@ -33,8 +37,10 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     in training. Sparse input stays sparse: it is divided by each column's largest magnitude.
     `scale=False` leaves numbers as they are.
 
-    A column of pandas' categorical type gets one feature for each declared category, so that all
-    folds of a table have the same features, and a kernel can have one length for each.
+    A frame's columns are read by the rules for a file's: text may hold numbers, dates, codes or
+    categories, and a date counts as its days since 1970. A column of pandas' categorical type
+    gets one feature for each declared category, so that all folds of a table have the same
+    features, and a kernel can have one length for each.
 
     >>> table = pd.DataFrame({"size": [1.0, 2.0, 3.0], "colour": ["red", "blue", "red"]})
     >>> Preprocessor().fit(table).get_feature_names_out().tolist()
@@ -48,11 +54,11 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         self.sparse_ = sparse.issparse(X)
         self.columns_: list[str] | None = None
         self.categories_: dict[str, list[str]] = {}
+        self.dates_: dict[str, str] = {}
+        self.decimal_, self.from_file_ = ".", False
         if isinstance(X, pd.DataFrame):
             self.columns_ = list(map(str, X.columns))
-            for name, column in self._select(X).items():
-                if not pd.api.types.is_numeric_dtype(column):
-                    self.categories_[name] = _categories(name, column)
+            self._fit_kinds(self._select(X))
         self.n_features_in_ = np.shape(X)[1] if self.columns_ else _matrix(X).shape[1]
         values = self._encode(X)
         width = values.shape[1]
@@ -64,16 +70,46 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             self.factor_ = np.divide(1, largest, out=np.zeros(width), where=largest > 0)
         return self
 
+    def follow(self, schema: Schema) -> Self:
+        """Read a frame as the file was read that gave the training rows."""
+        self.dates_ = {c.name: c.date_format for c in schema.features if c.kind == "date"}
+        self.decimal_, self.from_file_ = schema.decimal, True
+        self.factor_[list(schema.ignored)] = 0
+        return self
+
+    def _fit_kinds(self, columns: dict[str, pd.Series]) -> None:
+        numeric = []
+        for name, values in columns.items():
+            if pd.api.types.is_numeric_dtype(values):
+                continue
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                declared = [*values.cat.categories, *values[values.isna()][:1]]
+                cells, column = Cells.of(name, declared), Column(name, "category")
+            else:
+                cells = Cells.of(name, values)
+                column = Column(name, infer_kind(cells))
+            if column.kind == "number":
+                numeric.append(cells)
+                continue
+            parsed, column = parse(cells, column, "", _REMEDY)
+            if column.kind == "date":
+                self.dates_[name] = column.date_format
+            else:
+                self.categories_[name] = sorted(with_gaps_merged(parsed).categories)
+        marks = decimal_marks(numeric, None)
+        self.decimal_ = "," if "," in marks.values() else "."
+        for cells in numeric:
+            parse_numbers(cells, marks[cells.name], _REMEDY)
+
     def _fit_dense(self, values: np.ndarray) -> None:
         numeric = ~self._one_hot()
         varies = np.fmax.reduce(values) > np.fmin.reduce(values)
         self.factor_[~numeric] = values[:, ~numeric].any(axis=0)
         if not numeric.any():
             return
-        imputer = SimpleImputer(strategy="median", keep_empty_features=True)
         given = values[:, numeric]
-        numbers = imputer.fit_transform(given)
-        self.fill_[numeric] = imputer.statistics_
+        self.fill_[numeric] = np.nanmedian(np.where(np.isnan(given).all(axis=0), 0, given), axis=0)
+        numbers = np.where(np.isnan(given), self.fill_[numeric], given)
         if not self.scale:
             return
         low, high = numbers.min(axis=0), numbers.max(axis=0)
@@ -111,10 +147,10 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             )
         columns = self._select(X) if self.categories_ else {}
         for name, levels in self.categories_.items():
-            seen = np.array(levels, dtype=object)[self.factor_[sources == name] != 0]
-            texts = _texts(columns[name])
-            if len(unseen := texts[~texts.isin(seen)]):
-                shown = listing(text or "(missing)" for text in unseen.unique())
+            seen = np.flatnonzero(self.factor_[sources == name])
+            codes = match_levels(name, columns[name], levels, self.from_file_)
+            if len(unseen := columns[name][~np.isin(codes, seen)]):
+                shown = listing(text or "(missing)" for text in Cells.of(name, unseen).texts)
                 notes.append(
                     f"{quote(name)} has {shown} in {count(len(unseen), 'row')}, which training did "
                     "not have: counted as none of its categories."
@@ -151,6 +187,9 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             "width": self.n_features_in_,
             "columns": self.columns_,
             "categories": self.categories_,
+            "dates": self.dates_,
+            "decimal": self.decimal_,
+            "from_file": self.from_file_,
         }
         return plain, {name: getattr(self, name + "_") for name in _ARRAYS}
 
@@ -162,6 +201,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             self = cls(scale=plain["scale"])
             self.sparse_, self.n_features_in_ = plain["sparse"], plain["width"]
             self.columns_, self.categories_ = plain["columns"], plain["categories"]
+            self.dates_, self.decimal_ = plain.get("dates", {}), plain.get("decimal", ".")
+            self.from_file_ = plain.get("from_file", False)
             width = self.n_features_in_ + sum(len(c) - 1 for c in self.categories_.values())
             for name in _ARRAYS:
                 if np.shape(arrays[name]) != (width,):
@@ -195,14 +236,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     def _encode(self, X: Any) -> Any:
         """The features before imputation and scaling."""
         if self.columns_ and (self.categories_ or isinstance(X, pd.DataFrame)):
-            blocks = []
-            for name, column in self._select(X).items():
-                if levels := self.categories_.get(name):
-                    codes = pd.Index(levels, dtype=object).get_indexer(_texts(column))
-                    blocks.append(codes[:, None] == np.arange(len(levels)))
-                else:
-                    blocks.append(_numbers(name, column)[:, None])
-            return _matrix(np.hstack(blocks))
+            return _matrix(np.hstack(list(self._blocks(self._select(X)))))
         values = _matrix(X)
         if values.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -213,33 +247,30 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             return check_array(values, accept_sparse="csr")
         return values.toarray() if sparse.issparse(values) else values
 
+    def _blocks(self, columns: dict[str, pd.Series]) -> Iterator[np.ndarray]:
+        """Each column's features."""
+        texts = {
+            name: Cells.of(name, values)
+            for name, values in columns.items()
+            if name not in self.categories_ and not pd.api.types.is_numeric_dtype(values)
+        }
+        marks = decimal_marks(
+            [c for c in texts.values() if c.name not in self.dates_], None, self.decimal_
+        )
+        for name, values in columns.items():
+            if levels := self.categories_.get(name):
+                codes = match_levels(name, values, levels, self.from_file_)
+                yield codes[:, None] == np.arange(len(levels))
+            elif name not in texts:
+                yield values.to_numpy(float, na_value=np.nan)[:, None]
+            else:
+                dated = name in self.dates_ and texts[name].numbers is None
+                column = Column(name, "date" if dated else "number", self.dates_.get(name, ""))
+                remedy = (
+                    f"{quote(name)} held {column.kind}s in training. Correct or empty that cell."
+                )
+                yield parse(texts[name], column, marks.get(name, "."), remedy)[0][:, None]
+
 
 def _matrix(X: Any) -> Any:
     return check_array(X, accept_sparse="csr", dtype=float, ensure_all_finite="allow-nan")
-
-
-def _texts(column: pd.Series) -> pd.Series:
-    """Categories as strings, with the empty one for a missing value."""
-    texts = column.astype(object).map(str, na_action="ignore").astype(object).fillna("")
-    # pandas reads a file's `true` as True, and its 1 as 1.0 in a column with gaps.
-    return texts.map({text: category(text) for text in texts.unique()}).astype(object)
-
-
-def _categories(name: str, column: pd.Series) -> list[str]:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = pd.Series([*column.cat.categories, *column[column.isna()][:1]], dtype=object)
-    elif column.dtype.kind in "mM" or pd.to_numeric(column, errors="coerce").notna().mean() > 0.5:
-        raise ValueError(
-            f"Column {quote(name)} holds dates, or numbers as text. Convert it to numbers, "
-            "or with astype('category')."
-        )
-    return sorted(set(_texts(column)))
-
-
-def _numbers(name: str, column: pd.Series) -> np.ndarray:
-    try:
-        return column.to_numpy(dtype=float, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"Column {quote(name)} held numbers in training ({error}). Correct or empty that cell."
-        ) from error

@@ -1,6 +1,6 @@
 """How a training file was read: what is needed to read another file the same way."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -21,7 +21,8 @@ class Schema:
     """Plain data, which is saved with a model.
 
     A table has `columns`: all of the file's, in order. A matrix has none, only a `width`, and in
-    LIBSVM text its first column has the index `first_index`.
+    LIBSVM text its first column has the index `first_index`. Its `ignored` columns only number its
+    rows, and are zeros in training.
     """
 
     format: str
@@ -34,6 +35,7 @@ class Schema:
     decimal: str = "."
     first_index: int = 1
     sparse: bool = False
+    ignored: tuple[int, ...] = ()
 
     @property
     def features(self) -> list[Column]:
@@ -46,11 +48,20 @@ class Schema:
     def from_dict(cls, saved: dict[str, Any]) -> "Schema":
         try:
             columns = tuple(Column(**column) for column in saved["columns"])
-            return cls(**{**saved, "classes": tuple(saved["classes"]), "columns": columns})
+            lists = {name: tuple(value) for name, value in saved.items() if isinstance(value, list)}
+            return cls(**{**saved, **lists, "columns": columns})
         except (KeyError, TypeError) as error:
             raise ValueError(
                 f"The saved description of the columns is damaged ({error}). Train the model again."
             ) from error
+
+
+@dataclass(frozen=True)
+class Key:
+    """A column that decides which rows may validate others, as a number for each row."""
+
+    name: str
+    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,9 @@ class Dataset:
 
     `X` is a data frame for a table, and otherwise a matrix, dense or CSR. `y` holds labels as
     strings or a regression's floats, and is None for a file to predict. `lines` has each row's
-    line in the file. `notes` are sentences on what was inferred or left out.
+    line in the file, and `empty_lines` those among them that hold no row. `notes` are sentences on
+    what was inferred or left out. A training file may have a `time` that orders its rows, and a
+    `group` that ties some together.
     """
 
     X: Any
@@ -67,3 +80,6 @@ class Dataset:
     lines: np.ndarray
     schema: Schema
     notes: list[str]
+    empty_lines: list[int] = field(default_factory=list)
+    time: Key | None = None
+    group: Key | None = None

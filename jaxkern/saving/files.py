@@ -6,9 +6,11 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.io.names import listing
+from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.schema import Schema
 from jaxkern.kernels.base import Kernel
 from jaxkern.saving import container
@@ -70,6 +72,8 @@ def read_saved(path: str | PathLike[str], functions: Any = ()) -> Saved:
     try:
         model = ModelReader(tensors, _matched(document["code"], functions))(document["model"])
         schema = document["schema"] and Schema.from_dict(document["schema"])
+        if schema and isinstance(model, Pipeline) and isinstance(model[0], Preprocessor):
+            model[0].follow(schema)
         return Saved(model, schema, document["report"])
     except WrongCode as error:
         raise ValueError(f"{path}: {error}") from error

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ from jaxkern.kernels.base import Columns, Weighted
 from jaxkern.kernels.catalogue.dot import Linear, Polynomial, Tanh
 from jaxkern.kernels.catalogue.radial import RBF, Gaussian
 from jaxkern.kernels.parameters import spread_shared
+
+# Six digits of a value this many lengths from zero are wrong by a two-thousandth of a length.
+_FAR = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +58,14 @@ class Export:
         if not hasattr(kernel, "walk"):
             raise _no_form(kernel)
         self.form = _form(spread_shared(kernel), self.estimator.n_features_in_)
-        self.labels = _whole_labels(getattr(self.estimator, "classes_", ()))
+        # With probabilities, svm-predict prints six digits of a label.
+        calibrated = len(getattr(self.estimator, "probA_", ())) > 0
+        self.labels = _whole_labels(getattr(self.estimator, "classes_", ()), 6 if calibrated else 9)
+        if getattr(self.estimator, "break_ties", False) and len(self.labels) > 2 and not calibrated:
+            warnings.warn(
+                "LIBSVM has no break_ties. Where votes tie, it predicts the first of the classes.",
+                stacklevel=2,
+            )
         self.steps = [] if self.head is None else [step for _, step in self.head.steps]
         self.needs_encoding = any(getattr(step, "categories_", None) for step in self.steps)
 
@@ -85,15 +96,39 @@ class Export:
 
     def ranges(self) -> str:
         """The file for `svm-scale -r`: for each feature, the values that go to 0 and to 1."""
-        zero, factor = np.zeros(len(self.form.stretch)), np.ones(len(self.form.stretch))
-        for step in self.steps:
-            centre, slope = _affine(step)
-            zero, factor = zero + centre / np.where(factor, factor, 1), factor * slope
-        factor = factor * self.form.stretch
+        zero, factor = self._scaling()
         # svm-scale leaves out a feature whose two values are equal.
         one = zero + 1 / np.where(factor, factor, np.inf)
         ends = enumerate(zip(zero, one, strict=True), 1)
         return "x\n0 1\n" + "".join(f"{index} {_numbers(pair)}\n" for index, pair in ends)
+
+    @property
+    def scales(self) -> bool:
+        """Whether `ranges` changes any row."""
+        zero, factor = self._scaling()
+        return bool(zero.any() or (factor != 1).any())
+
+    @property
+    def needs_digits(self) -> bool:
+        """Whether the six digits that `svm-scale` writes are too few for the scaled rows."""
+        centres = Expansion.of(self.estimator).centres
+        if not centres.shape[0]:
+            return False
+        low, high = (
+            dense(end).ravel() * self.form.stretch for end in (centres.min(0), centres.max(0))
+        )
+        unit = np.where(high > low, high - low, np.inf)
+        if self.form.header["kernel_type"] == "rbf":
+            unit = self.form.header["gamma"] ** -0.5
+        return bool((np.maximum(-low, high) > _FAR * unit).any())
+
+    def _scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """All steps as `(x - zero) * factor`."""
+        zero, factor = np.zeros(len(self.form.stretch)), np.ones(len(self.form.stretch))
+        for step in self.steps:
+            centre, slope = _affine(step)
+            zero, factor = zero + centre / np.where(factor, factor, 1), factor * slope
+        return zero, factor * self.form.stretch
 
     def rows(self, X: Any, y: Any = None) -> str:
         """Rows as the model takes them, encoded and scaled. A row without a label gets 0."""
@@ -152,9 +187,10 @@ def _affine(step: Any) -> tuple[Any, Any]:
         return step.center_, step.factor_
     if isinstance(step, StandardScaler):
         return step.mean_ if step.with_mean else 0, 1 / step.scale_ if step.with_std else 1
-    if isinstance(step, MinMaxScaler) and not step.clip:
+    clips = getattr(step, "clip", False)
+    if isinstance(step, MinMaxScaler) and not clips:
         return -step.min_ / step.scale_, step.scale_
-    if isinstance(step, MaxAbsScaler) and not step.clip:
+    if isinstance(step, MaxAbsScaler) and not clips:
         return 0, 1 / step.scale_
     raise ValueError(f"svm-scale cannot do what {step!r} does. Export the last step alone.")
 
@@ -178,10 +214,10 @@ def _by_class(coef: Float[np.ndarray, "s k"], n_classes: int) -> list[tuple[np.n
     return blocks
 
 
-def _whole_labels(classes: Any) -> dict[str, int]:
-    """The classes' own numbers if they are distinct C integers, and else 0, 1, 2 and so on."""
+def _whole_labels(classes: Any, digits: int) -> dict[str, int]:
+    """The classes' own numbers if they are distinct and short, and else 0, 1, 2 and so on."""
     names = list(map(str, classes))
-    found = [re.fullmatch(r"([+-]?[0-9]{1,9})(\.0*)?", name) for name in names]
+    found = [re.fullmatch(rf"([+-]?[0-9]{{1,{digits}}})(\.0*)?", name) for name in names]
     numbers = [int(match[1]) for match in found if match]
     own = len(set(numbers)) == len(names)
     return dict(zip(names, numbers if own else range(len(names)), strict=True))

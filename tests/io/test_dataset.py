@@ -253,3 +253,21 @@ def test_every_row_of_a_narrow_file_is_kept(save, training, text, rows):
 def test_reading_needs_no_jax():
     code = "import sys, jaxkern.io.dataset, jaxkern.io.preprocess; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "null"])
+def test_a_flag_with_gaps_is_kept(table, gap):
+    data = read_training(table(flag=["1", gap] * 20, label=list("aabb") * 10))
+    assert list(data.X.flag) == ["1", ""] * 20
+
+
+def test_trailing_zeros_do_not_make_a_class(table):
+    data = read_training(table(label=["1", "1.000", "2", "1", "2.0000", "2"]))
+    assert list(data.y) == list("112122")
+    assert list(read_like(table(label=["2.000"]), data.schema, labelled=True).y) == ["2"]
+
+
+def test_codes_are_categories_unless_they_are_said_to_be_numbers(table):
+    path = table(zip=["00501", "02134", "10001"] * 2, label=list("ab") * 3)
+    assert list(read_training(path).X.zip[:3]) == ["00501", "02134", "10001"]
+    assert list(read_training(path, numeric=["zip"]).X.zip[:3]) == [501, 2134, 10001]

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from jaxkern.io.dataset import read_like, read_training
-from jaxkern.io.readers import delimited
+from jaxkern.io.readers import source
 
 CLEAN = """\
 size,weight,colour,label
@@ -40,6 +40,7 @@ SAVED = {
     "no last newline": CLEAN.rstrip(),
     "empty rows": "\n" + CLEAN.replace("a\n", "a\n\n  \n,,,\n"),
     "title": "Sales by colour\n\n" + CLEAN,
+    "title with a time": "Exported 12:30\n" + CLEAN,
     "title with a comma": "Sales, by colour\n\n" + CLEAN,
     "padded title": "Sales,,,\n,,,\n" + CLEAN,
     "comments": "# Exported: today\n# By: me\n" + CLEAN + "# the end\n",
@@ -151,8 +152,7 @@ def test_numpy_savetxt(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_what_pandas_writes_is_read_back(save, monkeypatch, seed):
-    monkeypatch.setattr(delimited, "_CHUNK_CELLS", 16)
+def test_what_pandas_writes_is_read_back(save, seed):
     rng = np.random.default_rng(seed)
     words = ["a,b", "c;d", 'say "e"', "two\nlines", "NA", "tab\there", "é", "#7"]
     frame = pd.DataFrame(
@@ -179,6 +179,13 @@ def test_what_pandas_writes_is_read_back(save, monkeypatch, seed):
 
 
 def test_too_many_columns(save, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_COLUMNS", 3)
+    monkeypatch.setattr(source, "MAX_COLUMNS", 3)
     with pytest.raises(ValueError, match="limit of 3 columns"):
         read_training(save(CLEAN))
+
+
+def test_numbers_apart_by_spaces_with_a_tab_before_a_name(save):
+    rows = '18.0   8   307.0\t"ford torino"\n15.5   6   350.0\t"amc rebel"\n' * 2
+    data = read_training(save(rows))
+    assert data.X.to_numpy().tolist() == [[18, 8, 307], [15.5, 6, 350]] * 2
+    assert list(data.y) == ["ford torino", "amc rebel"] * 2

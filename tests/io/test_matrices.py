@@ -15,6 +15,7 @@ ROWS = [[1, 2, 0, 4], [5, 0, 7, 0], [0, 0, 0, 0]]
         LIBSVM,
         "\ufeff# made by hand\n" + LIBSVM.replace("\n", " \r\n"),
         LIBSVM.replace(" ", "\t"),
+        LIBSVM.replace(":", ": "),
         LIBSVM.replace(" 1:", " qid:3 1:"),
     ],
 )

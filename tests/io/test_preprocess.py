@@ -74,7 +74,7 @@ def test_columns_match_by_name():
 
 
 def test_bad_training_columns():
-    with pytest.raises(ValueError, match="'a' holds dates, or numbers as text"):
+    with pytest.raises(ValueError, match=r"Row 3 has 'x' in column 'a'.* astype"):
         Preprocessor().fit(pd.DataFrame({"a": ["1", "2", "x"]}))
     with pytest.raises(ValueError, match="'x2' is too large"):
         Preprocessor().fit([[1, 1e300], [2, 0], [3, -1e300]])

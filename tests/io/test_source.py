@@ -58,7 +58,7 @@ def test_other_files(save, tmp_path):
         read_training(tmp_path / "absent.csv")
     with pytest.raises(ValueError, match="holds 2 files"):
         read_training(save(zipped(TABLE, ["a.csv", "b.csv"]), "data.zip"))
-    with pytest.raises(ValueError, match=r"workbook.* CSV"):
+    with pytest.raises(ValueError, match="cannot be read as a workbook"):
         read_training(save(zipped(b"", ["xl/workbook.xml"]), "data.xlsx"))
     with pytest.raises(ValueError, match="Unknown encoding"):
         read_training(save(TABLE), encoding="ansii")

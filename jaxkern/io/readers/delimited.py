@@ -1,107 +1,308 @@
-"""CSV and its relatives: from text to columns of cells."""
+"""CSV and its relatives. pandas reads the rows, and what it would pass over in silence is checked.
 
+It pads a short row, takes a long first row's extra cells for an index, drops the zeros of a code,
+and lets a stray quote swallow lines. So Python's `csv` walks any file that may have such a fault.
+"""
+
+import contextlib
 import csv
 import io
 import re
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.cells import Cells
-from jaxkern.io.names import count, numbered, quote
-from jaxkern.io.readers.numerals import is_number
+from jaxkern.io.cells import MISSING, Cells, as_text, is_code
+from jaxkern.io.names import count, fold
+from jaxkern.io.numerals import are_whole, is_number, marks_shown
+from jaxkern.io.readers.header import Row, usual_width
+from jaxkern.io.readers.leaks import names_an_index
+from jaxkern.io.readers.source import MAX_COLUMNS, check_shape
+from jaxkern.io.readers.table import SAMPLE_ROWS, Layout, Table, among_rows
+from jaxkern.io.readers.target import USUAL_NAMES
 
-MAX_COLUMNS = 20_000
-SAMPLE_ROWS = 200
-_CHUNK_CELLS = 2**18
 # In order of preference: commas also occur inside numbers, and the others do not.
 _SEPARATORS = "\t;|,"
-_TOTALS = ("total", "totals", "grand total", "sum")
-
-Row = list[str]
-# From a table's first rows, the number of title rows and whether a header follows them.
-Layout = Callable[[list[Row]], tuple[int, bool]]
-
-
-@dataclass(frozen=True)
-class Table:
-    columns: list[Cells]
-    header: bool
-    separator: str
-    notes: list[str]
-
-    @property
-    def names(self) -> list[str]:
-        return [cells.name for cells in self.columns]
+# A target with so few values in the sample may hold labels, whose spelling is needed.
+_FEW_VALUES = 100
+# Texts at each end of a column's sample that decide whether pandas is asked for numbers.
+_TESTED = 10
+# Earlier versions of pandas misread the last digits unless they are asked not to.
+_EXACT = {} if pd.__version__.split(".")[:2] >= ["3", "1"] else {"float_precision": "round_trip"}
 
 
-def read_delimited(text: str, layout: Layout, decimal_commas: bool = False) -> Table:
-    """Split text into columns, without its empty rows and the spaces around its cells."""
-    source = io.StringIO(text, newline=None).readlines()
-    if hint := re.match(r'"?sep=([^\w"\r\n])"?[\r\n]', text):
-        separator, source[0] = hint[1], ""
+class Record(NamedTuple):
+    """A row, with the number of its first line and its text. A quoted cell can span lines."""
+
+    line: int
+    cells: Row
+    source: list[str]
+
+
+def read_delimited(
+    data: bytes,
+    layout: Layout,
+    path: Path | None,
+    target: str | None = None,
+    decimal_commas: bool = False,
+) -> Table:
+    """Split UTF-8 text into columns, without its empty rows and the spaces around its cells.
+
+    Args:
+        path: A file with just these bytes, if there is one. pandas reads that on all cores.
+        target: The column whose text is likely to be needed, which spares a second reading.
+        decimal_commas: Whether the file may be a single column of numbers that have them.
+    """
+    if hint := re.match(rb'"?sep=([^\w"\r\n\x80-\xff])"?(?=[\r\n])', data):
+        separator, data, path = hint[1].decode(), data[hint.end() :], None
     else:
-        separator = _find_separator(source[:SAMPLE_ROWS], decimal_commas)
-    sample = [
-        [cell.strip() for cell in row] for _, row in islice(_rows(source, separator), SAMPLE_ROWS)
-    ]
-    if not sample:
+        separator = _find_separator(list(islice(_lines(data), SAMPLE_ROWS)), decimal_commas)
+    if separator == " " and b"\t" in data:
+        data, path = data.replace(b"\t", b" "), None
+    filled = (record for record in _records(_lines(data), separator) if _is_filled(record))
+    head = list(islice(filled, SAMPLE_ROWS))
+    if not head:
         raise ValueError("The file is empty. Give a file with one row per example.")
-    if max(map(len, sample)) > MAX_COLUMNS:
-        raise ValueError(
-            f"The table is over the limit of {MAX_COLUMNS:,} columns. Use LIBSVM text or .npz."
+    check_shape(1, max(len(record.cells) for record in head))
+    sample = _with_row_names([[cell.strip() for cell in r.cells] for r in head], head, separator)
+    start = layout(sample)
+    above = start.titles + start.header + start.underlined
+    # Empty rows below a header are part of the data.
+    last = head[above - 1]
+    first_line = last.line + len(last.source) if start.header else head[above].line
+    body = _Body(
+        data, separator, first_line, sample[start.titles], start.header, sample[above:], target
+    )
+    return replace(Table.below(sample, start, *body.read(path)), separator=separator)
+
+
+class _Body:
+    """The rows from `first_line` on. `first` is the header or the first row."""
+
+    def __init__(
+        self,
+        data: bytes,
+        separator: str,
+        first_line: int,
+        first: Row,
+        header: bool,
+        sample: list[Row],
+        target: str | None,
+    ) -> None:
+        self.data, self.separator, self.first_line = data, separator, first_line
+        self.first, self.header, self.width = first, header, len(first)
+        self.offset = sum(len(line.encode()) for line in islice(_lines(data), first_line - 1))
+        likely = [fold(target)] if target else USUAL_NAMES
+        named = (j for j, name in enumerate(first) if fold(name) in likely or str(j + 1) in likely)
+        self.targets = {*named} or {self.width - 1}
+        self.even = bool(sample) and all(len(row) == self.width for row in sample)
+        self.columns = [{row[j] for row in sample if j < len(row)} for j in range(self.width)]
+
+    def read(self, path: Path | None) -> tuple[list[Cells], list[int]]:
+        """The columns, and the empty lines among their rows."""
+        if len(self.data) > 2**26:
+            check_shape(self.data.count(b"\n"), self.width)
+        mark, types = self._types()
+        frame, empty = self._if_regular(mark, types, path), list[int]()
+        if frame is not None:
+            lines = np.arange(self.first_line, self.first_line + len(frame))
+        else:
+            lines, empty = self._tidy()
+            if not len(lines):
+                return [Cells.of("", [])] * self.width, []
+            frame = self._frame(mark, types, usecols=range(self.width))
+        written = cache(partial(self._frame, ".", object, usecols=range(self.width)))
+        has_codes = cache(self._has_codes)
+
+        def cells(j: int) -> Cells:
+            values = frame[j]
+            if j in types:
+                return Cells("", lines, values.to_numpy)
+            found = Cells("", lines, lambda: written()[j].to_numpy())
+            if values.dtype.kind not in "iuf":
+                return found
+            numbers = values.to_numpy(float)
+            if are_whole(numbers[:SAMPLE_ROWS]) and has_codes():
+                return found
+            return replace(found, numbers=numbers, mark=mark * (values.dtype.kind == "f"))
+
+        return list(map(cells, range(self.width))), among_rows(empty, lines, self.first_line)
+
+    def _types(self) -> tuple[str, dict[int, Any]]:
+        """The decimal mark in the sample, and the columns that pandas must leave as text."""
+        types: dict[int, Any] = {}
+        marks = set()
+        for j, texts in enumerate(self.columns):
+            present = sorted(texts - MISSING)
+            numeric = all(map(is_number, present[:_TESTED] + present[-_TESTED:]))
+            labels = j in self.targets and len(texts) <= _FEW_VALUES
+            if labels or not numeric or any(map(is_code, present[:_TESTED])):
+                types[j] = object
+            if numeric and "," in "".join(present):
+                marks.update(marks_shown(Cells.of("", present)))
+        return "," if marks == {","} and self.separator != "," else ".", types
+
+    def _frame(self, mark: str, types: Any, path: Path | None = None, **more: Any) -> pd.DataFrame:
+        file = io.BytesIO(self.data)
+        file.seek(self.offset)
+        numeric = [j for j in range(self.width) if isinstance(types, dict) and j not in types]
+        missing = dict.fromkeys(numeric, MISSING) | {self.width: frozenset([""])}
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(
+                path or file,
+                skiprows=self.first_line - 1 if path else 0,
+                compression=None,
+                sep=r"\s+" if self.separator == " " else self.separator,
+                index_col=False,
+                dtype=types,
+                decimal=mark,
+                na_values=missing,
+                keep_default_na=False,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                **_EXACT | ({"names": range(self.width)} | more),
+            )
+
+    def _if_regular(
+        self, mark: str, types: dict[int, Any], path: Path | None
+    ) -> pd.DataFrame | None:
+        """The rows, if each is one line with every cell."""
+        if not self.even:
+            return None
+        try:
+            frame = self._frame(mark, types, path, names=range(self.width + 1))
+        except (pd.errors.ParserError, pd.errors.EmptyDataError):
+            return None
+        # pandas does not look for extra cells in the first row of each part that it reads.
+        if (extra := frame.pop(self.width)).dtype.kind != "f" or extra.notna().any():
+            return None
+        quoted, ended = self.data.find(b'"', self.offset) >= 0, self.data.endswith(b"\n")
+        if quoted and self.data.count(b"\n", self.offset) + (not ended) != len(frame):
+            return None
+        # A short row or an empty one lacks its last cell.
+        doubtful = np.flatnonzero(_gaps(frame[self.width - 1]))
+        if not len(doubtful):
+            return frame
+        separators = self.data.count(self.separator.encode(), self.offset)
+        if quoted or self.separator == " " or separators != len(frame) * (self.width - 1):
+            return None
+        empty = np.all([_gaps(column) for _, column in frame.iloc[doubtful].items()], axis=0)
+        return None if empty.any() else frame
+
+    def _tidy(self) -> tuple[np.ndarray, list[int]]:
+        """Check each row and keep those with data. Give their lines, and the empty ones."""
+        kept, lines, empty = io.BytesIO(), [], []
+        # A separator at the end of some lines only is harmless. Any other odd width shifts cells.
+        needed = max(self.width - 1, max(j for j, cell in enumerate(self.first) if cell) + 1)
+        source = islice(_lines(self.data), self.first_line - 1, None)
+        for record in _records(source, self.separator, self.first_line):
+            line, row, text = record
+            if not _is_filled(record):
+                empty.append(line)
+            elif len(row) == self.width or not re.match(r"#(#|\s|$)", row[0]):
+                if len(row) < needed or any(map(str.strip, row[self.width :])):
+                    raise self._ragged(record)
+                ending = self.separator * (len(row) < self.width) + "\n"
+                ending = ' ""\n' if ending == " \n" else ending
+                kept.write(("\n".join(part.rstrip("\r\n") for part in text) + ending).encode())
+                lines.append(line)
+        self.data, self.offset = kept.getvalue(), 0
+        return np.array(lines, int), empty
+
+    def _ragged(self, record: Record) -> ValueError:
+        if len(record.source) > 1:
+            return _stray_quote(record.line)
+        return ValueError(
+            f"Line {record.line} has {count(len(record.cells), 'cell')}, but the "
+            f"{'header' if self.header else 'first row'} has {self.width}. Complete or remove the "
+            "line, name every column, and quote cells that contain the separator."
         )
-    titles, header = layout(sample)
-    notes = [f"Skipped {count(titles, 'line')} above the table."] if titles else []
-    first = sample[titles]
-    grid, lines = _grid(islice(_rows(source, separator), titles + header, None), first, header)
-    if header and len(grid) > 1 and all(re.fullmatch("-*", cell) for cell in grid[0]):
-        notes.append(f"Skipped line {lines[0]}, a row of dashes.")
-        grid, lines = grid[1:], lines[1:]
-    if not len(grid):
-        raise ValueError("The file has a header but no rows. Add rows, or give --no-header.")
-    opening = grid[-1, 0]
-    if len(grid) > 2 and opening.lower().rstrip(":") in _TOTALS and opening not in grid[:-1, 0]:
-        notes.append(f"Skipped line {lines[-1]}, a row of totals ({quote(opening)}).")
-        grid, lines = grid[:-1], lines[:-1]
-    columns = []
-    for position, fallback in enumerate(numbered(len(first))):
-        name = first[position] if header else fallback
-        if name or any(grid[:, position]):
-            while not name and fallback in first:
-                fallback += "'"
-            columns.append(Cells.of(name or fallback, grid[:, position], lines))
-    return Table(columns, header, separator, notes)
+
+    def _has_codes(self) -> bool:
+        """Whether any cell may start with a zero that another digit follows."""
+        signs = np.frombuffer(self.data, np.uint8)[max(self.offset - 1, 0) :]
+        for start in range(0, len(signs), 2**18):
+            digits = signs[start : start + 2**18 + 2] - np.uint8(ord("0"))
+            inside = (digits[:-2] < 10) | (digits[:-2] == np.uint8(ord(".") - ord("0") + 256))
+            if ((digits[1:-1] == 0) & (digits[2:] < 10) & ~inside).any():
+                return True
+        return False
 
 
-def usual_width(rows: list[Row]) -> int:
-    """The commonest number of cells, a later row's in a tie: titles come first."""
-    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
+def _gaps(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "iuf":
+        return column.isna().to_numpy()
+    blank = [value for value in pd.unique(column.to_numpy()) if not as_text(value)]
+    return column.isin(blank).to_numpy() if blank else np.zeros(len(column), bool)
 
 
-def _rows(lines: list[str], separator: str, check: bool = True) -> Iterator[tuple[int, Row]]:
-    """The rows that are not empty, each with the number of its first line."""
-    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-    reader, done = read(map(str.strip, lines) if separator == " " else lines), 0
-    try:
-        for row in reader:
-            # A space after a closing quote is harmless, but an open quote swallows later rows.
-            if check and reader.line_num > done + 1:
-                next(read(lines[done : reader.line_num], strict=True))
-            if any(map(str.strip, row)):
-                yield done + 1, row
-            done = reader.line_num
-    except csv.Error as error:
-        if check:
+def _lines(data: bytes) -> Iterator[str]:
+    """The lines with their ends. One that must be over the limits is refused before it is split."""
+    file = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    for line in iter(partial(file.readline, longest := 2**24), ""):
+        if len(line) == longest:
             raise ValueError(
-                f"The row at line {done + 1} has a stray quote or an overlong cell ({error}). "
-                'Close the quote, and double any " inside it.'
-            ) from error
+                f"A line is over the limit of {longest:,} characters, or of {MAX_COLUMNS:,} "
+                "columns. Use LIBSVM text or .npz."
+            )
+        yield line
+
+
+def _is_filled(record: Record) -> bool:
+    return any(map(str.strip, record.cells))
+
+
+def _split(lines: Iterable[str], separator: str, **more: Any) -> Any:
+    lines = (line.strip() + "\n" for line in lines) if separator == " " else lines
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **more)
+
+
+def _records(lines: Iterable[str], separator: str, line: int = 1) -> Iterator[Record]:
+    source: list[str] = []
+
+    def noted() -> Iterator[str]:
+        for text in lines:
+            source.append(text)
+            yield text
+
+    try:
+        for cells in _split(noted(), separator):
+            # A space after a closing quote is harmless, but an open quote swallows later rows.
+            if len(source) > 1 or (cells and cells[-1].endswith(("\n", "\r"))):
+                next(_split(source, separator, strict=True))
+                if len(source) > 1 and _holds_rows(cells, source, separator):
+                    raise _stray_quote(line)
+            yield Record(line, cells, source[:])
+            line += len(source)
+            source.clear()
+    except csv.Error as error:
+        raise _stray_quote(line, f" or an overlong cell ({error})") from error
+
+
+def _holds_rows(cells: Row, source: list[str], separator: str) -> bool:
+    """Whether the lines of a record would each be such a row, but for their quotes."""
+
+    def numbers(row: Row) -> int:
+        return sum(is_number(cell.strip()) or cell.strip() in MISSING for cell in row)
+
+    rows = list(filter(None, _split(source, separator, quoting=csv.QUOTE_NONE)))
+    alike = (len(row) >= len(cells) > 1 and numbers(row) >= numbers(cells) for row in rows)
+    return len(rows) > 1 and all(alike)
+
+
+def _stray_quote(line: int, more: str = "") -> ValueError:
+    return ValueError(
+        f"The row at line {line} has a stray quote{more}, which takes in later lines. Close the "
+        'quote, and double any " inside it.'
+    )
 
 
 def _find_separator(source: list[str], decimal_commas: bool) -> str:
@@ -109,49 +310,47 @@ def _find_separator(source: list[str], decimal_commas: bool) -> str:
     lines = [line.strip() for line in source if line.strip()]
     if decimal_commas and all(map(is_number, lines[bool(lines and "," not in lines[0]) :])):
         return ";"
+
+    def filled_rows(lines: list[str], separator: str) -> list[Row]:
+        rows: list[Row] = []
+        with contextlib.suppress(csv.Error):
+            rows.extend(row for row in _split(lines, separator) if any(map(str.strip, row)))
+        return rows
+
     shares = {}
     for separator in _SEPARATORS:
-        rows = [row for _, row in _rows(source, separator, check=False)]
+        rows = filled_rows(source, separator) if any(separator in line for line in source) else []
         widths = Counter(len(row) for row in rows if len(row) > 1)
         # A separator that only a title or a few cells contain is none.
         if 2 * widths.total() >= len(rows) > 0 or (widths and len(rows[-1]) > 1):
             shares[separator] = max(widths.values()) / len(rows)
-    if shares:
-        return max(shares, key=shares.__getitem__)
-    spaced = lines and all(
-        sum(map(is_number, line.split())) > 1 for line in lines[-3:][1:] or lines
-    )
-    return " " if spaced else ","
+    best, last = max(shares, key=shares.__getitem__, default=None), lines[-3:][1:] or lines
+    if best == "\t":
+        # Numbers apart by spaces may have a tab before a name.
+        last = [line.partition("\t")[0] for line in last]
+        spaced = all(not is_number(text) and all(map(is_number, text.split())) for text in last)
+        return " " if spaced else best
+    spaced = bool(last) and all(sum(map(is_number, row)) > 1 for row in filled_rows(last, " "))
+    return best or (" " if spaced else ",")
 
 
-def _grid(rows: Iterator[tuple[int, Row]], first: Row, header: bool) -> tuple[np.ndarray, ...]:
-    width = len(first)
-    # A separator at the end of some lines only is harmless. Any other odd width shifts cells.
-    needed = max(position for position, cell in enumerate(first) if cell) + 1
-    blocks, lines = [np.empty((0, width), dtype=object)], []
-    while chunk := list(islice(rows, 1 + _CHUNK_CELLS // width)):
-        flat: Row = []
-        for line, row in chunk:
-            if len(row) != width:
-                if re.match(r"#(#|\s|$)", row[0]):
-                    continue
-                if len(row) < max(needed, width - 1) or any(map(str.strip, row[width:])):
-                    raise ValueError(
-                        f"Line {line} has {count(len(row), 'cell')}, but the "
-                        f"{'header' if header else 'first row'} has {width}. Complete or remove "
-                        "the line, and quote cells that contain the separator."
-                    )
-                row = [*row, ""][:width]
-            flat += row
-            lines.append(line)
-        blocks.append(_stripped(flat).reshape(-1, width))
-    return np.concatenate(blocks), np.array(lines)
-
-
-def _stripped(cells: Row) -> np.ndarray:
-    """Equal cells share one string where many are equal, which bounds a large table's memory."""
-    sample = cells[: _CHUNK_CELLS // 16]
-    if len(set(sample)) > 0.9 * len(sample):
-        return np.fromiter(map(str.strip, cells), object, len(cells))
-    codes, texts = pd.factorize(np.array(cells, dtype=object))
-    return np.fromiter(map(str.strip, texts), object, len(texts))[codes]
+def _with_row_names(sample: list[Row], head: list[Record], separator: str) -> list[Row]:
+    """The rows, with an empty name for a first column of row names, which R leaves out."""
+    width = usual_width(sample)
+    first = next(position for position, row in enumerate(sample) if len(row) == width)
+    names, rows = sample[first - 1], sample[first:]
+    if not (first and len(names) == width - 1 and all(names) and any(row[-1] for row in rows)):
+        return sample
+    labels = [row[0] for row in rows]
+    quoted = head[first].source[0].startswith('"') and head[first - 1].source[0].startswith('"')
+    if any(map(is_number, names)) or names_an_index(names[0]) or len(set(labels)) < len(labels):
+        return sample
+    # The shorter row may be a title above the header, or the first cells may be measurements.
+    if not (quoted or (len(names) > 1 and any(map(is_number, rows[0][1:])))):
+        return sample
+    if any(is_number(label) and not label.isdecimal() for label in labels):
+        return sample
+    # An unquoted decimal comma also makes a row one cell longer.
+    if separator == "," and not quoted and not any("." in cell for row in rows for cell in row):
+        return sample
+    return [*sample[: first - 1], ["", *names], *rows]

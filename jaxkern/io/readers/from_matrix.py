@@ -1,11 +1,14 @@
 """From a matrix and its labels to a data set."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.names import count, quote
+from jaxkern.io.names import choose, count, listing, numbered, quote
+from jaxkern.io.numerals import are_whole
+from jaxkern.io.readers.leaks import numbers_rows
 from jaxkern.io.readers.matrices import Matrix
 from jaxkern.io.readers.target import later_target, training_target
 from jaxkern.io.schema import Dataset, Schema
@@ -14,7 +17,7 @@ from jaxkern.io.schema import Dataset, Schema
 _NARROW, _SMALL, _FULL = 1000, 2**25, 1 / 3
 
 
-def training(matrix: Matrix, target: str | None, task: str | None) -> Dataset:
+def training(matrix: Matrix, target: str | None, task: str | None, keep: Sequence[str]) -> Dataset:
     if matrix.labels is None:
         raise _unlabelled(matrix, target or "y")
     X, first_index, sparse = matrix.X, 1, False
@@ -26,7 +29,11 @@ def training(matrix: Matrix, target: str | None, task: str | None) -> Dataset:
         size = X.shape[0] * X.shape[1]
         sparse = (X.shape[1] > _NARROW or size > _SMALL) and X.nnz < _FULL * size
         X = X if sparse else X.toarray()
-    found = training_target(matrix.labels, task, ".")
+    found, notes = training_target(matrix.labels, task, "."), []
+    if ignored := () if sparse else _indices(X, keep):
+        X[:, ignored] = 0
+        names = listing(f"x{j + 1}" for j in ignored)
+        notes.append(f"Left out {names}: a row index. Override with --keep.")
     schema = Schema(
         format=matrix.format,
         target=matrix.labels.name,
@@ -35,8 +42,9 @@ def training(matrix: Matrix, target: str | None, task: str | None) -> Dataset:
         width=X.shape[1],
         first_index=first_index,
         sparse=bool(sparse),
+        ignored=ignored,
     )
-    return Dataset(X[found.known], found.y, matrix.lines[found.known], schema, found.notes)
+    return Dataset(X[found.known], found.y, matrix.lines[found.known], schema, found.notes + notes)
 
 
 def later(matrix: Matrix, schema: Schema, labelled: bool) -> Dataset:
@@ -46,11 +54,24 @@ def later(matrix: Matrix, schema: Schema, labelled: bool) -> Dataset:
     if schema.columns:
         X = pd.DataFrame(X, columns=[column.name for column in schema.features])
     if not labelled:
-        return Dataset(X, None, matrix.lines, schema, notes)
+        return Dataset(X, None, matrix.lines, schema, notes, matrix.empty_lines)
     if matrix.labels is None:
         raise _unlabelled(matrix, schema.target if schema.format == "npz" else "y")
     found = later_target(matrix.labels, schema, ".")
     return Dataset(X[found.known], found.y, matrix.lines[found.known], schema, notes + found.notes)
+
+
+def _indices(X: np.ndarray, keep: Sequence[str]) -> tuple[int, ...]:
+    """The columns that number the rows, unless they are all that there is."""
+    names = numbered(X.shape[1])
+    kept, head = {choose(name, names) for name in keep}, np.sort(X[:20], axis=0)
+    likely = np.flatnonzero((head % 1 == 0).all(axis=0) & np.diff(head, axis=0).all(axis=0))
+    found = tuple(
+        j
+        for j in likely.tolist()
+        if names[j] not in kept and are_whole(X[:, j]) and numbers_rows(X[:, j], j == 0)
+    )
+    return found if len(found) < X.shape[1] else ()
 
 
 def _aligned(matrix: Matrix, schema: Schema) -> tuple[Any, list[str]]:

@@ -1,83 +1,99 @@
-"""From columns of text to a data set."""
+"""From a table's cells to a data set."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from jaxkern.io.cells import Cells
+from jaxkern.io.columns import case_twins, holds_numbers, infer_kind, parse, with_gaps_merged
 from jaxkern.io.names import choose, count, listing, locate, numbered, quote
-from jaxkern.io.readers.columns import (
-    case_twins,
-    holds_numbers,
-    infer_kind,
-    is_constant,
-    is_identifier,
-    parse_categories,
-)
-from jaxkern.io.readers.dates import parse_dates
-from jaxkern.io.readers.delimited import MAX_COLUMNS, Table
-from jaxkern.io.readers.leaks import leak_notes
-from jaxkern.io.readers.numerals import column_mark, file_mark, is_number, parse_numbers
+from jaxkern.io.numerals import decimal_marks, is_number
+from jaxkern.io.readers import leaks, rows
+from jaxkern.io.readers.source import MAX_COLUMNS
+from jaxkern.io.readers.table import Table
 from jaxkern.io.readers.target import choose_target, later_target, training_target
-from jaxkern.io.schema import Column, Dataset, Kind, Schema
+from jaxkern.io.schema import Column, Dataset, Key, Kind, Schema
 
 MAX_CATEGORIES = 1000
 _TRAINING_REMEDY = "Correct or empty it, or name the column in --drop or --categorical."
 _LATER_REMEDY = "Correct it, or empty it if the value is unknown."
 
 
-def training(
-    table: Table,
-    target: str | None,
-    task: str | None,
-    drop: Sequence[str],
-    keep: Sequence[str],
-    categorical: Sequence[str],
-    decimal: str | None,
-) -> Dataset:
-    table = table if table.header else _without_empty_end(table)
+@dataclass(frozen=True)
+class Choices:
+    """What a user has said of a training file's columns. See `read_training`."""
+
+    target: str | None
+    task: str | None
+    drop: Sequence[str]
+    keep: Sequence[str]
+    categorical: Sequence[str]
+    numeric: Sequence[str]
+    group: str | None
+    time: str | bool
+
+
+def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
+    table = table if table.header else table.without_empty_end()
     names, notes = table.names, list(table.notes)
     _check_names(names)
     if not table.header:
         notes.append(f"There is no header, so the columns are named x1 to x{len(names)}.")
-    dropped, kept, coded = (
-        {choose(n, names) for n in given} for given in (drop, keep, categorical)
-    )
+    dropped, kept = ({choose(name, names) for name in each} for each in (given.drop, given.keep))
+    kinds: dict[str, Kind] = {choose(name, names): "number" for name in given.numeric}
+    kinds |= {choose(name, names): "category" for name in given.categorical}
+    group = given.group and choose(given.group, names)
+    time = choose(given.time, names) if isinstance(given.time, str) else given.time
+    dropped |= {group} if group else set()
     if len(dropped) > len(names) - 2:
         raise ValueError("--drop leaves too little. Keep a target and at least one feature.")
-    target, chosen = choose_target(
-        names if target else [n for n in names if n not in dropped], target
-    )
-    if target in dropped:
-        raise ValueError(f"{quote(target)} is both the target and in --drop. Remove it from one.")
+    candidates = [name for name in names if given.target or name not in dropped | {time}]
+    target, chosen = choose_target(candidates, given.target)
+    if target in dropped or target == time:
+        option = {group: "--group", time: "--time"}.get(target, "--drop")
+        raise ValueError(f"{quote(target)} is both the target and in {option}. Remove it from one.")
 
-    labels = table.columns[names.index(target)]
-    features = [cells for cells in table.columns if cells.name not in dropped | {target}]
-    numeric = [c for c in [*features, labels] if c.name not in coded and holds_numbers(c)]
-    shown = decimal or file_mark(numeric)
-    marks = {cells.name: decimal or column_mark(cells, shown) for cells in numeric}
+    used = [cells for cells in table.columns if cells.name not in dropped]
+    numeric = [c for c in used if kinds.get(c.name, "number" * holds_numbers(c)) == "number"]
+    marks = decimal_marks(numeric, decimal)
     if "," in marks.values():
         notes.append("Numbers have decimal commas.")
-    if target in coded:
-        task = task or "classification"
-    found = training_target(labels, task, marks.get(target, "."))
+    table = _without_totals(table, marks, notes)
+    task = given.task or {"category": "classification", "number": "regression"}.get(
+        kinds.get(target, "")
+    )
+    found = training_target(table.columns[names.index(target)], task, marks.get(target, "."))
+    table = table if found.known.all() else table.take(found.known)
 
     values: dict[str, Any] = {}
     columns = {name: Column(name, "unused") for name in names} | {target: Column(target, "target")}
-    for cells in features:
-        name, cells = cells.name, cells if found.known.all() else cells.take(found.known)
-        kind: Kind = "category" if name in coded else infer_kind(cells)
-        mark = marks.get(name) or decimal or (column_mark(cells, shown) if kind == "number" else "")
-        values[name], columns[name] = _parse(cells, Column(name, kind), mark, _TRAINING_REMEDY)
-    useless, reasons = _useless(values, columns, kept | coded)
+    for cells in table.columns:
+        if (name := cells.name) != target and name not in dropped:
+            column = Column(name, kinds.get(name) or infer_kind(cells))
+            if column.kind == "number" and name not in marks:
+                marks |= decimal_marks([*numeric, cells], decimal)
+            values[name], columns[name] = parse(
+                cells, column, marks.get(name, ""), _TRAINING_REMEDY
+            )
+            if column.kind == "category":
+                values[name] = with_gaps_merged(values[name])
+    days = {name: values[name] for name in values if columns[name].kind == "date"}
+    order = _time(table, time, target, days, marks, notes)
+    exempt = kept | {name for name, kind in kinds.items() if kind == "category"} | days.keys()
+    # A time is a feature, unless it only counts the rows.
+    if order and order.name in values and np.nanmin(order.values) > 1:
+        exempt |= {order.name} if columns[order.name].kind == "number" else set()
+    useless, reasons = _useless(table, values, exempt, found.y)
     for name in useless:
         del values[name]
         columns[name] = Column(name, "unused")
 
-    X = pd.DataFrame(values)
+    X = pd.DataFrame(values, copy=False)
     schema = Schema(
         format="table",
         target=target,
@@ -89,49 +105,38 @@ def training(
         decimal="," if "," in marks.values() else ".",
     )
     notes += chosen + found.notes + reasons + _describe(X, schema)
-    notes += leak_notes(X, found.y, target, found.task == "regression")
-    return Dataset(X, found.y, labels.lines[found.known], schema, notes)
+    notes += leaks.leak_notes(X, found.y, target, found.task == "regression")
+    groups = rows.given_groups(table.columns[names.index(group)]) if group else None
+    return Dataset(X, found.y, table.lines, schema, notes, time=order, group=groups)
 
 
 def later(table: Table, schema: Schema, labelled: bool, decimal: str | None) -> Dataset:
-    described, notes = with_columns(schema), list(table.notes)
-    features = described.features
-    wanted = [column.name for column in features] + [schema.target] * labelled
-    by_name = table.header and (schema.header or set(wanted) <= set(table.names))
-    if by_name:
-        names = table.names
-    else:
-        names = _names_by_position(table, schema, labelled)
-        if schema.header or table.header:
-            notes.append("Columns are taken by position, in the order of the training file.")
-    # A column that training left out must not stand in for one with a similar name.
-    others = {column.name for column in described.columns} - set(wanted)
-    spare = [position for position, name in enumerate(names) if name not in others]
-    try:
-        positions = [spare[p] for p in locate(wanted, [names[p] for p in spare])]
-    except ValueError as error:
-        raise ValueError(f"{error} The file needs each column that the model uses.") from error
-    picked = [replace(table.columns[p], name=n) for p, n in zip(positions, wanted, strict=True)]
-
+    features, notes = with_columns(schema).features, list(table.notes)
+    picked = _picked(table, schema, labelled, notes)
     numeric = [cells for cells, c in zip(picked, features, strict=False) if c.kind == "number"]
-    if labelled and schema.task == "regression":
+    if labelled and (schema.task == "regression" or holds_numbers(picked[-1])):
         numeric.append(picked[-1])
-    shown = decimal or file_mark(numeric)
     # Between commas, 1.234 is a decimal whatever the training file's mark was.
-    trained = "." if table.separator == "," and len(names) > 1 else schema.decimal
-    marks = {cells.name: decimal or column_mark(cells, shown, trained) for cells in numeric}
-    y = None
+    commas = table.separator == "," and len(table.columns) > 1
+    marks = decimal_marks(numeric, decimal, "." if commas else schema.decimal)
+    table, y = replace(table, columns=picked), None
     if labelled:
-        found = later_target(picked.pop(), schema, marks.get(schema.target, "."))
-        picked, y = [cells.take(found.known) for cells in picked], found.y
+        *picked, labels = _without_totals(table, marks, notes).columns
+        found = later_target(labels, schema, marks.get(schema.target, "."))
+        table, y = Table(picked).take(found.known), found.y
         notes += found.notes
+    elif any(map(_ends_in_a_word, numeric)):
+        # Any row that can be predicted is, since a company may be called Total.
+        table = _without_totals(table, marks, notes)
     X = pd.DataFrame(
         {
-            column.name: _parse(cells, column, marks.get(column.name, ""), _LATER_REMEDY)[0]
-            for cells, column in zip(picked, features, strict=True)
+            column.name: parse(cells, column, marks.get(column.name, ""), _LATER_REMEDY)[0]
+            for cells, column in zip(table.columns, features, strict=True)
         }
     )
-    return Dataset(X if schema.columns else X.to_numpy(), y, picked[0].lines, schema, notes)
+    return Dataset(
+        X if schema.columns else X.to_numpy(), y, table.lines, schema, notes, table.empty_lines
+    )
 
 
 def with_columns(schema: Schema) -> Schema:
@@ -144,13 +149,57 @@ def with_columns(schema: Schema) -> Schema:
     return replace(schema, columns=(*features, Column(schema.target, "target")))
 
 
-def _parse(cells: Cells, column: Column, mark: str, remedy: str) -> tuple[Any, Column]:
-    if column.kind == "number":
-        return parse_numbers(cells, mark, remedy), column
-    if column.kind == "date":
-        days, form = parse_dates(cells, remedy, column.date_format)
-        return days, replace(column, date_format=form)
-    return parse_categories(cells), column
+def _picked(table: Table, schema: Schema, labelled: bool, notes: list[str]) -> list[Cells]:
+    """The model's columns under their names in training, and then any target."""
+    described = with_columns(schema)
+    wanted = [column.name for column in described.features] + [schema.target] * labelled
+    if table.header and (schema.header or set(wanted) <= set(table.names)):
+        names = table.names
+    else:
+        names = _names_by_position(table, schema, labelled)
+        if schema.header or table.header:
+            notes.append("Columns are taken by position, in the order of the training file.")
+    # A column that training left out must not stand in for one with a similar name.
+    others = {column.name for column in described.columns} - set(wanted)
+    spare = [position for position, name in enumerate(names) if name not in others]
+    try:
+        positions = [spare[p] for p in locate(wanted, [names[p] for p in spare])]
+    except ValueError as error:
+        raise ValueError(f"{error} The file needs each column that the model uses.") from error
+    return [replace(table.columns[p], name=n) for p, n in zip(positions, wanted, strict=True)]
+
+
+def _without_totals(table: Table, marks: Mapping[str, str], notes: list[str]) -> Table:
+    if not rows.ends_in_totals(table.columns, marks):
+        return table
+    line = int(table.lines[-1])
+    notes.append(f"Skipped {table.columns[0].unit.lower()} {line}, a row of totals.")
+    return replace(table.take(slice(-1)), empty_lines=[*table.empty_lines, line])
+
+
+def _ends_in_a_word(cells: Cells) -> bool:
+    if cells.numbers is not None or not cells.present[cells.codes[-1]]:
+        return False
+    return not is_number(cells.texts[cells.codes[-1]])
+
+
+def _time(
+    table: Table,
+    time: str | bool,
+    target: str,
+    days: Mapping[str, Any],
+    marks: Mapping[str, str],
+    notes: list[str],
+) -> Key | None:
+    if isinstance(time, str):
+        return rows.given_time(table.columns[table.names.index(time)], marks.get(time, "."))
+    others = [c for c in table.columns if c.name != target and not leaks.names_an_index(c.name)]
+    if found := rows.find_time(others, days) if time else None:
+        notes.append(
+            f"The rows are in time order by {quote(found.name)}, so tuning and scores look "
+            "forward only. Override with --no-time."
+        )
+    return found
 
 
 def _check_names(names: list[str]) -> None:
@@ -166,26 +215,28 @@ def _check_names(names: list[str]) -> None:
         )
 
 
-def _without_empty_end(table: Table) -> Table:
-    columns = list(table.columns)
-    while len(columns) > 1 and not any(columns[-1].texts):
-        columns.pop()
-    return replace(table, columns=columns)
-
-
 def _useless(
-    values: dict[str, Any], columns: dict[str, Column], kept: set[str]
+    table: Table, values: dict[str, Any], kept: set[str], y: np.ndarray
 ) -> tuple[list[str], list[str]]:
     """The features to leave out, and notes that say why."""
-    constant = [name for name in values if is_constant(values[name])]
-    varying = [name for name in values if name not in set(constant)]
+    flat = {name: _is_constant(column) for name, column in values.items()}
+    constant, varying = ([name for name in flat if flat[name] is kind] for kind in (True, False))
     if not varying:
         raise ValueError("No column but the target varies, so there is nothing to learn from.")
-    suspects = [name for name in varying if name not in kept and columns[name].kind != "date"]
-    identifiers = [name for name in suspects if is_identifier(name, values[name])]
+    by_class = cache(lambda: leaks.is_sorted_by_class(y))
+
+    def is_identifier(name: str) -> bool:
+        unnamed = name in table.unnamed
+        if not leaks.is_identifier(name, values[name], unnamed, suspect=True):
+            return False
+        # A feature by which the file is sorted looks the same, so order alone may not do.
+        first = name == table.columns[0].name
+        return first or by_class() or leaks.is_identifier(name, values[name], unnamed)
+
+    identifiers = [name for name in varying if name not in kept and is_identifier(name)]
     if identifiers == varying:
         # With nothing else to learn from, a count of the rows is the axis of a curve.
-        identifiers = [name for name in identifiers if columns[name].kind == "category"]
+        identifiers = [name for name in varying if isinstance(values[name], pd.Categorical)]
     if identifiers == varying:
         raise ValueError(
             f"The only features, {listing(varying)}, look like identifiers or free text. "
@@ -194,9 +245,16 @@ def _useless(
     notes = [f"Left out {listing(constant)}: the same in every row."] if constant else []
     if identifiers:
         notes.append(
-            f"Left out {listing(identifiers)}: an identifier or free text. Override with --keep."
+            f"Left out {listing(identifiers)}: an identifier, a row index or free text. Override "
+            "with --keep."
         )
     return constant + identifiers, notes
+
+
+def _is_constant(values: Any) -> bool:
+    if isinstance(values, pd.Categorical):
+        return not np.ptp(values.codes)
+    return not any(np.fmax.reduce(part) > np.fmin.reduce(part) for part in (values[:100], values))
 
 
 def _describe(X: pd.DataFrame, schema: Schema) -> list[str]:
@@ -229,7 +287,7 @@ def _names_by_position(table: Table, schema: Schema, labelled: bool) -> list[str
     if not labelled:
         layouts.append([name for name in everything if name != schema.target])
         layouts.append([column.name for column in described.features])
-    for width in range(len(table.columns), len(_without_empty_end(table).columns) - 1, -1):
+    for width in range(len(table.columns), len(table.without_empty_end().columns) - 1, -1):
         for names in layouts:
             if len(names) == width:
                 return names

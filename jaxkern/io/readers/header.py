@@ -1,18 +1,34 @@
 """Where a table starts, and whether its first row names the columns."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from jaxkern.io.cells import MISSING
 from jaxkern.io.names import fold, quote
-from jaxkern.io.readers.delimited import Row, usual_width
-from jaxkern.io.readers.numerals import is_number, resembles_number
+from jaxkern.io.numerals import is_number, resembles_number
 from jaxkern.io.readers.target import USUAL_NAMES
 
+Row = list[str]
 
-def training_layout(rows: list[Row], header: bool | None, target: str | None) -> tuple[int, bool]:
-    """The number of title rows and whether a header follows, judged by the rows below."""
+
+class Start(NamedTuple):
+    """What stands above a table's data, in rows that are not empty."""
+
+    titles: int
+    header: bool
+    underlined: bool
+
+
+def usual_width(rows: list[Row]) -> int:
+    """The commonest number of cells, a later row's in a tie: titles come first."""
+    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
+
+
+def training_layout(rows: list[Row], header: bool | None, target: str | None) -> Start:
+    """Where the data starts, judged by the rows below."""
     width, start = usual_width(rows), 0
     full = next(position for position, row in enumerate(rows) if len(row) == width)
     # Whatever is too short to be a row, above a full row of names, is a title.
@@ -22,21 +38,22 @@ def training_layout(rows: list[Row], header: bool | None, target: str | None) ->
         start += 1
     if header is None:
         header = _is_header(rows[start], rows[start + 1 :], target)
-    return start, header
+    return _start(rows, start, header, "-*")
 
 
 def prediction_layout(
-    rows: list[Row], header: bool | None, features: Sequence[str], numeric: bool
-) -> tuple[int, bool]:
+    rows: list[Row], header: bool | None, features: Sequence[str], numeric: bool, labelled: bool
+) -> Start:
     """The same for a file that may have a single row, judged by the training file's columns."""
-    known = set(map(fold, features))
+    # In a file to predict, single dashes are a row of missing values.
+    known, dashes = set(map(fold, features)), "-*" if labelled else "(--+)?"
     if header is not False:
         for start, row in enumerate(rows):
             matches = [cell for cell in row if fold(cell) in known]
             # Names that are numbers could be data, unless all are there and in order.
             certain = matches == list(features) or not all(map(is_number, matches))
             if certain and 2 * len(set(matches)) > len(known):
-                return start, True
+                return _start(rows, start, True, dashes)
             if any(map(is_number, row)) and len(row) == usual_width(rows):
                 break
     # A row of data must never pass for a title: each row is owed a prediction.
@@ -49,7 +66,13 @@ def prediction_layout(
             header = not any(resembles_number(cell) or cell in MISSING for cell in first)
         else:
             header = bool(known.intersection(map(fold, first)))
-    return start, header
+    return _start(rows, start, header, dashes)
+
+
+def _start(rows: list[Row], titles: int, header: bool, dashes: str) -> Start:
+    below = rows[titles + 1 :]
+    underlined = header and len(below) > 1 and all(re.fullmatch(dashes, cell) for cell in below[0])
+    return Start(titles, header, underlined)
 
 
 def _is_remark(row: Row) -> bool:

@@ -3,7 +3,8 @@
 import io
 import re
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,13 @@ from sklearn.datasets import load_svmlight_file
 
 from jaxkern.io.cells import Cells
 from jaxkern.io.names import listing, quote
-from jaxkern.io.readers.source import DAMAGED, check_size
+from jaxkern.io.readers.source import DAMAGED
+from jaxkern.io.readers.table import among_rows
 
 MAX_FEATURES = 5_000_000
 # An optional label and then index:value. The lookahead rules out times of day in a table.
-_LIBSVM_ROW = re.compile(r"\s*(?:[^\s:]+\s+)?(?:qid:\d+\s+)?\d+:[^\s:,;]+(?=\s+\d+:|\s*$)")
+_LIBSVM_ROW = re.compile(r"\s*(?:[^\s:]+\s+)?(?:qid:\d+\s+)?\d+:\s*[^\s:,;]+(?=\s+\d+:|\s*$)")
+_SAMPLE_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -27,27 +30,33 @@ class Matrix:
     X: Any
     labels: Cells | None
     lines: np.ndarray
+    empty_lines: list[int] = field(default_factory=list)
 
 
-def is_libsvm(text: str) -> bool:
-    """Whether the first row with more than a label is LIBSVM's."""
-    for line in text[: 2**20].splitlines():
-        line = line.partition("#")[0]
-        if not re.fullmatch(r"\s*[\d.eE+-]*\s*", line):
-            return bool(_LIBSVM_ROW.match(line))
-    return False
+def is_libsvm(data: bytes) -> bool:
+    """Whether the first rows with more than a label are LIBSVM's. A title can look like one."""
+    text = io.TextIOWrapper(io.BytesIO(data[: 2**20]), "utf-8", errors="ignore")
+    lines = (line.partition("#")[0] for line in text)
+    rows = (line for line in lines if not re.fullmatch(r"\s*[\d.eE+-]*\s*", line))
+    matches = [bool(_LIBSVM_ROW.match(row)) for row in islice(rows, _SAMPLE_ROWS)]
+    return 2 * sum(matches) > len(matches)
 
 
-def read_libsvm(text: str) -> Matrix:
-    labels, rows, lines = [], [], []
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if parts := line.partition("#")[0].split(None, 1):
+def read_libsvm(data: bytes) -> Matrix:
+    labels, rows, lines, empty = [], [], [], []
+    for number, line in enumerate(data.splitlines(), 1):
+        # LIBSVM allows space after a colon.
+        if parts := re.sub(rb":[ \t]+", b":", line.partition(b"#")[0]).split(None, 1):
             # scikit-learn would turn labels into floats, so it gets the features only.
-            labels.append("" if ":" in parts[0] else parts.pop(0))
-            rows.append(" ".join(["0", *parts]).rstrip().encode())
+            labels.append("" if b":" in parts[0] else parts.pop(0).decode())
+            rows.append(b" ".join([b"0", *parts]).rstrip())
             lines.append(number)
+        elif lines and not line.strip():
+            empty.append(number)
     if not rows:
         raise ValueError("The file is empty. Give a file with one row per example.")
+    if all(row.startswith(b"0 0:?") for row in rows):
+        raise _precomputed()
     try:
         X = _parse(rows)
     except (ValueError, OverflowError) as error:
@@ -55,14 +64,26 @@ def read_libsvm(text: str) -> Matrix:
             f"Line {lines[_first_fault(rows)]} is not LIBSVM text ({str(error)[:80].rstrip('.')}). "
             "Write a label, then index:value with rising indices."
         ) from error
-    places = np.array(lines)
+    places, serials = np.array(lines), X[:, [0]].toarray().ravel()
+    # A kernel matrix has a column for each row's serial number.
+    numbered = (serials == np.round(serials)).all() and serials.min() >= 1
+    if numbered and X.shape[1] - 1 >= serials.max() >= len(np.unique(serials)) == len(rows) > 2:
+        raise _precomputed()
     if not (finite := np.isfinite(X.data)).all():
         row = np.searchsorted(X.indptr, np.argmin(finite), side="right") - 1
         raise ValueError(f"Line {lines[row]} has a value that is not finite. Correct or remove it.")
     cells = Cells.of("label", np.array(labels, dtype=object), places)
     if (several := cells.where(re.compile(r"\d+(,\d+)+").fullmatch)).any():
         raise ValueError(f"{cells.cite(several)}, which is several labels. Keep one per row.")
-    return Matrix("libsvm", X, cells if any(labels) else None, places)
+    empty = among_rows(empty, places, places[0])
+    return Matrix("libsvm", X, cells if any(labels) else None, places, empty)
+
+
+def _precomputed() -> ValueError:
+    return ValueError(
+        "This is a precomputed kernel matrix in LIBSVM's format, whose index 0 numbers the rows. "
+        "Give the features, or in Python use SVC(kernel='precomputed')."
+    )
 
 
 def _parse(rows: list[bytes]) -> sparse.csr_array:
@@ -87,14 +108,7 @@ def _first_fault(rows: list[bytes]) -> int:
 
 def read_npz(data: bytes, target: str | None) -> Matrix:
     """The arrays `X` and, if it is there, `y` or the one that `target` names."""
-    try:
-        archive = np.load(io.BytesIO(data), allow_pickle=False)
-    except DAMAGED as error:
-        raise ValueError(f"The archive is damaged ({error}). Fetch or save it again.") from error
-    with archive:
-        if not all(name.endswith(".npy") for name in archive.zip.namelist()):
-            raise ValueError("This is a workbook or an archive, not a table. Save it as CSV.")
-        check_size(sum(member.file_size for member in archive.zip.infolist()))
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
         X, y = _array(archive, "X"), _array(archive, target or "y")
         if X is None:
             raise ValueError(
@@ -117,7 +131,7 @@ def read_npz(data: bytes, target: str | None) -> Matrix:
                 "Save one number or text per row."
             )
         texts = np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else y.astype(str)
-        labels = Cells.of(target or "y", texts.ravel(), rows)
+        labels = Cells.of(target or "y", texts.ravel())
     return Matrix("npz", X.astype(float, copy=False), labels, rows)
 
 

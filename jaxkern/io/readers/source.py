@@ -1,7 +1,9 @@
-"""A file's bytes: decompressed, and bounded in size."""
+"""A file's bytes, decompressed, and the limits on its size."""
 
 import bz2
+import codecs
 import gzip
+import io
 import lzma
 import zipfile
 import zlib
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 MAX_BYTES = 512 * 2**20
+MAX_COLUMNS, MAX_CELLS = 20_000, 2**27
 DAMAGED = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
@@ -31,6 +34,11 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
+def is_plain(path: Path) -> bool:
+    """Whether the file can be read again, and needs no unpacking."""
+    return path.resolve().is_file() and path.suffix.lower() not in _UNPACKERS
+
+
 def check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise ValueError(
@@ -39,9 +47,23 @@ def check_size(size: int) -> None:
         )
 
 
-def decode(data: bytes, encoding: str) -> str:
+def check_shape(n_rows: int, n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(
+            f"The table is over the limit of {MAX_COLUMNS:,} columns. Use LIBSVM text or .npz."
+        )
+    if n_rows * n_columns > MAX_CELLS:
+        raise ValueError(
+            f"The table is over the limit of {MAX_CELLS:,} cells. Use a sample of its rows, or "
+            "load it in Python."
+        )
+
+
+def as_utf8(data: bytes, encoding: str) -> bytes:
+    """Text in the encoding that pandas reads fastest, without a byte-order mark."""
     try:
-        text = data.decode(encoding)
+        if encoding != "utf-8" or not data.isascii():
+            data = data.decode(encoding).encode()
     except LookupError as error:
         raise ValueError(f"Unknown encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from error
     except UnicodeDecodeError as error:
@@ -50,25 +72,35 @@ def decode(data: bytes, encoding: str) -> str:
             f"Line {line} is not {encoding} text. Save the file as CSV in UTF-8, or name its "
             "encoding with --encoding (such as cp1252 or utf-16)."
         ) from error
-    if "\0" in text:
+    if b"\0" in data:
         raise ValueError(
             "The file holds NUL characters, so it is binary or in another encoding. "
             "Save it as CSV in UTF-8, or name its encoding with --encoding (such as utf-16-le)."
         )
-    return text.removeprefix("\ufeff")
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def members(data: bytes) -> list[str]:
+    """The names in a zip archive, such as a workbook, if it is within the limit unpacked."""
+    try:
+        found = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    except DAMAGED as error:
+        raise ValueError(f"The archive is damaged ({error}). Fetch or save it again.") from error
+    check_size(sum(member.file_size for member in found))
+    return [member.filename for member in found]
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(file)
-    members = [
+    files = [
         member
         for member in archive.infolist()
         if not member.is_dir() and not member.filename.startswith("__MACOSX/")
     ]
-    if len(members) != 1:
-        raise ValueError(f"The archive holds {len(members)} files, not one. Unpack it first.")
-    check_size(members[0].file_size)
-    return archive.open(members[0])
+    if len(files) != 1:
+        raise ValueError(f"The archive holds {len(files)} files, not one. Unpack it first.")
+    check_size(files[0].file_size)
+    return archive.open(files[0])
 
 
 _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {

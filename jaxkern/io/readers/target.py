@@ -1,16 +1,16 @@
 """Which column is the target, which task it sets, and its values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from jaxkern.io.cells import BLANK, MISSING, Cells, category
+from jaxkern.io.cells import BLANK, MISSING, Cells, category, is_code
+from jaxkern.io.columns import case_twins, holds_numbers
+from jaxkern.io.dates import holds_days
 from jaxkern.io.names import choose, count, fold, listing, quote
-from jaxkern.io.readers.columns import case_twins, holds_numbers
-from jaxkern.io.readers.dates import holds_dates
-from jaxkern.io.readers.numerals import is_number, parse_numbers
+from jaxkern.io.numerals import is_number, parse_numbers
 from jaxkern.io.schema import Schema, Task
 
 USUAL_NAMES = ("label", "target", "class", "y")
@@ -43,7 +43,7 @@ def training_target(cells: Cells, task: str | None, mark: str) -> Target:
     if task not in (None, "classification", "regression"):
         raise ValueError(f"Unknown task {task!r}. Give classification or regression.")
     name, notes = quote(cells.name), []
-    if cells.where(BLANK.__contains__).all():
+    if not holds_numbers(cells) and cells.where(BLANK.__contains__).all():
         raise ValueError(f"The target {name} has no values. Choose another with --target.")
     if task is None:
         task, reason = _infer_task(cells, mark)
@@ -54,8 +54,8 @@ def training_target(cells: Cells, task: str | None, mark: str) -> Target:
         y, known = _values(cells, mark)
         target = Target(y, known, "regression", (), notes + _lost(cells, known))
     else:
-        target = _classes(cells, notes)
-    if len(set(target.y)) < 2:
+        target = _classes(cells, mark, notes)
+    if len(target.classes) < 2 and not (task == "regression" and len(y) and np.ptp(y)):
         raise ValueError(
             f"The target {name} has fewer than two distinct values, so there is nothing to learn. "
             "Add rows, or choose another with --target."
@@ -69,13 +69,23 @@ def later_target(cells: Cells, schema: Schema, mark: str) -> Target:
         y, known = _values(cells, mark)
         notes = _lost(cells, known)
     else:
-        spelling = {category(label): label for label in schema.classes}
-        labels = np.array([spelling.get(category(t), t) for t in cells.texts], dtype=object)
+        spelling = dict(zip(_meanings(schema.classes, schema.decimal), schema.classes, strict=True))
+        pairs = zip(cells.texts, _meanings(cells.texts, mark), strict=True)
+        labels = np.array(
+            [text if text in schema.classes else spelling.get(key, text) for text, key in pairs],
+            dtype=object,
+        )
         absent = (MISSING if _numeric_labels(schema.classes) else BLANK) - set(schema.classes)
         known = ~cells.where(absent.__contains__)[cells.codes]
         y = labels[cells.codes[known]]
         notes = _lost(cells, known)
-        if new := sorted(set(y) - set(schema.classes)):
+        found = set(y)
+        if found and not found & set(schema.classes):
+            raise ValueError(
+                f"The target {quote(cells.name)} has {listing(sorted(found))}, but training had "
+                f"{listing(schema.classes)}. Spell the labels as the training file does."
+            )
+        if new := sorted(found - set(schema.classes)):
             notes.append(f"Training had no class {listing(new)}, so such rows count as errors.")
     if not known.any():
         raise ValueError(f"The target {quote(cells.name)} has no values. A test file needs them.")
@@ -84,20 +94,21 @@ def later_target(cells: Cells, schema: Schema, mark: str) -> Target:
 
 def _infer_task(cells: Cells, mark: str) -> tuple[Task, str]:
     if not holds_numbers(cells):
-        if holds_dates(cells):
+        if not cells.declared and holds_days(cells):
             raise ValueError(
                 f"The target {quote(cells.name)} holds dates. Choose another with --target."
             )
-        return "classification", "holds text"
-    texts = cells.texts[cells.present]
-    if any(map(_is_code, texts)):
+        return "classification", "holds categories" if cells.declared else "holds text"
+    if cells.numbers is None and any(map(is_code, cells.texts)):
         return "classification", "holds codes with leading zeros"
     y, _ = _values(cells, mark)
-    values, counts = np.unique(y, return_counts=True)
+    # The first rows usually settle it, which spares sorting them all.
+    for part in (y[:100], y):
+        values, counts = np.unique(part, return_counts=True)
+        if len(values) > 2 and (values != np.round(values)).any():
+            return "regression", "holds fractional numbers"
     if len(values) <= 2:
         return "classification", "has two values"
-    if (values != np.round(values)).any():
-        return "regression", "holds fractional numbers"
     reason = f"holds {len(values):,} distinct whole numbers in {len(y):,} rows"
     few = len(values) <= min(_FEW_CLASSES, len(y) // 2)
     # Many classes are numbered in sequence and have similar sizes. A count has a thin tail.
@@ -106,14 +117,16 @@ def _infer_task(cells: Cells, mark: str) -> tuple[Task, str]:
     return "classification" if few or (coded and even) else "regression", reason
 
 
-def _is_code(text: str) -> bool:
-    return bool(re.fullmatch(r"0\d+", text))
+def _meanings(labels: Iterable[str], mark: str) -> list[str]:
+    """What is equal for the spellings of one label, such as 1, +1 and 1.000, but not 01."""
+    zeros = re.compile(rf"([+-]?(?:0|[1-9]\d*))[{mark}]0*")
+    return [category(whole[1] if (whole := zeros.fullmatch(text)) else text) for text in labels]
 
 
 def _numeric_labels(labels: Sequence[str]) -> bool:
     """Whether NA among these labels is a missing number, and not a class."""
     present = [label for label in labels if label not in MISSING]
-    return len(present) > 1 and all(is_number(text) and not _is_code(text) for text in present)
+    return len(present) > 1 and all(is_number(text) and not is_code(text) for text in present)
 
 
 def _values(cells: Cells, mark: str) -> tuple[np.ndarray, np.ndarray]:
@@ -121,13 +134,13 @@ def _values(cells: Cells, mark: str) -> tuple[np.ndarray, np.ndarray]:
     return y[~np.isnan(y)], ~np.isnan(y)
 
 
-def _classes(cells: Cells, notes: list[str]) -> Target:
+def _classes(cells: Cells, mark: str, notes: list[str]) -> Target:
     numeric = _numeric_labels(list(cells.texts))
     absent = cells.where((MISSING if numeric else BLANK).__contains__)
-    spelling: dict[str, str] = {}
-    for text in cells.texts[np.argsort(-cells.counts, kind="stable")]:
-        spelling.setdefault(category(text), text)
-    labels = np.array([spelling[category(text)] for text in cells.texts], dtype=object)
+    meanings, spelling = _meanings(cells.texts, mark), dict[str, str]()
+    for position in np.argsort(-cells.counts, kind="stable"):
+        spelling.setdefault(meanings[position], cells.texts[position])
+    labels = np.array([spelling[meaning] for meaning in meanings], dtype=object)
     known = ~absent[cells.codes]
     classes = sorted(set(labels[~absent]))
     if numeric:
@@ -147,4 +160,4 @@ def _lost(cells: Cells, known: np.ndarray) -> list[str]:
     if known.all():
         return []
     rows, line = count(int((~known).sum()), "row"), cells.lines[np.argmin(known)]
-    return [f"Left out {rows} without a target, the first at line {line}."]
+    return [f"Left out {rows} without a target, the first at {cells.unit.lower()} {line}."]

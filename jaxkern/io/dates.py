@@ -12,6 +12,11 @@ _DATE = re.compile(
     r"|\d\d\.\d\d\.\d\d|\d\d?[ -][A-Za-z]{3,9}[ -](?:\d\d){1,2}|[A-Za-z]{3,9} \d\d?, \d{4})"
     r"(?:[T ]\d\d?:\d\d.{0,20})?"
 )
+_MONTH = re.compile(
+    r"(?:1[89]|20)\d\d[-/](?:0[1-9]|1[0-2])|(?:0[1-9]|1[0-2])[-/](?:1[89]|20)\d\d"
+    r"|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}[ -]\d{4}"
+)
+_MONTHS = ["%m-%Y", "%m/%Y", "%b %Y", "%b-%Y", "%B %Y"]
 _DAYS = [
     *(
         mark.join(order)
@@ -29,17 +34,27 @@ _DAYS = [
     "%B %d, %Y",
 ]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-_FORMATS = ["ISO8601", *(day + time for day in _DAYS for time in _TIMES)]
+_FORMATS = ["ISO8601", *(day + time for day in _DAYS for time in _TIMES), *_MONTHS]
 
 
 def holds_dates(cells: Cells) -> bool:
+    if cells.numbers is not None or not cells.present.any():
+        return False
+    # A season such as 2011-12 looks like a month, until 2012-13 follows.
+    months = all(map(_MONTH.fullmatch, cells.texts[cells.present]))
+    return months or holds_days(cells)
+
+
+def holds_days(cells: Cells) -> bool:
     return cells.mostly(cells.where(_DATE.fullmatch))
 
 
 def parse_dates(cells: Cells, remedy: str, trained: str = "") -> tuple[np.ndarray, str]:
     """Days for each row, and their format: the training file's, or the only one that fits."""
     # ISO 8601 alone would take any four digits for a year.
-    texts = np.where(cells.where(_DATE.fullmatch), cells.texts, "")
+    texts = np.where(
+        cells.where(lambda t: _DATE.fullmatch(t) or _MONTH.fullmatch(t)), cells.texts, ""
+    )
     if trained and not np.isnan((days := _days(texts, trained))[cells.present]).any():
         return days[cells.codes], trained
     sample = texts[texts != ""][:20]

@@ -1,0 +1,79 @@
+"""What every reader of a table gives: named columns of cells."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from jaxkern.io.cells import Cells
+from jaxkern.io.names import count, numbered
+from jaxkern.io.readers.header import Row, Start
+
+# The rows from which a layout is judged.
+SAMPLE_ROWS = 200
+
+Layout = Callable[[list[Row]], Start]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of equal length.
+
+    Attributes:
+        empty_lines: The empty rows among the data.
+        unnamed: The columns whose cell in the header is empty, as that of an index is.
+    """
+
+    columns: list[Cells]
+    header: bool = True
+    notes: list[str] = field(default_factory=list)
+    empty_lines: list[int] = field(default_factory=list)
+    unnamed: frozenset[str] = frozenset()
+    separator: str = ""
+
+    @classmethod
+    def below(
+        cls, sample: list[Row], start: Start, columns: list[Cells], empty_lines: list[int]
+    ) -> "Table":
+        """The table whose first rows are `sample`, from the columns below its `start`."""
+        if not len(columns[0].lines):
+            raise ValueError("The file has a header but no rows. Add rows, or give --no-header.")
+        notes = [f"Skipped {count(start.titles, 'line')} above the table."] if start.titles else []
+        notes += ["Skipped the row of dashes below the header."] * start.underlined
+        first, named, unnamed = sample[start.titles], [], set()
+        for cells, cell, name in zip(columns, first, numbered(len(first)), strict=True):
+            if start.header and not cell:
+                if cells.empty:
+                    continue
+                while name in first:
+                    name += "'"
+                unnamed.add(name)
+            named.append(replace(cells, name=cell if start.header and cell else name))
+        return cls(named, start.header, notes, empty_lines, frozenset(unnamed))
+
+    @property
+    def names(self) -> list[str]:
+        return [cells.name for cells in self.columns]
+
+    @property
+    def lines(self) -> np.ndarray:
+        return self.columns[0].lines
+
+    def take(self, rows: Any) -> "Table":
+        return replace(self, columns=[cells.take(rows) for cells in self.columns])
+
+    def without_empty_end(self) -> "Table":
+        columns = list(self.columns)
+        while len(columns) > 1 and columns[-1].empty:
+            columns.pop()
+        return replace(self, columns=columns)
+
+
+def among_rows(empty: Sequence[int], lines: np.ndarray, first: int) -> list[int]:
+    """The `empty` lines from the `first` line of data to the last row.
+
+    One after every row is only a doubled line end, which Python's `csv` writes on Windows.
+    """
+    inside = [line for line in empty if len(lines) and first <= line < lines[-1]]
+    return [] if len(lines) > 2 and (np.diff(lines) == 2).all() else inside
