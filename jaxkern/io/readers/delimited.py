@@ -166,7 +166,8 @@ class _Body:
                 decimal=mark,
                 na_values=missing,
                 keep_default_na=False,
-                skipinitialspace=True,
+                # This makes pandas a third slower.
+                skipinitialspace=self.data.find(b" ", self.offset) >= 0,
                 skip_blank_lines=False,
                 **_EXACT | ({"names": range(self.width)} | more),
             )
