@@ -61,6 +61,8 @@ FORMS = {
     "xlsx with an index": written("to_excel", engine="openpyxl"),
     "xlsx from C4": written("to_excel", index=False, engine="openpyxl", startrow=3, startcol=2),
     "xlsx with a title and notes": workbook(Notes=[["Read me"]], Data=[["Sales"], [], *CELLS]),
+    "jsonl with a comment": "# Sales\n"
+    + TABLE.to_json(orient="records", lines=True, date_format="iso"),
     "arff": ARFF,
     "jsonl": TABLE.to_json(orient="records", lines=True, date_format="iso"),
 }
@@ -133,6 +135,19 @@ def test_a_workbook_mixes_numbers_and_text(save):
     assert read_like(save(workbook(S=rows)), schema).empty_lines == [3]
     with pytest.raises(ValueError, match="Row 3 has 'big' in column 'x'"):
         read_like(save(workbook(S=[rows[0], [5, "2024-01-02"], ["big", "2024-01-03"]])), schema)
+
+
+def test_merged_cells_hold_for_each_row(save):
+    table = pd.DataFrame({"town": list("aaabb"), "kind": list("pqrpq"), "y": [1.5, 2, 3, 4, 5]})
+    data = read_training(
+        save(written("to_excel", table.set_index(["town", "kind"]), engine="openpyxl"))
+    )
+    assert list(data.X.town) == list("aaabb")
+
+
+def test_a_formula_needs_its_saved_value(save):
+    with pytest.raises(ValueError, match="formula in B3 was saved without its value"):
+        read_training(save(workbook(S=[["x", "z", "y"], [1, 2, "a"], [2, "=A3*2", "b"]])))
 
 
 def test_json_objects_nest_and_lack_keys(save):

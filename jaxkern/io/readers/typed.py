@@ -5,6 +5,7 @@ import io
 import json
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +24,8 @@ from jaxkern.io.readers.table import SAMPLE_ROWS, Layout, Table, among_rows
 MAX_DEPTH = 32
 # As in Excel.
 _SHEET_ROWS = 2**20
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
+_UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _ARFF_START = re.compile(rb"\s*+(?:%[^\n\r]*+\s*+)*+@relation\s", re.IGNORECASE)
 _ARFF_SCALAR = re.compile(
     r"""^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(?:numeric|real|integer|date)\b.*""",
@@ -35,7 +38,8 @@ def is_arff(data: bytes) -> bool:
 
 
 def is_json(data: bytes) -> bool:
-    return bool(re.match(rb'\s*(\[\s*)?\{\s*["}]', data))
+    """Whether it starts with an object, after a few lines of comments at most."""
+    return bool(re.match(rb'\s*+(?:(?:#|//|```).*+\s*+){0,20}(?:\[\s*+)?\{\s*+["}]', data))
 
 
 def read_parquet(data: bytes) -> Table:
@@ -77,7 +81,7 @@ def read_json_lines(data: bytes) -> Table:
         )
     rows, lines, names = [], [], set[str]()
     for number, line in enumerate(data.splitlines(), 1):
-        if line.strip():
+        if line.strip() and not line.lstrip().startswith((b"#", b"//")):
             try:
                 rows.append(dict(_flattened(json.loads(line))))
             except (ValueError, AttributeError, RecursionError) as error:
@@ -112,12 +116,24 @@ def read_workbook(data: bytes, layout: Layout, sheet: str | None) -> Table:
         rows = dict(_filled_rows(chosen))
     if not rows:
         raise ValueError(f"The sheet {quote(chosen.title)} is empty. Give one row per example.")
+    # The library's quick mode gives neither merged ranges nor a sign of a formula without a value.
+    xml = zipfile.ZipFile(io.BytesIO(data)).read(chosen._worksheet_path)
+    if found := _UNCOMPUTED.search(xml):
+        raise ValueError(
+            f"The formula in {found[1].decode()} was saved without its value. Open the workbook in "
+            "a spreadsheet program, and save it again."
+        )
     padded = list(zip(*zip_longest(*rows.values()), strict=True))
     grid = pd.DataFrame(padded, list(rows), dtype=object).dropna(axis=1, how="all")
     sample = [list(map(as_text, row)) for row in grid[:SAMPLE_ROWS].to_numpy()]
     start = layout(sample)
     above = start.titles + start.header + start.underlined
     lines = grid.index.to_numpy()[above:]
+    # A cell that is merged down several rows holds for each of them.
+    for merged in _MERGED.findall(xml):
+        column, top, _, bottom = openpyxl.utils.range_boundaries(merged.decode())
+        if top in grid.index[above:] and column - 1 in grid:
+            grid.loc[top:bottom, column - 1] = grid.loc[top, column - 1]
     columns = [Cells.of("", values[above:], lines, "Row") for _, values in _columns(grid)]
     first = grid.index[above - start.header] + start.header
     empty = among_rows(sorted(set(range(first, max(rows))) - rows.keys()), lines, first)
