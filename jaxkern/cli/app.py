@@ -4,10 +4,11 @@ import contextlib
 import re
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,7 +22,17 @@ _NO_MEMORY = r"(?i)RESOURCE_EXHAUSTED|out of memory|allocate memory|bad_alloc"
 
 
 def program() -> int:
-    """`main` as a process of its own, in whose shutdown Ctrl-C gives no traceback."""
+    """`main` as a process of its own, in which Ctrl-C is never lost and gives no traceback."""
+    report = sys.unraisablehook
+
+    def unraisable(event: Any) -> None:
+        # One that arrives in a callback of the garbage collector, such as JAX's, is sent again.
+        if event.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
+        else:
+            report(event)
+
+    sys.unraisablehook = unraisable
     try:
         return main()
     finally:

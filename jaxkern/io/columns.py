@@ -43,7 +43,11 @@ def holds_codes(cells: Cells) -> bool:
         return False
     texts = cells.texts[cells.present]
     # A code may have a letter or a dash, as in 2A or 02134-1234, but no decimal mark.
-    return any(map(is_code, texts)) and not any("." in text or "," in text for text in texts)
+    if not any(map(is_code, texts)) or any("." in text or "," in text for text in texts):
+        return False
+    # Codes are padded to one width. A lone 007 among numbers of all widths is a number.
+    widths = np.array(list(map(len, texts)))
+    return len(texts) <= _FEW_LEVELS or widths.min() >= min(map(len, filter(is_code, texts)))
 
 
 def infer_kind(cells: Cells) -> Kind:

@@ -16,6 +16,14 @@ from jaxkern.io.readers.source import as_utf8, is_plain, members, read_bytes
 from jaxkern.io.readers.table import Layout, Table
 from jaxkern.io.schema import Dataset, Schema
 
+_UNREAD = {
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password",
+    b"ARROW1\0": "a Feather file",
+    b"\x93NUMPY": "one NumPy array, where numpy.savez(file, X=X, y=y) would serve",
+    **dict.fromkeys([b"\x80\x04", b"\x80\x05"], "a pickle, which is never loaded"),
+    **dict.fromkeys([b"<html", b"<!doctype", b"<table", b"<?xml"], "HTML or XML"),
+}
+
 
 def read_training(
     path: str | PathLike[str],
@@ -114,10 +122,9 @@ def _read(
                 "This is an archive or a document, not a table. Save it as CSV or .xlsx."
             )
         return read_npz(data, array)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError(
-            "This is an .xls workbook, or one with a password. Save it as plain .xlsx."
-        )
+    for start, kind in _UNREAD.items():
+        if data[:20].lstrip().lower().startswith(start.lower()):
+            raise ValueError(f"This is {kind}. Save it as CSV, Parquet or a plain .xlsx.")
     if data.startswith(b"PAR1") and b"\0" in data:
         return typed.read_parquet(data)
     plain = encoding == "utf-8" and is_plain(Path(path))

@@ -33,7 +33,7 @@ _DAYS = [
     "%b %d, %Y",
     "%B %d, %Y",
 ]
-_TIMES = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+_TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 _FORMATS = ["ISO8601", *(day + time for day in _DAYS for time in _TIMES), *_MONTHS]
 
 
@@ -55,6 +55,7 @@ def parse_dates(cells: Cells, remedy: str, trained: str = "") -> tuple[np.ndarra
     texts = np.where(
         cells.where(lambda t: _DATE.fullmatch(t) or _MONTH.fullmatch(t)), cells.texts, ""
     )
+    texts = np.array([text.removesuffix(" UTC").removesuffix(" GMT") for text in texts], object)
     if trained and not np.isnan((days := _days(texts, trained))[cells.present]).any():
         return days[cells.codes], trained
     sample = texts[texts != ""][:20]

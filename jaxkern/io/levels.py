@@ -15,7 +15,9 @@ from jaxkern.io.columns import are_numerals, level
 from jaxkern.io.names import listing, quote
 
 # The words that pandas reads as missing values by default, and that can be categories here.
-_LOST = frozenset(["NA", "N/A", "n/a", "#NA", "NULL", "null", "None", "NaN", "nan", "-NaN", "-nan"])
+_LOST = frozenset(["NA", "N/A", "n/a", "#NA", "#N/A N/A", "NULL", "null", "None"]) | {
+    sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")
+}
 
 
 def match_levels(
@@ -44,7 +46,8 @@ def match_levels(
             spellings = [""]
         elif is_numeric(value):
             equal = by_value.get(float(value), [])
-            if from_file and len(equal) > 1 and not _is_exact(value, positions):
+            unsure = len(equal) > 1 or (equal and abs(value) >= 2**53)
+            if from_file and unsure and not _is_exact(value, positions):
                 raise _changed(name, f"the number {text}, and training had {listing(equal)}")
             spellings = [category(text), *equal[: len(equal) == 1 and abs(value) < 2**53]]
         elif from_file and not isinstance(value, bool | np.bool_) and level(text) not in positions:
@@ -53,6 +56,8 @@ def match_levels(
             spellings = [level(text)]
         return next((positions[each] for each in spellings if each in positions), -1)
 
+    if column.dtype == object:
+        column = column.map(lambda value: value if pd.api.types.is_scalar(value) else str(value))
     codes, values = pd.factorize(column, use_na_sentinel=False)
     return np.array([find(value) for value in np.asarray(values, dtype=object)], int)[codes]
 

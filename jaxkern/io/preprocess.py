@@ -21,7 +21,7 @@ from jaxkern.io.cells import Cells
 from jaxkern.io.columns import infer_kind, parse, with_gaps_merged
 from jaxkern.io.levels import match_levels
 from jaxkern.io.names import count, listing, locate, numbered, quote
-from jaxkern.io.numerals import decimal_marks, parse_numbers
+from jaxkern.io.numerals import are_whole, decimal_marks, is_number, marks_shown, parse_numbers
 from jaxkern.io.schema import Column, Schema
 
 _VERSION = 1
@@ -88,6 +88,9 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             else:
                 cells = Cells.of(name, values)
                 column = Column(name, infer_kind(cells))
+                # Text such as 4G or 5 kg, of which a file's reader would be suspicious.
+                if column.kind == "number" and not cells.mostly(cells.where(is_number)):
+                    column = Column(name, "category")
             if column.kind == "number":
                 numeric.append(cells)
                 continue
@@ -257,12 +260,20 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         marks = decimal_marks(
             [c for c in texts.values() if c.name not in self.dates_], None, self.decimal_
         )
+        commas = any(marks_shown(texts[name])[:1] == [","] for name in marks)
         for name, values in columns.items():
             if levels := self.categories_.get(name):
                 codes = match_levels(name, values, levels, self.from_file_)
                 yield codes[:, None] == np.arange(len(levels))
             elif name not in texts:
-                yield values.to_numpy(float, na_value=np.nan)[:, None]
+                numbers = values.to_numpy(float, na_value=np.nan)
+                # Beside text with decimal commas, pandas has taken 1.200 for a fraction.
+                if self.from_file_ and commas and not are_whole(numbers):
+                    raise ValueError(
+                        f"Column {quote(name)} has fractions, but the others have decimal commas. "
+                        "Read the file with decimal=',' and thousands='.', or with dtype=str."
+                    )
+                yield numbers[:, None]
             else:
                 dated = name in self.dates_ and texts[name].numbers is None
                 column = Column(name, "date" if dated else "number", self.dates_.get(name, ""))

@@ -33,6 +33,16 @@ INDEXED = {
     "from 1001": noise().set_axis(ROWS + 1001).to_csv(index_label="No"),
     "from 1901": noise().set_axis(ROWS + 1901).to_csv(index_label="No"),
     "falling": noise().set_axis(GAPS[::-1]).to_csv(index_label="case"),
+    "one repeat": noise().set_axis(np.minimum(ROWS, 118)).to_csv(index_label="No"),
+    "every row twice": noise(60).assign(No=ROWS[:60]).iloc[ROWS // 2].to_csv(index=False),
+    "an id twice": noise(60).assign(id=GAPS[:60]).iloc[ROWS // 2].to_csv(index=False),
+    "in blocks": noise()
+    .assign(k=ROWS + 940 * (ROWS >= 60))
+    .sample(frac=1, random_state=0)
+    .to_csv(index=False),
+    "in threes": noise().assign(k=3 * ROWS).sample(frac=1, random_state=0).to_csv(index=False),
+    "within each class": noise().assign(k=ROWS % 60)[:100].to_csv(index=False),
+    "ten digits": noise().set_axis(ROWS + 10**9).to_csv(index_label="serial"),
     "last": noise().assign(ref=GAPS).to_csv(index=False),
     "shuffled": noise().assign(n=ROWS + 500).sample(100, random_state=0).to_csv(index=False),
 }
@@ -84,6 +94,10 @@ TIMES = {
     "times of day": pd.date_range("2000", periods=120, freq="min").strftime("%H:%M:%S"),
     "Unix seconds": DAYS.as_unit("s").asi8,
     "Unix milliseconds": DAYS.as_unit("ms").asi8,
+    "Excel's months": DAYS.strftime("%b-%y"),
+    "Eurostat's months": DAYS.strftime("%YM%m"),
+    "Japanese": [f"{day.year}年{day.month}月1日" for day in DAYS],
+    "UTC": DAYS.strftime("%Y-%m-%d %H:%M:%S UTC"),
     "digits": DAYS.strftime("%Y%m%d"),
 }
 
@@ -98,6 +112,29 @@ def test_an_order_in_time_is_found(save, form, step):
         assert (step * np.diff(data.time.values) > 0).all()
         assert noted(data, "--no-time")
     assert read_training(path, time=False).time is None
+
+
+@pytest.mark.parametrize("name", ["index", "date_id"])
+def test_dates_are_times_under_any_name(save, name):
+    assert read_training(save(noise().set_axis(DAYS).to_csv(index_label=name))).time.name == name
+
+
+@pytest.mark.parametrize("n_rows", [30, 120])
+def test_a_year_and_a_month_are_one_time(save, n_rows):
+    table = noise().assign(month=DAYS.month, year=DAYS.year)[45 : 45 + n_rows]
+    assert (np.diff(read_training(save(table.to_csv(index=False))).time.values) > 0).all()
+
+
+def test_a_short_panel_is_in_time_order(save):
+    table = noise().assign(year=2018 + ROWS % 4)
+    assert read_training(save(table.to_csv(index=False))).time.name == "year"
+
+
+@pytest.mark.parametrize("name", ["years_employed", "reaction_time", "area"])
+def test_a_sorted_measurement_is_neither_a_time_nor_an_index(save, name):
+    values = np.sort(np.random.default_rng(0).choice(4000, 120, replace=False)) + 900
+    data = read_training(save(noise().set_axis(values).to_csv(index_label=name)))
+    assert (data.time, list(data.X)) == (None, [name, "a", "b"])
 
 
 def test_a_panel_is_in_time_order_and_birthdays_are_not(save):
@@ -118,6 +155,29 @@ def test_a_row_of_sums_is_not_trained_on(save, name, dialect):
     assert (data.y.tolist(), list(data.X.label.cat.categories)) == (table.y.tolist(), ["u", "v"])
     assert noted(data, "line 122, a row of totals")
     assert len(read_like(path, data.schema, labelled=True).y) == 120
+
+
+@pytest.mark.parametrize("form", ["first", "average", "source", "mixed"])
+def test_totals_among_other_summaries(save, form):
+    table = noise()[["a", "b"]].assign(c=ROWS % 5, y=ROWS % 7 * 1.5)
+    sums, means = (
+        part.to_frame(name).T for name, part in [("Summe", table.sum()), ("Ø", table.mean())]
+    )
+    table.index = ["p", "q"] * 60
+    parts = {
+        "first": [sums, table],
+        "average": [table, sums, means],
+        "source": [table, sums, pd.DataFrame(np.nan, ["Source: a survey"], table.columns)],
+        "mixed": [table, sums.assign(a=table.a.mean(), b=table.b.mean())],
+    }[form]
+    data = read_training(save(pd.concat(parts).to_csv(index_label="kind")))
+    assert data.y.tolist() == table.y.tolist()
+
+
+@pytest.mark.parametrize("above", ['"Length\n(cm)",b,label\n', "\ra,b,label\r"])
+def test_no_row_is_lost_below_an_odd_header(save, above):
+    rows = noise().to_csv(index=False, header=False, lineterminator=above[-1])
+    assert list(read_training(save(above + rows)).X.b) == list(noise().b)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -144,6 +204,7 @@ def test_a_company_called_total_is_a_row(save):
         ("v,w\n--,--\n1,2\n50,4\n", [3, 4], []),
         ("v,w\r\r\n1,2\r\r\n3,4\r\r\n5,6\r\r\n", [3, 5, 7], []),
         ('v,w,c\n1,2,"two\nlines"\n3,4,x\n', [2, 4], []),
+        ("v,w\n1,2\n,\n3,4\n,\n5,6\n", [2, 4, 6], [3, 5]),
         ("1:1 2:2\n\n1:3\n", [1, 3], [2]),
     ],
 )
@@ -160,6 +221,7 @@ def test_every_row_to_predict_is_accounted_for(save, text, lines, empty):
         ('1.5,"big,u\n2.5,small,v"', "row at line {} has a stray quote"),
         ('1.5,big,"u', "row at line {} has a stray quote"),
         ("1.5,big", "Line {} has 2 cells"),
+        ("1.5,big\n2.5,big,u,", "Line {} has 2 cells"),
         ("1,5,big,u", "Line {} has 4 cells"),
         ("1,5,big,,u", "Line {} has 5 cells"),
         ("x,big,u", "Line {} has 'x'"),

@@ -43,14 +43,14 @@ def workbook(**sheets):
 
 ARFF = """% A comment
 @RELATION shop
-@attribute size REAL
-@attribute zip {00501, 10001, 02134}
+@attribute\tsize\tREAL % in metres
+@attribute zip{00501, 10001, 02134}
 @attribute 'region' string
-@attribute day date "yyyy-MM-dd"
+@attribute day date "dd/MM/yyyy"
 @attribute member {True,False}
 @attribute label integer
 @data
-""" + TABLE.to_csv(index=False, header=False, na_rep="?", quotechar="'")
+""" + TABLE.to_csv(index=False, header=False, na_rep="?", quotechar="'", date_format="%d/%m/%Y")
 CELLS = [list(TABLE), *TABLE.astype(object).where(TABLE.notna(), None).to_numpy().tolist()]
 FORMS = {
     "parquet": written("to_parquet"),

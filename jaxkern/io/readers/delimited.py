@@ -110,6 +110,10 @@ class _Body:
         """The columns, and the empty lines among their rows."""
         if len(self.data) > 2**26:
             check_shape(self.data.count(b"\n"), self.width)
+        # pandas counts the rows that it skips, and not their lines.
+        above = self.data[: self.offset].split(b"\n")
+        if len(above) != self.first_line or any(line.count(b'"') % 2 for line in above):
+            path = None
         mark, types = self._types()
         frame, empty = self._if_regular(mark, types, path), list[int]()
         if frame is not None:
@@ -134,7 +138,7 @@ class _Body:
                 return found
             return replace(found, numbers=numbers, mark=mark * (values.dtype.kind == "f"))
 
-        return list(map(cells, range(self.width))), among_rows(empty, lines, self.first_line)
+        return list(map(cells, range(self.width))), empty
 
     def _types(self) -> tuple[str, dict[int, Any]]:
         """The decimal mark in the sample, and the columns that pandas must leave as text."""
@@ -192,15 +196,23 @@ class _Body:
         doubtful = np.flatnonzero(_gaps(frame[self.width - 1]))
         if not len(doubtful):
             return frame
-        separators = self.data.count(self.separator.encode(), self.offset)
-        if quoted or self.separator == " " or separators != len(frame) * (self.width - 1):
+        if self.separator == " " or 4 * len(doubtful) > len(frame):
             return None
-        empty = np.all([_gaps(column) for _, column in frame.iloc[doubtful].items()], axis=0)
-        return None if empty.any() else frame
+        breaks = np.frombuffer(self.data, np.uint8)[self.offset :] == ord("\n")
+        starts = [self.offset, *(self.offset + 1 + np.flatnonzero(breaks)).tolist(), len(self.data)]
+        if len(starts) - 1 - ended != len(frame):
+            return None
+        lines = (self.data[starts[row] : starts[row + 1]].decode() for row in doubtful)
+        whole = (
+            len(row) == self.width and any(map(str.strip, row))
+            for row in _split(lines, self.separator)
+        )
+        return frame if all(whole) else None
 
     def _tidy(self) -> tuple[np.ndarray, list[int]]:
         """Check each row and keep those with data. Give their lines, and the empty ones."""
         kept, lines, empty = io.BytesIO(), [], []
+        bare = True
         # A separator at the end of some lines only is harmless. Any other odd width shifts cells.
         needed = max(self.width - 1, max(j for j, cell in enumerate(self.first) if cell) + 1)
         source = islice(_lines(self.data), self.first_line - 1, None)
@@ -208,6 +220,7 @@ class _Body:
             line, row, text = record
             if not _is_filled(record):
                 empty.append(line)
+                bare &= len(row) < 2
             elif len(row) == self.width or not re.match(r"#(#|\s|$)", row[0]):
                 if len(row) < needed or any(map(str.strip, row[self.width :])):
                     raise self._ragged(record)
@@ -216,7 +229,7 @@ class _Body:
                 kept.write(("\n".join(part.rstrip("\r\n") for part in text) + ending).encode())
                 lines.append(line)
         self.data, self.offset = kept.getvalue(), 0
-        return np.array(lines, int), empty
+        return np.array(lines, int), among_rows(empty, np.array(lines), self.first_line, bare)
 
     def _ragged(self, record: Record) -> ValueError:
         if len(record.source) > 1:

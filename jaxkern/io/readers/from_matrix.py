@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from jaxkern.io.names import choose, count, listing, numbered, quote
-from jaxkern.io.numerals import are_whole
-from jaxkern.io.readers.leaks import numbers_rows
+from jaxkern.io.readers.leaks import is_identifier
 from jaxkern.io.readers.matrices import Matrix
 from jaxkern.io.readers.target import later_target, training_target
 from jaxkern.io.schema import Dataset, Schema
@@ -30,8 +30,12 @@ def training(matrix: Matrix, target: str | None, task: str | None, keep: Sequenc
         sparse = (X.shape[1] > _NARROW or size > _SMALL) and X.nnz < _FULL * size
         X = X if sparse else X.toarray()
     found, notes = training_target(matrix.labels, task, "."), []
-    if ignored := () if sparse else _indices(X, keep):
-        X[:, ignored] = 0
+    X = X[found.known]
+    if ignored := _indices(X, found.y, keep):
+        if sparse:
+            X.data[np.isin(X.indices, ignored)] = 0
+        else:
+            X[:, ignored] = 0
         names = listing(f"x{j + 1}" for j in ignored)
         notes.append(f"Left out {names}: a row index. Override with --keep.")
     schema = Schema(
@@ -44,7 +48,7 @@ def training(matrix: Matrix, target: str | None, task: str | None, keep: Sequenc
         sparse=bool(sparse),
         ignored=ignored,
     )
-    return Dataset(X[found.known], found.y, matrix.lines[found.known], schema, found.notes + notes)
+    return Dataset(X, found.y, matrix.lines[found.known], schema, found.notes + notes)
 
 
 def later(matrix: Matrix, schema: Schema, labelled: bool) -> Dataset:
@@ -61,15 +65,18 @@ def later(matrix: Matrix, schema: Schema, labelled: bool) -> Dataset:
     return Dataset(X[found.known], found.y, matrix.lines[found.known], schema, notes + found.notes)
 
 
-def _indices(X: np.ndarray, keep: Sequence[str]) -> tuple[int, ...]:
+def _indices(X: Any, y: np.ndarray, keep: Sequence[str]) -> tuple[int, ...]:
     """The columns that number the rows, unless they are all that there is."""
-    names = numbered(X.shape[1])
-    kept, head = {choose(name, names) for name in keep}, np.sort(X[:20], axis=0)
-    likely = np.flatnonzero((head % 1 == 0).all(axis=0) & np.diff(head, axis=0).all(axis=0))
+    if issparse(X):
+        likely = np.flatnonzero(np.bincount(X.indices) >= X.shape[0] - 3)
+    else:
+        likely = np.flatnonzero((X[:20] % 1 == 0).all(axis=0))
+    kept = {choose(name, numbered(X.shape[1])) for name in keep}
     found = tuple(
         j
         for j in likely.tolist()
-        if names[j] not in kept and are_whole(X[:, j]) and numbers_rows(X[:, j], j == 0)
+        if f"x{j + 1}" not in kept
+        and is_identifier("", X[:, [j]].toarray()[:, 0] if issparse(X) else X[:, j], y, j == 0)
     )
     return found if len(found) < X.shape[1] else ()
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -170,11 +169,13 @@ def _picked(table: Table, schema: Schema, labelled: bool, notes: list[str]) -> l
 
 
 def _without_totals(table: Table, marks: Mapping[str, str], notes: list[str]) -> Table:
-    if not rows.ends_in_totals(table.columns, marks):
+    if not (found := rows.find_totals(table.columns, marks)):
         return table
-    line = int(table.lines[-1])
-    notes.append(f"Skipped {table.columns[0].unit.lower()} {line}, a row of totals.")
-    return replace(table.take(slice(-1)), empty_lines=[*table.empty_lines, line])
+    lines, unit = table.lines[found].tolist(), table.columns[0].unit.lower()
+    more = f", and {count(len(lines) - 1, 'row')} below it" * (len(lines) > 1)
+    notes.append(f"Skipped {unit} {lines[0]}, a row of totals{more}.")
+    kept = np.delete(np.arange(len(table.lines)), found)
+    return replace(table.take(kept), empty_lines=[*table.empty_lines, *lines])
 
 
 def _ends_in_a_word(cells: Cells) -> bool:
@@ -193,7 +194,7 @@ def _time(
 ) -> Key | None:
     if isinstance(time, str):
         return rows.given_time(table.columns[table.names.index(time)], marks.get(time, "."))
-    others = [c for c in table.columns if c.name != target and not leaks.names_an_index(c.name)]
+    others = [cells for cells in table.columns if cells.name != target]
     if found := rows.find_time(others, days) if time else None:
         notes.append(
             f"The rows are in time order by {quote(found.name)}, so tuning and scores look "
@@ -223,15 +224,10 @@ def _useless(
     constant, varying = ([name for name in flat if flat[name] is kind] for kind in (True, False))
     if not varying:
         raise ValueError("No column but the target varies, so there is nothing to learn from.")
-    by_class = cache(lambda: leaks.is_sorted_by_class(y))
 
     def is_identifier(name: str) -> bool:
-        unnamed = name in table.unnamed
-        if not leaks.is_identifier(name, values[name], unnamed, suspect=True):
-            return False
-        # A feature by which the file is sorted looks the same, so order alone may not do.
-        first = name == table.columns[0].name
-        return first or by_class() or leaks.is_identifier(name, values[name], unnamed)
+        first, unnamed = name == table.columns[0].name, name in table.unnamed
+        return leaks.is_identifier(name, values[name], y, first, unnamed)
 
     identifiers = [name for name in varying if name not in kept and is_identifier(name)]
     if identifiers == varying:
@@ -246,7 +242,7 @@ def _useless(
     if identifiers:
         notes.append(
             f"Left out {listing(identifiers)}: an identifier, a row index or free text. Override "
-            "with --keep."
+            "with --keep, or for digits --numeric."
         )
     return constant + identifiers, notes
 

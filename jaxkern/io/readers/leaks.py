@@ -17,6 +17,7 @@ _INDEX_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(_*index(_level_\d+__)?|idx|level_\d|unnamed: [\d.]+"
     r"|row[\W_]?(names?|no|num|number|index)?|#)$)|[a-z]I[Dd]$"
 )
+_COUNTER_NAME = re.compile(r"(?i).*\b(n|no|nr|num|number|obs|case|serial|seq|ref|key|record)\W?")
 # In fewer rows, distinct whole numbers can be in order or close together by chance.
 _FEWEST_ROWS = 20
 
@@ -25,37 +26,63 @@ def names_an_index(name: str) -> bool:
     return bool(_INDEX_NAME.search(name))
 
 
-def is_identifier(name: str, values: Any, unnamed: bool = False, suspect: bool = False) -> bool:
+def is_identifier(
+    name: str, values: Any, y: np.ndarray, first: bool = False, unnamed: bool = False
+) -> bool:
     """Whether a column names or numbers rows.
 
     Args:
-        unnamed: Whether its cell in the header is empty.
-        suspect: Whether being in order is enough, however large the gaps.
+        first, unnamed: Whether it is the file's first, and whether its cell in the header is empty.
     """
     text = isinstance(values, pd.Categorical)
     if not text and not are_whole(values):
         return False
-    present = values.codes[values != ""] if text else values[~np.isnan(values)]
-    if not (text or unnamed or names_an_index(name)):
-        return numbers_rows(present, suspect)
-    distinct = len(pd.unique(present))
-    if unnamed and not text and distinct >= _FEWEST_ROWS:
+    known = values != "" if text else ~np.isnan(values)
+    present, named = values.codes[known] if text else values[known], unnamed or names_an_index(name)
+    if not (text or named):
+        return _could_count(present) and _numbers_rows(name, present, y[known], first)
+    counts = np.unique(present, return_counts=True)[1]
+    if unnamed and not text and len(counts) >= _FEWEST_ROWS:
         return True
-    return distinct == len(present) >= 5 or distinct > max(_FEWEST_ROWS, len(present) / 2)
+    # A table that is given twice over repeats its identifiers.
+    size = len(present) / (np.gcd.reduce(counts) if named and counts.max() <= 3 else 1)
+    return len(counts) == len(present) >= 5 or len(counts) > max(_FEWEST_ROWS, size / 2)
 
 
-def numbers_rows(values: np.ndarray, suspect: bool = False) -> bool:
-    """Whether whole numbers are distinct, and either fill most of their range or are in order."""
-    if len(values) < _FEWEST_ROWS or len(set(values[:_FEWEST_ROWS])) < _FEWEST_ROWS:
+def _could_count(values: np.ndarray) -> bool:
+    """A quick look at the first rows, which rules out most measurements."""
+    head = pd.unique(values[:300])
+    if len(head) < _FEWEST_ROWS:
         return False
-    steps = np.diff(values)
-    if (steps > 0).all() or (steps < 0).all():
-        return suspect or np.median(np.abs(steps)) <= 2
-    return np.ptp(values) < 2 * len(values) and len(pd.unique(values)) == len(values)
+    steps, gaps = np.diff(head), np.diff(np.sort(head))
+    spaced = np.ptp(head) < 2 * len(values) * np.gcd.reduce(gaps.astype(np.int64))
+    return bool(abs(np.sign(steps).mean()) > 0.8 or spaced or np.median(gaps) <= 2)
 
 
-def is_sorted_by_class(y: np.ndarray) -> bool:
-    return y.dtype == object and np.count_nonzero(y[1:] != y[:-1]) + 1 == len(pd.unique(y))
+def _numbers_rows(name: str, values: np.ndarray, y: np.ndarray, first: bool) -> bool:
+    """Whether whole numbers count the rows. A measurement by which they are sorted looks similar."""
+    distinct, places, counts = np.unique(values, return_index=True, return_counts=True)
+    if y.dtype == object and _is_sorted(y) and ((np.diff(values) == 1) == (y[1:] == y[:-1])).all():
+        return True
+    # A few rows may have been copied, or all of them.
+    if len(distinct) < 0.85 * len(values) / (np.gcd.reduce(counts) if counts.max() <= 3 else 1):
+        return False
+    gaps, steps = np.diff(distinct), np.diff(values[np.sort(places)])
+    if np.ptp(distinct) < 2 * len(distinct):
+        return True
+    ordered, follows = abs(np.sign(steps).mean()) > 0.9, _is_sorted(y[places])
+    if np.mean(gaps == np.median(gaps)) > 0.8:
+        return follows or (ordered and (first or np.median(gaps) <= 2))
+    # A sample of the rows has small gaps, or starts within a few gaps of zero.
+    sampled = gaps.mean() <= 10 or (gaps.mean() <= 100 and 0 <= distinct[0] <= 10 * gaps.mean())
+    return ordered and (first or follows) and (sampled or bool(_COUNTER_NAME.fullmatch(name)))
+
+
+def _is_sorted(y: np.ndarray) -> bool:
+    """Whether the rows of each class stand together, or numeric targets are in order."""
+    if y.dtype == object:
+        return np.count_nonzero(y[1:] != y[:-1]) + 1 == len(pd.unique(y))
+    return bool((np.diff(y) >= 0).all() or (np.diff(y) <= 0).all())
 
 
 def leak_notes(X: pd.DataFrame, y: np.ndarray, target: str, regression: bool) -> list[str]:

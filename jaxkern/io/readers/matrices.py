@@ -18,7 +18,7 @@ from jaxkern.io.readers.table import among_rows
 
 MAX_FEATURES = 5_000_000
 # An optional label and then index:value. The lookahead rules out times of day in a table.
-_LIBSVM_ROW = re.compile(r"\s*(?:[^\s:]+\s+)?(?:qid:\d+\s+)?\d+:\s*[^\s:,;]+(?=\s+\d+:|\s*$)")
+_LIBSVM_ROW = re.compile(r"\s*(?:[^\s:]+\s+)?(?:qid:\d+\s+)?\d+ ?:\s*[^\s:,;]+(?=\s+\d+ ?:|\s*$)")
 _SAMPLE_ROWS = 20
 
 
@@ -46,7 +46,7 @@ def read_libsvm(data: bytes) -> Matrix:
     labels, rows, lines, empty = [], [], [], []
     for number, line in enumerate(data.splitlines(), 1):
         # LIBSVM allows space after a colon.
-        if parts := re.sub(rb":[ \t]+", b":", line.partition(b"#")[0]).split(None, 1):
+        if parts := re.sub(rb" ?:[ \t]*", b":", line.partition(b"#")[0]).split(None, 1):
             # scikit-learn would turn labels into floats, so it gets the features only.
             labels.append("" if b":" in parts[0] else parts.pop(0).decode())
             rows.append(b" ".join([b"0", *parts]).rstrip())
@@ -66,8 +66,9 @@ def read_libsvm(data: bytes) -> Matrix:
         ) from error
     places, serials = np.array(lines), X[:, [0]].toarray().ravel()
     # A kernel matrix has a column for each row's serial number.
-    numbered = (serials == np.round(serials)).all() and serials.min() >= 1
-    if numbered and X.shape[1] - 1 >= serials.max() >= len(np.unique(serials)) == len(rows) > 2:
+    numbered = (serials == np.round(serials)).all() and serials.min() >= 0
+    square = X.shape[1] > max(serials.max(), len(rows)) and X.nnz > X.shape[0] * X.shape[1] / 2
+    if numbered and square and len(np.unique(serials)) == len(rows) > 3:
         raise _precomputed()
     if not (finite := np.isfinite(X.data)).all():
         row = np.searchsorted(X.indptr, np.argmin(finite), side="right") - 1

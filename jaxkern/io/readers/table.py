@@ -70,10 +70,11 @@ class Table:
         return replace(self, columns=columns)
 
 
-def among_rows(empty: Sequence[int], lines: np.ndarray, first: int) -> list[int]:
+def among_rows(empty: Sequence[int], lines: np.ndarray, first: int, bare: bool = True) -> list[int]:
     """The `empty` lines from the `first` line of data to the last row.
 
-    One after every row is only a doubled line end, which Python's `csv` writes on Windows.
+    A `bare` one, without separators, after every row is only a doubled line end, which Python's
+    `csv` writes on Windows.
     """
     inside = [line for line in empty if len(lines) and first <= line < lines[-1]]
-    return [] if len(lines) > 2 and (np.diff(lines) == 2).all() else inside
+    return [] if bare and len(lines) > 2 and (np.diff(lines) == 2).all() else inside

@@ -27,9 +27,13 @@ _SHEET_ROWS = 2**20
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
 _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 _ARFF_START = re.compile(rb"\s*+(?:%[^\n\r]*+\s*+)*+@relation\s", re.IGNORECASE)
-_ARFF_SCALAR = re.compile(
-    r"""^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)(?:numeric|real|integer|date)\b.*""",
-    re.IGNORECASE | re.MULTILINE,
+_ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)(.*)""")
+_JAVA_FIELDS = dict(
+    zip(
+        ["yyyy", "yy", "MMM", "MM", "dd", "HH", "mm", "ss", "'"],
+        [*(f"%{c}" for c in "YybmdHMS"), ""],
+        strict=True,
+    )
 )
 
 
@@ -39,7 +43,13 @@ def is_arff(data: bytes) -> bool:
 
 def is_json(data: bytes) -> bool:
     """Whether it starts with an object, after a few lines of comments at most."""
-    return bool(re.match(rb'\s*+(?:(?:#|//|```).*+\s*+){0,20}(?:\[\s*+)?\{\s*+["}]', data))
+    return bool(
+        re.match(
+            rb'\s*+(?:(?:#|//|```).*+\s*+){0,20}(?:\[\s*+)?\{\s*+["}]|\[[^]\n]*,[^]\n]*\]\r?$',
+            data,
+            re.M,
+        )
+    )
 
 
 def read_parquet(data: bytes) -> Table:
@@ -52,8 +62,8 @@ def read_parquet(data: bytes) -> Table:
     check_size(sum(groups))
     with _reading("Parquet"):
         frame = file.read().to_pandas(integer_object_nulls=True)
-    # An index without a name only numbers the rows, unless it holds dates.
-    useless = frame.index.names == [None] and frame.index.dtype.kind != "M"
+    # An index of numbers without a name only counts the rows.
+    useless = frame.index.names == [None] and frame.index.dtype.kind in "iuf"
     frame = frame.reset_index(drop=useless, allow_duplicates=True)
     described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
     declared = {each["name"] for each in described if each["pandas_type"] == "categorical"}
@@ -62,21 +72,35 @@ def read_parquet(data: bytes) -> Table:
 
 def read_arff(data: bytes) -> Table:
     arff = _library("arff", "ARFF", "arff")
-    # The library has no dates and would cut fractions off an integer, so it gives text.
-    text = _ARFF_SCALAR.sub(r"\1string", io.TextIOWrapper(io.BytesIO(data), "utf-8").read())
+    text, formats = io.TextIOWrapper(io.BytesIO(data), "utf-8").read(), {}
+
+    def declaration(found: re.Match[str]) -> str:
+        # The library has no dates and would cut fractions off an integer, so it gives text.
+        name, kind = found[1], re.sub(r"\s+%[^'\"}]*$", "", found[2]).strip()
+        formats[name.strip("'\"")] = kind[4:].strip(" \t'\"") * (kind[:4].lower() == "date")
+        scalar = re.match(r"(?i)(numeric|real|integer|date)\b", kind)
+        return f"@attribute {name} {'string' if scalar else kind}"
+
+    text = re.sub(r"(?i)@relation\s+", "@relation ", _ATTRIBUTE.sub(declaration, text), count=1)
     # Sparse rows leave out their zeros.
-    check_shape(text.count("\n"), len(re.findall(r"(?im)^\s*@attribute\s", text)))
+    check_shape(text.count("\n"), len(formats))
     with _reading("ARFF"):
         found = arff.loads(text)
     frame = pd.DataFrame(found["data"], columns=[n for n, _ in found["attributes"]], dtype=object)
+    for name, form in formats.items():
+        # Only these leave it open whether the day or the month comes first.
+        if form.startswith(("dd", "MM")) and name in frame:
+            with _reading("ARFF"):
+                pattern = re.sub("|".join(_JAVA_FIELDS), lambda part: _JAVA_FIELDS[part[0]], form)
+                frame[name] = pd.to_datetime(frame[name], format=pattern)
     return _table(frame, {name for name, kind in found["attributes"] if isinstance(kind, list)})
 
 
 def read_json_lines(data: bytes) -> Table:
     """One object per line. A nested object gives columns such as `address.town`."""
-    if data.lstrip().startswith(b"["):
+    if data.lstrip().startswith(b"[") or (b"\n" not in data.strip() and b':{"0":' in data[:1000]):
         raise ValueError(
-            "The file is one JSON array. Write one object per line, as pandas does with "
+            "The file is one JSON array or table, or has arrays for rows. Write one object per line, as pandas does with "
             "to_json(orient='records', lines=True)."
         )
     rows, lines, names = [], [], set[str]()
@@ -92,7 +116,10 @@ def read_json_lines(data: bytes) -> Table:
             lines.append(number)
             names.update(rows[-1])
             check_shape(len(rows), len(names))
-    return _table(pd.DataFrame(rows, dtype=object), set(), np.array(lines))
+    frame = pd.DataFrame(rows, dtype=object)
+    # The last column may be taken for the target, so it is not a key that only turns up later.
+    order = sorted(frame, key=lambda name: [name] == list(rows[0])[-1:])
+    return _table(frame[order], set(), np.array(lines))
 
 
 def _flattened(row: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
