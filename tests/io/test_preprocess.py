@@ -99,7 +99,7 @@ def test_the_scaling_is_the_stated_affine_map():
 
 
 def test_sparse_stays_sparse():
-    X = sparse.random_array((30, 5000), density=0.01, rng=0, format="csr") * -40
+    X = sparse.csr_array(sparse.random(30, 5000, 0.01, random_state=0)) * -40
     before = X.copy()
     features = Preprocessor().fit_transform(X)
     assert features.nnz == X.nnz

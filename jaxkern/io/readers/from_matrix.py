@@ -68,7 +68,7 @@ def later(matrix: Matrix, schema: Schema, labelled: bool) -> Dataset:
 def _indices(X: Any, y: np.ndarray, keep: Sequence[str]) -> tuple[int, ...]:
     """The columns that number the rows, unless they are all that there is."""
     if issparse(X):
-        likely = np.flatnonzero(np.bincount(X.indices) >= X.shape[0] - 3)
+        likely = np.flatnonzero(np.bincount(X.indices) >= max(X.shape[0] - 3, 20))
     else:
         likely = np.flatnonzero((X[:20] % 1 == 0).all(axis=0))
     kept = {choose(name, numbered(X.shape[1])) for name in keep}
