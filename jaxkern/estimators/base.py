@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array
@@ -24,15 +24,18 @@ from jaxkern.estimators.inputs import (
     count_rows,
     decode,
     encode,
+    is_callable,
     is_low_rank,
     is_precomputed,
     start_fit,
 )
+from jaxkern.estimators.sparse_input import dense
 from jaxkern.kernels.base import Kernel, with_parameters
 from jaxkern.kernels.parameters import parameters
 from jaxkern.machines.arguments import refuse_mesh
 from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.model import Model
 from jaxkern.machines.nystrom.landmarks import choose_landmarks
 from jaxkern.machines.problems import Problem, Rows
 from jaxkern.solver.arrays import joined
@@ -109,10 +112,33 @@ class MachineEstimator(KernelEstimator, abc.ABC):
     """
 
     n_jobs: int | None
+    status_: Status
 
     @abc.abstractmethod
     def _machine(self) -> Machine:
         """The exact machine, with its hyperparameters checked."""
+
+    @property
+    def model_(self) -> Model:
+        """The fitted function as a pure `Model`, which is differentiable in its rows and kernel.
+
+        With two classes it is `decision_function`, and with more it has a column for each pair.
+        """
+        fitted = Expansion.of(self)
+        if is_precomputed(fitted.kernel) or is_callable(fitted.kernel):
+            raise AttributeError("model_ needs a kernel object or name, on rows of features.")
+        coef, names = dense(fitted.coef), getattr(self, "feature_names_in_", None)
+        single = 0 if coef.shape[1] == 1 else slice(None)
+        worst = {"violation": "violation_", "gap": "gap_", "rounds": "n_iter_"}
+        fields: dict[str, Any] = {
+            "X": dense(fitted.centres),
+            "coef": coef[:, single],
+            "intercept": np.asarray(fitted.intercept[single]),
+            "status": np.asarray(self.status_, np.int32),
+            "support": np.ones(len(coef), bool),
+            "columns": None if names is None else tuple(names),
+        } | {field: np.asarray(np.max(getattr(self, name, 0))) for field, name in worst.items()}
+        return Model(fitted.kernel, **fields, warm=None, classifies=is_classifier(self))
 
     def _options(self) -> Options:
         """How to solve."""
@@ -126,7 +152,7 @@ class MachineEstimator(KernelEstimator, abc.ABC):
         y = checked_targets(self, y, count_rows(data))
         weights = checked_weights(sample_weight, len(y))
         y, problems = self._problems(y, weights)
-        kernel, points = encode(self, data, weights, machine.intercept)
+        kernel, points = encode(self, X, data, weights, machine.intercept)
         training = Training(Tiled(kernel, points, mesh_of(self)), y, weights, problems, data)
         _warn_if_slow(self, machine, training)
         return training

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.finite import finite_values
+from jaxkern.estimators.given import combined, uses_given
 from jaxkern.estimators.inputs import (
     count_rows,
     gram_function,
@@ -21,6 +22,7 @@ from jaxkern.estimators.inputs import (
 from jaxkern.estimators.sparse_input import dense, dense_parts, is_wide, row_numbers
 from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.points import widened
 from jaxkern.machines.model import predict
 from jaxkern.solver.arrays import joined
 
@@ -64,6 +66,9 @@ class Expansion:
         self, X: Any, n_jobs: int | None = None, mesh: Mesh | None = None, first: int = 0
     ) -> Float[np.ndarray, "m k"]:
         """The values on checked rows, dense or sparse. An error numbers them from `first`."""
+        if uses_given(self.kernel):
+            values = combined(self.kernel, X[:, self.positions]) @ self.coef
+            return finite_values(values + self.intercept, first)
         if not isinstance(self.kernel, Kernel):
             matrix = X if is_precomputed(self.kernel) else self._called(X)
             return finite_values(
@@ -78,6 +83,7 @@ class Expansion:
                 predict(lookup, centres, self.coef, self.intercept, rows, n_jobs, mesh), first
             )
         kernel, centres, values = self.kernel, dense(self.centres), []
+        centres = widened(centres, X.shape[1]) if X.shape[1] > centres.shape[1] else centres
         for part in dense_parts(X):
             kernel.check_points(part)
             values.append(predict(kernel, centres, self.coef, self.intercept, part, n_jobs, mesh))

@@ -16,7 +16,7 @@ from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.finite import finite_values, locate_not_finite
 from jaxkern.kernels.base import Kernel, bind_columns
 from jaxkern.kernels.catalogue.radial import Gaussian
-from jaxkern.kernels.feature_maps import sample_spectrum
+from jaxkern.kernels.fourier import Sampler
 from jaxkern.kernels.gram import gram, require_kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import resolve
@@ -88,15 +88,11 @@ class RandomFourierFeatures(_FeatureMap):
         """Draw the waves."""
         kernel, rows = self._start(X)
         rng, size = check_random_state(self.random_state), self.n_components
-        pairs = math.ceil(size / 2)
         with jax.enable_x64(True):
-            frequencies, mass = sample_spectrum(resolve(kernel, float), pairs, rows.shape[1], rng)
-        # A sine beside each cosine cancels the noise of the phase. The phase is random all the
-        # same, so that the last of an odd number of features has no bias.
-        phases = rng.uniform(0, 2 * math.pi, (pairs, 1)) + np.array([0, math.pi / 2])
-        self.frequencies_ = np.repeat(frequencies, 2, axis=0)[:size]
-        self.phases_ = phases.ravel()[:size]
-        self.amplitude_ = math.sqrt(2 * mass / size)
+            sampler = Sampler(rng, float, smooth=False)
+            waves = sampler.features(resolve(kernel, float), size, rows.shape[1])
+        self.frequencies_, self.phases_, masses = map(np.array, waves)
+        self.amplitude_ = math.sqrt(2 * masses[0] / size)
         self.kernel_, self._n_features_out = kernel, size
         return self
 

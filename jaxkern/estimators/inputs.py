@@ -6,6 +6,7 @@ matrix. With `n_landmarks`, dense rows stay in their own dtype and place, such a
 """
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +20,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from jaxkern.estimators.finite import require_finite_gram
+from jaxkern.estimators.given import stacked, uses_given, with_matrices
 from jaxkern.estimators.named_kernels import named_kernel
 from jaxkern.estimators.sparse_input import (
     PART,
@@ -29,10 +31,11 @@ from jaxkern.estimators.sparse_input import (
     row_numbers,
 )
 from jaxkern.fork import require_unforked
-from jaxkern.kernels.base import Kernel, bind_columns, columns_read
-from jaxkern.kernels.catalogue.custom import Precomputed
-from jaxkern.kernels.initialize import complete
+from jaxkern.kernels.base import Kernel, bind_columns, bind_shape, columns_read, has_any_length
+from jaxkern.kernels.catalogue.custom import Given, Precomputed
+from jaxkern.kernels.initialize import complete, settle
 from jaxkern.kernels.parameters import parameters
+from jaxkern.kernels.points import spelled, widened
 from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.nystrom.landmarks import check_definite, checked_count
@@ -104,9 +107,36 @@ def checked_rows(estimator: Any, X: Any, fitted: bool = True) -> Any:
     if is_callable(kernel) and not _calls_on_pairs(estimator):
         # Its points may be anything, such as strings or graphs.
         return validate_data(estimator, X, reset=not fitted, skip_check_array=True)
+    if uses_given(kernel):
+        X = stacked(kernel, X)
+        return validate_data(estimator, X, reset=not fitted, dtype=np.float64, allow_nd=True)
+    if isinstance(kernel, Kernel):
+        X, shape = flattened(kernel, X)
+        if fitted and len(shape) > 1:
+            bind_shape(kernel, shape)
+        elif fitted and shape and (has_any_length(kernel) or shape[0] < estimator.n_features_in_):
+            return check_array(widened(X, estimator.n_features_in_), **ROWS)
     if low_rank and _can_stay(X, kernel):
         return validate_data(estimator, X, reset=not fitted, dtype="numeric")
     return validate_data(estimator, X, reset=not fitted, **ROWS)
+
+
+def point_shape(X: Any) -> tuple[int, ...]:
+    """That of one of a user's points."""
+    listed = isinstance(X, list | tuple) and len(X) > 0
+    return np.shape(X[0]) if listed else getattr(X, "shape", ())[1:]
+
+
+def flattened(kernel: Kernel, X: Any) -> tuple[Any, tuple[int, ...]]:
+    """Arrays with several axes, or sequences, as rows. Only for those is a point's shape given."""
+    if any(node.takes_text for node in kernel.walk()):
+        given, X = X, spelled(X)
+        if X is not given or (has_any_length(kernel) and isinstance(X, np.ndarray) and X.ndim == 2):
+            return X, X.shape[1:]
+    if len(point_shape(X)) > 1:
+        X = np.asarray(X)
+        return X.reshape(len(X), math.prod(X.shape[1:])), X.shape[1:]
+    return X, ()
 
 
 def checked_targets(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
@@ -145,19 +175,22 @@ def checked_flag(name: str, value: Any) -> bool:
 
 
 def encode(
-    estimator: Any, X: Any, weights: Float[np.ndarray, " n"], intercept: bool = True
+    estimator: Any, given: Any, X: Any, weights: Float[np.ndarray, " n"], intercept: bool = True
 ) -> tuple[Kernel, Any]:
-    """The kernel, with every length set, and the points that stand for checked rows."""
+    """The kernel, with every length set, and the points that stand for the checked rows `X`.
+
+    `given` is what those were made from.
+    """
     kernel, low_rank = estimator.kernel, is_low_rank(estimator)
     if is_precomputed(kernel) or is_callable(kernel):
         return as_points(estimator, kernel, X)
     if not (low_rank and _can_stay(X, kernel)):
         X = X if is_wide(X) else dense(X)
-        kernel = _initialized(estimator, X, weights, intercept)
+        kernel = _initialized(estimator, given, X, weights, intercept)
         found = as_points(estimator, kernel, X)
     else:
         rows = copyable_rows(weights, X.shape[1])
-        kernel = _initialized(estimator, Rows(X)[rows], weights[rows], intercept)
+        kernel = _initialized(estimator, given, Rows(X)[rows], weights[rows], intercept)
         _check_points(kernel, X)
         found = kernel, Rows(X)  # type: ignore[assignment]
     if low_rank:
@@ -168,6 +201,10 @@ def encode(
 def as_points(estimator: Any, kernel: Any, X: Any) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
     """As `encode`, for a kernel that is ready."""
     n_rows = count_rows(X)
+    if uses_given(kernel):
+        positions = {node.position for node in kernel.walk() if isinstance(node, Given)}
+        lookups = {position: _lookup(X[..., position], n_rows) for position in positions}
+        return with_matrices(kernel, lookups), row_numbers(0, n_rows)
     if not isinstance(kernel, Kernel):
         matrix = dense(X) if is_precomputed(kernel) else gram_function(estimator, kernel)(X, X)
         require_finite_gram(matrix)
@@ -181,6 +218,8 @@ def as_points(estimator: Any, kernel: Any, X: Any) -> tuple[Kernel, Float[np.nda
 
 def decode(estimator: Any, kernel: Kernel) -> Any:
     """`kernel_`, for a kernel from `encode`."""
+    if uses_given(kernel):
+        return with_matrices(kernel, None)
     if is_precomputed(estimator.kernel) or is_callable(estimator.kernel):
         return estimator.kernel
     return kernel.kernel if isinstance(kernel, SparseRows) else kernel
@@ -207,7 +246,9 @@ def on_wide(kernel: Kernel, X: Any, store: bool) -> SparseRows:
 def copies_among(estimator: Any, training: Training) -> np.ndarray | None:
     """The `copies` among the training rows, in the columns that the kernel reads."""
     kernel, data = decode(estimator, training.kernel), training.data
-    if isinstance(kernel, Kernel):
+    if uses_given(kernel):
+        data = data.reshape(len(data), -1)
+    elif isinstance(kernel, Kernel):
         columns = columns_read(kernel, data.shape[1])
         data = data if len(columns) == data.shape[1] else data[:, columns]
     return copies(data, training.y, is_precomputed(kernel))
@@ -222,7 +263,8 @@ def copyable_rows(weights: Float[np.ndarray, " n"], n_features: int) -> np.ndarr
 
 
 def is_precomputed(kernel: Any) -> bool:
-    return isinstance(kernel, str) and kernel == "precomputed"
+    """Whether `X` holds kernel values, and not features."""
+    return kernel == "precomputed" if isinstance(kernel, str) else uses_given(kernel)
 
 
 def is_callable(kernel: Any) -> bool:
@@ -248,11 +290,15 @@ def _check_points(kernel: Kernel, X: Any) -> None:
         kernel.check_points(part)
 
 
-def _initialized(estimator: Any, X: Any, weights: np.ndarray, intercept: bool) -> Kernel:
+def _initialized(
+    estimator: Any, given: Any, X: Any, weights: np.ndarray, intercept: bool
+) -> Kernel:
     """The kernel that the estimator's arguments stand for on these rows, checked."""
     kernel = estimator.kernel
     if isinstance(kernel, Kernel):
         kernel = bind_columns(kernel, getattr(estimator, "feature_names_in_", None))
+        kernel = bind_shape(kernel, point_shape(given))
+        kernel = kernel if is_wide(X) else settle(kernel, X)
     else:
         kernel = named_kernel(
             kernel, estimator.gamma, estimator.degree, estimator.coef0, X, weights
@@ -271,7 +317,7 @@ def _lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
     if matrix.shape != (n_rows, n_rows):
         raise ValueError(
             f"A precomputed matrix must be a square matrix over the {n_rows} training rows, but "
-            f"has shape {matrix.shape}."
+            f"has shape {matrix.shape}. Several go in a list, or along a last axis."
         )
     kernel = Precomputed(matrix)
     padded = np.pad(kernel.matrix, (0, padded_size(n_rows) - n_rows))

@@ -1,6 +1,6 @@
 """scikit-learn's kernel strings, with `gamma`, `degree` and `coef0`."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.estimators.sparse_input import mean_squares
 from jaxkern.kernels.base import Kernel, ScaledInput, Validity
+from jaxkern.kernels.catalogue.counts import ChiSquared, OnCounts, chi_squared
 from jaxkern.kernels.catalogue.derived import Normalized
 from jaxkern.kernels.catalogue.dot import Linear, Polynomial, Tanh
 from jaxkern.kernels.catalogue.radial import RBF
@@ -30,38 +31,13 @@ class Manhattan(ScaledInput):
         return Validity.PSD
 
 
-class AdditiveChi2(Kernel):
-    """`−Σ (x − z)² / (x + z)`, on features that are not negative."""
+class AdditiveChi2(OnCounts):
+    """`−Σ (x − z)² / (x + z)`."""
+
+    declared: ClassVar[Validity] = Validity.UNKNOWN
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return -_chi2(x, z)
-
-    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
-        _check_counts(X)
-
-
-class Chi2(ScaledInput):
-    """`exp(−gamma·Σ (x − z)² / (x + z))`, on features that are not negative."""
-
-    gamma: Any = length(power=-1)
-
-    def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return jnp.exp(-_chi2(self.rescale(x), self.rescale(z)))
-
-    def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
-        _check_counts(X)
-
-    def validity(self, n_features: int) -> Validity:
-        return Validity.PSD
-
-
-def _chi2(x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-    return jnp.sum((x - z) ** 2 / jnp.where(x + z > 0, x + z, 1))
-
-
-def _check_counts(X: Float[np.ndarray, "n d"]) -> None:
-    if X.min(initial=0) < 0:
-        raise ValueError("X contains negative values. A chi2 kernel is for counts and histograms.")
+        return -chi_squared(x, z)
 
 
 def named_kernel(
@@ -84,7 +60,7 @@ def named_kernel(
         case "laplacian":
             return Manhattan(resolved_gamma(gamma, X, weights))
         case "chi2":
-            return Chi2(resolved_gamma(1.0 if gamma is None else gamma, X, weights))
+            return ChiSquared(resolved_gamma(1.0 if gamma is None else gamma, X, weights))
         case "additive_chi2":
             return AdditiveChi2()
     raise ValueError(

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import clone
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import PredefinedSplit
 from sklearn.utils import _safe_indexing, get_tags, indexable
 
 from jaxkern.estimators.pipelines import SplitModel, on_rows, requested
+from jaxkern.estimators.scoring import scorers
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.tuning.folds import folds, folds_of_copies
 
@@ -45,7 +45,7 @@ def nested_score(
         cv: The outer folds, as for `folds`. None means the search's splitter if it has one, so
             that a split by time holds outside too, and otherwise five.
         scoring: One of scikit-learn's names, or a function `scoring(model, X, y)`. None means
-            accuracy, or R² for regression.
+            the search's `score`.
         sample_weight: It weights the fits and the scores.
         groups: They keep together in the outer folds and in the inner ones.
         params: For a pipeline's steps, as in `GradientSearchCV.fit`.
@@ -103,18 +103,12 @@ def _scorer(search: GradientSearchCV, scoring: Any, weights: dict[str, Any]) -> 
             f"scoring must be one name or one function, not {scoring!r}. For several scores, pass "
             "the search to scikit-learn's cross_validate."
         )
-    scorer = check_scoring(search, scoring)
+    scorer = scorers(search, scoring)["score"]
     try:
         inspect.signature(scorer).bind(search, "X", "y", **weights)
     except TypeError as error:
         arguments = ", ".join(["model", "X", "y", *weights])
         raise TypeError(f"scoring must take ({arguments}): {error}.") from None
-    # scikit-learn has no public way to ask a scorer what it will call.
-    methods = np.atleast_1d(getattr(scorer, "_response_method", "predict"))
-    if not any(hasattr(search, method) for method in methods):
-        raise TypeError(
-            f"scoring={scoring!r} needs {methods[0]}. SVC has it with probability=True."
-        )
     if weights and not getattr(scorer, "_accept_sample_weight", lambda: True)():
         raise TypeError(f"scoring={scoring!r} takes no sample_weight. Choose a score that does.")
     return scorer

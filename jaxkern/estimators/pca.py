@@ -96,7 +96,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
                 "Cannot fit_inverse_transform with a precomputed kernel or a wide sparse matrix."
             )
         weights = np.ones(data.shape[0])
-        kernel, points = encode(self, data, weights)
+        kernel, points = encode(self, X, data, weights)
         count, iteration = self._plan(len(points))
         # Linear components do not depend on the origin, and a far one would drown them in rounding.
         mean = points.mean(axis=0) if type(kernel) is Linear else None
@@ -110,7 +110,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         if self.remove_zero_eig or self.n_components is None:
             values, vectors = values[values > 0], vectors[:, values > 0]
         self.eigenvalues_, self.eigenvectors_ = values, vectors
-        self.gamma_ = resolved_gamma(self.gamma, data, weights)
+        self.gamma_ = resolved_gamma(self.gamma, data if data.ndim == 2 else data[..., 0], weights)
         self.X_fit_ = data.copy() if self.copy_X else data
         coordinates = vectors * np.sqrt(values)
         if invertible:

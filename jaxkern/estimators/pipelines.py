@@ -14,12 +14,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse
 from sklearn import get_config
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from jaxkern.estimators.base import MachineEstimator
+from jaxkern.estimators.given import stacked, uses_given
 from jaxkern.estimators.inputs import (
     ROWS,
     Training,
@@ -27,10 +28,14 @@ from jaxkern.estimators.inputs import (
     copies_among,
     count_rows,
     decode,
+    flattened,
     is_precomputed,
 )
 from jaxkern.estimators.named_kernels import ARGUMENTS
 from jaxkern.estimators.ridge import KernelRidge
+from jaxkern.estimators.sparse_input import dense
+from jaxkern.estimators.svc import SVC, NuSVC
+from jaxkern.estimators.svr import SVR, NuSVR
 from jaxkern.kernels.base import Columns, Kernel
 from jaxkern.kernels.catalogue.custom import Precomputed
 from jaxkern.kernels.parameters import describe, plain
@@ -40,6 +45,14 @@ from jaxkern.tuning.copies import copies
 from jaxkern.tuning.folds import Fold, FoldData
 from jaxkern.tuning.losses import is_robust
 from jaxkern.tuning.space import Setting
+
+# scikit-learn's estimators that fit copies of another to other targets, and where they hold it.
+_WRAPPERS = {
+    "OneVsRestClassifier": "estimator",
+    "MultiOutputClassifier": "estimator",
+    "MultiOutputRegressor": "estimator",
+    "TransformedTargetRegressor": "regressor",
+}
 
 
 class Metadata(NamedTuple):
@@ -58,6 +71,8 @@ class SplitModel:
         head: The steps before the `estimator`, fitted on all rows, or None.
         prefix: What the model puts before the names of the estimator's arguments.
         features: What the head makes of `X`.
+        wrappers: scikit-learn's estimators around the last step that change its targets.
+        fit_params: What the whole model's `fit` takes beside `X` and `y`.
     """
 
     model: Any
@@ -69,11 +84,20 @@ class SplitModel:
     metadata: Metadata
     features: Any
     training: Training
+    wrappers: list[Any]
+    fit_params: dict[str, Any]
+
+    @property
+    def independent(self) -> bool:
+        """Whether each label is a problem on all rows, where otherwise each pair of classes is."""
+        return is_classifier(self.estimator) and bool(self.wrappers)
 
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any) -> Self:
         """Check the model and its data. `cv` may have a request for some of the `metadata`."""
-        estimator = split_pipeline(model)[1]
+        model = _with_our_estimator(clone(model) if hasattr(model, "get_params") else model)
+        wrappers: list[Any] = []
+        head, estimator, prefix = split_pipeline(model, wrappers)
         if not (
             isinstance(estimator, MachineEstimator) and get_tags(estimator).target_tags.required
         ):
@@ -81,14 +105,25 @@ class SplitModel:
                 "GradientSearchCV tunes jaxkern's classifiers and regressors, such as "
                 f"jaxkern.SVC(), or a Pipeline that ends in one, but got {estimator!r}."
             )
-        model, features = clone(model), X
-        head, estimator, prefix = split_pipeline(model)
-        routed = route(metadata, head, estimator, prefix, cv)
+        if uses_given(estimator.kernel):
+            X = stacked(estimator.kernel, X)
+        routed, features = route(metadata, head, estimator, _path(model), cv), X
+        targets = functools.reduce(_inner_targets, wrappers, y)
         if head is not None:
             features = head.fit_transform(X, y, **routed.steps)
-        training = estimator._training(features, y, routed.sample_weight)
+        training = _training(estimator, features, targets, routed.sample_weight, wrappers)
         X, y = (X, y) if head is None else indexable(X, y)
-        return cls(model, head, estimator, prefix, X, y, routed, features, training)
+        params = dict(routed.steps)
+        if routed.sample_weight is not None:
+            routing = get_config()["enable_metadata_routing"]
+            key = (
+                requested(estimator, "fit", "sample_weight")
+                if routing
+                else _path(model) + "sample_weight"
+            )
+            params[key] = routed.sample_weight
+        parts = model, head, estimator, prefix
+        return cls(*parts, X, y, routed, features, training, wrappers, params)
 
     def for_loss(self, loss: Any) -> Self:
         """For a robust loss, without the targets that would ruin any least-squares fit."""
@@ -105,8 +140,10 @@ class SplitModel:
             stacklevel=4,
         )
         metadata = self.metadata._replace(sample_weight=np.where(ruinous, 0, weights))
-        training = self.estimator._training(self.features, self.y, metadata.sample_weight)
-        return dataclasses.replace(self, metadata=metadata, training=training)
+        given = self.estimator, self.features, self.training.y, metadata.sample_weight
+        params = self.fit_params | {_path(self.model) + "sample_weight": metadata.sample_weight}
+        training = _training(*given, self.wrappers)
+        return dataclasses.replace(self, metadata=metadata, training=training, fit_params=params)
 
     def copies(self) -> np.ndarray | None:
         """The `copies` among the rows. Earlier steps can drop what told rows apart, or add it."""
@@ -128,6 +165,8 @@ class SplitModel:
     def refit(self, arguments: dict[str, Any]) -> Any:
         """The model with these arguments, fitted on all rows."""
         self.model.set_params(**arguments)
+        if self.wrappers:
+            return clone(self.model).fit(self.X, self.y, **self.fit_params)
         self.estimator.fit(self.features, self.y, sample_weight=self.metadata.sample_weight)
         return self.model
 
@@ -149,13 +188,18 @@ class SplitModel:
         kernel = decode(self.estimator, self.training.kernel)
         for train, held_out in folds:
             validation = np.union1d(held_out, np.setdiff1d(np.asarray(landmarks, int), train))
-            head, (X, y) = clone(self.head).set_params(memory=self.model.memory), (self.X, self.y)
+            head, (X, y) = (
+                clone(self.head).set_params(memory=getattr(self.model, "memory", None)),
+                (self.X, self.y),
+            )
             # As in a real fit: a target encoder's fit_transform differs from its transform.
             fitted = head.fit_transform(
                 *(_safe_indexing(part, rows[train]) for part in (X, y)),
                 **on_rows(self.metadata.steps, rows[train], count_rows(X)),
             )
             tested = head.transform(_safe_indexing(X, rows[validation]))
+            if isinstance(kernel, Kernel):
+                fitted, tested = (flattened(kernel, part)[0] for part in (fitted, tested))
             parts = [check_array(part, **ROWS) for part in (fitted, tested)]
             sparse = scipy.sparse.issparse(parts[0])
             features = scipy.sparse.vstack(parts, format="csr") if sparse else np.vstack(parts)
@@ -187,18 +231,75 @@ class SplitModel:
         return features
 
 
-def split_pipeline(model: Any) -> tuple[Pipeline | None, Any, str]:
+def split_pipeline(
+    model: Any, wrappers: list[Any] | None = None
+) -> tuple[Pipeline | None, Any, str]:
     """The steps before the estimator, the estimator, and the prefix of its arguments.
 
     The steps are the model's own objects, and fitting them fits it.
+
+    Args:
+        wrappers: If it is given, the split goes through the `_WRAPPERS`, which are appended to it.
     """
+    if wrappers is not None and (inside := _WRAPPERS.get(type(model).__name__)):
+        wrappers.append(model)
+        head, estimator, prefix = split_pipeline(getattr(model, inside), wrappers)
+        return head, estimator, f"{inside}__{prefix}"
     if not isinstance(model, Pipeline):
         return None, model, ""
     *steps, (name, last) = model.steps
-    inner, estimator, prefix = split_pipeline(last)
+    inner, estimator, prefix = split_pipeline(last, wrappers)
     steps = [pair for pair in [*steps, (name, inner)] if pair[1] not in (None, "passthrough")]
     head = Pipeline(steps, transform_input=model.transform_input) if steps else None
     return head, estimator, f"{name}__{prefix}"
+
+
+def _with_our_estimator(model: Any) -> Any:
+    """`model`, in which ours has taken the place of scikit-learn's estimator of the same name."""
+    _, last, prefix = split_pipeline(model, [])
+    ours = {kind.__name__: kind for kind in (SVC, NuSVC, SVR, NuSVR, KernelRidge)}
+    if not (type(last).__module__.startswith("sklearn.") and type(last).__name__ in ours):
+        return model
+    last = ours[type(last).__name__](**last.get_params(deep=False))
+    return model.set_params(**{prefix.removesuffix("__"): last}) if prefix else last
+
+
+def _path(model: Any) -> str:
+    """What a model puts before an argument for its last step's `fit`. A wrapper passes that on."""
+    if inside := _WRAPPERS.get(type(model).__name__):
+        return _path(getattr(model, inside))
+    return f"{model.steps[-1][0]}__{_path(model[-1])}" if isinstance(model, Pipeline) else ""
+
+
+def _inner_targets(y: Any, wrapper: Any) -> np.ndarray:
+    """The targets that a wrapper gives its estimator, with a column for each of its copies."""
+    y = np.asarray(dense(y))
+    if type(wrapper).__name__ == "TransformedTargetRegressor":
+        # Around a regressor that learns nothing, only its transformer is fitted.
+        from sklearn.dummy import DummyRegressor
+
+        fitted = clone(wrapper).set_params(regressor=DummyRegressor()).fit(np.zeros((len(y), 1)), y)
+        found = np.asarray(fitted.transformer_.transform(y.reshape(len(y), -1).astype(float)))
+        return found[:, 0] if found.shape[1] == 1 else found
+    if type(wrapper).__name__ == "OneVsRestClassifier" and y.reshape(len(y), -1).shape[1] == 1:
+        classes = np.unique(y)
+        return y.reshape(-1, 1) == classes[1:] if len(classes) == 2 else y.reshape(-1, 1) == classes
+    if y.ndim != 2:
+        raise ValueError(f"{type(wrapper).__name__} needs a y with a column for each target.")
+    return y
+
+
+def _training(estimator: Any, X: Any, y: Any, weights: Any, wrappers: list[Any]) -> Training:
+    """The estimator's training data. Inside a wrapper, each column of `y` poses its own problems."""
+    if not wrappers or np.ndim(y) == 1:
+        return estimator._training(X, y, weights)
+    varied = [column for column in y.T if (column != column[0]).any()] or [y[:, 0]]
+    training = estimator._training(X, varied[0], weights)
+    problems = [each for own in varied for each in estimator._problems(own, training.weights)[1]]
+    if is_classifier(estimator):
+        # Folds are stratified by the combination of a row's labels.
+        y = np.unique(y.astype(str), axis=0, return_inverse=True)[1].ravel()
+    return dataclasses.replace(training, y=y, problems=problems)
 
 
 def last_step(model: Any, X: Any) -> tuple[Any, Any]:

@@ -14,6 +14,7 @@ from jaxkern.estimators.base import (
     store_landmarks,
     with_landmarks,
 )
+from jaxkern.estimators.given import uses_given
 from jaxkern.estimators.inputs import Training, is_precomputed
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
 from jaxkern.machines.arguments import hyperparameter
@@ -76,6 +77,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
             self.dual_coef_ = np.zeros(training.y.shape)
             self.dual_coef_.reshape(len(training.y), -1)[rows] = coef[: len(rows)]
             self.X_fit_ = training.data if is_precomputed(self.kernel) else training.data.copy()
+            if uses_given(self.kernel):
+                self.X_fit_ = np.empty((0, 0))
         finish_fit(self, training, fits)
         return self
 

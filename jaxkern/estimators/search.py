@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import jax
 import numpy as np
@@ -18,6 +18,7 @@ from sklearn.base import (
     RegressorMixin,
     is_classifier,
 )
+from sklearn.model_selection import LeaveOneOut
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
@@ -27,12 +28,22 @@ from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.inputs import forget_fit
 from jaxkern.estimators.inspection import relevance
 from jaxkern.estimators.pipelines import SplitModel, requested, split_pipeline
-from jaxkern.estimators.search_setup import Setup, default_loss, digest, set_up
+from jaxkern.estimators.scoring import (
+    Scores,
+    held_out_scores,
+    nearest_loss,
+    refitted_scores,
+    results,
+    scorers,
+)
+from jaxkern.estimators.search_setup import Setup, default_loss, digest, set_up, splits_of
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
 from jaxkern.machines.arguments import hyperparameter
+from jaxkern.machines.model import Model
 from jaxkern.solver.state import Status
 from jaxkern.tuning.checkpoint import Checkpoint
+from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.objective import Evaluation, Objective, TuningFailed
 from jaxkern.tuning.optimizers import LBFGS, Optax
 from jaxkern.tuning.stages import found_nothing, run_stages
@@ -48,21 +59,28 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
     It ends with the best model that it saw, after Ctrl-C too.
 
     Args:
-        estimator: One of jaxkern's classifiers or regressors, or a `Pipeline` that ends in one.
-            The earlier steps are fitted inside each fold.
+        estimator: One of jaxkern's classifiers or regressors, or scikit-learn's of the same name,
+            which ours replaces. It may end a `Pipeline`, whose earlier steps are fitted inside each
+            fold, or be inside `OneVsRestClassifier`, `MultiOutputClassifier`, `MultiOutputRegressor`
+            or `TransformedTargetRegressor`.
+        scoring: As for `GridSearchCV`. The search descends the nearest smooth loss, has
+            `cross_validate` score each point that it visits, and keeps the best by that score.
         cv: A number of folds, a scikit-learn splitter, or pairs of row numbers. None means five
             folds, or for `KernelRidge` its leave-one-out error in closed form. With None or a
             number, copies of a row stay in one fold.
-        loss: "log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc", `recall_at_precision`,
-            "huber", "squared_error", "absolute_error", "alignment", "radius_margin", or a JAX
-            function `loss(values, y, weights)`. None means "log_loss". For numbers it means
-            "huber", unless a short trial finds that far-out targets call for another error.
+        loss: "log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision",
+            `recall_at_precision`, "huber", "squared_error", "absolute_error", "alignment",
+            "radius_margin", or a JAX function `loss(values, y, weights)`. None means the one for
+            `scoring`, or else "log_loss". For numbers it means "huber", unless a short trial finds
+            that far-out targets call for another error.
         optimizer: An optax optimiser, in place of L-BFGS.
         max_iter: The most evaluations of the loss.
         max_time: No evaluation starts after this many seconds, but for the first.
         max_samples: Tune on at most this many rows. The final fit takes all of them.
         tol: Descent stops when its steps gain less than this, in nats per row.
-        refit: Whether to fit `best_estimator_`.
+        refit: Whether to fit `best_estimator_`. With several scores it is the name of the one that
+            decides. A function of `cv_results_` chooses `best_index_`.
+        return_train_score: Whether `cv_results_` also has scores on the folds' training rows.
         callback: Is given each entry of `history_` as it is made. Returning True ends the search.
         checkpoint: A file that is written after each evaluation, and resumed from if it exists.
         n_jobs: Threads for the folds. None means one per core.
@@ -72,9 +90,11 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         best_estimator_: The estimator with `best_params_`, fitted on all rows.
         best_params_: The tuned values, under the names that `set_params` takes.
         best_loss_: The loss there. It was optimised, so it flatters: see `nested_score`.
-        best_index_: Its position in `history_`.
+        best_index_: Its position in `history_` and `cv_results_`.
+        best_score_: Its mean score on the folds, which flatters too.
+        cv_results_: As in `GridSearchCV`, with a candidate for each evaluation.
         history_: One dict per evaluation: `params`, `loss`, `loss_name`, `metric`, `metric_name`,
-            `accepted` (the best so far), `status`, `stage`, `rows` and `seconds`.
+            `accepted` (the best so far), `status`, `stage`, `rows`, `seconds` and `scores`.
         shrinkage_: For each parameter with one value per feature, the spread that the data allowed
             the logarithms of its squared lengths. Below about 0.3 they are nearly shared.
         stop_reason_: "converged", "max_iter", "max_time", "callback" or "interrupted".
@@ -87,6 +107,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self,
         estimator: Any,
         *,
+        scoring: Any = None,
         cv: Any = None,
         loss: Any = None,
         optimizer: Any = None,
@@ -94,13 +115,15 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         max_time: float | None = None,
         max_samples: int | None = None,
         tol: float = 1e-3,
-        refit: bool = True,
+        refit: Any = True,
+        return_train_score: bool = False,
         callback: Callable[[dict[str, Any]], Any] | None = None,
         checkpoint: Any = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.estimator = estimator
+        self.scoring = scoring
         self.cv = cv
         self.loss = loss
         self.optimizer = optimizer
@@ -109,6 +132,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.max_samples = max_samples
         self.tol = tol
         self.refit = refit
+        self.return_train_score = return_train_score
         self.callback = callback
         self.checkpoint = checkpoint
         self.n_jobs = n_jobs
@@ -125,7 +149,11 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             params: For a pipeline's steps, as `GridSearchCV` takes them.
         """
         objective = self._fit(X, y, {"sample_weight": sample_weight, "groups": groups, **params})
-        if self.stop_reason_ == "converged" and self.loss is None and found_nothing(objective):
+        if (
+            self.stop_reason_ == "converged"
+            and self.loss is self.scoring is None
+            and found_nothing(objective)
+        ):
             warnings.warn(
                 "The tuned model is hardly better than guessing. If the features have unlike "
                 "scales, put a StandardScaler before it, or use Gaussian(per_feature=True).",
@@ -140,8 +168,17 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         # The folds may be needed twice.
         cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
         model = SplitModel.of(self.estimator, X, y, metadata, cv)
+        scoring = {} if self.scoring is None else scorers(model.model, self.scoring)
+        if hasattr(cv, "split") and not isinstance(cv, LeaveOneOut):
+            # A splitter without a seed must give the scores the same folds as the loss.
+            cv = splits_of(model, None, cv)
         with jax.enable_x64(True), progress_bar() if self.verbose else nullcontext() as show:
-            loss = default_loss(model, self, cv) if self.loss is None else self.loss
+            loss = self.loss
+            if loss is None and scoring:
+                loss = nearest_loss(
+                    scoring.get(self._deciding, next(iter(scoring.values()))), model
+                )
+            loss = default_loss(model, self, cv) if loss is None else loss
             model = model.for_loss(loss)
             setup = set_up(model, self, cv, loss)
             optimizer = (
@@ -151,9 +188,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             if self.checkpoint is not None:
                 checkpoint = Checkpoint(self.checkpoint, digest(setup, model, self))
             self.history_: list[dict[str, Any]] = []
-            objective = Objective(
-                setup.centre, partial(self._record, model, began, show), checkpoint
-            )
+            score = self._scorer_of(model, setup, cv, scoring)
+            record = partial(self._record, model, score, began, show)
+            objective = Objective(setup.centre, record, checkpoint)
             try:
                 run_stages(setup.stages, objective, optimizer)
                 self.stop_reason_ = objective.stop_reason or "converged"
@@ -164,12 +201,61 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         if objective.best.failed:
             cause = _cause(objective.best, model, setup)
             raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
-        self.best_params_ = model.arguments(objective.best.setting, list(objective.space.axes))
-        self.best_loss_ = objective.best.measure.loss
+        self._choose()
+        best = self.history_[self.best_index_]
+        self.best_params_, self.best_loss_ = dict(best["params"]), best["loss"]
         self.shrinkage_ = {model.prefix + name: width for name, width in objective.widths.items()}
         if self.refit:
+            began = time.perf_counter()
             self.best_estimator_ = model.refit(self.best_params_)
+            self.refit_time_ = time.perf_counter() - began
         return objective
+
+    def _scorer_of(
+        self, model: SplitModel, setup: Setup, cv: Any, scoring: dict[str, Any]
+    ) -> Callable[[Objective, Evaluation, dict[str, Any]], Scores]:
+        """The function that scores an evaluation with its arguments on each fold."""
+        last = setup.criteria[-1]
+        # The default scores can be had from the search's own fits.
+        own = not (scoring or model.wrappers or self.return_train_score)
+        folds = [] if own else splits_of(model, setup.data.copies, cv)
+        names = [f"test_{name}" for name in scoring or ["score"]]
+        names += [name.replace("test", "train", 1) for name in names] * self.return_train_score
+        names += ["fit_time", "score_time"] * (not own)
+
+        def score(objective: Objective, found: Evaluation, arguments: dict[str, Any]) -> Scores:
+            def compute() -> np.ndarray:
+                if own:
+                    return np.array([held_out_scores(cast(HeldOut, last), found)])
+                given = scoring or None, folds, bool(self.return_train_score)
+                scores = refitted_scores(model, arguments, *given)
+                return np.array([scores[name] for name in names])
+
+            if (
+                found.failed
+                or objective.criterion is not last
+                or (own and not isinstance(last, HeldOut))
+            ):
+                return {}
+            return dict(zip(names, objective.recalled(compute).tolist(), strict=True))
+
+        return score
+
+    def _choose(self) -> None:
+        """With `scoring` or a function as `refit`, move `best_index_` from the lowest loss."""
+        if callable(self.refit):
+            self.best_index_ = range(len(self.history_))[self.refit(self.cv_results_)]
+        elif (
+            self.scoring is not None
+            and (key := f"test_{self._deciding}") in self.history_[self.best_index_]["scores"]
+        ):
+            ranks = self.cv_results_[f"rank_{key}"]
+            scored = [k for k, step in enumerate(self.history_) if step["scores"]]
+            self.best_index_ = min(scored, key=lambda k: (ranks[k], self.history_[k]["loss"]))
+
+    @property
+    def _deciding(self) -> str:
+        return self.refit if self.multimetric_ and isinstance(self.refit, str) else "score"
 
     def _check_arguments(self) -> None:
         whole_number("max_iter", self.max_iter, least=1, most=10**9)
@@ -178,15 +264,28 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
         if self.max_samples is not None:
             whole_number("max_samples", self.max_samples, least=10, most=10**12)
+        named = self.multimetric_ and self._deciding in self.scoring
+        if self.multimetric_ and self.refit and not (named or callable(self.refit)):
+            raise ValueError(
+                f"With several scores, refit must name one of {list(self.scoring)}, or be a "
+                "function or False."
+            )
         if not (self.callback is None or callable(self.callback)):
             raise TypeError(f"callback must be a function of one step, not {self.callback!r}.")
 
     def _record(
-        self, model: SplitModel, began: float, show: Any, objective: Objective, found: Evaluation
+        self,
+        model: SplitModel,
+        score: Any,
+        began: float,
+        show: Any,
+        objective: Objective,
+        found: Evaluation,
     ) -> str | None:
         """Add an evaluation to `history_`, and give any reason to stop."""
+        arguments = model.arguments(found.setting, list(objective.space.axes))
         step = {
-            "params": model.arguments(found.setting, list(objective.space.axes)),
+            "params": arguments,
             "loss": found.measure.loss,
             "loss_name": objective.criterion.names[0],
             "metric": found.measure.metric,
@@ -196,10 +295,12 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             "stage": objective.stage,
             "rows": objective.criterion.count,
             "seconds": time.perf_counter() - began,
+            "scores": {},
         }
         if step["accepted"]:
             self.best_index_ = len(self.history_)
         self.history_.append(step)
+        step["scores"] = score(objective, found, arguments)
         if show:
             show(step)
         if self.callback and self.callback(step) in (True,):
@@ -208,6 +309,37 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             return "max_iter"
         late = self.max_time is not None and time.perf_counter() - began > self.max_time
         return "max_time" if late else None
+
+    @property
+    def cv_results_(self) -> dict[str, Any]:
+        return results(self.history_)
+
+    @property
+    def best_score_(self) -> float:
+        if (key := f"mean_test_{self._deciding}") not in (found := self.cv_results_):
+            raise AttributeError("With several scores, best_score_ needs refit to name one.")
+        return float(found[key][self.best_index_])
+
+    @property
+    def n_splits_(self) -> int:
+        """The number of folds in `cv_results_`."""
+        return len(next(iter(self.history_[self.best_index_].get("scores", {}).values()), [0]))
+
+    @property
+    def multimetric_(self) -> bool:
+        """Whether `scoring` holds several scores."""
+        return isinstance(self.scoring, list | tuple | set | dict)
+
+    @property
+    def scorer_(self) -> Any:
+        """The scorer, or several by name."""
+        found = scorers(self._best(), self.scoring)
+        return found if self.multimetric_ else found["score"]
+
+    @property
+    def model_(self) -> Model:
+        """The tuned estimator's pure model."""
+        return self._best().model_
 
     @property
     def relevance_(self) -> dict[str, float]:
@@ -237,7 +369,13 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         return self._best().predict_log_proba(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The tuned model's accuracy, or its R² for regression."""
+        """The tuned model's `scoring`, or else its accuracy, or its R² for regression."""
+        if self.scoring is not None:
+            found = scorers(self._best(), self.scoring)
+            if self._deciding not in found:
+                raise ValueError("With several scores, score needs refit to name one.")
+            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+            return found[self._deciding](self._best(), X, y, **weights)
         if not requested(split_pipeline(self._best())[1], "score", "sample_weight"):
             sample_weight = None
         mixin = ClassifierMixin if is_classifier(self) else RegressorMixin

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import itertools
 import numbers
+import re
 import time
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from jaxkern.estimators.base import mesh_of, with_landmarks
 from jaxkern.estimators.inputs import copyable_rows
 from jaxkern.estimators.pipelines import SplitModel
 from jaxkern.kernels.base import Kernel, weigh_terms
+from jaxkern.kernels.coordinates import is_tuned
 from jaxkern.kernels.domains import unmark
 from jaxkern.kernels.parameters import describe
 from jaxkern.machines.dual_machine import DualMachine
@@ -39,7 +41,7 @@ from jaxkern.tuning.held_out import HeldOut, LeftOut
 from jaxkern.tuning.losses import as_loss
 from jaxkern.tuning.objective import Evaluation, Objective
 from jaxkern.tuning.optimizers import LBFGS
-from jaxkern.tuning.space import KERNEL, Setting, Space, is_tuned
+from jaxkern.tuning.space import KERNEL, Setting, Space
 from jaxkern.tuning.stages import Stage, run_stages, stages_for
 from jaxkern.tuning.start import is_length, natural_start, variance_ratio, with_equal_lengths
 from jaxkern.tuning.unit_free import UnitFree
@@ -136,7 +138,8 @@ def digest(setup: Setup, model: SplitModel, search: Any) -> str:
         repr(kernel) if isinstance(kernel, Kernel | str) else "callable",
         [repr(machine), jax.tree.leaves(machine), repr(setup.given.marks)],
         [[criterion.names for criterion in setup.criteria], search.tol, search.optimizer is None],
-        [options.tol, options.max_rounds],
+        [options.tol, options.max_rounds, search.return_train_score],
+        re.sub(r" at 0x\w+", "", repr(search.scoring)),
     )
 
 
@@ -230,7 +233,10 @@ def _held_out(
         splits = _folds(model, data, cv)
         tables = list(model.fold_data(data.X, data.rows, splits, getattr(machine, "landmarks", ())))
     criteria: list[Criterion] = []
-    largest, labels = max(len(p.rows) for p in data.problems), data.y if classifies else None
+    largest, labels = (
+        max(len(p.rows) for p in data.problems),
+        data.y if classifies and not model.independent else None,
+    )
     for size in [_SUBSAMPLE * n_rows // largest] * (largest > 3 * _SUBSAMPLE) + [n_rows]:
         problems = restrict(data.problems, subsample(data.y, size, classifies))
         if tasks := make_tasks(tables, problems, splits, classifies):
@@ -243,17 +249,20 @@ def _held_out(
     return criteria
 
 
-def _folds(model: SplitModel, data: TuningRows, cv: Any) -> list[Fold]:
-    """The folds of all rows, as positions among those that are used."""
+def splits_of(model: SplitModel, copies: np.ndarray | None, cv: Any) -> list[Fold]:
+    """The folds of all rows."""
     cv, targets = 5 if cv is None else cv, _targets(model)
     if _chooses_folds(model, cv):
         count = len(targets) if isinstance(cv, LeaveOneOut) else int(cv)
-        splits = folds_of_copies(targets, count, data.copies)
-    else:
-        # A splitter is given the user's own labels.
-        y = targets if isinstance(cv, numbers.Integral) else model.y
-        splits = folds(y, cv, model.metadata.groups, model.X)
-    position = np.full(len(targets), -1)
+        return folds_of_copies(targets, count, copies)
+    # A splitter is given the user's own labels.
+    y = targets if isinstance(cv, numbers.Integral) else model.y
+    return folds(y, cv, model.metadata.groups, model.X)
+
+
+def _folds(model: SplitModel, data: TuningRows, cv: Any) -> list[Fold]:
+    """The folds as positions among the rows that are used."""
+    splits, position = splits_of(model, data.copies, cv), np.full(len(model.training.y), -1)
     position[data.rows] = np.arange(len(data.rows))
     moved = [[position[side][position[side] >= 0] for side in fold] for fold in splits]
     return [(train, tested) for train, tested in moved if len(train) and len(tested)]

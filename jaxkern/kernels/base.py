@@ -3,10 +3,11 @@
 import abc
 import enum
 import functools
+import math
 import numbers
 import operator
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
@@ -28,10 +29,15 @@ from jaxkern.kernels.parameters import (
 )
 from jaxkern.kernels.points import (
     as_floats,
+    as_rows,
     check_points,
     check_widths,
     common_names,
     fresh_views,
+    on_points,
+    require_distinct,
+    spelled,
+    widened,
 )
 
 # Whatever `Kernel.prepare` returns: a pytree of arrays with one leading entry per row.
@@ -78,12 +84,26 @@ class Kernel(Parametrized):
     Attributes:
         declared: The validity of the formula. Override `validity` where that depends on the
             parameters or on the number of features.
+        point_shape: That in which a user's formula is given a point, if it is no vector. Everywhere
+            else a point is a flat row of floats.
+        takes_text: Whether a string can stand for a point, as the code points of its letters.
+        any_length: Whether points of unlike lengths can be compared, once padded with −1.
+        needs_exact_integers: Whether integers that round to one float would give a wrong value.
     """
 
+    point_shape: tuple[int, ...] | None = eqx.field(static=True, default=None, kw_only=True)
+    takes_text: ClassVar[bool] = False
+    any_length: ClassVar[bool] = False
+    needs_exact_integers: ClassVar[bool] = False
     declared: ClassVar[Validity] = Validity.UNKNOWN
     precedence: ClassVar[int] = ATOM
     # Makes `numpy_scalar * kernel` defer to `__rmul__`.
     __array_ufunc__: ClassVar[None] = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "evaluate" in vars(cls) and not cls.is_builtin():
+            cls.evaluate = _on_own_points(cls.evaluate)  # type: ignore[method-assign]
 
     @abc.abstractmethod
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
@@ -96,6 +116,24 @@ class Kernel(Parametrized):
     def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
         """The kernel between all rows of two sets that were prepared with one origin."""
         return jax.vmap(lambda x: jax.vmap(lambda z: self.evaluate(x, z))(B))(A)
+
+    @property
+    def pairwise(self) -> bool:
+        """Whether a block takes memory for every feature of every pair."""
+        return type(self).block is Kernel.block
+
+    @property
+    def takes_shapes(self) -> bool:
+        """Whether its formula is a user's, which is given points with their own axes."""
+        ours = self.is_builtin() or isinstance(self, ScaledInput) or bool(self.parts)
+        return not ours and self.pairwise and type(self).prepare is Kernel.prepare
+
+    def settled(self, X: Float[np.ndarray, "n d"]) -> "Kernel":
+        """This kernel with any setting that it takes from its training rows."""
+        return self
+
+    def first_value(self, name: str, squares: Float[Array, " d"]) -> Any:
+        """A parameter that is left to the data, if its declaration cannot say how, or None."""
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
         """The rows that this kernel's parts are given when it is given `X`."""
@@ -154,14 +192,19 @@ class Kernel(Parametrized):
         """This kernel applied to some columns only: numbers, names, a slice or a mask."""
         return Columns(self, columns)
 
-    @classmethod
-    def is_builtin(cls) -> bool:
-        """Whether the formula is this package's. A user's subclass may have changed it."""
-        return cls.__module__.startswith(f"{__package__}.")
-
     def bracketed(self, precedence: int) -> str:
         """The printed expression, in brackets unless it binds at least as tightly as asked."""
         return repr(self) if self.precedence >= precedence else f"({self!r})"
+
+
+def _on_own_points(evaluate: Callable[..., Array]) -> Any:
+    @functools.wraps(evaluate)
+    def adapted(self: Kernel, x: Array, z: Array) -> Array:
+        # A formula may call that of its base, with points that have their shape already.
+        formula = functools.partial(evaluate, self.replace(point_shape=None))
+        return on_points(formula, self.point_shape, x, z)
+
+    return adapted
 
 
 class ScaledInput(Kernel):
@@ -190,6 +233,11 @@ class ScaledInput(Kernel):
     def factors(self, like: Float[Array, "n d"]) -> Float[Array, " d"]:
         """What `rescale` multiplies the features of such rows by."""
         return self.rescale(jnp.ones(like.shape[1], like.dtype))
+
+    def each(self, name: str, n_features: int) -> Float[Array, " d"]:
+        """The parameter `name`, with a value for each feature."""
+        self.check_width(name, n_features)
+        return jnp.broadcast_to(getattr(self, name), (n_features,))
 
     def check_width(self, name: str, n_features: int) -> None:
         """Raise unless the parameter `name` is one number or has one per feature."""
@@ -456,6 +504,45 @@ def bind_columns(kernel: Kernel, names: Iterable[Any] | None) -> Kernel:
     return kernel.map_parts(lambda part: bind_columns(part, known))
 
 
+def bind_shape(kernel: Kernel, shape: tuple[int, ...]) -> Kernel:
+    """`kernel` for points of this shape. A vector may be a flattened point, and changes nothing."""
+    if len(shape) < 2:
+        return kernel
+    if kernel.point_shape not in (None, shape):
+        raise ValueError(
+            f"{kernel!r} was fitted to points of shape {kernel.point_shape}, not {shape}."
+        )
+    kernel = kernel.replace(point_shape=shape) if kernel.takes_shapes else kernel
+    return (
+        kernel if isinstance(kernel, Mapped) else kernel.map_parts(lambda k: bind_shape(k, shape))
+    )
+
+
+def has_any_length(kernel: Kernel) -> bool:
+    """Whether all its formulas compare sequences of any length."""
+    if isinstance(kernel, Mapped) or not kernel.parts:
+        return kernel.any_length or isinstance(kernel, Constant)
+    return all(map(has_any_length, kernel.parts))
+
+
+def bound_rows(kernel: Kernel, X: Any, name: str = "X") -> tuple[Kernel, Float[Array, "n d"]]:
+    """A user's points as flat rows of floats, and the kernel that knows their shape."""
+    X = spelled(X) if any(node.takes_text for node in kernel.walk()) else X
+    points = as_floats(X)
+    if any(node.needs_exact_integers or node.takes_shapes for node in kernel.walk()):
+        require_distinct(X, points.dtype)
+    rows = points.reshape(len(points), math.prod(points.shape[1:])) if points.ndim > 2 else points
+    return bind_shape(kernel, points.shape[1:]), as_rows(rows, name)
+
+
+def same_width(kernel: Kernel, X: Any, Z: Any) -> tuple[Any, Any]:
+    """Two sets of rows, checked to have one width, or padded to it if they are sequences."""
+    if X.shape[1] != Z.shape[1] and has_any_length(kernel):
+        return widened(X, Z.shape[1]), widened(Z, X.shape[1])
+    check_widths(X.shape[1], Z.shape[1])
+    return X, Z
+
+
 def _find(column: int | str, names: list[Any]) -> int | str:
     if not isinstance(column, str):
         return column
@@ -504,14 +591,16 @@ def weigh_terms(kernel: Kernel) -> Kernel:
 def _pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     """`kernel(x, z)`, by the kernel's definition."""
     names = common_names(x, z, "index")
+    x, z = (spelled([p])[0] if isinstance(p, str) else p for p in (x, z))
     x, z = jnp.atleast_1d(as_floats(x)), jnp.atleast_1d(as_floats(z))
-    if x.ndim != 1 or z.ndim != 1:
+    shaped = x.shape == z.shape and any(node.takes_shapes for node in kernel.walk())
+    if (x.ndim != 1 or z.ndim != 1) and not shaped:
         raise ValueError(
             f"A kernel takes two points, but got shapes {x.shape} and {z.shape}. "
             "For matrices, use jaxkern.gram(kernel, X, Z)."
         )
-    check_widths(len(x), len(z))
-    kernel = fresh_views(bind_columns(kernel, names))
+    kernel = fresh_views(bind_shape(bind_columns(kernel, names), x.shape))
+    (x,), (z,) = same_width(kernel, x.reshape(1, -1), z.reshape(1, -1))
     check_points(kernel, x[None], z[None])
     dtype = np.promote_types(x.dtype, z.dtype)
     return resolve(kernel, dtype).evaluate(x.astype(dtype), z.astype(dtype))

@@ -6,13 +6,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.compiling import bounded_jit, full_precision
-from jaxkern.kernels.base import Kernel, bind_columns
+from jaxkern.kernels.base import Kernel, bind_columns, bound_rows, same_width
 from jaxkern.kernels.parameters import describe, resolve
 from jaxkern.kernels.points import (
-    as_rows,
     central_row,
     check_points,
-    check_widths,
     common_names,
     fresh_views,
 )
@@ -45,9 +43,9 @@ def arguments(
     """A user's arguments, checked: the kernel with its columns bound, and rows of one dtype."""
     require_kernel(kernel)
     kernel = fresh_views(bind_columns(kernel, common_names(X, Z, "columns")))
-    X = as_rows(X)
-    Z = X if Z is None else as_rows(Z, "Z")
-    check_widths(X.shape[1], Z.shape[1])
+    kernel, X = bound_rows(kernel, X)
+    kernel, Z = (kernel, X) if Z is None else bound_rows(kernel, Z, "Z")
+    X, Z = same_width(kernel, X, Z)
     check_points(kernel, X, Z)
     dtype = np.promote_types(X.dtype, Z.dtype)
     return kernel, X.astype(dtype), Z.astype(dtype)

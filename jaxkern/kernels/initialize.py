@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.compiling import bounded_jit, full_precision
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Columns, Kernel, Mapped
 from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.parameters import Parameter, resolve, spread_shared, store
 from jaxkern.kernels.points import is_hidden
@@ -32,6 +32,7 @@ def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -
 
 def complete(kernel: Kernel, X: Any, weights: Any) -> Kernel:
     """`initialize`, for a kernel whose columns are bound and for checked rows."""
+    kernel = kernel if is_hidden(X) else settle(kernel, X)
     if not any(map(_is_incomplete, kernel.walk())):
         return kernel
     weights = np.ones(len(X), X.dtype) if weights is None else weights
@@ -57,13 +58,24 @@ def complete(kernel: Kernel, X: Any, weights: Any) -> Kernel:
     return fill(kernel)
 
 
+def settle(kernel: Kernel, X: Any) -> Kernel:
+    """`kernel` with the settings that its formulas take from these rows, such as an alphabet."""
+    if all(type(node).settled is Kernel.settled for node in kernel.walk()):
+        return kernel
+    if isinstance(kernel, Mapped) and not isinstance(kernel, Columns):
+        return kernel
+    X = np.asarray(X)
+    return kernel.settled(X).map_parts(lambda part: settle(part, kernel.inputs(X)))
+
+
 def _starts(kernel: Kernel, X: Any, share: Any) -> list[dict]:
     """The missing values of each kernel in `kernel.walk()`, under weights that sum to one."""
     values = {}
     for name, found in kernel.own_parameters().items():
         if _is_missing(kernel, found):
             each = getattr(kernel, "per_feature", False) and found.declaration.per_feature
-            values[name] = _start(found, kernel.spread(X, share), each)
+            own = kernel.first_value(name, squares := kernel.spread(X, share))
+            values[name] = _start(found, squares, each) if own is None else own
     starts = [values]
     if kernel.parts:
         # Only this kernel's own parameters are needed to map the rows for its parts.

@@ -23,7 +23,7 @@ def numbers_per_entry(kernel: Kernel, points: Points) -> int:
 
     A formula on pairs keeps one for each feature. The kernels that have a `block` keep none such.
     """
-    pairwise = sum(type(node).block is Kernel.block for node in kernel.walk())
+    pairwise = sum(node.pairwise for node in kernel.walk())
     return max(1, pairwise * max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(points)))
 
 

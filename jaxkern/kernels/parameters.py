@@ -28,6 +28,8 @@ from jaxkern.kernels.domains import (
 )
 
 K = TypeVar("K", bound="Parametrized")
+# The fields that are no arguments of a kernel.
+BOOKKEEPING = ("marks", "point_shape")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Parameter:
 
 
 def parameter(
-    default: float | None = None,
+    default: Any = None,
     *,
     domain: Domain = POSITIVE,
     power: float = 0.0,
@@ -82,6 +84,7 @@ def parameter(
 
     Args:
         default: Its value if none is given. None leaves it to the data, which needs a `power`.
+            It may be an array of any shape, and so may the value that is given.
         domain: Where it may lie: `POSITIVE`, `NON_NEGATIVE`, `REAL`, or `SIGNED` for any value
             whose sign tuning keeps. They are in `jaxkern.kernels.domains`.
         power: Its power of length: multiplying the data by `s` and the parameter by `s**power`
@@ -90,7 +93,17 @@ def parameter(
         per_feature: Whether it may hold one value per feature.
     """
     declaration = Declaration(domain, power, start, per_feature)
+    # A dataclass takes no array as a default.
+    default = (
+        _as_tuples(np.asarray(default).tolist())
+        if eqx.is_array(default) or isinstance(default, list)
+        else default
+    )
     return eqx.field(default=default, metadata={"declaration": declaration})
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def length(power: float = 1.0, start: float = 1.0) -> Any:
@@ -174,7 +187,13 @@ class Parametrized(eqx.Module):
             value = store(title, value)
             if value is None and not (declaration and declaration.power):
                 raise ValueError(f"{title} cannot be set from the data: give it a value.")
-            if declaration and not declaration.rank and np.ndim(value) > declaration.per_feature:
+            shaped = declaration and (declaration.per_feature or self.is_builtin())
+            if (
+                declaration
+                and shaped
+                and not declaration.rank
+                and np.ndim(value) > declaration.per_feature
+            ):
                 allowed = "one number" + " or one per feature" * declaration.per_feature
                 raise ValueError(f"{title} must be {allowed}, but has shape {np.shape(value)}.")
             Parameter(value, declaration or Declaration(), marks.get(name, Mark())).check(title)
@@ -183,6 +202,11 @@ class Parametrized(eqx.Module):
         for name, value in self._visit(accept).items():
             object.__setattr__(self, name, value)
         object.__setattr__(self, "marks", tuple(sorted(marks.items())))
+
+    @classmethod
+    def is_builtin(cls) -> bool:
+        """Whether the formula is this package's. A user's subclass may have changed it."""
+        return cls.__module__.startswith(f"{__package__}.")
 
     def _visit(self, visit: Callable[[str, Any, Declaration | None], Any]) -> dict[str, Any]:
         """The fields that hold this kernel's own parameters, with `visit` applied to each."""
@@ -259,7 +283,7 @@ class Parametrized(eqx.Module):
         arguments = []
         for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only)):
             text = show(self.marked(field.name))
-            if field.name != "marks" and text != show(field.default):
+            if field.name not in BOOKKEEPING and text != show(field.default):
                 arguments.append(f"{field.name}={text}")
         return f"{type(self).__name__}({', '.join(arguments)})"
 

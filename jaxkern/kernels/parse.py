@@ -14,11 +14,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxkern.kernels.base import Columns, Combination, Kernel, Power, Weighted
-from jaxkern.kernels.catalogue import bessel, compact, dot, featurewise  # noqa: F401 (for their kernels)
+from jaxkern.kernels.catalogue import (  # noqa: F401 (for their kernels)
+    arc_cosine,
+    bessel,
+    compact,
+    counts,
+    dot,
+    featurewise,
+    spectral,
+    tokens,
+)
 from jaxkern.kernels.catalogue.custom import Function, Precomputed
 from jaxkern.kernels.catalogue.derived import Transformed
 from jaxkern.kernels.domains import Bounded, Fixed, Marker, Positive, Shared
-from jaxkern.kernels.parameters import describe
+from jaxkern.kernels.parameters import BOOKKEEPING, describe
 
 MAX_LENGTH = 200_000
 MAX_DEPTH = 32
@@ -136,7 +145,7 @@ def _apply(link: ast.BinOp, left: Any, right: Any) -> Any:
 
 def _call(name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     kind = _lookup(name)
-    known = [field.name for field in dataclasses.fields(kind) if field.name != "marks"]
+    known = [field.name for field in dataclasses.fields(kind) if field.name not in BOOKKEEPING]
     for keyword in keywords.keys() - known:
         raise ValueError(f"{name} has no argument {_clip(keyword)!r}. It has: {', '.join(known)}.")
     return kind(*arguments, **keywords)

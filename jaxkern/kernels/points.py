@@ -1,5 +1,6 @@
-"""A user's points as checked arrays of floats."""
+"""A user's points as checked rows of floats, and as they were for a user's formula."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.fork import require_unforked
+from jaxkern.kernels.domains import nan_unless
 
 
 def fresh_views(tree: Any) -> Any:
@@ -54,6 +56,55 @@ def as_rows(X: ArrayLike, name: str = "X") -> Float[Array, "n d"]:
             f"For a single feature, use {name}.reshape(-1, 1)."
         )
     return rows
+
+
+def spelled(X: Any) -> Any:
+    """Strings as rows of their letters' code points, padded with −1. Anything else is as it was."""
+    listed = isinstance(X, list | tuple) or (getattr(X, "ndim", 0) == 1 and not is_hidden(X))
+    if not (listed and isinstance(next(iter(X), None), str)):
+        return X
+    for row, text in enumerate(X):
+        if not isinstance(text, str):
+            raise ValueError(f"Sequence {row} is {text!r}, and no string. Drop it or fill it in.")
+    texts = np.array(list(X), str)
+    letters = texts.view(np.int32).reshape(len(texts), -1)
+    return np.where(letters > 0, letters, -1)
+
+
+def widened(X: Any, width: int) -> Any:
+    """Sequences, padded to at least this length."""
+    xp: Any = np if isinstance(X, np.ndarray) else jnp
+    return xp.pad(X, ((0, 0), (0, max(width - X.shape[1], 0))), constant_values=-1)
+
+
+def require_distinct(X: Any, dtype: Any) -> None:
+    """Raise if integers, which travel as floats of this dtype, would run together."""
+    if any(map(is_hidden, jax.tree.leaves(X))) or (given := np.asarray(X)).dtype.kind not in "iu":
+        return
+    large = np.unique(given[np.abs(given) >= 2 ** np.finfo(dtype).nmant])
+    if len(np.unique(large.astype(dtype))) < len(large):
+        raise ValueError(
+            f"X has integers too large for {np.dtype(dtype)} to tell apart. Number the tokens from "
+            "zero, as numpy.unique(X, return_inverse=True) does, or use jax.enable_x64(True)."
+        )
+
+
+def on_points(formula: Callable[..., Any], shape: tuple[int, ...] | None, *rows: Array) -> Array:
+    """A user's formula of some flat points, or batches of them, in their own `shape`.
+
+    Integers would overflow in a product, so it gets floats if it can take them. One that needs
+    integers, to look them up or for their bits, gets those.
+    """
+    points = [row if shape is None else row.reshape(*row.shape[:-1], *shape) for row in rows]
+    try:
+        return jnp.asarray(formula(*points)).astype(rows[0].dtype)
+    except (AssertionError, IndexError, TypeError, ValueError) as error:
+        try:
+            value = jnp.asarray(formula(*(point.astype(int) for point in points)))
+        except (AssertionError, IndexError, TypeError, ValueError):
+            raise error from None
+    whole = jnp.array([(point == point.round()).all() for point in points]).all()
+    return nan_unless(whole, value.astype(rows[0].dtype))
 
 
 def check_widths(left: int, right: int) -> None:

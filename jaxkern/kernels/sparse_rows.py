@@ -21,6 +21,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels.base import Combination, Constant, Elementwise, Kernel, Points, Wrapper
+from jaxkern.kernels.catalogue.counts import Tanimoto, ratio
 from jaxkern.kernels.catalogue.derived import Normalized
 from jaxkern.kernels.catalogue.dot import DotProduct
 from jaxkern.kernels.catalogue.radial import Radial
@@ -227,7 +228,10 @@ def needs_only_products(kernel: Kernel) -> bool:
             type(kernel).evaluate in (Radial.evaluate, DotProduct.evaluate)
             and not kernel.per_feature
         )
-    known = isinstance(kernel, Combination | Elementwise | Normalized | Constant)
+    known = (
+        isinstance(kernel, Combination | Elementwise | Normalized | Constant)
+        or type(kernel) is Tanimoto
+    )
     return known and all(map(needs_only_products, kernel.parts))
 
 
@@ -251,6 +255,8 @@ def _from_products(
         if isinstance(kernel, DotProduct):
             return kernel.profile(scale * xz)
         return kernel.in_dimension(n_features).profile(scale * squares)
+    if isinstance(kernel, Tanimoto):
+        return ratio(xz, x2 + z2 - xz)
     if isinstance(kernel, Combination):
         return functools.reduce(kernel.join, map(of, kernel.terms))
     if isinstance(kernel, Elementwise):

@@ -17,7 +17,7 @@ from jaxkern.kernels.domains import NON_NEGATIVE, Domain, nan_unless, unmark
 from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import store
-from jaxkern.kernels.points import as_floats, is_hidden
+from jaxkern.kernels.points import as_floats, is_hidden, spelled
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.problems import TrainingSet, pad
 from jaxkern.solver.mesh import by_rows, checked_mesh
@@ -66,6 +66,7 @@ def training_data(
     valid = require_valid(kernel, rows.shape[1], intercept=intercept)
     y = np.zeros(len(rows)) if y is None else y
     weights = np.ones(len(rows)) if weights is None else weights
+    X = spelled(X)
     for name, given in [("X", X), ("y", y), ("weights", weights)]:
         values = concrete(given)
         if values is not None and values.dtype.kind in "US":
@@ -75,7 +76,7 @@ def training_data(
     _require_resolved(concrete(X), rows.dtype)
     if (known := concrete(weights)) is not None and (known.min() < 0 or known.max() == 0):
         raise ValueError("weights must not be negative, and at least one must be positive.")
-    y, weights = _per_row("y", y, rows), _per_row("weights", weights, rows)
+    y, weights = _per_row("y", y, rows, several=True), _per_row("weights", weights, rows)
     if known is None or valid is not True:
         weights = nan_unless(valid & NON_NEGATIVE.contains(weights) & (weights > 0).any(), weights)
     return initialize(kernel, rows, weights), TrainingSet(rows, y, weights)
@@ -85,7 +86,7 @@ def _require_resolved(X: np.ndarray | None, dtype: Any) -> None:
     """Raise if rounding to `dtype` blurs the rows by more than a tenth of their spread."""
     if X is None or dtype != np.float32 or X.dtype == np.float32:
         return
-    X = X.astype(float)
+    X = X.astype(float).reshape(len(X), -1)
     if np.linalg.norm(X - X.astype(dtype)) > np.linalg.norm(X - X[0]) / 10 and np.ptp(X, 0).any():
         raise ValueError(
             "The rows of X lie so close together, for their size, that float32 cannot tell them "
@@ -93,9 +94,9 @@ def _require_resolved(X: np.ndarray | None, dtype: Any) -> None:
         )
 
 
-def _per_row(name: str, values: ArrayLike, X: Array) -> Array:
+def _per_row(name: str, values: ArrayLike, X: Array, several: bool = False) -> Array:
     values = as_floats(values)
-    if values.shape != (len(X),):
+    if values.shape[:1] != (len(X),) or values.ndim > 1 + several or not values.size:
         raise ValueError(
             f"{name} must have one entry for each of the {len(X)} rows of X, "
             f"but has shape {values.shape}."
@@ -113,7 +114,7 @@ def labelled_data(
     kernel, data = training_data(kernel, X, y, weights, intercept)
     labels = concrete(y)
     if labels is None:
-        signed = (abs(data.y) == 1) | (data.weights == 0)
+        signed = (abs(data.y) == 1).reshape(len(data.y), -1).all(axis=1) | (data.weights == 0)
         return kernel, data._replace(weights=nan_unless(signed, data.weights))
     for wrong in labels[np.abs(labels) != 1][:1]:
         raise ValueError(
@@ -124,6 +125,29 @@ def labelled_data(
     if len(np.unique(labels if known is None else labels[known > 0])) < 2:
         raise ValueError("y has only one class with a positive weight. A classifier needs two.")
     return kernel, data
+
+
+def class_data(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    n_classes: int,
+    weights: ArrayLike | None,
+    intercept: bool,
+) -> tuple[Kernel, TrainingSet]:
+    """As `training_data`, with class numbers as a column of −1 and +1 for each class."""
+    kernel, data = training_data(kernel, X, y, weights, intercept)
+    if data.y.ndim != 1:
+        raise ValueError(f"y must be one class number for each row, but has shape {data.y.shape}.")
+    if (labels := concrete(y)) is not None:
+        for wrong in labels[~np.isin(labels, np.arange(n_classes))][:1]:
+            raise ValueError(
+                f"y must be whole numbers from 0 to {n_classes - 1}, but holds {wrong}. Raise "
+                "n_classes, or number the classes with numpy.unique(y, return_inverse=True)."
+            )
+    members = data.y[:, None] == jnp.arange(n_classes, dtype=data.y.dtype)[None, :]
+    weights = nan_unless(members.any(axis=1) | (data.weights == 0), data.weights)
+    return kernel, TrainingSet(data.X, 2 * members.astype(data.y.dtype) - 1, weights)
 
 
 def accelerates(solver: Any) -> bool:

@@ -1,5 +1,7 @@
 """The pure functions that fit a machine, which work under `jit`, `vmap` and every derivative."""
 
+import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,6 +22,7 @@ from jaxkern.kernels.points import as_floats
 from jaxkern.machines.arguments import (
     SHARE,
     accelerates,
+    class_data,
     concrete,
     hyperparameter,
     in_dtype,
@@ -44,7 +47,17 @@ from jaxkern.solver.mesh import automatically, checked_mesh, everywhere, kernel_
 from jaxkern.solver.state import counts
 
 MAX_ITER = 20_000
-_tolerance_unit = bounded_jit()(tolerance_unit)
+
+
+@bounded_jit()
+def _tolerance_unit(y: Array, weights: Array) -> Array:
+    return jax.vmap(tolerance_unit, (1, None))(y.reshape(len(y), -1), weights).min()
+
+
+def _check_low_rank(data: TrainingSet, mesh: Any) -> None:
+    refuse_mesh(mesh)
+    if data.y.ndim > 1:
+        raise ValueError("n_landmarks takes one target. Fit each column of y by itself.")
 
 
 def fit_svc(
@@ -64,6 +77,7 @@ def fit_svc(
     """Fit a classifier to labels −1 and +1. It is differentiable in the kernel, X, C and weights.
 
     Args:
+        y: With a column for each of several labels, the model has as many.
         C: Infinity asks for a hard margin. If there is none, the model is not `converged`.
         weights: Each row's factor on `C`. A whole number equals that many copies of the row.
         tol: The largest violation of the optimality conditions that is accepted, as in LIBSVM.
@@ -83,13 +97,49 @@ def fit_svc(
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), intercept=bool(intercept))
     kernel, data = labelled_data(kernel, X, y, weights, intercept)
     if n_landmarks is not None:
-        refuse_mesh(mesh)
+        _check_low_rank(data, mesh)
         loss = hinge(in_dtype(check_price(machine.C), data.X), data.y, data.weights)
         return fit_low_rank(
             kernel, X, data, loss, n_landmarks, tol, max_iter, init, intercept, True
         )
     columns = getattr(X, "columns", None)
     return fit_dual(machine, kernel, data, tol, max_iter, init, columns, mesh, solver)
+
+
+def fit_multiclass(
+    kernel: Kernel,
+    X: ArrayLike,
+    y: ArrayLike,
+    n_classes: int,
+    C: Any = 1.0,
+    weights: ArrayLike | None = None,
+    tol: Any = 1e-3,
+    init: Model | ArrayLike | None = None,
+    max_iter: Any = MAX_ITER,
+    intercept: bool = True,
+    solver: str = "auto",
+) -> Model:
+    """Fit each class against the rest. The model gives a column for each, and the largest wins.
+
+    It is differentiable in the kernel, X, C and weights. The other arguments are as for `fit_svc`.
+
+    Args:
+        y: Each row's class, from 0 to `n_classes` − 1.
+        n_classes: It sets the model's shape, so under `jit` it is static. A class may have no rows.
+
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.fit_multiclass(jk.Gaussian(1.0), [[0.0], [3.0], [6.0]], [0, 1, 2], 3)
+        >>> model([[2.5], [7.0]]).argmax(axis=1).tolist()
+        [1, 2]
+    """
+    if concrete(n_classes) is None:
+        raise TypeError("n_classes must be static. Bind it with functools.partial, outside jit.")
+    n_classes = whole_number("n_classes", np.asarray(n_classes)[()], least=2, most=100_000)
+    machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), intercept=bool(intercept))
+    kernel, data = class_data(kernel, X, y, n_classes, weights, intercept)
+    columns = getattr(X, "columns", None)
+    return fit_dual(machine, kernel, data, tol, max_iter, init, columns, None, solver)
 
 
 def fit_svr(
@@ -110,7 +160,8 @@ def fit_svr(
     """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
 
     It is differentiable in the kernel, X, y, C, epsilon and the weights. `tol` is in the units of
-    `y`, and follows a robust spread of `y` where that is below 1 or above 1000.
+    `y`, and follows a robust spread of `y` where that is below 1 or above 1000. `y` may have a column
+    for each of several targets.
 
     Examples:
         >>> import jaxkern as jk
@@ -125,9 +176,9 @@ def fit_svr(
     )
     kernel, data = training_data(kernel, X, y, weights, intercept)
     tol = in_dtype(hyperparameter("tol", tol, POSITIVE), data.X)
-    tol *= _tolerance_unit(data.y, data.weights)
+    tol = tol * _tolerance_unit(data.y, data.weights)
     if n_landmarks is not None:
-        refuse_mesh(mesh)
+        _check_low_rank(data, mesh)
         C, epsilon = in_dtype((check_price(machine.C), machine.epsilon), data.X)
         loss = tube(C, epsilon, data.y, data.weights)
         return fit_low_rank(kernel, X, data, loss, n_landmarks, tol, max_iter, init, intercept)
@@ -179,7 +230,7 @@ def fit_ridge(
     """Fit by penalised least squares. It is differentiable in the kernel, X, y, alpha and weights.
 
     As in scikit-learn there is no intercept: centre `y`, or add a constant to the kernel.
-    `n_landmarks` is as for `fit_svc`.
+    `n_landmarks`, and a `y` of several columns, are as for `fit_svc`.
 
     Examples:
         >>> import jaxkern as jk
@@ -189,6 +240,7 @@ def fit_ridge(
     machine = Ridge(hyperparameter("alpha", alpha, NON_NEGATIVE))
     kernel, data = training_data(kernel, X, y, weights, intercept=False)
     if n_landmarks is not None:
+        _check_low_rank(data, None)
         loss = squares(machine.alpha, data.y, data.weights)
         return fit_low_rank(kernel, X, data, loss, n_landmarks)
     return _fit_ridge(machine, kernel, data, tuple(X.columns) if hasattr(X, "columns") else None)
@@ -196,6 +248,8 @@ def fit_ridge(
 
 @bounded_jit(3)
 def _fit_ridge(machine: Ridge, kernel: Kernel, data: TrainingSet, columns: tuple | None) -> Model:
+    if data.y.ndim > 1:
+        return _by_column(lambda own, _: _fit_ridge(machine, kernel, own, columns), kernel, data)
     machine = in_dtype(machine, data.X)
     matrix, support = KernelMatrix.of(kernel, data.X), jnp.ones(len(data.y), bool)
     coef = machine.coefficients(matrix, data)
@@ -237,6 +291,8 @@ def radius_margin(
     """
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True))
     kernel, data = labelled_data(kernel, X, y, weights)
+    if data.y.ndim > 1:
+        raise ValueError(f"y must have one label for each row, but has shape {data.y.shape}.")
     machine, tol = in_dtype((machine, hyperparameter("tol", tol, POSITIVE)), data.X)
     return _radius_margin(machine, kernel, data, tol)
 
@@ -292,6 +348,26 @@ def _fit_dual(columns: tuple | None, mesh: Mesh | None, accelerate: bool, *argum
     return automatically(mesh, partial(_solve, columns, mesh, accelerate), *arguments)
 
 
+def _by_column(
+    fit: Callable[[TrainingSet, Any], Model], kernel: Kernel, data: TrainingSet, init: Any = None
+) -> Model:
+    """One model of the fits to each column of the targets, which share their kernel values."""
+
+    def one(y: Array, start: Any) -> Model:
+        shared: dict[str, Any] = {"kernel": None, "X": None}
+        return dataclasses.replace(fit(data._replace(y=y), start), **shared)
+
+    start = init.T if isinstance(init, jax.Array) else init
+    if any(leaf.shape[:1] != data.y.shape[1:] for leaf in jax.tree.leaves(start)):
+        raise ValueError(
+            f"init must come from a fit to the same {data.y.shape[1]} classes or targets."
+        )
+    each = jax.vmap(one)(data.y.T, start)
+    worst = {name: getattr(each, name).max() for name in ("status", "violation", "gap", "rounds")}
+    shared = {"kernel": kernel, "X": data.X, "support": each.support.any(axis=0)}
+    return dataclasses.replace(each, coef=each.coef.T, **shared, **worst)
+
+
 def _solve(
     columns: tuple | None,
     mesh: Mesh | None,
@@ -304,6 +380,14 @@ def _solve(
     init: WarmStart | Array | None,
 ) -> Model:
     X, y, weights = data
+    if y.ndim > 1:
+
+        def one(own: TrainingSet, start: Any) -> Model:
+            return _solve(columns, mesh, accelerate, machine, kernel, own, tol, max_iter, start)
+
+        if mesh is not None:
+            raise ValueError("mesh takes one target. Fit each column of y by itself.")
+        return _by_column(one, kernel, data, init)
     machine, tol = in_dtype((machine, tol), X)
     init = jax.tree.map(lambda x: x.astype(X.dtype) if eqx.is_inexact_array(x) else x, init)
     dual = machine.dual(*everywhere((y, weights), mesh))

@@ -10,9 +10,9 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxkern.compiling import bounded_jit
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, bound_rows, same_width
 from jaxkern.kernels.domains import nan_unless
-from jaxkern.kernels.points import as_rows, central_row, check_points, check_widths
+from jaxkern.kernels.points import central_row, check_points, fresh_views
 from jaxkern.solver.arrays import joined
 from jaxkern.solver.mesh import automatically, kernel_matrix
 from jaxkern.solver.state import Status
@@ -26,9 +26,12 @@ _ROWS = 8192
 class Model(eqx.Module):
     """The function `f(x) = Σ coef[i]·kernel(x, X[i]) + intercept`. It is a pytree.
 
+    With several classes or targets, `coef` has a column for each, `intercept` an entry, and `status`,
+    `violation`, `gap` and `rounds` are those of the worst.
+
     Attributes:
         kernel: The kernel of the fit.
-        X: The training rows, or the landmarks of a low-rank model.
+        X: The training points as flat rows, or the landmarks of a low-rank model.
         coef: One coefficient per row of `X`.
         intercept: The constant term.
         status: A `Status` as an integer array. With `NOT_FINITE` or `INFEASIBLE`, which is how a
@@ -43,8 +46,8 @@ class Model(eqx.Module):
 
     kernel: Kernel
     X: Float[Array, "n d"]
-    coef: Float[Array, " n"]
-    intercept: Float[Array, ""]
+    coef: Float[Array, " n *k"]
+    intercept: Float[Array, " *k"]
     status: Int[Array, ""]
     violation: Float[Array, ""]
     gap: Float[Array, ""]
@@ -66,19 +69,22 @@ class Model(eqx.Module):
         coef, intercept = (nan_unless(fitted, part) for part in (self.coef, self.intercept))
         return dataclasses.replace(self, coef=coef, intercept=intercept)
 
-    def __call__(self, X: ArrayLike) -> Float[Array, " m"]:
+    def __call__(self, X: ArrayLike) -> Float[Array, " m *k"]:
         """`f` on each row of `X`."""
         if self.columns and hasattr(X, "columns") and tuple(X.columns) != self.columns:
             raise ValueError(
                 f"The model was fitted on the columns {list(self.columns)}, but is given "
                 f"{list(X.columns)}. Give the same names in the same order."
             )
-        X = as_rows(X)
-        check_widths(X.shape[1], self.X.shape[1])
-        check_points(self.kernel, X)
-        if not len(X):
-            return jnp.zeros(0, self.coef.dtype)
-        return expansion(self.kernel, self.X, self.coef, self.support, self.intercept, X, self.mesh)
+        kernel, X = bound_rows(self.kernel, X)
+        X, centres = same_width(kernel, X, self.X)
+        check_points(kernel, X)
+        arrays = fresh_views((kernel, centres, self.coef, self.support, self.intercept))
+        if not (len(X) and len(centres)):
+            return jnp.broadcast_to(
+                jnp.asarray(self.intercept)[None], (len(X), *self.coef.shape[1:])
+            )
+        return expansion(*arrays, X, self.mesh)
 
 
 @bounded_jit(6)

@@ -1,6 +1,7 @@
 """Estimators in a model file: a class's name, its arguments, and its fitted fields."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 import jax
@@ -12,13 +13,14 @@ from jaxkern.estimators.sparse_input import dense
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import gram
+from jaxkern.machines.model import Model
 from jaxkern.saving import fields
 from jaxkern.saving.kernels import KernelReader, KernelWriter, WrongCode, build
 from jaxkern.saving.values import Writer
 from jaxkern.solver.state import Status
 
 _PROBED_ROWS = 4
-_ROW_FIELDS = ("X_fit_", "support_vectors_", "landmarks_", "components_")
+_ROW_FIELDS = ("X_fit_", "support_vectors_", "landmarks_", "components_", "X")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -37,6 +39,8 @@ class ModelWriter(KernelWriter):
     def encode(self, value: Any) -> Any:
         if isinstance(value, Status):
             return {"type": "status", "name": value.name}
+        if isinstance(value, Model):
+            return self._model(value)
         if type(value) is Preprocessor:
             if not hasattr(value, "factor_"):
                 return {"type": "preprocessor", "scale": bool(value.scale)}
@@ -51,6 +55,13 @@ class ModelWriter(KernelWriter):
                 "StandardScaler, MinMaxScaler or MaxAbsScaler."
             )
         return super().encode(value)
+
+    def _model(self, model: Model) -> dict[str, Any]:
+        if np.ndim(model.X) != 2:
+            raise TypeError("This is a batch of models from vmap. Save each one by itself.")
+        arguments = {name: getattr(model, name) for name in fields.MODEL}
+        node = {"type": "model", "arguments": self.each(jax.device_get(arguments))}
+        return node | ({"probe": self(_probe(model))} if self.code and len(model.X) else {})
 
     def _estimator(self, estimator: Any) -> dict[str, Any]:
         arguments = {
@@ -90,6 +101,11 @@ class ModelReader(KernelReader):
                 return Preprocessor.from_state(node["state"], self.each(node["arrays"]))
             case "preprocessor":
                 return Preprocessor(node["scale"])
+            case "model":
+                model = Model(**self.each(node["arguments"]), warm=None)
+                if "probe" in node:
+                    _compare(model, self(node["probe"]))
+                return model
             case "estimator":
                 return self._estimator(node)
         return super().decode(kind, node)
@@ -97,6 +113,10 @@ class ModelReader(KernelReader):
     def _estimator(self, node: dict[str, Any]) -> Any:
         # A path from a file must not decide what a later fit reads or writes.
         arguments = {n: value for n, value in node["arguments"].items() if n not in fields.LOCAL}
+        # scikit-learn's classes gain options, and one that is off needs no release that has it.
+        if (kind := fields.KINDS.get(node["class"])) and kind.__module__.startswith("sklearn."):
+            known = inspect.signature(kind).parameters
+            arguments = {n: value for n, value in arguments.items() if value or n in known}
         estimator = build(fields.KINDS, node["class"], self.each(arguments))
         if "fitted" in node:
             fields.restore(estimator, self.each(node["fitted"]))
@@ -109,7 +129,7 @@ class ModelReader(KernelReader):
 
 def _probe(estimator: Any) -> np.ndarray | None:
     """The fitted kernel on a few of the model's rows. It tells a user's function from another."""
-    kernel = getattr(estimator, "kernel_", None)
+    kernel = getattr(estimator, "kernel" if isinstance(estimator, Model) else "kernel_", None)
     stores = [getattr(estimator, n, ()) for n in _ROW_FIELDS]
     rows = next((s for s in stores if (s.shape[0] if hasattr(s, "shape") else len(s))), None)
     if rows is None or not callable(kernel):

@@ -66,7 +66,8 @@ FIELDS: dict[type, Fields] = {
     Nystroem: Fields("kernel_ components_ component_indices_ normalization_", _INPUT),
     RandomFourierFeatures: Fields("kernel_ frequencies_ phases_ amplitude_", _INPUT),
     GradientSearchCV: Fields(
-        "best_params_ best_loss_ best_index_ history_ shrinkage_ stop_reason_", "best_estimator_"
+        "best_params_ best_loss_ best_index_ history_ shrinkage_ stop_reason_",
+        "best_estimator_ refit_time_",
     ),
     Pipeline: Fields(""),
     StandardScaler: Fields("mean_ var_ scale_ n_samples_seen_", _INPUT),
@@ -74,11 +75,25 @@ FIELDS: dict[type, Fields] = {
     MaxAbsScaler: Fields("scale_ max_abs_ n_samples_seen_", _INPUT),
 }
 KINDS = {kind.__name__: kind for kind in FIELDS}
+# Those of a pure `Model`. What it keeps for a warm start is left out.
+MODEL = [
+    "kernel",
+    "X",
+    "coef",
+    "intercept",
+    "status",
+    "violation",
+    "gap",
+    "rounds",
+    "support",
+    "classifies",
+    "columns",
+]
 
 # Arguments that belong to one process or one machine. A loaded model has their defaults.
 LOCAL = ("mesh", "callback", "checkpoint", "memory")
 # Arguments that only a new fit reads. One that is no plain data is saved as a description.
-FOR_FITTING = ("cv", "loss", "optimizer", "random_state")
+FOR_FITTING = ("cv", "loss", "optimizer", "random_state", "scoring", "refit")
 
 
 def fitted_state(estimator: Any) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from jaxkern.io.names import listing
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.schema import Schema
 from jaxkern.kernels.base import Kernel
+from jaxkern.machines.model import Model
 from jaxkern.saving import container
 from jaxkern.saving.estimators import ModelReader, ModelWriter
 from jaxkern.saving.kernels import WrongCode, name_of
@@ -28,7 +29,7 @@ class Saved(NamedTuple):
 
 
 def save(model: Any, path: str | PathLike[str]) -> None:
-    """Write a fitted estimator, search or pipeline, or a kernel, to one file without pickle.
+    """Write a fitted estimator, search or pipeline, a `Model` or a kernel, without pickle.
 
     An existing file is replaced in one step, or not at all. The file holds training rows: the
     support vectors.
@@ -48,10 +49,10 @@ def load(path: str | PathLike[str], functions: Any = ()) -> Any:
 
 
 def write_saved(saved: Saved, path: str | PathLike[str]) -> None:
-    if not isinstance(saved.model, BaseEstimator | Kernel):
+    if not isinstance(saved.model, BaseEstimator | Kernel | Model):
         raise TypeError(
-            "save(model, path) takes a fitted estimator such as jaxkern.SVC, or a kernel, but "
-            f"got a {type(saved.model).__name__}."
+            "save(model, path) takes a fitted estimator such as jaxkern.SVC, a Model or a kernel, "
+            f"but got a {type(saved.model).__name__}."
         )
     writer = ModelWriter()
     document = {

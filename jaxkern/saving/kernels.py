@@ -13,9 +13,10 @@ import numpy as np
 
 from jaxkern.estimators import named_kernels
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.catalogue.counts import ChiSquared
 from jaxkern.kernels.catalogue.derived import network
 from jaxkern.kernels.domains import Bounded, Fixed, Marker, Positive, Shared
-from jaxkern.kernels.parameters import thaw
+from jaxkern.kernels.parameters import BOOKKEEPING, thaw
 from jaxkern.kernels.parse import kernel_classes
 from jaxkern.saving.values import Reader, Unknown, Writer
 
@@ -100,9 +101,10 @@ def name_of(code: Any) -> str:
 
 
 def _ours() -> dict[str, type[Kernel]]:
-    named: list[Any] = [named_kernels.Manhattan, named_kernels.Chi2, named_kernels.AdditiveChi2]
+    named: list[Any] = [named_kernels.Manhattan, named_kernels.AdditiveChi2]
     builtin = [kind for kind in kernel_classes().values() if kind.is_builtin()]
-    return {kind.__name__: kind for kind in named + builtin}
+    # Files of version 1 call it Chi2.
+    return {kind.__name__: kind for kind in named + builtin} | {"Chi2": ChiSquared}
 
 
 def _arguments(kernel: Kernel) -> dict[str, Any]:
@@ -110,6 +112,8 @@ def _arguments(kernel: Kernel) -> dict[str, Any]:
     own = {name: p.mark.wrap(_plain(p.value)) for name, p in kernel.own_parameters().items()}
     fields = _fields(kernel.with_own(own))
     del fields["marks"]
+    if kernel.point_shape is None:
+        del fields["point_shape"]
     return {
         name: value if any(map(_is_kernel, jax.tree.leaves(value, _is_kernel))) else thaw(value)
         for name, value in fields.items()
@@ -127,10 +131,10 @@ def _plain(value: Any) -> Any:
 def _users_kernel(kind: Any, fields: dict[str, Any]) -> Kernel:
     """Its constructor may take other arguments than its fields, so that is passed over."""
     is_class = isinstance(kind, type) and issubclass(kind, Kernel)
-    if not is_class or {f.name for f in dataclasses.fields(kind)} != {*fields, "marks"}:
+    if not is_class or {f.name for f in dataclasses.fields(kind)} != {*fields, *BOOKKEEPING}:
         raise WrongCode(f"The model needs a Kernel class with the fields {list(fields)}.")
     kernel = object.__new__(kind)
-    for name, value in {**fields, "marks": ()}.items():
+    for name, value in {"point_shape": None, **fields, "marks": ()}.items():
         object.__setattr__(kernel, name, value)
     kernel.__post_init__()
     return kernel

@@ -146,6 +146,9 @@ class Stored(Operator):
             flat.take(positions, out=values[start : start + len(some)], mode="clip")
         return Stored(values, which)
 
+    def between(self, rows: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, "r c"]:
+        return self.values[np.ix_(self._among_all(rows), self._among_all(columns))]
+
     def take(self, rows: np.ndarray, budget: float = 0) -> "Stored":
         return Stored(self.values, rows=self._among_all(rows))
 

@@ -1,10 +1,11 @@
 """The driver for pure functions: one `while_loop`, under `jit`, `vmap` and every derivative."""
 
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import sequential_vmap
+from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxtyping import Array, Float
 
 from jaxkern.compiling import on_cpu
@@ -38,7 +39,21 @@ def solve(
     iterate = partial(_iterate, accelerate)
     # In step, every dual would pay for the slowest, and for ADMM in every round.
     iterate = sequential_vmap(iterate) if on_cpu() else iterate
-    return differentiable(matrix, dual, iterate(fixed, problem, start, tol, max_rounds))
+    return differentiable(matrix, dual, _in_front(iterate(fixed, problem, start, tol, max_rounds)))
+
+
+@custom_vmap
+def _in_front(solution: Solution) -> Solution:
+    """Under nested `vmap`s, puts the batch axes first and in order.
+
+    JAX assumes that a `custom_jvp` function and its rule leave them in the same place.
+    """
+    return solution
+
+
+@_in_front.def_vmap
+def _at_each_level(size: int, batched: list[Any], solution: Solution) -> tuple[Solution, Any]:
+    return _in_front(solution), batched[0]
 
 
 def _iterate(

@@ -158,6 +158,19 @@ class Tiled(Operator):
                     outputs[machines, rows] += part.T @ tile[centres, : rows.stop - rows.start]
         return outputs.T
 
+    def between(self, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """The values between some rows and others, a span of those others at a time."""
+        source, side = self._prepared, self._prepared.side
+        rows, columns = (self._rows[self._places[each]] for each in (rows, columns))
+        for span in slices(len(columns), side):
+            if self._stored is not None:
+                yield span, self._stored.between(rows, columns[span])
+                continue
+            left = (source.points(rows[part], side) for part in slices(len(rows), side))
+            right = source.points(columns[span], side)
+            tiles = in_turn(_block(source.kernel(True), each, right) for each in left)
+            yield span, np.vstack(list(tiles))[: len(rows), : span.stop - span.start]
+
     def pullback(self, left: Any, right: Any, groups: np.ndarray, n_jobs: int | None) -> Kernel:
         """The gradient in the kernel of `Σ left[t]·K·right[t]`, for two sparse matrices.
 

@@ -37,7 +37,7 @@ class HeldOut(Criterion):
     """Fits every task, and differentiates the pooled loss.
 
     Attributes:
-        labels: Each row's class number, or None for numeric targets.
+        labels: Each row's class number, or None for numeric targets or several labels.
         sample_weights: Each row's weight in the metric. The loss has the class weights too.
     """
 
@@ -135,6 +135,10 @@ class HeldOut(Criterion):
         """The held-out values, in the order of `y`, `weights` and `rows`."""
         return self._pool([fit.values for fit in fits])
 
+    def matrix(self, setting: Setting, position: int) -> Tiled:
+        """The matrix on which a task is fitted."""
+        return self._bound(setting)[1][id(self.tasks[position].table)]
+
     def _shared_options(self) -> Options:
         budget = self.options.cache_bytes / len(self._by_table)
         return dataclasses.replace(self.options, cache_bytes=budget)
@@ -175,7 +179,10 @@ class HeldOut(Criterion):
             worst = order[np.unique(cases, return_index=True)[1]]
             wrong, rows = ((values > 0) != (y > 0))[worst], rows[worst]
             values = np.where(wrong, self._pair_sums[worst] - self.labels[rows], self.labels[rows])
-        y = y if self.labels is None else self.labels[rows]
+        if self.labels is not None:
+            y = self.labels[rows]
+        elif self.loss.classifies:
+            y, values = (y > 0).astype(int), values if self.loss.ranks else (values > 0).astype(int)
         with np.errstate(all="ignore"):
             return float(self.loss.metric(values, y, self.sample_weights[rows]))
 

@@ -195,6 +195,13 @@ def auc_loss(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
     return 1 - negative @ above @ positive / (positive.sum() * negative.sum())
 
 
+def average_precision_loss(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
+    """One minus the mean, over the positive rows, of the precision at each one's value."""
+    positive, negative, above = _histograms(values, y, weights)
+    hits, alarms = above @ positive, above @ negative
+    return 1 - positive @ (hits / (hits + alarms).clip(1e-30)) / positive.sum()
+
+
 def recall_loss(precision: float, values: Array, y: Array, weights: Array) -> Float[Array, ""]:
     """One minus the recall at the best threshold. Missing precision is paid for in recall."""
     positive, negative, above = _histograms(values, y, weights)
@@ -276,6 +283,14 @@ LOSSES = {
             auc_loss,
             "roc_auc",
             partial(_from_sklearn, "roc_auc_score"),
+            binary=True,
+            ranks=True,
+        ),
+        Loss(
+            "average_precision",
+            average_precision_loss,
+            "average_precision",
+            partial(_from_sklearn, "average_precision_score"),
             binary=True,
             ranks=True,
         ),

@@ -89,7 +89,7 @@ class Objective:
         if self.stop_reason:
             return True
         setting = self._setting(point)
-        return bool(self._recalled(lambda: np.array(self.criterion.loses(setting, rival.fits))))
+        return bool(self.recalled(lambda: np.array(self.criterion.loses(setting, rival.fits))))
 
     def gradient(self, at: Evaluation) -> Float[np.ndarray, " p"]:
         """The gradient of the loss in nats."""
@@ -113,7 +113,7 @@ class Objective:
         self, at: Evaluation, compute: Callable[[], list[Gradient]]
     ) -> Float[np.ndarray, "k p"]:
         """The gradients that `compute` gives, or that it gave before the search was killed."""
-        return self._recalled(
+        return self.recalled(
             lambda: np.array(
                 [self.space.chain(at.point, at.setting.by_name(*g)) for g in compute()]
             )
@@ -127,7 +127,8 @@ class Objective:
     def _setting(self, point: np.ndarray) -> Setting:
         return self.centre.with_values(self.space.decode(point))
 
-    def _recalled(self, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    def recalled(self, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """What `compute` gives, or what it gave before the search was killed."""
         return self._checkpoint.array(compute) if self._checkpoint else compute()
 
     def _evaluate(self, criterion: Criterion, point: np.ndarray, near: Any) -> Evaluation:

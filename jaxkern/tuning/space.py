@@ -3,18 +3,19 @@
 import collections
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxkern.kernels.base import Kernel, Mapped, Power, Product, Sum, Weighted
+from jaxkern.kernels.coordinates import Coordinates, is_tuned
 from jaxkern.kernels.domains import Mark
 from jaxkern.kernels.parameters import Declaration, Parameter, describe, substitute
 from jaxkern.machines.machine import Machine
 
 KERNEL = "kernel__"
-# A value on a bound has no finite coordinate, and one very near it has no gradient.
+# A value very near a bound has no gradient, so a search starts this share of the range inside.
 _INSIDE = 0.01
 # The coordinate of a weight that is exactly zero: its exponential underflows.
 OFF = -1e4
@@ -98,60 +99,19 @@ def _weights(term: Kernel) -> list[Any]:
     return [weight for part in parts for weight in _weights(part)]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Axis:
-    """One parameter's coordinates: logarithms, logits between two bounds, or scaled values."""
+class _Axis(NamedTuple):
+    """One parameter's coordinates, and their place in a point of the space."""
 
-    parameter: Parameter
+    coordinates: Coordinates
     where: slice
 
     @property
-    def start(self) -> np.ndarray:
-        return np.asarray(self.parameter.value, float)
+    def parameter(self) -> Parameter:
+        return self.coordinates.parameter
 
     @property
-    def rate(self) -> float:
-        """A length is tuned as the logarithm of its square, however the kernel writes it."""
-        return abs(self.parameter.declaration.power) / 2 or 1.0
-
-    def encode(self, value: Any) -> np.ndarray:
-        domain, value = self.parameter.domain, np.broadcast_to(value, self.start.shape)
-        if domain.keeps_sign:
-            return np.log(np.abs(np.where(value == 0, 1, value))) / self.rate
-        if np.isinf(domain.upper):
-            return value / self._unit()
-        lower, upper, value = map(self._warp, (domain.lower, domain.upper, value))
-        share = np.clip((value - lower) / (upper - lower), _INSIDE, 1 - _INSIDE)
-        return np.log(share / (1 - share))
-
-    def decode(self, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The value, and its derivative in the coordinates."""
-        domain, coordinates = self.parameter.domain, coordinates.reshape(self.start.shape)
-        if domain.keeps_sign:
-            value = np.sign(self.start) * np.exp(self.rate * coordinates)
-            return value, self.rate * value
-        if np.isinf(domain.upper):
-            return coordinates * self._unit(), np.full(self.start.shape, self._unit())
-        lower, upper = self._warp(domain.lower), self._warp(domain.upper)
-        share = (1 + np.tanh(coordinates / 2)) / 2
-        value, slope = lower + share * (upper - lower), share * (1 - share) * (upper - lower)
-        if domain.lower > 0:
-            value, slope = np.exp(value), np.exp(value) * slope
-        return np.clip(value, domain.lower, domain.upper), slope
-
-    def _warp(self, value: Any) -> Any:
-        """Positive bounds may span decades, so they are crossed on a logarithmic scale."""
-        return np.log(value) if self.parameter.domain.lower > 0 else value
-
-    def _unit(self) -> float:
-        return float(np.sqrt(np.mean(self.start**2))) or 1.0
-
-
-def is_tuned(parameter: Parameter) -> bool:
-    """Whether it can move. One that keeps its sign cannot leave zero or infinity."""
-    value = np.asarray(parameter.value, float)
-    stuck = parameter.domain.keeps_sign and not (np.any(value) and np.isfinite(value).all())
-    return bool(value.size) and not (parameter.mark.fixed or stuck)
+    def start(self) -> np.ndarray:
+        return self.coordinates.start
 
 
 class Space:
@@ -162,7 +122,9 @@ class Space:
         size = 0
         for name, parameter in parameters.items():
             if is_tuned(parameter):
-                self.axes[name] = _Axis(parameter, slice(size, size + np.size(parameter.value)))
+                self.axes[name] = _Axis(
+                    Coordinates(parameter, _INSIDE), slice(size, size + np.size(parameter.value))
+                )
                 size += np.size(parameter.value)
         self.centre = self.encode({name: axis.start for name, axis in self.axes.items()})
 
@@ -186,17 +148,25 @@ class Space:
         return self._join(parts) > 0
 
     def encode(self, values: Mapping[str, Any]) -> Float[np.ndarray, " p"]:
-        return self._join([axis.encode(values[name]) for name, axis in self.axes.items()])
+        return self._join(
+            [axis.coordinates.encode(values[name]) for name, axis in self.axes.items()]
+        )
 
     def decode(self, point: Float[np.ndarray, " p"]) -> dict[str, Any]:
-        return {name: axis.decode(point[axis.where])[0][()] for name, axis in self.axes.items()}
+        return {
+            name: axis.coordinates.decode(point[axis.where])[0][()]
+            for name, axis in self.axes.items()
+        }
 
     def chain(
         self, point: Float[np.ndarray, " p"], gradient: Mapping[str, Any]
     ) -> Float[np.ndarray, " p"]:
         """A gradient in natural units as a gradient in the coordinates."""
         return self._join(
-            [gradient[name] * axis.decode(point[axis.where])[1] for name, axis in self.axes.items()]
+            [
+                gradient[name] * axis.coordinates.decode(point[axis.where])[1]
+                for name, axis in self.axes.items()
+            ]
         )
 
     @staticmethod

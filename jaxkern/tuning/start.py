@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxkern.kernels.base import Kernel, Weighted
+from jaxkern.kernels.coordinates import is_tuned
 from jaxkern.kernels.initialize import complete, inputs
 from jaxkern.kernels.parameters import Parameter, describe, spread_shared, substitute
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.solver.threads import host_settings
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.space import KERNEL, Setting, is_tuned
+from jaxkern.tuning.space import KERNEL, Setting
 
 # Rows on which the size of a kernel's values is estimated.
 _SAMPLE = 256

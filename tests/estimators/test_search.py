@@ -65,7 +65,6 @@ def test_it_is_as_accurate_as_a_grid_in_few_evaluations():
     assert search.stop_reason_ == "converged"
     assert search.best_loss_ == min(losses(search)) < losses(search)[0]
     assert search.history_[search.best_index_]["params"] == search.best_params_
-    assert not hasattr(search, "best_score_")
     refitted = svm.SVC(**search.best_params_).fit(X, Y)
     assert_allclose(search.decision_function(NEW), refitted.decision_function(NEW), atol=0.02)
     assert_array_equal(pickle.loads(pickle.dumps(search)).predict(NEW), search.predict(NEW))
@@ -312,7 +311,7 @@ def test_a_useless_term_gets_a_weight_of_zero():
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"model": svm.SVC()}, TypeError, "tunes jaxkern's classifiers"),
+        ({"model": svm.LinearSVC()}, TypeError, "tunes jaxkern's classifiers"),
         ({"model": jk.OneClassSVM()}, TypeError, "tunes jaxkern's classifiers"),
         ({"model": jk.SVC(max_iter=0)}, ValueError, "failed at every point.*limit of iterations"),
         ({"model": jk.SVR(), "loss": "radius_margin"}, ValueError, "for an exact SVC"),

@@ -47,6 +47,9 @@ FORMULAS = {
     "GCS(2.5, 10)": special.betainc(5.5, 0.5, 1 - U**2),
     "GCS(2.5, 41)": special.betainc(21, 0.5, 1 - U**2),
     "ANOVA([0.7, 1.9, 1.2])": np.exp(-LENGTHS * DIFFERENCES**2).sum(axis=2) ** 2,
+    "SpectralMixture(weights=[2, 0.5], frequencies=[[0.1, 0, -0.3], [0, 0, 0]], sigma=[1.3, 0.4])": (
+        2 * gp.RBF(1.3)(X) * np.cos(2 * np.pi * DIFFERENCES @ [0.1, 0, -0.3]) + 0.5 * gp.RBF(0.4)(X)
+    ),
     "Periodic([0.7, 1.9, 1.2], 0.9)": np.prod(
         [gp.ExpSineSquared(sigma, 0.9)(X[:, [k]]) for k, sigma in enumerate(LENGTHS)], axis=0
     ),
@@ -58,6 +61,11 @@ CATALOGUE = [
     *(jk.Matern(), jk.Matern(nu=1.5), jk.RationalQuadratic(), jk.Periodic(period=2.0)),
     *(jk.Multiquadric(), jk.InverseMultiquadric(), jk.Bessel(9.0)),
     *(jk.Triangular(2.0), jk.Circular(2.0), jk.Spherical(2.0), jk.GCS(2.0, 6)),
+    *(jk.Tanimoto(), jk.ArcCosine(2), jk.SpectralMixture()),
+]
+ON_COUNTS = [
+    *(jk.MinMax(), jk.Intersection(), jk.ChiSquared()),
+    *(jk.Hamming(), jk.Spectrum(2), jk.WeightedDegree()),
 ]
 
 
@@ -77,7 +85,12 @@ def test_keeps_the_contract(kernel):
     jk.check_contract(kernel, n_features=2)
 
 
-@pytest.mark.parametrize("kernel", CATALOGUE, ids=repr)
+@pytest.mark.parametrize("kernel", ON_COUNTS, ids=repr)
+def test_keeps_the_contract_on_counts(kernel):
+    jk.check_contract(kernel, np.random.default_rng(0).poisson(1.0, (24, 5)))
+
+
+@pytest.mark.parametrize("kernel", CATALOGUE + ON_COUNTS, ids=repr)
 def test_comes_back_from_a_model_file(kernel, tmp_path):
     jk.save(kernel, tmp_path / "kernel.jk")
     loaded = jk.load(tmp_path / "kernel.jk")
@@ -90,7 +103,11 @@ def test_the_contract_is_run_on_every_formula():
         for kind in kernel_classes().values()
         if kind.is_builtin() and not {"kernel", "terms"} & kind.__dataclass_fields__.keys()
     }
-    assert formulas - set(map(type, CATALOGUE)) == {jk.Function, jk.Precomputed}
+    assert formulas - set(map(type, CATALOGUE + ON_COUNTS)) == {
+        jk.Function,
+        jk.Precomputed,
+        jk.Given,
+    }
 
 
 def test_lengths_from_the_data_do_not_depend_on_units():

@@ -71,3 +71,32 @@ def test_the_default_degree_refuses_rows_on_which_it_misses_most_of_the_series(k
     assert np.isnan(jax.jit(lambda rows: jk.feature_map(kernel, rows))(X + 3)).all()
     assert np.isfinite(jk.feature_map(kernel, X + 3, degree=8)).all()
     assert np.isfinite(jk.feature_map(kernel, np.vstack([X[1:], X[:1] + 3]))).all()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.3 * Gaussian([1, 2, 3]) + 2 * Matern(1.5).on([0, 2])",
+        "Normalized(3 * Laplace(2) + 1) * Projected(RBF(0.2), [[1, 0.5, -1]])",
+        "SpectralMixture(weights=[1, 0.4], frequencies=[0.1, 0.3], sigma=[2, 1])",
+        "Periodic(1.5, 7)",
+    ],
+)
+def test_pure_fourier_features_estimate_the_kernel_and_its_gradient(text):
+    rows, (free, rebuild) = (
+        np.random.default_rng(0).normal(size=(5, 3)),
+        jk.unconstrain(jk.parse(text)),
+    )
+
+    def both(shift):
+        kernel = rebuild(jax.tree.map(lambda leaf: leaf + shift, free))
+        features = jk.fourier_features(kernel, rows, 100_000)
+        return features @ features.T, jk.gram(kernel, rows)
+
+    values, slopes = jax.jit(lambda: jax.jvp(both, (0.0,), (1.0,)))()
+    np.testing.assert_allclose(*values, atol=0.03)
+    # Laplace's frequencies have no mean, so its slope converges slowly.
+    assert "Laplace" in text or np.abs(slopes[0] - slopes[1]).max() < 0.08
+    if "Periodic" not in text:
+        difference = (both(1e-9)[0] - both(-1e-9)[0]) / 2e-9
+        np.testing.assert_allclose(slopes[0], difference, atol=1e-4)

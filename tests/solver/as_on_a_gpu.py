@@ -12,7 +12,7 @@ from jax.extend.core import jaxprs_in_params
 jax.default_backend = lambda: "gpu"
 
 import jaxkern as jk  # noqa: E402
-from jaxkern.estimators.named_kernels import Chi2  # noqa: E402
+from jaxkern.kernels.catalogue.counts import ChiSquared  # noqa: E402
 from jaxkern.kernels.matrix import KernelMatrix  # noqa: E402
 from jaxkern.solver import working_set  # noqa: E402
 from jaxkern.solver.dual import Dual  # noqa: E402
@@ -47,7 +47,7 @@ found["products"] = [inside for each, inside in traced if each.primitive.name ==
 
 
 def total(gamma, X):
-    return KernelMatrix.of(Chi2(gamma), X).times(X[:, 0], X[:, 0] > 0).sum()
+    return KernelMatrix.of(ChiSquared(gamma), X).times(X[:, 0], X[:, 0] > 0).sum()
 
 
 gradient = jax.make_jaxpr(jax.grad(total))(1.0, jax.ShapeDtypeStruct((40_000, 100), np.float32))

@@ -1,7 +1,8 @@
 """Kernels that a user supplies: as a formula, or as a matrix of values."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,7 +13,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels.base import Kernel, Points
 from jaxkern.kernels.domains import Mark, nan_unless
-from jaxkern.kernels.parameters import data, store, thaw
+from jaxkern.kernels.parameters import data, store, thaw, whole_number
+from jaxkern.kernels.points import on_points
 
 # Relative to the largest entry. It admits a matrix that was computed in float32.
 _ASYMMETRY = 1e-5
@@ -23,6 +25,13 @@ class Function(Kernel):
 
     `params` is any pytree. Its floats and float arrays are real parameters unless a marker says
     otherwise. Its other leaves, integers among them, are structure and are not tuned.
+
+    A point keeps its axes, such as those of an image. It is floats, unless the function can only
+    take integers, as one that looks tokens up in a table.
+
+    Args:
+        batched: Whether it is `function(params, X, Z)` of two batches of points, which returns
+            their Gram matrix.
 
     Examples:
         >>> import jaxkern as jk
@@ -36,19 +45,35 @@ class Function(Kernel):
 
     function: Callable[[Any, Array, Array], Array] = eqx.field(static=True)
     params: Any = None
+    batched: bool = eqx.field(static=True, default=False, kw_only=True)
+    pairwise: ClassVar[bool] = True
+    takes_shapes: ClassVar[bool] = True
 
     def __check_init__(self) -> None:
         if not callable(self.function):
             raise TypeError(f"Function takes function(params, x, z) first, not {self.function!r}.")
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        value = jnp.asarray(self.function(thaw(self.params), x, z))
+        if self.batched:
+            return self.block(x[None], z[None])[0, 0]
+        value = on_points(partial(self.function, thaw(self.params)), self.point_shape, x, z)
         if value.size != 1:
             raise ValueError(
                 f"A kernel function must return one number for one pair of points, but {self!r} "
                 f"returned shape {value.shape}. Sum over the features."
             )
-        return value.reshape(()).astype(x.dtype)
+        return value.reshape(())
+
+    def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
+        if not self.batched:
+            return super().block(A, B)
+        values = on_points(partial(self.function, thaw(self.params)), self.point_shape, A, B)
+        if values.shape != (len(A), len(B)):
+            raise ValueError(
+                f"{self!r} must return a row for each of the {len(A)} points of X and a column for "
+                f"each of the {len(B)} of Z, but returned shape {values.shape}."
+            )
+        return values
 
     def __repr__(self) -> str:
         name = getattr(self.function, "__name__", type(self.function).__name__)
@@ -125,6 +150,40 @@ class Precomputed(Kernel):
 
     def __repr__(self) -> str:
         return f"Precomputed(<{' × '.join(map(str, np.shape(self.matrix)))} matrix>)"
+
+
+class Given(Precomputed):
+    """One of several Gram matrices that an estimator is given as `X`, by its position.
+
+    Sums, products and powers of them are tuned like any other: multiple kernel learning. `fit` takes
+    a list of square matrices, and `predict` those of the new samples against the training samples.
+
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.SVC(kernel=jk.Given(0) + jk.Given(1)).fit([np.eye(2), np.eye(2)], ["a", "b"])
+        >>> model.predict([np.array([[0.0, 1.0]]), np.array([[0.2, 0.7]])]).tolist()
+        ['b']
+    """
+
+    position: int = eqx.field(static=True, default=0)
+    matrix: Any = eqx.field(default=None, kw_only=True, metadata={"data": True})
+
+    def __post_init__(self) -> None:
+        object.__setattr__(
+            self, "position", whole_number("Given's position", self.position, most=10**6)
+        )
+        if self.matrix is not None:
+            super().__post_init__()
+
+    def _check_width(self, width: int) -> None:
+        if self.matrix is None:
+            raise ValueError(
+                f"{self!r} stands for a matrix that an estimator's fit is given. Elsewhere, use "
+                "Precomputed(matrix)."
+            )
+
+    def __repr__(self) -> str:
+        return f"Given({self.position})"
 
 
 def _check_entries(matrix: Float[np.ndarray, "n n"]) -> None:

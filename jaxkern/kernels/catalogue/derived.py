@@ -1,7 +1,8 @@
 """Kernels made from one other: a function of its values, or itself on transformed inputs."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -21,6 +22,7 @@ from jaxkern.kernels.base import (
 from jaxkern.kernels.distance import inner
 from jaxkern.kernels.domains import REAL, show
 from jaxkern.kernels.parameters import Declaration, thaw
+from jaxkern.kernels.points import on_points
 
 
 class Exp(Elementwise):
@@ -116,6 +118,7 @@ class Transformed(Mapped):
 
     function: Callable[..., Array] = eqx.field(static=True)
     params: Any = None
+    takes_shapes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not callable(self.function):
@@ -126,8 +129,8 @@ class Transformed(Mapped):
         super().__post_init__()
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
-        params = thaw(self.params)
-        return jax.vmap(lambda x: jnp.ravel(self.function(params, x)).astype(X.dtype))(X)
+        formula = partial(self.function, thaw(self.params))
+        return jax.vmap(lambda x: on_points(formula, self.point_shape, x).ravel())(X)
 
     def input_width(self, n_features: int) -> int:
         row = jax.ShapeDtypeStruct((1, n_features), jnp.result_type(float))
