@@ -17,6 +17,7 @@ nav:
       - machines.md
       - tuning.md
       - scikit-learn.md
+      - research.md
       - command-line.md
       - input.md
       - plots.md

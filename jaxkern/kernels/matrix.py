@@ -107,18 +107,24 @@ class KernelMatrix(eqx.Module):
         Rows that are not `wanted` come out as zero. The work follows the sizes of `wanted` and
         `support`, and the memory that of one tile, in reverse mode too.
         """
-        if columns is None and wanted is None and self.values is not None and vector.ndim == 1:
-            return jnp.where(support[None, :], self.values * vector[None, :], 0).sum(axis=1)
+        if columns is None and self.values is not None and vector.ndim == 1:
+            outputs = jnp.where(support[None, :], self.values * vector[None, :], 0).sum(axis=1)
+            return outputs if wanted is None else jnp.where(wanted, outputs, 0)
         columns = self if columns is None else columns
         entry_bytes = vector.dtype.itemsize * numbers_per_entry(self.kernel, self.points)
         height, width = fitting_tile(*((512, 256) if on_cpu() else (16384, 2048)), entry_bytes)
         trailing = vector.shape[1:]
-        rows, needed = pack(jnp.ones(len(self), bool) if wanted is None else wanted, height)
-        strips = self.take(rows).points
-        zeros = jnp.zeros((*rows.shape, *trailing), vector.dtype)
 
         def keep(mask: Array, values: Array) -> Array:
             return jnp.where(mask.reshape(*mask.shape, *[1] * len(trailing)), values, 0)
+
+        if wanted is None and len(self) <= height and len(columns) <= width // 2:
+            # A column off the support, whose values may not be finite, gives way to one on it.
+            used = jnp.where(support, jnp.arange(len(columns)), support.argmax())
+            return self.apply(columns.take(used), keep(support, vector))
+        rows, needed = pack(jnp.ones(len(self), bool) if wanted is None else wanted, height)
+        strips = self.take(rows).points
+        zeros = jnp.zeros((*rows.shape, *trailing), vector.dtype)
 
         def one_column(tile: Array, used: Array) -> Array:
             right, part = columns.take(tile), keep(used, vector[tile])

@@ -10,9 +10,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.compiling import on_cpu
@@ -85,6 +87,8 @@ class FreeSystem(NamedTuple):
             if count.max() > _HOST_CAPACITY:
                 return self._iterate(target, ridge, tol[0])
             return self._factor_on_host(target, ridge)
+        if getattr(self.matrix, "values", None) is not None:
+            return self._factor_stored(target, ridge)
         if len(target) <= _PURE_CAPACITY:
             return self._factor(target, ridge, count)
         # Under `vmap` both branches of a `cond` run, so the way that is not needed gets no work.
@@ -96,8 +100,24 @@ class FreeSystem(NamedTuple):
         slots = pack(self.others, _tile_size())[0].ravel()[:_PURE_CAPACITY]
         pivots = self.pivots.argmax(axis=1).astype(slots.dtype)
         rows = self.matrix.take(jnp.append(pivots, slots) % len(self.matrix))
-        solution = _solve_packed(rows, self.dual.member.T[slots], target[slots], count, ridge)
+        # JAX 0.10 shares a large batch of LAPACK's work among XLA's threads, and can deadlock.
+        solve = sequential_vmap(_solve_packed) if on_cpu() else _solve_packed
+        solution = solve(rows, self.dual.member.T[slots], target[slots], count, ridge)
         return jnp.zeros_like(target).at[slots].add(solution)
+
+    def _factor_stored(self, target: Array, ridge: Array) -> Array:
+        """Where the matrix is stored, every variable has a row, and one that is not free a unit."""
+        values = jnp.tile(self.matrix.values, [len(target) // len(self.matrix)] * 2)
+        free = self.others | self.pivots.any(axis=0)
+        values = jnp.where(free[:, None] & free[None, :], values, 0)
+        size, eps = jnp.abs(values).max(), float(jnp.finfo(target.dtype).eps)
+        least = eps**_LEAST_RIDGE * jnp.where(size > 0, size, 1)
+        identity = jnp.eye(len(target), dtype=target.dtype)
+        for_each = jax.vmap(self.reduce, out_axes=1)
+        system, ridged = for_each(for_each(values)), for_each(for_each(identity))
+        system += jnp.diag((~self.others).astype(target.dtype))
+        solve = sequential_vmap(_solve_ridged) if on_cpu() else _solve_ridged
+        return solve(system, ridged, jnp.where(self.others, target, 0), jnp.maximum(ridge, least))
 
     def _factor_on_host(self, target: Any, ridge: Any) -> Any:
         solution, pivots = np.zeros_like(target), self.pivots.argmax(axis=-1)
@@ -131,6 +151,23 @@ class FreeSystem(NamedTuple):
         )[0]
 
 
+def _solve_ridged(system: Array, ridged: Array, target: Array, ridge: Array) -> Array:
+    def attempt(ridge: Array) -> Array:
+        lower = lax.linalg.cholesky((system + ridge * ridged).T, symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((lower, True), target)
+
+    return _until_finite(attempt, target, ridge)
+
+
+def _until_finite(attempt: Callable[[Array], Array], like: Array, ridge: Array) -> Array:
+    """The first solution that succeeds, as the ridge grows."""
+    return lax.while_loop(
+        lambda carry: ~jnp.isfinite(carry[0]).all() & (carry[2] < _TRIES),
+        lambda carry: (attempt(carry[1]), _GROWTH * carry[1], carry[2] + 1),
+        (jnp.full_like(like, jnp.nan), ridge.astype(like.dtype), 0),
+    )[0]
+
+
 def _solve_packed(
     rows: KernelMatrix,
     member: Bool[Array, "k g"],
@@ -149,8 +186,7 @@ def _solve_packed(
     size = jnp.abs(columns).max()
     corner, columns = jnp.split(columns[:, :n_groups], [n_groups])
 
-    def attempt(carry: tuple[Array, Array, Any]) -> tuple[Array, Array, Any]:
-        _, ridge, tries = carry
+    def attempt(ridge: Array) -> Array:
         ridged = corner + ridge * jnp.eye(n_groups, dtype=dtype)
         halves = columns.reshape(group.shape) - (group[..., None] * ridged[None, None]).sum(2) / 2
 
@@ -165,14 +201,10 @@ def _solve_packed(
             return jnp.where(real, entries + ridge * diagonal, diagonal)
 
         packed = jnp.where(used, target.reshape(used.shape), 0)
-        return _solve_by_tiles(tile, packed, -(-count // width)), _GROWTH * ridge, tries + 1
+        return _solve_by_tiles(tile, packed, -(-count // width))
 
     least = float(jnp.finfo(dtype).eps) ** _LEAST_RIDGE * jnp.where(size > 0, size, 1)
-    return lax.while_loop(
-        lambda carry: ~jnp.isfinite(carry[0]).all() & (carry[2] < _TRIES),
-        attempt,
-        (jnp.full(used.shape, jnp.nan, dtype), jnp.maximum(ridge, least).astype(dtype), 0),
-    )[0].ravel()
+    return _until_finite(attempt, target.reshape(used.shape), jnp.maximum(ridge, least)).ravel()
 
 
 def _solve_dense(

@@ -19,6 +19,8 @@ from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, r
 
 # Rows from which the size of the kernel values is judged before the first round.
 _SAMPLE = 256
+# Up to this many rows, the derivative reads stored values too. They are one tile anyway.
+_TINY = 128
 
 
 def solve(
@@ -33,6 +35,8 @@ def solve(
 
     A small problem's kernel values are stored. Under `vmap`, duals over one matrix share them.
     """
+    if isinstance(matrix, KernelMatrix) and len(matrix) <= _TINY:
+        matrix = matrix.stored()
     fixed, problem, start, tol = lax.stop_gradient((matrix, dual, start, tol))
     if isinstance(fixed, KernelMatrix) and working_set.fits_whole(len(dual)):
         fixed = fixed.stored()
