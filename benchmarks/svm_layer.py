@@ -67,6 +67,7 @@ if __name__ == "__main__":
             expected[1][0]
         )
         print(
-            f"{count} episodes: jaxkern {1e3 * a:.2f} ms, qpth {1e3 * b:.1f} ms, {b / a:.0f} times; "
-            f"losses {found[0]:.4f} and {expected[0]:.4f}, gradients {apart:.1%} apart"
+            f"{count} episodes: jaxkern {1e3 * a:.2f} ms, qpth {1e3 * b:.1f} ms, "
+            f"{b / a:.0f} times; losses {found[0]:.4f} and {expected[0]:.4f}, "
+            f"gradients {apart:.1%} apart"
         )

@@ -290,7 +290,7 @@ def _inner_targets(y: Any, wrapper: Any) -> np.ndarray:
 
 
 def _training(estimator: Any, X: Any, y: Any, weights: Any, wrappers: list[Any]) -> Training:
-    """The estimator's training data. Inside a wrapper, each column of `y` poses its own problems."""
+    """The estimator's training data. Inside a wrapper, each column of `y` has its own problems."""
     if not wrappers or np.ndim(y) == 1:
         return estimator._training(X, y, weights)
     varied = [column for column in y.T if (column != column[0]).any()] or [y[:, 0]]

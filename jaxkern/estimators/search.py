@@ -61,8 +61,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
     Args:
         estimator: One of jaxkern's classifiers or regressors, or scikit-learn's of the same name,
             which ours replaces. It may end a `Pipeline`, whose earlier steps are fitted inside each
-            fold, or be inside `OneVsRestClassifier`, `MultiOutputClassifier`, `MultiOutputRegressor`
-            or `TransformedTargetRegressor`.
+            fold, or be inside `OneVsRestClassifier`, `MultiOutputClassifier`,
+            `MultiOutputRegressor` or `TransformedTargetRegressor`.
         scoring: As for `GridSearchCV`. The search descends the nearest smooth loss, has
             `cross_validate` score each point that it visits, and keeps the best by that score.
         cv: A number of folds, a scikit-learn splitter, or pairs of row numbers. None means five

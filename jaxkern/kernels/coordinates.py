@@ -21,8 +21,8 @@ def unconstrain(
 ) -> tuple[dict[str, Array], Callable[[Mapping[str, ArrayLike]], Kernel]]:
     """A kernel's parameters as real numbers by name, and the function that makes a kernel of such.
 
-    Whatever an optimiser does to the numbers, every marker holds in the rebuilt kernel. They are the
-    coordinates in which `GradientSearchCV` descends: the logarithm of a positive value, a logit
+    Whatever an optimiser does to the numbers, every marker holds in the rebuilt kernel. They are
+    the coordinates in which `GradientSearchCV` descends: the logarithm of a positive value, a logit
     between bounds, and any other value over its root mean square. A `Fixed` value is left out, and
     so is a zero that keeps its sign, such as the `c` of `Linear()`.
 
@@ -68,7 +68,7 @@ class Coordinates:
     """One parameter's coordinates: logarithms, logits between two bounds, or scaled values.
 
     Attributes:
-        inside: A bound has no finite coordinate, so a value is kept this share of the range from it.
+        inside: A bound has no finite coordinate, so a value stays this share of the range from it.
     """
 
     parameter: Parameter

@@ -33,8 +33,8 @@ def fourier_features(
 ) -> Float[Array, "n k"]:
     """Rows `Φ(X)` for which `Φ(X) @ Φ(Z).T` estimates `gram(kernel, X, Z)` without bias.
 
-    It is the pure form of `RandomFourierFeatures`, and is differentiable in the kernel and the rows.
-    One `seed` gives the same waves each time. `Periodic` has whole harmonics, so the gradient in its
+    It is the pure form of `RandomFourierFeatures`, differentiable in the kernel and the rows. One
+    `seed` gives the same waves each time. `Periodic` has whole harmonics, so the gradient in its
     `sigma` is only right on average.
 
     Examples:

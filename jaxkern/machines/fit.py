@@ -160,8 +160,8 @@ def fit_svr(
     """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
 
     It is differentiable in the kernel, X, y, C, epsilon and the weights. `tol` is in the units of
-    `y`, and follows a robust spread of `y` where that is below 1 or above 1000. `y` may have a column
-    for each of several targets.
+    `y`, and follows a robust spread of `y` where that is below 1 or above 1000. `y` may have a
+    column for each of several targets.
 
     Examples:
         >>> import jaxkern as jk

@@ -26,8 +26,8 @@ _ROWS = 8192
 class Model(eqx.Module):
     """The function `f(x) = Σ coef[i]·kernel(x, X[i]) + intercept`. It is a pytree.
 
-    With several classes or targets, `coef` has a column for each, `intercept` an entry, and `status`,
-    `violation`, `gap` and `rounds` are those of the worst.
+    With several classes or targets, `coef` has a column for each, `intercept` an entry, and
+    `status`, `violation`, `gap` and `rounds` are those of the worst.
 
     Attributes:
         kernel: The kernel of the fit.

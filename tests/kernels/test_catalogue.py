@@ -47,7 +47,7 @@ FORMULAS = {
     "GCS(2.5, 10)": special.betainc(5.5, 0.5, 1 - U**2),
     "GCS(2.5, 41)": special.betainc(21, 0.5, 1 - U**2),
     "ANOVA([0.7, 1.9, 1.2])": np.exp(-LENGTHS * DIFFERENCES**2).sum(axis=2) ** 2,
-    "SpectralMixture(weights=[2, 0.5], frequencies=[[0.1, 0, -0.3], [0, 0, 0]], sigma=[1.3, 0.4])": (
+    "SpectralMixture(weights=[2, .5], frequencies=[[0.1, 0, -0.3], [0, 0, 0]], sigma=[1.3, 0.4])": (
         2 * gp.RBF(1.3)(X) * np.cos(2 * np.pi * DIFFERENCES @ [0.1, 0, -0.3]) + 0.5 * gp.RBF(0.4)(X)
     ),
     "Periodic([0.7, 1.9, 1.2], 0.9)": np.prod(

@@ -60,7 +60,7 @@ def _could_count(values: np.ndarray) -> bool:
 
 
 def _numbers_rows(name: str, values: np.ndarray, y: np.ndarray, first: bool) -> bool:
-    """Whether whole numbers count the rows. A measurement by which they are sorted looks similar."""
+    """Whether whole numbers count the rows. A measurement that sorts them looks similar."""
     distinct, places, counts = np.unique(values, return_index=True, return_counts=True)
     if y.dtype == object and _is_sorted(y) and ((np.diff(values) == 1) == (y[1:] == y[:-1])).all():
         return True

@@ -100,8 +100,8 @@ def read_json_lines(data: bytes) -> Table:
     """One object per line. A nested object gives columns such as `address.town`."""
     if data.lstrip().startswith(b"[") or (b"\n" not in data.strip() and b':{"0":' in data[:1000]):
         raise ValueError(
-            "The file is one JSON array or table, or has arrays for rows. Write one object per line, as pandas does with "
-            "to_json(orient='records', lines=True)."
+            "The file is one JSON array or table, or has arrays for rows. Write one object per "
+            "line, as pandas does with to_json(orient='records', lines=True)."
         )
     rows, lines, names = [], [], set[str]()
     for number, line in enumerate(data.splitlines(), 1):

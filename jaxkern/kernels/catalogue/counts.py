@@ -1,4 +1,4 @@
-"""Kernels on fingerprints, counts and histograms. `a` and `b` are two points' values of a feature."""
+"""Kernels on fingerprints, counts and histograms. `a` and `b` are a feature of two points."""
 
 from typing import Any, ClassVar
 

@@ -155,8 +155,8 @@ class Precomputed(Kernel):
 class Given(Precomputed):
     """One of several Gram matrices that an estimator is given as `X`, by its position.
 
-    Sums, products and powers of them are tuned like any other: multiple kernel learning. `fit` takes
-    a list of square matrices, and `predict` those of the new samples against the training samples.
+    Sums, products and powers of them are tuned like any other: multiple kernel learning. `fit`
+    takes a list of square matrices, and `predict` those of the new against the training samples.
 
     Examples:
         >>> import jaxkern as jk
