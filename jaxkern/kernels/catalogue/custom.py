@@ -29,7 +29,7 @@ class Function(Kernel):
     A point keeps its axes, such as those of an image. It is floats, unless the function can only
     take integers, as one that looks tokens up in a table.
 
-    Args:
+    Attributes:
         batched: Whether it is `function(params, X, Z)` of two batches of points, which returns
             their Gram matrix.
 

@@ -21,7 +21,7 @@ def _array(declaration: Declaration) -> Any:
 class SpectralMixture(Kernel):
     """`Σ weights·exp(−‖τ / sigma‖²/2)·cos(2π·frequencies·τ)` over the components, at `τ = x − z`.
 
-    Args:
+    Attributes:
         n_components: By default as many as the other arguments have rows, or three.
         weights: One for each component. By default they are equal, and sum to one.
         frequencies: In cycles per unit, with a row for each component. A row is one number, or one

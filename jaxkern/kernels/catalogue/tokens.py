@@ -86,7 +86,7 @@ class WeightedDegree(OnTokens, ScaledInput):
 class Spectrum(OnTokens):
     """The pairs of equal substrings of `k` letters, wherever they are (Leslie and others, 2002).
 
-    Args:
+    Attributes:
         alphabet: The letters, as text or numbers. Any others count as one more letter. With an
             alphabet, values come from a matrix product of counts. A fit takes it from its rows.
 
