@@ -124,3 +124,16 @@ def test_the_forward_rule_and_its_transpose_agree_on_a_rough_fit(machine, iterat
     expected = jax.tree.leaves(jax.jit(jax.grad(total, (0, 1)))(kernel, machine))
     found = machine.pullback(Tiled(kernel, rows), [problem], [fit], [cotangent], Options())
     np.testing.assert_allclose(jax.tree.leaves(found), expected, rtol=1e-6)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU calls LAPACK.")
+@pytest.mark.parametrize("n", [20, 300])
+def test_a_batch_of_derivatives_gives_lapack_one_system_at_a_time(n):
+    # XLA shares a large batch of factorisations among its CPU threads, which can deadlock them.
+    def loss(rows):
+        return jk.fit_svc(jk.Gaussian(2.0), rows, (-1.0) ** np.arange(n))(rows + 1).sum()
+
+    program = jax.jit(jax.vmap(jax.grad(loss))).lower(np.zeros((7, n, 2))).as_text()
+    calls = [line for line in program.splitlines() if "@lapack_" in line]
+    assert calls
+    assert not [call for call in calls if "tensor<7x" in call]
