@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh
@@ -35,7 +36,7 @@ from jaxkern.kernels.parameters import parameters
 from jaxkern.machines.arguments import refuse_mesh
 from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.machine import Fit, Machine
-from jaxkern.machines.model import Model
+from jaxkern.machines.model import Model, survives_float32
 from jaxkern.machines.nystrom.landmarks import choose_landmarks
 from jaxkern.machines.problems import Problem, Rows
 from jaxkern.solver.arrays import joined
@@ -123,6 +124,7 @@ class MachineEstimator(KernelEstimator, abc.ABC):
         """The fitted function as a pure `Model`, which is differentiable in its rows and kernel.
 
         With two classes it is `decision_function`, and with more it has a column for each pair.
+        If JAX is in float32 and that is too coarse for this model, an error says so.
         """
         fitted = Expansion.of(self)
         if is_precomputed(fitted.kernel) or is_callable(fitted.kernel):
@@ -138,7 +140,13 @@ class MachineEstimator(KernelEstimator, abc.ABC):
             "support": np.ones(len(coef), bool),
             "columns": None if names is None else tuple(names),
         } | {field: np.asarray(np.max(getattr(self, name, 0))) for field, name in worst.items()}
-        return Model(fitted.kernel, **fields, warm=None, classifies=is_classifier(self))
+        model = Model(fitted.kernel, **fields, warm=None, classifies=is_classifier(self))
+        if not (jax.config.read("jax_enable_x64") or survives_float32(model)):
+            raise AttributeError(
+                "This model was fitted in float64, and rounding to float32 would change its "
+                "values. Scale the features, or use model_ under jax.enable_x64(True)."
+            )
+        return model
 
     def _options(self) -> Options:
         """How to solve."""

@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.finite import finite_values, locate_not_finite
-from jaxkern.kernels.base import Kernel, bind_columns
+from jaxkern.estimators.inputs import checked_rows, flattened, point_shape
+from jaxkern.kernels.base import Kernel, bind_columns, bind_shape
 from jaxkern.kernels.catalogue.radial import Gaussian
 from jaxkern.kernels.fourier import Sampler
 from jaxkern.kernels.gram import gram, require_kernel
@@ -49,15 +50,16 @@ class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstim
         kernel = self._chosen(self.kernel)
         # A failed fit must not leave an earlier map beside the new data's attributes.
         self.__dict__.pop("kernel_", None)
-        rows = validate_data(self, X, dtype=np.float64)
+        rows = validate_data(self, flattened(kernel, X)[0], dtype=np.float64)
         kernel = bind_columns(kernel, getattr(self, "feature_names_in_", None))
+        kernel = bind_shape(kernel, point_shape(X))
         require_psd(kernel, rows.shape[1], "for a feature map")
         with jax.enable_x64(True):
             return jax.device_get(initialize(kernel, rows)), rows
 
     def _rows(self, X: ArrayLike) -> Float[np.ndarray, "n d"]:
         check_is_fitted(self, "kernel_")
-        return validate_data(self, X, dtype=np.float64, reset=False)
+        return checked_rows(self, X, accept_sparse=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -31,7 +31,14 @@ from jaxkern.estimators.sparse_input import (
     row_numbers,
 )
 from jaxkern.fork import require_unforked
-from jaxkern.kernels.base import Kernel, bind_columns, bind_shape, columns_read, has_any_length
+from jaxkern.kernels.base import (
+    Kernel,
+    bind_columns,
+    bind_shape,
+    check_integers,
+    columns_read,
+    has_any_length,
+)
 from jaxkern.kernels.catalogue.custom import Given, Precomputed
 from jaxkern.kernels.initialize import complete, settle
 from jaxkern.kernels.parameters import parameters
@@ -100,7 +107,7 @@ def start_fit(estimator: Any, X: Any) -> Any:
     return checked_rows(estimator, X, fitted=False)
 
 
-def checked_rows(estimator: Any, X: Any, fitted: bool = True) -> Any:
+def checked_rows(estimator: Any, X: Any, fitted: bool = True, **options: Any) -> Any:
     """`X`, checked against a `fitted` estimator's columns, or else recorded as those columns."""
     kernel = estimator.kernel_ if fitted else estimator.kernel
     low_rank = hasattr(estimator, "landmarks_") if fitted else is_low_rank(estimator)
@@ -118,7 +125,7 @@ def checked_rows(estimator: Any, X: Any, fitted: bool = True) -> Any:
             return check_array(widened(X, estimator.n_features_in_), **ROWS)
     if low_rank and _can_stay(X, kernel):
         return validate_data(estimator, X, reset=not fitted, dtype="numeric")
-    return validate_data(estimator, X, reset=not fitted, **ROWS)
+    return validate_data(estimator, X, reset=not fitted, **ROWS | options)
 
 
 def point_shape(X: Any) -> tuple[int, ...]:
@@ -129,6 +136,8 @@ def point_shape(X: Any) -> tuple[int, ...]:
 
 def flattened(kernel: Kernel, X: Any) -> tuple[Any, tuple[int, ...]]:
     """Arrays with several axes, or sequences, as rows. Only for those is a point's shape given."""
+    if not scipy.sparse.issparse(X):
+        check_integers(kernel, X, np.float64)
     if any(node.takes_text for node in kernel.walk()):
         given, X = X, spelled(X)
         if X is not given or (has_any_length(kernel) and isinstance(X, np.ndarray) and X.ndim == 2):

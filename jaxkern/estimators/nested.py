@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.base import clone
 from sklearn.model_selection import PredefinedSplit
-from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils import indexable
 
 from jaxkern.estimators.pipelines import SplitModel, on_rows, requested
-from jaxkern.estimators.scoring import scorers
+from jaxkern.estimators.scoring import checked_score, scorers, takes_weights
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.tuning.folds import folds, folds_of_copies
 
@@ -64,7 +64,7 @@ def nested_score(
     if cv is None:
         cv = search.cv if hasattr(search.cv, "split") else 5
     search = clone(search).set_params(checkpoint=None, refit=True)
-    X, y, _, _ = indexable(X, y, sample_weight, groups)
+    y, _, _ = indexable(y, sample_weight, groups)
     metadata = {"sample_weight": sample_weight, "groups": groups, **params}
     # On all rows this only finds the copies and the machine's weights. No score comes from it.
     model = SplitModel.of(
@@ -72,26 +72,20 @@ def nested_score(
     )
     sample_weight = model.metadata.sample_weight if sample_weight is None else sample_weight
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-    scorer, pairwise = _scorer(search, scoring, weights), get_tags(search).input_tags.pairwise
+    scorer = _scorer(search, scoring, weights)
     groups = metadata.get(requested(cv, "split", "groups"))
     if isinstance(cv, numbers.Integral) and groups is None:
         splits = folds_of_copies(np.asarray(y), int(cv), model.copies())
     else:
-        splits = folds(y, cv, groups, X)
-
-    def take(rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
-        part = _safe_indexing(X, rows)
-        return _safe_indexing(part, train, axis=1) if pairwise else part, _safe_indexing(y, rows)
+        splits = folds(y, cv, groups, model.X)
 
     scores = []
     for train, test in splits:
-        search.fit(*take(train, train), **on_rows(metadata, train, len(y)))
+        search.fit(*model.part(train, train), **on_rows(metadata, train, len(y)))
         if search.stop_reason_ == "interrupted":
             raise KeyboardInterrupt
-        score = scorer(search, *take(test, train), **on_rows(weights, test, len(y)))
-        if isinstance(score, dict) or np.ndim(score):
-            raise TypeError(f"scoring must return one number, but it gave {score!r}.")
-        scores.append(score)
+        score = scorer(search, *model.part(test, train), **on_rows(weights, test, len(y)))
+        scores.append(checked_score(score))
     error = np.std(scores, ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else np.nan
     return NestedScore(float(np.mean(scores)), float(error), np.array(scores))
 
@@ -109,6 +103,6 @@ def _scorer(search: GradientSearchCV, scoring: Any, weights: dict[str, Any]) -> 
     except TypeError as error:
         arguments = ", ".join(["model", "X", "y", *weights])
         raise TypeError(f"scoring must take ({arguments}): {error}.") from None
-    if weights and not getattr(scorer, "_accept_sample_weight", lambda: True)():
+    if weights and not takes_weights(scorer):
         raise TypeError(f"scoring={scoring!r} takes no sample_weight. Choose a score that does.")
     return scorer

@@ -95,7 +95,7 @@ class SplitModel:
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any) -> Self:
         """Check the model and its data. `cv` may have a request for some of the `metadata`."""
-        model = _with_our_estimator(clone(model) if hasattr(model, "get_params") else model)
+        model = with_our_estimator(model)
         wrappers: list[Any] = []
         head, estimator, prefix = split_pipeline(model, wrappers)
         if not (
@@ -144,6 +144,13 @@ class SplitModel:
         params = self.fit_params | {_path(self.model) + "sample_weight": metadata.sample_weight}
         training = _training(*given, self.wrappers)
         return dataclasses.replace(self, metadata=metadata, training=training, fit_params=params)
+
+    def part(self, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
+        """`X` and `y` of some rows, for a model that is fitted on the rows `train`."""
+        X, y = (_safe_indexing(whole, rows) for whole in indexable(self.X, self.y))
+        if get_tags(self.model).input_tags.pairwise:
+            X = np.asarray(X)[:, train] if np.ndim(X) == 3 else _safe_indexing(X, train, axis=1)
+        return X, y
 
     def copies(self) -> np.ndarray | None:
         """The `copies` among the rows. Earlier steps can drop what told rows apart, or add it."""
@@ -254,8 +261,9 @@ def split_pipeline(
     return head, estimator, f"{name}__{prefix}"
 
 
-def _with_our_estimator(model: Any) -> Any:
-    """`model`, in which ours has taken the place of scikit-learn's estimator of the same name."""
+def with_our_estimator(model: Any) -> Any:
+    """An unfitted copy, in which ours replaces scikit-learn's estimator of the same name."""
+    model = clone(model) if hasattr(model, "get_params") else model
     _, last, prefix = split_pipeline(model, [])
     ours = {kind.__name__: kind for kind in (SVC, NuSVC, SVR, NuSVR, KernelRidge)}
     if not (type(last).__module__.startswith("sklearn.") and type(last).__name__ in ours):

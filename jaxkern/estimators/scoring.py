@@ -1,13 +1,17 @@
 """A search's scores in scikit-learn's sense: those of each fold, and `cv_results_`."""
 
+import inspect
 import numbers
+import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from jaxkern.estimators.pipelines import SplitModel
+from jaxkern.estimators.inputs import count_rows
+from jaxkern.estimators.pipelines import SplitModel, on_rows, requested
 from jaxkern.solver.threads import serial_blas
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.held_out import HeldOut
@@ -64,13 +68,35 @@ def nearest_loss(scorer: Any, model: SplitModel) -> str | None:
 def refitted_scores(
     model: SplitModel, arguments: dict[str, Any], scoring: Any, folds: list[Fold], train: bool
 ) -> Scores:
-    """What `cross_validate` gives the model with these arguments."""
-    from sklearn.model_selection import cross_validate
+    """What `GridSearchCV` gives the model with these arguments, by the names of its results."""
+    named, weights = scorers(model.model, scoring), model.metadata.sample_weight
+    found, n_rows = defaultdict(list), count_rows(model.y)
+    for fitted, held_out in folds:
+        began, candidate = time.perf_counter(), clone(model.model).set_params(**arguments)
+        candidate.fit(*model.part(fitted, fitted), **on_rows(model.fit_params, fitted, n_rows))
+        found["fit_time"].append(time.perf_counter() - began)
+        for side, rows in [("test", held_out), ("train", fitted)][: 1 + train]:
+            began, part = time.perf_counter(), model.part(rows, fitted)
+            for name, scorer in named.items():
+                weighted = weights is not None and takes_weights(scorer)
+                given = on_rows({"sample_weight": weights}, rows, n_rows) if weighted else {}
+                found[f"{side}_{name}"].append(checked_score(scorer(candidate, *part, **given)))
+            found["score_time"] += [time.perf_counter() - began] * (side == "test")
+    return found
 
-    candidate = clone(model.model).set_params(**arguments)
-    options = {"scoring": scoring, "cv": folds, "return_train_score": train, "error_score": "raise"}
-    found = cross_validate(candidate, model.X, model.y, params=model.fit_params, **options)
-    return {name: values.tolist() for name, values in found.items()}
+
+def takes_weights(scorer: Any) -> bool:
+    """Whether a scorer or a function can take `sample_weight`, and has not declined it."""
+    if hasattr(scorer, "_accept_sample_weight"):
+        return scorer._accept_sample_weight() and bool(requested(scorer, "score", "sample_weight"))
+    names = inspect.signature(scorer).parameters
+    return "sample_weight" in names or any(p.kind is p.VAR_KEYWORD for p in names.values())
+
+
+def checked_score(score: Any) -> float:
+    if isinstance(score, dict) or np.ndim(score):
+        raise TypeError(f"scoring must return one number, but it gave {score!r}.")
+    return float(score)
 
 
 @serial_blas()

@@ -63,8 +63,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             which ours replaces. It may end a `Pipeline`, whose earlier steps are fitted inside each
             fold, or be inside `OneVsRestClassifier`, `MultiOutputClassifier`,
             `MultiOutputRegressor` or `TransformedTargetRegressor`.
-        scoring: As for `GridSearchCV`. The search descends the nearest smooth loss, has
-            `cross_validate` score each point that it visits, and keeps the best by that score.
+        scoring: As for `GridSearchCV`. The search descends the nearest smooth loss, scores
+            each point that it visits, and keeps the best by that score.
         cv: A number of folds, a scikit-learn splitter, or pairs of row numbers. None means five
             folds, or for `KernelRidge` its leave-one-out error in closed form. With None or a
             number, copies of a row stay in one fold.

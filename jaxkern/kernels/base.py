@@ -84,8 +84,8 @@ class Kernel(Parametrized):
     Attributes:
         declared: The validity of the formula. Override `validity` where that depends on the
             parameters or on the number of features.
-        point_shape: That in which a user's formula is given a point, if it is no vector. Everywhere
-            else a point is a flat row of floats.
+        point_shape: That of the points of a fit, if they are no vectors. A user's formula is given
+            them so. Everywhere else a point is a flat row of floats.
         takes_text: Whether a string can stand for a point, as the code points of its letters.
         any_length: Whether points of unlike lengths can be compared, once padded with −1.
         needs_exact_integers: Whether integers that round to one float would give a wrong value.
@@ -512,10 +512,10 @@ def bind_shape(kernel: Kernel, shape: tuple[int, ...]) -> Kernel:
         raise ValueError(
             f"{kernel!r} was fitted to points of shape {kernel.point_shape}, not {shape}."
         )
+    if isinstance(kernel, Mapped) or not kernel.parts:
+        return kernel.replace(point_shape=shape)
     kernel = kernel.replace(point_shape=shape) if kernel.takes_shapes else kernel
-    return (
-        kernel if isinstance(kernel, Mapped) else kernel.map_parts(lambda k: bind_shape(k, shape))
-    )
+    return kernel.map_parts(lambda part: bind_shape(part, shape))
 
 
 def has_any_length(kernel: Kernel) -> bool:
@@ -525,14 +525,25 @@ def has_any_length(kernel: Kernel) -> bool:
     return all(map(has_any_length, kernel.parts))
 
 
-def bound_rows(kernel: Kernel, X: Any, name: str = "X") -> tuple[Kernel, Float[Array, "n d"]]:
-    """A user's points as flat rows of floats, and the kernel that knows their shape."""
-    X = spelled(X) if any(node.takes_text for node in kernel.walk()) else X
+def bound_rows(
+    kernel: Kernel, X: Any, name: str = "X", width: int = 0
+) -> tuple[Kernel, Float[Array, "n d"]]:
+    """A user's points as flat rows of floats, and the kernel that knows their shape.
+
+    Strings are padded to at least `width`.
+    """
+    X = spelled(X, width) if any(node.takes_text for node in kernel.walk()) else X
     points = as_floats(X)
-    if any(node.needs_exact_integers or node.takes_shapes for node in kernel.walk()):
-        require_distinct(X, points.dtype)
+    check_integers(kernel, X, points.dtype)
     rows = points.reshape(len(points), math.prod(points.shape[1:])) if points.ndim > 2 else points
     return bind_shape(kernel, points.shape[1:]), as_rows(rows, name)
+
+
+def check_integers(kernel: Kernel, X: Any, dtype: Any) -> None:
+    """Raise if tokens would round as floats. A user's formula may take them for measurements."""
+    exact = any(node.needs_exact_integers for node in kernel.walk())
+    if exact or any(node.takes_shapes for node in kernel.walk()):
+        require_distinct(X, dtype, exact)
 
 
 def same_width(kernel: Kernel, X: Any, Z: Any) -> tuple[Any, Any]:

@@ -15,6 +15,9 @@ from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import Parameter, describe, spread_shared, substitute
 from jaxkern.kernels.points import is_hidden
 
+# A value very near a bound has no gradient, so it starts this share of the range inside.
+_INSIDE = 0.01
+
 
 def unconstrain(
     kernel: Kernel, X: ArrayLike | None = None
@@ -24,7 +27,8 @@ def unconstrain(
     Whatever an optimiser does to the numbers, every marker holds in the rebuilt kernel. They are
     the coordinates in which `GradientSearchCV` descends: the logarithm of a positive value, a logit
     between bounds, and any other value over its root mean square. A `Fixed` value is left out, and
-    so is a zero that keeps its sign, such as the `c` of `Linear()`.
+    so is a zero that keeps its sign, such as the `c` of `Linear()`. A value on a bound would have
+    no gradient, so it starts 1 % of the range inside.
 
     Args:
         X: The rows from which to set any length that is left out.
@@ -65,14 +69,9 @@ def unconstrain(
 
 @dataclasses.dataclass(frozen=True)
 class Coordinates:
-    """One parameter's coordinates: logarithms, logits between two bounds, or scaled values.
-
-    Attributes:
-        inside: A bound has no finite coordinate, so a value stays this share of the range from it.
-    """
+    """One parameter's coordinates: logarithms, logits between two bounds, or scaled values."""
 
     parameter: Parameter
-    inside: float = 1e-6
 
     @property
     def start(self) -> np.ndarray:
@@ -90,7 +89,7 @@ class Coordinates:
         if np.isinf(domain.upper):
             return value / self._unit()
         lower, upper, value = map(self._warp, (domain.lower, domain.upper, value))
-        share = np.clip((value - lower) / (upper - lower), self.inside, 1 - self.inside)
+        share = np.clip((value - lower) / (upper - lower), _INSIDE, 1 - _INSIDE)
         return np.log(share / (1 - share))
 
     def decode(self, coordinates: Any) -> tuple[Any, Any]:

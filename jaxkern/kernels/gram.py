@@ -13,6 +13,7 @@ from jaxkern.kernels.points import (
     check_points,
     common_names,
     fresh_views,
+    longest_text,
 )
 
 
@@ -43,8 +44,8 @@ def arguments(
     """A user's arguments, checked: the kernel with its columns bound, and rows of one dtype."""
     require_kernel(kernel)
     kernel = fresh_views(bind_columns(kernel, common_names(X, Z, "columns")))
-    kernel, X = bound_rows(kernel, X)
-    kernel, Z = (kernel, X) if Z is None else bound_rows(kernel, Z, "Z")
+    kernel, X = bound_rows(kernel, X, width=longest_text(Z))
+    kernel, Z = (kernel, X) if Z is None else bound_rows(kernel, Z, "Z", X.shape[1])
     X, Z = same_width(kernel, X, Z)
     check_points(kernel, X, Z)
     dtype = np.promote_types(X.dtype, Z.dtype)

@@ -58,17 +58,26 @@ def as_rows(X: ArrayLike, name: str = "X") -> Float[Array, "n d"]:
     return rows
 
 
-def spelled(X: Any) -> Any:
-    """Strings as rows of their letters' code points, padded with −1. Anything else is as it was."""
+def _is_text(X: Any) -> bool:
     listed = isinstance(X, list | tuple) or (getattr(X, "ndim", 0) == 1 and not is_hidden(X))
-    if not (listed and isinstance(next(iter(X), None), str)):
+    return listed and isinstance(next(iter(X), None), str | bytes)
+
+
+def spelled(X: Any, width: int = 0) -> Any:
+    """Strings as rows of their letters' code points, padded with −1. Anything else is as it was."""
+    if not _is_text(X):
         return X
     for row, text in enumerate(X):
-        if not isinstance(text, str):
+        if not isinstance(text, str | bytes):
             raise ValueError(f"Sequence {row} is {text!r}, and no string. Drop it or fill it in.")
     texts = np.array(list(X), str)
     letters = texts.view(np.int32).reshape(len(texts), -1)
-    return np.where(letters > 0, letters, -1)
+    return widened(np.where(letters > 0, letters, -1), width)
+
+
+def longest_text(X: Any) -> int:
+    """The length of the longest string, or zero for points of another kind."""
+    return spelled(X).shape[1] if _is_text(X) else 0
 
 
 def widened(X: Any, width: int) -> Any:
@@ -77,16 +86,24 @@ def widened(X: Any, width: int) -> Any:
     return xp.pad(X, ((0, 0), (0, max(width - X.shape[1], 0))), constant_values=-1)
 
 
-def require_distinct(X: Any, dtype: Any) -> None:
-    """Raise if integers, which travel as floats of this dtype, would run together."""
+def require_distinct(X: Any, dtype: Any, exact: bool) -> None:
+    """Raise if integers, which travel as floats of this dtype, run together.
+
+    With `exact`, also if they could run together with those of other points.
+    """
     if any(map(is_hidden, jax.tree.leaves(X))) or (given := np.asarray(X)).dtype.kind not in "iu":
         return
-    large = np.unique(given[np.abs(given) >= 2 ** np.finfo(dtype).nmant])
-    if len(np.unique(large.astype(dtype))) < len(large):
+    large = np.unique(given[np.abs(given) >= _first_inexact(dtype)])
+    if len(large) > (0 if exact else len(np.unique(large.astype(dtype)))):
         raise ValueError(
             f"X has integers too large for {np.dtype(dtype)} to tell apart. Number the tokens from "
             "zero, as numpy.unique(X, return_inverse=True) does, or use jax.enable_x64(True)."
         )
+
+
+def _first_inexact(dtype: Any) -> float:
+    """From here on, several integers round to one float."""
+    return 2.0 ** (np.finfo(dtype).nmant + 1)
 
 
 def on_points(formula: Callable[..., Any], shape: tuple[int, ...] | None, *rows: Array) -> Array:
@@ -103,8 +120,8 @@ def on_points(formula: Callable[..., Any], shape: tuple[int, ...] | None, *rows:
             value = jnp.asarray(formula(*(point.astype(int) for point in points)))
         except (AssertionError, IndexError, TypeError, ValueError):
             raise error from None
-    whole = jnp.array([(point == point.round()).all() for point in points]).all()
-    return nan_unless(whole, value.astype(rows[0].dtype))
+    exact = [(p == p.round()) & (abs(p) < _first_inexact(p.dtype)) for p in points]
+    return nan_unless(jnp.array([each.all() for each in exact]).all(), value.astype(rows[0].dtype))
 
 
 def check_widths(left: int, right: int) -> None:

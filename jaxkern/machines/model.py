@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
@@ -21,6 +22,9 @@ from jaxkern.solver.tiled import Tiled
 
 # Rows that one thread takes at a time.
 _ROWS = 8192
+# How many centres test a model in float32, and the error that passes: shares of the values'
+# spread and, since they may all lie on one margin, of their size.
+_TESTED, _OF_SPREAD, _OF_SIZE = 256, 1e-2, 1e-4
 
 
 class Model(eqx.Module):
@@ -76,7 +80,7 @@ class Model(eqx.Module):
                 f"The model was fitted on the columns {list(self.columns)}, but is given "
                 f"{list(X.columns)}. Give the same names in the same order."
             )
-        kernel, X = bound_rows(self.kernel, X)
+        kernel, X = bound_rows(self.kernel, X, width=self.X.shape[1])
         X, centres = same_width(kernel, X, self.X)
         check_points(kernel, X)
         arrays = fresh_views((kernel, centres, self.coef, self.support, self.intercept))
@@ -85,6 +89,22 @@ class Model(eqx.Module):
                 jnp.asarray(self.intercept)[None], (len(X), *self.coef.shape[1:])
             )
         return expansion(*arrays, X, self.mesh)
+
+
+def survives_float32(model: Model) -> bool:
+    """Whether a float64 model has nearly the same values in float32, at some of its centres."""
+    if not len(model.X):
+        return True
+    rows, values = np.asarray(model.X)[:: -(-len(model.X) // _TESTED)], []
+    for wide in (True, False):
+        with jax.core.eval_context(), jax.enable_x64(wide):
+            arrays = fresh_views(
+                (model.kernel, model.X, model.coef, model.support, model.intercept)
+            )
+            values.append(np.asarray(expansion(*arrays, rows.view(), None)))
+    exact, rounded = values
+    allowed = _OF_SPREAD * exact.std(axis=0) + _OF_SIZE * (np.abs(exact) + np.abs(model.intercept))
+    return bool((np.abs(rounded - exact) <= allowed).all())
 
 
 @bounded_jit(6)

@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from jaxkern.estimators.expansion import kernel_of
+from jaxkern.estimators.pipelines import split_pipeline, with_our_estimator
+from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.base import Kernel
@@ -64,9 +66,14 @@ class ModelWriter(KernelWriter):
         return node | ({"probe": self(_probe(model))} if self.code and len(model.X) else {})
 
     def _estimator(self, estimator: Any) -> dict[str, Any]:
+        given = estimator.get_params(deep=False)
+        if isinstance(estimator, GradientSearchCV):
+            last = split_pipeline(given["estimator"], [])[1]
+            if type(last) not in fields.FIELDS:
+                given["estimator"] = with_our_estimator(given["estimator"])
         arguments = {
             name: self._setting(value) if name in fields.FOR_FITTING else self(value)
-            for name, value in estimator.get_params(deep=False).items()
+            for name, value in given.items()
             if name not in fields.LOCAL
         }
         node = {"type": "estimator", "class": type(estimator).__name__, "arguments": arguments}

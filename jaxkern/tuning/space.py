@@ -15,8 +15,6 @@ from jaxkern.kernels.parameters import Declaration, Parameter, describe, substit
 from jaxkern.machines.machine import Machine
 
 KERNEL = "kernel__"
-# A value very near a bound has no gradient, so a search starts this share of the range inside.
-_INSIDE = 0.01
 # The coordinate of a weight that is exactly zero: its exponential underflows.
 OFF = -1e4
 
@@ -123,7 +121,7 @@ class Space:
         for name, parameter in parameters.items():
             if is_tuned(parameter):
                 self.axes[name] = _Axis(
-                    Coordinates(parameter, _INSIDE), slice(size, size + np.size(parameter.value))
+                    Coordinates(parameter), slice(size, size + np.size(parameter.value))
                 )
                 size += np.size(parameter.value)
         self.centre = self.encode({name: axis.start for name, axis in self.axes.items()})

@@ -112,3 +112,36 @@ def test_smooth_average_precision_is_near_the_real_one(seed):
     assert 1 - average_precision_loss(*map(jnp.asarray, (values, y, weights))) == pytest.approx(
         expected, abs=0.02
     )
+
+
+@pytest.mark.parametrize("scoring", ["roc_auc", "accuracy"])
+def test_sample_weights_count_in_the_scores(scoring):
+    y, weights = TWO[:200], np.exp(2 * NEW[:200, 0])
+    search = jk.GradientSearchCV(svm.SVC(tol=1e-8), scoring=scoring, cv=FOLDS)
+    search.fit(X, y, sample_weight=weights)
+    model = svm.SVC(tol=1e-8, **search.best_params_)
+    expected = [
+        get_scorer(scoring)(model.fit(X[a], y[a], weights[a]), X[b], y[b], sample_weight=weights[b])
+        for a, b in FOLDS.split(X)
+    ]
+    assert search.best_score_ == pytest.approx(np.mean(expected), abs=1e-4)
+
+
+def test_a_search_around_scikit_learns_estimator_can_be_saved(tmp_path):
+    model = make_pipeline(StandardScaler(), svm.SVC(C=3.0))
+    search = jk.GradientSearchCV(model).fit(X, TWO[:200])
+    jk.save(search, tmp_path / "m.jk")
+    loaded = jk.load(tmp_path / "m.jk")
+    np.testing.assert_array_equal(loaded.decision_function(NEW), search.decision_function(NEW))
+    assert loaded.estimator[-1].C == 3.0
+    assert type(search.estimator[-1]) is svm.SVC
+
+
+def test_given_matrices_are_scored_like_a_precomputed_one():
+    matrix, y = (1 + X @ X.T) ** 2, TWO[:200]
+    given, alone = (
+        jk.GradientSearchCV(jk.SVC(kernel=kernel), scoring="roc_auc", cv=FOLDS)
+        for kernel in (jk.Given(1), "precomputed")
+    )
+    found = jk.nested_score(given, [np.eye(200), matrix], y)
+    np.testing.assert_allclose(found.scores, jk.nested_score(alone, matrix, y).scores, atol=1e-3)

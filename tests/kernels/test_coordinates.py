@@ -43,3 +43,12 @@ def test_a_length_that_is_left_out_needs_rows():
         jk.unconstrain(jk.Laplace())
     free, rebuild = jk.unconstrain(jk.Laplace(), [[0.0], [4.0]])
     assert rebuild(free).sigma == pytest.approx(2)
+
+
+@pytest.mark.parametrize("start", [1.0, 3.0])
+def test_a_value_that_starts_on_a_bound_can_leave_it(start):
+    free, rebuild = jk.unconstrain(jk.Gaussian(jk.Bounded(start, 1.0, 3.0)))
+    slope = jax.jit(jax.grad(lambda free: (rebuild(free).sigma - 2) ** 2))
+    for _ in range(200):
+        free = jax.tree.map(lambda value, change: value - 0.5 * change, free, slope(free))
+    assert rebuild(free).sigma == pytest.approx(2, abs=1e-3)

@@ -177,3 +177,38 @@ def test_tokens_that_float32_would_merge_are_refused():
     assert jk.gram(jk.Hamming(), tokens)[0, 1] == pytest.approx(np.exp(-1))
     with jax.enable_x64(False), pytest.raises(ValueError, match="Number the tokens"):
         jk.gram(jk.Hamming(), tokens)
+
+
+@pytest.mark.parametrize(
+    "kernel", [jk.Gaussian(3.0), 2 * jk.Linear() + jk.Gaussian(3.0).on([0, 5])], ids=repr
+)
+def test_images_with_their_axes_in_another_order_are_refused(kernel, tmp_path):
+    images, y = np.random.default_rng(0).normal(size=(10, 4, 4, 3)), (-1) ** np.arange(10)
+    jk.save(jk.SVC(kernel=kernel).fit(images, y), tmp_path / "m.jk")
+    features = jk.Nystroem(kernel).fit(images).transform
+    for apply in jk.load(tmp_path / "m.jk").predict, jk.fit_ridge(kernel, images, y), features:
+        np.testing.assert_array_equal(apply(images), apply(images.reshape(10, -1)))
+        with pytest.raises(ValueError, match="points of shape"):
+            apply(images.transpose(0, 3, 1, 2))
+
+
+def test_tokens_that_floats_round_never_give_a_value():
+    odd = jk.Function(lambda _, a, b: ((a & 1) * (b & 1)).sum())
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match="too large for float32"):
+            jk.gram(jk.Hamming(), [[2**24]], [[2**24 + 1]])
+        assert np.isnan(jk.gram(odd, [[2**24 + 1]])).all()
+        assert jk.gram(odd, [[2**24 - 1]]) == 1
+    with pytest.raises(ValueError, match="too large for float64"):
+        jk.SVC(kernel=jk.Hamming()).fit(2**60 + np.arange(4)[:, None], [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize("kernel", [jk.WeightedDegree(), jk.Hamming(), jk.Spectrum(2)], ids=repr)
+def test_a_short_string_has_its_value_wherever_it_is_given(kernel):
+    texts, y = ["GATTACA", "CCGG", "TATA"], np.array([1.0, -1.0, 1.0])
+    matrix = jk.gram(kernel, texts)
+    np.testing.assert_allclose(jk.gram(kernel, [b"TATA"], texts), matrix[2:])
+    np.testing.assert_allclose(jk.gram(kernel, texts, ["TATA"]), matrix[:, 2:])
+    model, features = jk.fit_svc(kernel, texts, y), jk.Nystroem(kernel).fit(texts).transform
+    np.testing.assert_allclose(model(["TATA"]), model(texts)[2:])
+    np.testing.assert_allclose(features(["TATA"]) @ features(texts).T, matrix[2:], atol=1e-9)

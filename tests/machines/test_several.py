@@ -106,3 +106,21 @@ def test_an_estimators_model_is_pure_and_can_be_saved(estimator, y, method, tmp_
     found, slope = jax.jit(lambda m: jax.jvp(m, (NEW,), (step,)))(model)
     np.testing.assert_allclose(found, values(NEW), atol=1e-10)
     np.testing.assert_allclose(slope, (values(NEW + step) - values(NEW - step)) / 2, atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "offset"),
+    [(jk.SVC(kernel="linear"), 1e3), (jk.SVC(), 1e7), (jk.SVR(), 1e7), (jk.OneClassSVM(), 1e7)],
+    ids=repr,
+)
+def test_in_float32_an_estimators_model_is_right_or_refused(estimator, offset):
+    def values(rows):
+        fitted = estimator.fit(rows, CLASSES > 0)
+        return getattr(fitted, "decision_function", fitted.predict)(rows)
+
+    with jax.enable_x64(False):
+        expected = values(X)
+        np.testing.assert_allclose(jax.jit(lambda Z: estimator.model_(Z))(X), expected, atol=1e-4)
+        values(X + offset)
+        with pytest.raises(AttributeError, match="enable_x64"):
+            estimator.model_  # noqa: B018
