@@ -69,8 +69,7 @@ def refitted_scores(
     model: SplitModel, arguments: dict[str, Any], scoring: Any, folds: list[Fold], train: bool
 ) -> Scores:
     """What `GridSearchCV` gives the model with these arguments, by the names of its results."""
-    named, weights = scorers(model.model, scoring), model.metadata.sample_weight
-    found, n_rows = defaultdict(list), count_rows(model.y)
+    named, found, n_rows = scorers(model.model, scoring), defaultdict(list), count_rows(model.y)
     for fitted, held_out in folds:
         began, candidate = time.perf_counter(), clone(model.model).set_params(**arguments)
         candidate.fit(*model.part(fitted, fitted), **on_rows(model.fit_params, fitted, n_rows))
@@ -78,17 +77,25 @@ def refitted_scores(
         for side, rows in [("test", held_out), ("train", fitted)][: 1 + train]:
             began, part = time.perf_counter(), model.part(rows, fitted)
             for name, scorer in named.items():
-                weighted = weights is not None and takes_weights(scorer)
-                given = on_rows({"sample_weight": weights}, rows, n_rows) if weighted else {}
+                given = on_rows(_weights_for(scorer, model), rows, n_rows)
                 found[f"{side}_{name}"].append(checked_score(scorer(candidate, *part, **given)))
             found["score_time"] += [time.perf_counter() - began] * (side == "test")
     return found
 
 
+def _weights_for(scorer: Any, model: SplitModel) -> dict[str, Any]:
+    """The weights as an argument, unless the metric, or else the estimator, declined them."""
+    weights = model.metadata.sample_weight
+    if weights is None or not takes_weights(scorer):
+        return {}
+    owner = scorer if hasattr(scorer, "_score_func") else model.estimator
+    return {"sample_weight": weights} if requested(owner, "score", "sample_weight") else {}
+
+
 def takes_weights(scorer: Any) -> bool:
-    """Whether a scorer or a function can take `sample_weight`, and has not declined it."""
+    """Whether a scorer or a function can take `sample_weight`."""
     if hasattr(scorer, "_accept_sample_weight"):
-        return scorer._accept_sample_weight() and bool(requested(scorer, "score", "sample_weight"))
+        return scorer._accept_sample_weight()
     names = inspect.signature(scorer).parameters
     return "sample_weight" in names or any(p.kind is p.VAR_KEYWORD for p in names.values())
 
