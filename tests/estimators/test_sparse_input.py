@@ -76,7 +76,7 @@ def with_offset(offset, seed=0):
     """A wide matrix whose first column holds the signal and the offset, and the labels."""
     random = np.random.default_rng(seed)
     signal = 3 * random.normal(size=200)
-    words = scipy.sparse.random_array((200, 6000), density=0.002, rng=random)
+    words = scipy.sparse.random_array((200, 6000), density=0.002, random_state=random)
     return scipy.sparse.hstack([(signal + offset)[:, None], words], format="csr"), signal > 0
 
 
