@@ -72,7 +72,6 @@ class SplitModel:
         prefix: What the model puts before the names of the estimator's arguments.
         features: What the head makes of `X`.
         wrappers: scikit-learn's estimators around the last step that change its targets.
-        fit_params: What the whole model's `fit` takes beside `X` and `y`.
     """
 
     model: Any
@@ -85,7 +84,16 @@ class SplitModel:
     features: Any
     training: Training
     wrappers: list[Any]
-    fit_params: dict[str, Any]
+
+    @property
+    def fit_params(self) -> dict[str, Any]:
+        """What the whole model's `fit` takes beside `X` and `y`."""
+        weights, _, steps = self.metadata
+        if weights is None:
+            return steps
+        if get_config()["enable_metadata_routing"]:
+            return steps | {requested(self.estimator, "fit", "sample_weight"): weights}
+        return steps | {_path(self.model) + "sample_weight": weights}
 
     @property
     def independent(self) -> bool:
@@ -113,17 +121,7 @@ class SplitModel:
             features = head.fit_transform(X, y, **routed.steps)
         training = _training(estimator, features, targets, routed.sample_weight, wrappers)
         X, y = (X, y) if head is None else indexable(X, y)
-        params = dict(routed.steps)
-        if routed.sample_weight is not None:
-            routing = get_config()["enable_metadata_routing"]
-            key = (
-                requested(estimator, "fit", "sample_weight")
-                if routing
-                else _path(model) + "sample_weight"
-            )
-            params[key] = routed.sample_weight
-        parts = model, head, estimator, prefix
-        return cls(*parts, X, y, routed, features, training, wrappers, params)
+        return cls(model, head, estimator, prefix, X, y, routed, features, training, wrappers)
 
     def for_loss(self, loss: Any) -> Self:
         """For a robust loss, without the targets that would ruin any least-squares fit."""
@@ -141,9 +139,8 @@ class SplitModel:
         )
         metadata = self.metadata._replace(sample_weight=np.where(ruinous, 0, weights))
         given = self.estimator, self.features, self.training.y, metadata.sample_weight
-        params = self.fit_params | {_path(self.model) + "sample_weight": metadata.sample_weight}
         training = _training(*given, self.wrappers)
-        return dataclasses.replace(self, metadata=metadata, training=training, fit_params=params)
+        return dataclasses.replace(self, metadata=metadata, training=training)
 
     def part(self, rows: np.ndarray, train: np.ndarray) -> tuple[Any, Any]:
         """`X` and `y` of some rows, for a model that is fitted on the rows `train`."""

@@ -66,10 +66,15 @@ def nearest_loss(scorer: Any, model: SplitModel) -> str | None:
 
 
 def refitted_scores(
-    model: SplitModel, arguments: dict[str, Any], scoring: Any, folds: list[Fold], train: bool
+    model: SplitModel,
+    arguments: dict[str, Any],
+    named: dict[str, Any],
+    folds: list[Fold],
+    train: bool,
 ) -> Scores:
     """What `GridSearchCV` gives the model with these arguments, by the names of its results."""
-    named, found, n_rows = scorers(model.model, scoring), defaultdict(list), count_rows(model.y)
+    found, n_rows = defaultdict(list), count_rows(model.y)
+    weights = {name: _weights_for(scorer, model) for name, scorer in named.items()}
     for fitted, held_out in folds:
         began, candidate = time.perf_counter(), clone(model.model).set_params(**arguments)
         candidate.fit(*model.part(fitted, fitted), **on_rows(model.fit_params, fitted, n_rows))
@@ -77,7 +82,7 @@ def refitted_scores(
         for side, rows in [("test", held_out), ("train", fitted)][: 1 + train]:
             began, part = time.perf_counter(), model.part(rows, fitted)
             for name, scorer in named.items():
-                given = on_rows(_weights_for(scorer, model), rows, n_rows)
+                given = on_rows(weights[name], rows, n_rows)
                 found[f"{side}_{name}"].append(checked_score(scorer(candidate, *part, **given)))
             found["score_time"] += [time.perf_counter() - began] * (side == "test")
     return found
@@ -133,10 +138,8 @@ def _r2(criterion: HeldOut, found: Evaluation, fold: list[int]) -> float:
 def _accuracy(criterion: HeldOut, found: Evaluation, fold: list[int]) -> float:
     assert criterion.labels is not None
     each = (_held_out(criterion, found, position) for position in fold)
-    (rows, y, values), weights = (
-        map(np.concatenate, zip(*each, strict=True)),
-        criterion.sample_weights,
-    )
+    rows, y, values = map(np.concatenate, zip(*each, strict=True))
+    weights = criterion.sample_weights
     wrong = np.unique(rows[(values > 0) != (y > 0)])
     if len(fold) > 1 and len(wrong):
         # A row that loses one of its pairs may still win the vote.

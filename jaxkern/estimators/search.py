@@ -219,6 +219,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         # The default scores can be had from the search's own fits.
         own = not (scoring or model.wrappers or self.return_train_score)
         folds = [] if own else splits_of(model, setup.data.copies, cv)
+        if not (own or scoring):
+            scoring = scorers(model.model, None)
         names = [f"test_{name}" for name in scoring or ["score"]]
         names += [name.replace("test", "train", 1) for name in names] * self.return_train_score
         names += ["fit_time", "score_time"] * (not own)
@@ -227,7 +229,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             def compute() -> np.ndarray:
                 if own:
                     return np.array([held_out_scores(cast(HeldOut, last), found)])
-                given = scoring or None, folds, bool(self.return_train_score)
+                given = scoring, folds, bool(self.return_train_score)
                 scores = refitted_scores(model, arguments, *given)
                 return np.array([scores[name] for name in names])
 

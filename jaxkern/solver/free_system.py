@@ -100,8 +100,7 @@ class FreeSystem(NamedTuple):
         slots = pack(self.others, _tile_size())[0].ravel()[:_PURE_CAPACITY]
         pivots = self.pivots.argmax(axis=1).astype(slots.dtype)
         rows = self.matrix.take(jnp.append(pivots, slots) % len(self.matrix))
-        # JAX 0.10 shares a large batch of LAPACK's work among XLA's threads, and can deadlock.
-        solve = sequential_vmap(_solve_packed) if on_cpu() else _solve_packed
+        solve = _in_turn(_solve_packed)
         solution = solve(rows, self.dual.member.T[slots], target[slots], count, ridge)
         return jnp.zeros_like(target).at[slots].add(solution)
 
@@ -110,13 +109,12 @@ class FreeSystem(NamedTuple):
         values = jnp.tile(self.matrix.values, [len(target) // len(self.matrix)] * 2)
         free = self.others | self.pivots.any(axis=0)
         values = jnp.where(free[:, None] & free[None, :], values, 0)
-        size, eps = jnp.abs(values).max(), float(jnp.finfo(target.dtype).eps)
-        least = eps**_LEAST_RIDGE * jnp.where(size > 0, size, 1)
+        least = _least_ridge(jnp.abs(values).max(), target.dtype)
         identity = jnp.eye(len(target), dtype=target.dtype)
         for_each = jax.vmap(self.reduce, out_axes=1)
         system, ridged = for_each(for_each(values)), for_each(for_each(identity))
         system += jnp.diag((~self.others).astype(target.dtype))
-        solve = sequential_vmap(_solve_ridged) if on_cpu() else _solve_ridged
+        solve = _in_turn(_solve_ridged)
         return solve(system, ridged, jnp.where(self.others, target, 0), jnp.maximum(ridge, least))
 
     def _factor_on_host(self, target: Any, ridge: Any) -> Any:
@@ -149,6 +147,15 @@ class FreeSystem(NamedTuple):
             step,
             (0 * target, target, target, size, 0),
         )[0]
+
+
+def _in_turn(solve: Callable[..., Array]) -> Callable[..., Array]:
+    """JAX 0.10 shares a large batch of LAPACK's work among XLA's threads, and can deadlock."""
+    return sequential_vmap(solve) if on_cpu() else solve
+
+
+def _least_ridge(size: Array, dtype: Any) -> Array:
+    return float(jnp.finfo(dtype).eps) ** _LEAST_RIDGE * jnp.where(size > 0, size, 1)
 
 
 def _solve_ridged(system: Array, ridged: Array, target: Array, ridge: Array) -> Array:
@@ -203,7 +210,7 @@ def _solve_packed(
         packed = jnp.where(used, target.reshape(used.shape), 0)
         return _solve_by_tiles(tile, packed, -(-count // width))
 
-    least = float(jnp.finfo(dtype).eps) ** _LEAST_RIDGE * jnp.where(size > 0, size, 1)
+    least = _least_ridge(size, dtype)
     return _until_finite(attempt, target.reshape(used.shape), jnp.maximum(ridge, least)).ravel()
 
 
