@@ -1,5 +1,7 @@
 from . import plot as plot
 from .cache import enable_cache as enable_cache
+from .estimators.auto import AutoClassifier as AutoClassifier
+from .estimators.auto import AutoRegressor as AutoRegressor
 from .estimators.base import SlowFitWarning as SlowFitWarning
 from .estimators.diagnosis import Diagnosis as Diagnosis
 from .estimators.diagnosis import diagnose as diagnose
@@ -7,6 +9,7 @@ from .estimators.feature_maps import Nystroem as Nystroem
 from .estimators.feature_maps import RandomFourierFeatures as RandomFourierFeatures
 from .estimators.inspection import contributions as contributions
 from .estimators.inspection import relevance as relevance
+from .estimators.logistic import KernelLogistic as KernelLogistic
 from .estimators.nested import nested_score as nested_score
 from .estimators.one_class import OneClassSVM as OneClassSVM
 from .estimators.pca import KernelPCA as KernelPCA
@@ -17,6 +20,7 @@ from .estimators.svc import SVC as SVC
 from .estimators.svc import NuSVC as NuSVC
 from .estimators.svr import SVR as SVR
 from .estimators.svr import NuSVR as NuSVR
+from .io.encoder import TableEncoder as TableEncoder
 from .kernels.alignment import alignment as alignment
 from .kernels.alignment import center_gram as center_gram
 from .kernels.base import Constant as Constant
@@ -56,9 +60,11 @@ from .kernels.catalogue.radial import Laplace as Laplace
 from .kernels.catalogue.radial import LaplaceRBF as LaplaceRBF
 from .kernels.catalogue.radial import Matern as Matern
 from .kernels.catalogue.radial import Multiquadric as Multiquadric
+from .kernels.catalogue.radial import PoweredExponential as PoweredExponential
 from .kernels.catalogue.radial import Radial as Radial
 from .kernels.catalogue.radial import RationalQuadratic as RationalQuadratic
 from .kernels.catalogue.spectral import SpectralMixture as SpectralMixture
+from .kernels.catalogue.tabular import Tabular as Tabular
 from .kernels.catalogue.tokens import Hamming as Hamming
 from .kernels.catalogue.tokens import Spectrum as Spectrum
 from .kernels.catalogue.tokens import WeightedDegree as WeightedDegree

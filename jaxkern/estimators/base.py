@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_array
 
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.finite import locate_not_finite
+from jaxkern.estimators.given import uses_given
 from jaxkern.estimators.inputs import (
     Training,
     checked_rows,
@@ -48,7 +49,7 @@ from jaxkern.tuning.space import KERNEL
 
 # Values of machines that a prediction holds at once.
 _VALUES = 2**23
-_LONG_MINUTES = 5
+LONG_SECONDS = 300
 # On two CPU cores. An entry costs in proportion to its features, plus 40 for the kernel's profile.
 _ENTRIES_PER_SECOND, _AT_FEATURES, _PROFILE = 2e9, 20, 40
 _FLOPS = 5e10
@@ -231,6 +232,16 @@ def check_fits(machine: Machine, training: Training, options: Options, fits: lis
     warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
 
+def store_rows(estimator: Any, training: Training, fits: list[Fit], shape: tuple[int, ...]) -> None:
+    """Set the attributes of a fit that has a coefficient for every row."""
+    rows, coef = training.problems[0].rows, np.column_stack([fit.coef for fit in fits])
+    estimator.dual_coef_ = np.zeros(shape)
+    estimator.dual_coef_.reshape(len(training.y), -1)[rows] = coef[: len(rows)]
+    estimator.X_fit_ = training.data if is_precomputed(estimator.kernel) else training.data.copy()
+    if uses_given(estimator.kernel):
+        estimator.X_fit_ = np.empty((0, 0))
+
+
 def store_landmarks(estimator: Any, machine: Any, training: Training, fits: list[Fit]) -> None:
     """Set the attributes of a low-rank fit."""
     data, chosen = training.data, machine.landmarks
@@ -252,17 +263,26 @@ def finish_fit(estimator: Any, training: Training, fits: list[Fit]) -> None:
     estimator.kernel_ = decode(estimator, training.kernel)
 
 
+def svm_seconds(sizes: Any, n_features: int) -> float:
+    """About how long exact SVMs take on problems with these numbers of rows."""
+    return _PASSES * _SUPPORT_SHARE * np.sum(np.square(sizes, dtype=float)) / _rate(n_features)
+
+
+def _rate(n_features: int) -> float:
+    """Kernel values per second."""
+    return _ENTRIES_PER_SECOND * (_AT_FEATURES + _PROFILE) / (n_features + _PROFILE)
+
+
 def _warn_if_slow(estimator: Any, machine: Machine, training: Training) -> None:
     """Name `n_landmarks` before an exact fit whose sizes promise a very long one."""
     if getattr(estimator, "n_landmarks", 0) is not None:
         return
     sizes = np.array([len(problem.rows) for problem in training.problems], float)
-    rate = _ENTRIES_PER_SECOND * (_AT_FEATURES + _PROFILE) / (training.X.shape[1] + _PROFILE)
     if isinstance(machine, DualMachine):
-        minutes = _PASSES * _SUPPORT_SHARE * np.sum(sizes**2) / rate / 60
+        minutes = svm_seconds(sizes, training.X.shape[1]) / 60
     else:
-        minutes = (sizes[0] ** 3 / 3 / _FLOPS + sizes[0] ** 2 / rate) / 60
-    if minutes > _LONG_MINUTES:
+        minutes = (sizes[0] ** 3 / 3 / _FLOPS + sizes[0] ** 2 / _rate(training.X.shape[1])) / 60
+    if minutes > LONG_SECONDS / 60:
         time = f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:,.0f} hours"
         warnings.warn(
             f"An exact fit on {len(training.X):,} rows may take about {time} on two CPU cores. "

@@ -60,7 +60,8 @@ class Expansion:
             coef = one_vs_one.unpack(dense(estimator.dual_coef_), estimator.n_support_)
             return cls(kernel, centres, estimator.support_, coef, estimator.intercept_)
         coef = estimator.dual_coef_.reshape(len(estimator.dual_coef_), -1)
-        return cls(kernel, estimator.X_fit_, slice(None), coef, np.zeros(coef.shape[1]))
+        intercept = getattr(estimator, "intercept_", np.zeros(coef.shape[1]))
+        return cls(kernel, estimator.X_fit_, slice(None), coef, intercept)
 
     def __call__(
         self, X: Any, n_jobs: int | None = None, mesh: Mesh | None = None, first: int = 0

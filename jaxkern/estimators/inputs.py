@@ -17,6 +17,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float
 from sklearn.utils import get_tags
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from jaxkern.estimators.finite import require_finite_gram
@@ -161,6 +162,16 @@ def checked_targets(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
     if len(y) != n_rows:
         raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}.")
     return y if tags.multi_output else column_or_1d(y, warn=True)
+
+
+def checked_classes(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, and each row's number among them."""
+    check_classification_targets(y)
+    # A class without weight is absent, as it would be if its rows were.
+    classes = np.unique(y[weights > 0])
+    if len(classes) < 2:
+        raise ValueError("The rows that have weight hold only one class. A classifier needs two.")
+    return classes, np.searchsorted(classes, y).clip(max=len(classes) - 1)
 
 
 def checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:

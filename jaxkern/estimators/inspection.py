@@ -87,6 +87,13 @@ def relevance(model: Any) -> dict[str, float]:
     return {names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
 
 
+def total_effects(fitted: Expansion) -> Float[np.ndarray, " d"]:
+    """Jansen's estimate of each column's total effect on an expansion, over its centres."""
+    centres, random = fitted.centres, np.random.default_rng(0)
+    rows, others = centres[random.integers(len(centres), size=(2, _ROWS))]
+    return _total_effects(fitted, rows, others, len(centres))
+
+
 def _has_steps(
     values: Callable[[np.ndarray], np.ndarray],
     rows: Float[np.ndarray, "m d"],

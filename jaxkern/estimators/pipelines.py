@@ -31,6 +31,7 @@ from jaxkern.estimators.inputs import (
     flattened,
     is_precomputed,
 )
+from jaxkern.estimators.logistic import KernelLogistic
 from jaxkern.estimators.named_kernels import ARGUMENTS
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.sparse_input import dense
@@ -98,7 +99,15 @@ class SplitModel:
     @property
     def independent(self) -> bool:
         """Whether each label is a problem on all rows, where otherwise each pair of classes is."""
-        return is_classifier(self.estimator) and bool(self.wrappers)
+        return is_classifier(self.estimator) and (bool(self.wrappers) or self.against_rest)
+
+    @property
+    def against_rest(self) -> bool:
+        """Whether it predicts the one among several classes whose machine has the largest value."""
+        kinds = [type(wrapper).__name__ for wrapper in self.wrappers]
+        own = not kinds and isinstance(self.estimator, KernelLogistic)
+        wrapped = kinds == ["OneVsRestClassifier"] and np.ndim(self.y) == 1
+        return (own or wrapped) and len(self.training.problems) > 1
 
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any) -> Self:

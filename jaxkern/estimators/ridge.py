@@ -12,10 +12,10 @@ from jaxkern.estimators.base import (
     check_fits,
     finish_fit,
     store_landmarks,
+    store_rows,
     with_landmarks,
 )
-from jaxkern.estimators.given import uses_given
-from jaxkern.estimators.inputs import Training, is_precomputed
+from jaxkern.estimators.inputs import Training
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.machine import Fit, Machine
@@ -73,12 +73,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
             store_landmarks(self, machine, training, fits)
             self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])
         else:
-            rows, coef = training.problems[0].rows, np.column_stack([fit.coef for fit in fits])
-            self.dual_coef_ = np.zeros(training.y.shape)
-            self.dual_coef_.reshape(len(training.y), -1)[rows] = coef[: len(rows)]
-            self.X_fit_ = training.data if is_precomputed(self.kernel) else training.data.copy()
-            if uses_given(self.kernel):
-                self.X_fit_ = np.empty((0, 0))
+            store_rows(self, training, fits, training.y.shape)
         finish_fit(self, training, fits)
         return self
 

@@ -114,7 +114,8 @@ def checked_score(score: Any) -> float:
 @serial_blas()
 def held_out_scores(criterion: HeldOut, found: Evaluation) -> list[float]:
     """Each fold's accuracy or R², from the fits that the search has made."""
-    score = _r2 if criterion.labels is None else _accuracy
+    unpaired = _accuracy_against_rest if criterion.loss.classifies else _r2
+    score = unpaired if criterion.labels is None else _accuracy
     return [float(score(criterion, found, fold)) for fold in criterion.by_fold]
 
 
@@ -133,6 +134,14 @@ def _r2(criterion: HeldOut, found: Evaluation, fold: list[int]) -> float:
         total = weights @ (y - np.average(y, weights=weights)) ** 2
         scores.append(1 - weights @ (y - values) ** 2 / total if total else np.nan)
     return float(np.mean(scores))
+
+
+def _accuracy_against_rest(criterion: HeldOut, found: Evaluation, fold: list[int]) -> float:
+    each = (_held_out(criterion, found, position) for position in fold)
+    rows, y, values = map(np.concatenate, zip(*each, strict=True))
+    order = np.argsort(-values, kind="stable")
+    rows, largest = np.unique(rows[order], return_index=True)
+    return float(np.average(y[order[largest]] > 0, weights=criterion.sample_weights[rows]))
 
 
 def _accuracy(criterion: HeldOut, found: Evaluation, fold: list[int]) -> float:

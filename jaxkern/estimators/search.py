@@ -70,9 +70,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             number, copies of a row stay in one fold.
         loss: "log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision",
             `recall_at_precision`, "huber", "squared_error", "absolute_error", "alignment",
-            "radius_margin", or a JAX function `loss(values, y, weights)`. None means the one for
-            `scoring`, or else "log_loss". For numbers it means "huber", unless a short trial finds
-            that far-out targets call for another error.
+            "radius_margin", "evidence", or a JAX function `loss(values, y, weights)`. None means
+            the one for `scoring`, or else "log_loss". For numbers it means "huber", unless a short
+            trial finds that far-out targets call for another error.
         optimizer: An optax optimiser, in place of L-BFGS.
         max_iter: The most evaluations of the loss.
         max_time: No evaluation starts after this many seconds, but for the first.
@@ -217,7 +217,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         """The function that scores an evaluation with its arguments on each fold."""
         last = setup.criteria[-1]
         # The default scores can be had from the search's own fits.
-        own = not (scoring or model.wrappers or self.return_train_score)
+        own = not (scoring or self.return_train_score) and (model.against_rest or not model.wrappers)
         folds = [] if own else splits_of(model, setup.data.copies, cv)
         if not (own or scoring):
             scoring = scorers(model.model, None)

@@ -6,6 +6,7 @@ import itertools
 import numbers
 import re
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ from jaxkern.kernels.domains import unmark
 from jaxkern.kernels.parameters import describe
 from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.duals import SoftMargin
+from jaxkern.machines.gaussian_process import GaussianProcess
 from jaxkern.machines.problems import Problem, Rows, TrainingSet
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import is_outlier, squared_deviations, subsample
@@ -28,6 +30,7 @@ from jaxkern.solver.host import Options
 from jaxkern.tuning.checkpoint import fingerprint
 from jaxkern.tuning.copies import first_equal, with_equal_targets
 from jaxkern.tuning.criteria import ALIGNED_ROWS, Alignment, Criterion, RadiusMargin
+from jaxkern.tuning.evidence import Evidence
 from jaxkern.tuning.folds import (
     Fold,
     FoldData,
@@ -42,7 +45,7 @@ from jaxkern.tuning.losses import as_loss
 from jaxkern.tuning.objective import Evaluation, Objective
 from jaxkern.tuning.optimizers import LBFGS
 from jaxkern.tuning.space import KERNEL, Setting, Space
-from jaxkern.tuning.stages import Stage, run_stages, stages_for
+from jaxkern.tuning.stages import Stage, descend_untied, run_stages, stages_for, start
 from jaxkern.tuning.start import is_length, natural_start, variance_ratio, with_equal_lengths
 from jaxkern.tuning.unit_free import UnitFree
 
@@ -118,6 +121,10 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
         ]
         stages = stages_for(criteria[:1], starts, of_kernel, unlike)
         stages += stages_for(criteria[1:], [], ~of_kernel, unlike)
+        return Setup(data, given, centre, criteria, stages)
+    if isinstance(loss, str) and loss == "evidence":
+        criteria = [_evidence(model, data, machine, cv, search.n_jobs)]
+        stages = [partial(start, criteria[0], starts, everything), descend_untied]
         return Setup(data, given, centre, criteria, stages)
     if isinstance(loss, str) and loss == "radius_margin":
         if type(machine) is not SoftMargin:
@@ -217,6 +224,19 @@ def _alignment(data: TuningRows, classifies: bool) -> Alignment:
         # Alignment is a sum of squares, so even clipped outliers could decide it.
         problems = [restrict([p], p.rows[~is_outlier(p.y, p.weights)])[0] for p in problems]
     return Alignment(data.X, problems)
+
+
+def _evidence(
+    model: SplitModel, data: TuningRows, machine: Any, cv: Any, n_jobs: int | None
+) -> Evidence:
+    if not isinstance(machine, GaussianProcess) or not getattr(machine, "alpha", 1):
+        raise ValueError(
+            "Only KernelLogistic has an evidence, and KernelRidge with a positive alpha and no "
+            "landmarks. Use the default loss."
+        )
+    if cv is not None or model.metadata.groups is not None:
+        raise ValueError("The evidence has no folds. Remove cv and groups, or use another loss.")
+    return Evidence(data.X, data.problems, n_jobs)
 
 
 def _held_out(

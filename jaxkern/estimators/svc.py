@@ -12,12 +12,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import check_fits, finish_fit, with_landmarks
-from jaxkern.estimators.inputs import checked_flag, copies_among
+from jaxkern.estimators.inputs import checked_classes, checked_flag, copies_among
 from jaxkern.estimators.probabilities import calibrate, probabilities
 from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
 from jaxkern.kernels.domains import POSITIVE
@@ -127,14 +126,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
 
     def _problems(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[Problem]]:
         """The class numbers, and one problem for each pair of classes."""
-        check_classification_targets(y)
-        # A class without weight is absent, as it would be if its rows were.
-        counted = weights > 0
-        self.classes_ = np.unique(y[counted])
-        if len(self.classes_) < 2:
-            raise ValueError(
-                "The rows that have weight hold only one class. A classifier needs two."
-            )
+        (self.classes_, labels), counted = checked_classes(y, weights), weights > 0
         given = self.class_weight
         if isinstance(given, dict):
             absent = set(np.setdiff1d(y[~counted], self.classes_).tolist())
@@ -147,7 +139,6 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             )
         if not (np.isfinite(self.class_weight_) & (self.class_weight_ > 0)).all():
             raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
-        labels = np.searchsorted(self.classes_, y).clip(max=len(self.classes_) - 1)
         weights = weights * self._class_factors()[labels]
         return labels, one_vs_one.pair_problems(labels, weights, len(self.classes_))
 

@@ -6,30 +6,25 @@ would make a flag that is set in a share p of the rows add 1/p, and a radial ker
 rows far from all others.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.io.cells import Cells
-from jaxkern.io.columns import infer_kind, parse, with_gaps_merged
-from jaxkern.io.levels import match_levels
-from jaxkern.io.names import count, listing, locate, numbered, quote
-from jaxkern.io.numerals import are_whole, decimal_marks, is_number, marks_shown, parse_numbers
-from jaxkern.io.schema import Column, Schema
+from jaxkern.io.frames import FrameReader
+from jaxkern.io.names import count, listing, locate, quote
+from jaxkern.io.schema import Schema
 
 _VERSION = 1
 _ARRAYS = ("fill", "center", "factor")
-_REMEDY = "Correct or empty it, or declare the column with astype('category')."
 
 
-class Preprocessor(TransformerMixin, BaseEstimator):
+class Preprocessor(FrameReader):
     """Impute, one-hot encode and scale a data frame, an array or a sparse matrix.
 
     Output feature `j` is `(value - center_[j]) * factor_[j]`, where the value is a number
@@ -52,13 +47,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self.sparse_ = sparse.issparse(X)
-        self.columns_: list[str] | None = None
-        self.categories_: dict[str, list[str]] = {}
-        self.dates_: dict[str, str] = {}
-        self.decimal_, self.from_file_ = ".", False
-        if isinstance(X, pd.DataFrame):
-            self.columns_ = list(map(str, X.columns))
-            self._fit_kinds(self._select(X))
+        self._fit_columns(X)
         self.n_features_in_ = np.shape(X)[1] if self.columns_ else _matrix(X).shape[1]
         values = self._encode(X)
         width = values.shape[1]
@@ -71,38 +60,9 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         return self
 
     def follow(self, schema: Schema) -> Self:
-        """Read a frame as the file was read that gave the training rows."""
-        self.dates_ = {c.name: c.date_format for c in schema.features if c.kind == "date"}
-        self.decimal_, self.from_file_ = schema.decimal, True
+        super().follow(schema)
         self.factor_[list(schema.ignored)] = 0
         return self
-
-    def _fit_kinds(self, columns: dict[str, pd.Series]) -> None:
-        numeric = []
-        for name, values in columns.items():
-            if pd.api.types.is_numeric_dtype(values):
-                continue
-            if isinstance(values.dtype, pd.CategoricalDtype):
-                declared = [*values.cat.categories, *values[values.isna()][:1]]
-                cells, column = Cells.of(name, declared), Column(name, "category")
-            else:
-                cells = Cells.of(name, values)
-                column = Column(name, infer_kind(cells))
-                # Text such as 4G or 5 kg, of which a file's reader would be suspicious.
-                if column.kind == "number" and not cells.mostly(cells.where(is_number)):
-                    column = Column(name, "category")
-            if column.kind == "number":
-                numeric.append(cells)
-                continue
-            parsed, column = parse(cells, column, "", _REMEDY)
-            if column.kind == "date":
-                self.dates_[name] = column.date_format
-            else:
-                self.categories_[name] = sorted(with_gaps_merged(parsed).categories)
-        marks = decimal_marks(numeric, None)
-        self.decimal_ = "," if "," in marks.values() else "."
-        for cells in numeric:
-            parse_numbers(cells, marks[cells.name], _REMEDY)
 
     def _fit_dense(self, values: np.ndarray) -> None:
         numeric = ~self._one_hot()
@@ -148,17 +108,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
                 f"Filled {count(int(missing.sum()), 'missing number')} with the training median, "
                 f"in {listing(sources[missing > 0])}."
             )
-        columns = self._select(X) if self.categories_ else {}
-        for name, levels in self.categories_.items():
-            seen = np.flatnonzero(self.factor_[sources == name])
-            codes = match_levels(name, columns[name], levels, self.from_file_)
-            if len(unseen := columns[name][~np.isin(codes, seen)]):
-                shown = listing(text or "(missing)" for text in Cells.of(name, unseen).texts)
-                notes.append(
-                    f"{quote(name)} has {shown} in {count(len(unseen), 'row')}, which training did "
-                    "not have: counted as none of its categories."
-                )
-        return notes
+        seen = {name: np.flatnonzero(self.factor_[sources == name]) for name in self.categories_}
+        return notes + self._unseen(X, seen)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """A number's column name, and `column=category` for a category."""
@@ -187,13 +138,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             "version": _VERSION,
             "scale": bool(self.scale),
             "sparse": self.sparse_,
-            "width": self.n_features_in_,
-            "columns": self.columns_,
-            "categories": self.categories_,
-            "dates": self.dates_,
-            "decimal": self.decimal_,
-            "from_file": self.from_file_,
-        }
+        } | self._column_state()
         return plain, {name: getattr(self, name + "_") for name in _ARRAYS}
 
     @classmethod
@@ -202,10 +147,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             if plain["version"] > _VERSION:
                 raise ValueError("The preprocessing was saved by a newer jaxkern. Upgrade it.")
             self = cls(scale=plain["scale"])
-            self.sparse_, self.n_features_in_ = plain["sparse"], plain["width"]
-            self.columns_, self.categories_ = plain["columns"], plain["categories"]
-            self.dates_, self.decimal_ = plain.get("dates", {}), plain.get("decimal", ".")
-            self.from_file_ = plain.get("from_file", False)
+            self.sparse_ = plain["sparse"]
+            self._restore_columns(plain)
             width = self.n_features_in_ + sum(len(c) - 1 for c in self.categories_.values())
             for name in _ARRAYS:
                 if np.shape(arrays[name]) != (width,):
@@ -222,24 +165,19 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _names(self) -> list[str]:
-        check_is_fitted(self)
-        return self.columns_ or numbered(self.n_features_in_)
-
     def _one_hot(self) -> np.ndarray:
         return np.array([name in self.categories_ for name in self.feature_sources()])
-
-    def _select(self, X: Any) -> dict[str, pd.Series]:
-        assert self.columns_ is not None
-        if not isinstance(X, pd.DataFrame):
-            raise ValueError(f"Give a data frame with the columns {listing(self.columns_)}.")
-        positions = locate(self.columns_, list(map(str, X.columns)))
-        return {name: X.iloc[:, at] for name, at in zip(self.columns_, positions, strict=True)}
 
     def _encode(self, X: Any) -> Any:
         """The features before imputation and scaling."""
         if self.columns_ and (self.categories_ or isinstance(X, pd.DataFrame)):
-            return _matrix(np.hstack(list(self._blocks(self._select(X)))))
+            blocks = [
+                values[:, None] == np.arange(len(levels))
+                if (levels := self.categories_.get(name))
+                else values[:, None]
+                for name, values in self._read(X)
+            ]
+            return _matrix(np.hstack(blocks))
         values = _matrix(X)
         if values.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -249,38 +187,6 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         if self.sparse_:
             return check_array(values, accept_sparse="csr")
         return values.toarray() if sparse.issparse(values) else values
-
-    def _blocks(self, columns: dict[str, pd.Series]) -> Iterator[np.ndarray]:
-        """Each column's features."""
-        texts = {
-            name: Cells.of(name, values)
-            for name, values in columns.items()
-            if name not in self.categories_ and not pd.api.types.is_numeric_dtype(values)
-        }
-        marks = decimal_marks(
-            [c for c in texts.values() if c.name not in self.dates_], None, self.decimal_
-        )
-        commas = any(marks_shown(texts[name])[:1] == [","] for name in marks)
-        for name, values in columns.items():
-            if levels := self.categories_.get(name):
-                codes = match_levels(name, values, levels, self.from_file_)
-                yield codes[:, None] == np.arange(len(levels))
-            elif name not in texts:
-                numbers = values.to_numpy(float, na_value=np.nan)
-                # Beside text with decimal commas, pandas has taken 1.200 for a fraction.
-                if self.from_file_ and commas and not are_whole(numbers):
-                    raise ValueError(
-                        f"Column {quote(name)} has fractions, but the others have decimal commas. "
-                        "Read the file with decimal=',' and thousands='.', or with dtype=str."
-                    )
-                yield numbers[:, None]
-            else:
-                dated = name in self.dates_ and texts[name].numbers is None
-                column = Column(name, "date" if dated else "number", self.dates_.get(name, ""))
-                remedy = (
-                    f"{quote(name)} held {column.kind}s in training. Correct or empty that cell."
-                )
-                yield parse(texts[name], column, marks.get(name, "."), remedy)[0][:, None]
 
 
 def _matrix(X: Any) -> Any:

@@ -62,9 +62,9 @@ def settle(kernel: Kernel, X: Any) -> Kernel:
     """`kernel` with the settings that its formulas take from these rows, such as an alphabet."""
     if all(type(node).settled is Kernel.settled for node in kernel.walk()):
         return kernel
-    if isinstance(kernel, Mapped) and not isinstance(kernel, Columns):
-        return kernel
     X = np.asarray(X)
+    if isinstance(kernel, Mapped) and not isinstance(kernel, Columns):
+        return kernel.settled(X)
     return kernel.settled(X).map_parts(lambda part: settle(part, kernel.inputs(X)))
 
 

@@ -114,9 +114,9 @@ def length(power: float = 1.0, start: float = 1.0) -> Any:
     return parameter(power=power, start=start, per_feature=True)
 
 
-def data() -> Any:
+def data(**options: Any) -> Any:
     """Declare a field that holds an array which is traced but is no parameter."""
-    return eqx.field(metadata={"data": True})
+    return eqx.field(metadata={"data": True}, **options)
 
 
 class Static(eqx.Module):

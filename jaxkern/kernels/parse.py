@@ -22,6 +22,7 @@ from jaxkern.kernels.catalogue import (  # noqa: F401 (for their kernels)
     dot,
     featurewise,
     spectral,
+    tabular,
     tokens,
 )
 from jaxkern.kernels.catalogue.custom import Function, Precomputed

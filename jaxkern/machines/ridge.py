@@ -19,16 +19,14 @@ from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.machines.gaussian_process import Curvature, GaussianProcess, Posterior, check_size
 from jaxkern.machines.machine import Fit, Hyperparameter, PrimalMachine
-from jaxkern.machines.problems import TrainingSet
+from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 
-# One copy of the matrix takes 34 GB in float64.
-MAX_ROWS = 2**16
 
-
-class Ridge(PrimalMachine):
+class Ridge(PrimalMachine, GaussianProcess):
     """Minimises `alpha·‖f‖² + Σ weight·(y − f(x))²`. `y` may have several columns."""
 
     alpha: Any
@@ -48,6 +46,23 @@ class Ridge(PrimalMachine):
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"alpha": variance * weights.mean() / 10}
+
+    @property
+    def amplitude(self) -> Any:
+        return 1 / self.alpha
+
+    def posterior(
+        self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
+    ) -> Posterior:
+        curvature = Curvature(A, problem.weights, intercept=False)
+        coef = curvature.solve(problem.y)
+        return Posterior(curvature, coef, 0.0, problem.y - coef / problem.weights)
+
+    def evidence(self, problem: Problem, found: Posterior) -> tuple[float, np.ndarray]:
+        """The variance of the noise is at its optimum, so that only `alpha` is left to tune."""
+        noise = max(found.coef @ problem.y / len(problem.y), 1e-300)
+        nats = (len(problem.y) * np.log(noise) + found.curvature.log_determinant) / 2
+        return nats, -found.coef / (2 * noise)
 
     def explain(self, status: Status, kernel: Kernel) -> str:
         if status is Status.ROUNDING:
@@ -101,15 +116,6 @@ class Ridge(PrimalMachine):
         system = self.system(KernelMatrix.of(kernel, X), weights)
         solution, diagonal = _solution_and_diagonal(system, root * y)
         return y - solution / (jnp.where(weights > 0, root, 1) * diagonal)
-
-
-def check_size(method: str, n_rows: int) -> None:
-    """Raise if a matrix over all pairs of rows is too large to store."""
-    if n_rows > MAX_ROWS:
-        raise ValueError(
-            f"{method} stores a matrix over all pairs of rows, and takes at most {MAX_ROWS:,} "
-            "rows. Use KernelRidge(n_landmarks=...), or a linear model on jaxkern.Nystroem."
-        )
 
 
 def _root(weights: Float[Array, " n"]) -> Float[Array, " n"]:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -55,10 +55,12 @@ class Criterion(abc.ABC):
     Attributes:
         count: The number of rows that it judges by.
         names: What its loss and its metric are called.
+        width: That of the prior on lengths per feature, if the criterion cannot estimate it.
     """
 
     count: int
     names: tuple[str, str]
+    width: ClassVar[float] = 0.5
 
     @abc.abstractmethod
     def fit(self, setting: Setting, near: list[Any] | None) -> list[Any]:

@@ -23,8 +23,6 @@ NOISE = 1.5
 _PROBES = 15
 # The widths that are equally likely beforehand. The least leaves lengths within a few per cent.
 _WIDTHS = np.geomspace(0.1, WIDTH, 60)
-# The width for a criterion that is no likelihood, and so says nothing of its own noise.
-_FIXED_WIDTH = 0.5
 
 
 class Shrinkage(NamedTuple):
@@ -39,7 +37,7 @@ def choose_shrinkage(objective: Objective, prior: Prior, at: Evaluation) -> Shri
     """The widths that the data support, judged at `at`."""
     criterion = objective.criterion
     if not isinstance(criterion, HeldOut):
-        return Shrinkage([Group(where, _FIXED_WIDTH) for where, _ in prior.groups], None, 0.0)
+        return Shrinkage([Group(where, criterion.width) for where, _ in prior.groups], None, 0.0)
 
     probes = information_probes(objective, criterion, at, _PROBES)
     gradient = (

@@ -102,6 +102,15 @@ def descend(objective: Objective, optimizer: Optimizer) -> None:
         _descend_from_best(objective, optimizer, _steepness(objective))
 
 
+def descend_untied(objective: Objective, optimizer: Optimizer) -> None:
+    """The only descent, for a criterion that is smooth enough to move all lengths at once."""
+    groups = [Group(where, objective.criterion.width) for where, _ in objective.prior.groups]
+    objective.prior = dataclasses.replace(objective.prior, groups=groups)
+    objective.widths = dict.fromkeys(objective.space.per_feature(), objective.criterion.width)
+    if not objective.best.failed:
+        _descend_from_best(objective, optimizer)
+
+
 def leave_plateau(objective: Objective, optimizer: Optimizer) -> None:
     """If descent found nothing, jump far in a few directions, and go on from the best of them."""
     if not found_nothing(objective):

@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import ScaledInput, Validity
 from jaxkern.kernels.distance import Centred, in_any, root, squared_distances, sum_over_differences
-from jaxkern.kernels.domains import NON_NEGATIVE
+from jaxkern.kernels.domains import NON_NEGATIVE, Domain
 from jaxkern.kernels.parameters import length, parameter
 
 
@@ -106,6 +106,41 @@ class Exponential(Radial):
 
     def profile(self, u2: Array) -> Array:
         return jnp.exp(-0.5 * root(u2))
+
+
+class PoweredExponential(Radial):
+    """`exp(−u^exponent)`: the Laplace kernel at an exponent of 1, and a Gaussian at 2.
+
+    The exponent is tuned, and decides how rough the model may be.
+
+    Attributes:
+        rounding: Rounds the kink at zero, by `(u² + rounding²)^(exponent/2) − rounding^exponent` in
+            place of `u^exponent`. The kernel stays PSD. From about 0.01, distances can come from a
+            matrix product, which with many features is several times as fast.
+    """
+
+    sigma: Any = length()
+    exponent: Any = parameter(1.5, domain=Domain("above 0 and at most 2", 0.0, 2.0, True))
+    rounding: float = eqx.field(static=True, default=0.0)
+    declared: ClassVar[Validity] = Validity.PSD
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.rounding, numbers.Real) or not 0 <= self.rounding <= 1:
+            raise ValueError(f"rounding must be a number from 0 to 1, not {self.rounding!r}.")
+        object.__setattr__(self, "rounding", float(self.rounding))
+
+    @property
+    def kinked(self) -> bool:  # type: ignore[override]
+        return self.rounding < 0.01
+
+    def profile(self, u2: Array) -> Array:
+        if self.rounding:
+            powers = jnp.exp(self.exponent / 2 * jnp.log(u2 + self.rounding**2))
+            return jnp.exp(self.rounding**self.exponent - powers)
+        zero = u2 <= 0
+        powers = jnp.exp(self.exponent / 2 * jnp.log(jnp.where(zero, 1, u2)))
+        return jnp.exp(-jnp.where(zero, 0, powers))
 
 
 class Matern(Radial):

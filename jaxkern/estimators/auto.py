@@ -1,0 +1,286 @@
+"""The estimators that take a table as it comes, and need no settings."""
+
+import abc
+import math
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import log_softmax
+from scipy.stats import skew
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.validation import check_is_fitted
+
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.inputs import checked_classes, checked_targets, forget_fit
+from jaxkern.estimators.inspection import total_effects
+from jaxkern.estimators.recipe import (
+    Member,
+    Recipe,
+    as_logits,
+    blend_classes,
+    blend_numbers,
+    starting_kernel,
+)
+from jaxkern.io.encoder import TableEncoder
+from jaxkern.kernels.domains import NON_NEGATIVE
+from jaxkern.kernels.parameters import whole_number
+from jaxkern.machines.arguments import hyperparameter
+from jaxkern.machines.targets import dominant
+from jaxkern.tuning.folds import Fold, folds
+
+MAX_COLUMNS = 10_000
+
+
+class AutoEstimator(BaseEstimator, abc.ABC):
+    """What the two share. The fitted model is one expansion in the learned kernel."""
+
+    max_time: float | None
+    max_samples: int | None
+    cv: Any
+    callback: Callable[[dict[str, Any]], Any] | None
+    n_jobs: int | None
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Learn a kernel and fit with it.
+
+        Args:
+            groups: Rows of one group, such as a patient, are held out together.
+        """
+        began = time.perf_counter()
+        forget_fit(self)
+        self._check_arguments(X)
+        encoder = TableEncoder()
+        features = encoder.fit_transform(X)
+        given = checked_targets(self, y, len(features))
+        rows, y, n_classes = self._targets(given)
+        splits: list[Fold] | None = None
+        if self.cv is not None or groups is not None:
+            whole = folds(given, 5 if self.cv is None else self.cv, groups, features)
+            splits = [(_among(rows, train), _among(rows, tested)) for train, tested in whole]
+        deadline = began + (math.inf if self.max_time is None else self.max_time)
+        settings = deadline, self.max_samples, self.callback, self.n_jobs
+        recipe = Recipe(features[rows], y, n_classes, splits, *settings)
+        start = self._starting_kernel(recipe.X, y if n_classes else None, encoder.categorical_)
+        kernel, members = recipe.run(start)
+
+        held_out = np.array([member.held_out for member in members])
+        known = np.isfinite(held_out).all(axis=(0, 2))
+        factors, offsets = self._blend(held_out[:, known], recipe.stored[known], y)
+        self._store(recipe, members, factors, offsets)
+        self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
+        if encoder.named_ and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(encoder.columns_, dtype=object)
+        self.kernel_ = kernel
+        return self
+
+    _starting_kernel = staticmethod(starting_kernel)
+
+    @abc.abstractmethod
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        """The rows to fit, their targets as `Recipe` takes them, and the number of classes."""
+
+    @abc.abstractmethod
+    def _blend(
+        self, held_out: Float[np.ndarray, "t m k"], rows: np.ndarray, y: np.ndarray
+    ) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, " k"]]:
+        """A factor for each member and an offset for each column, from their values on `rows`."""
+
+    def _check_arguments(self, X: Any) -> None:
+        if self.max_time is not None:
+            hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
+        if self.max_samples is not None:
+            whole_number("max_samples", self.max_samples, least=10, most=2**16)
+        if len(shape := getattr(X, "shape", ())) == 2 and shape[1] > MAX_COLUMNS:
+            raise ValueError(
+                f"{type(self).__name__} takes at most {MAX_COLUMNS:,} columns, but X has "
+                f"{shape[1]:,}. Use GradientSearchCV with a kernel of one length, or Linear()."
+            )
+
+    def _store(
+        self, recipe: Recipe, members: list[Member], factors: np.ndarray, offsets: np.ndarray
+    ) -> None:
+        coef = np.tensordot(factors, [member.coef for member in members], 1)
+        used = coef.any(axis=1) | (np.arange(len(coef)) == 0)
+        self.X_fit_, self.dual_coef_ = recipe.X[used], coef[used]
+        self.intercept_ = factors @ [member.intercept for member in members] + offsets
+        sizes = factors * [np.nanstd(member.held_out) for member in members]
+        shares = sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
+        self.machines_ = {m.name: float(share) for m, share in zip(members, shares, strict=True)}
+        self.notes_, self.history_ = recipe.notes, recipe.history
+        self.stop_reason_ = recipe.stop_reason
+
+    @property
+    def relevance_(self) -> dict[str, float]:
+        """Each column's share of the model's variation, by name, largest first."""
+        check_is_fitted(self)
+        shares = dict.fromkeys(sources := self.encoder_.feature_sources(), 0.0)
+        effects = total_effects(self._expansion())
+        for name, effect in zip(sources, effects / (effects.sum() or 1), strict=True):
+            shares[name] += float(effect)
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+    def _expansion(self) -> Expansion:
+        return Expansion(self.kernel_, self.X_fit_, slice(None), self.dual_coef_, self.intercept_)
+
+    def _values(self, X: Any) -> Float[np.ndarray, "m k"]:
+        check_is_fitted(self)
+        return self._expansion()(self.encoder_.transform(X), self.n_jobs)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "kernel_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+class AutoClassifier(ClassifierMixin, AutoEstimator):
+    """Learns a kernel for a table, and blends an SVM with logistic regression in that kernel.
+
+    It takes a data frame or an array with text, dates, missing values and any units.
+
+    Args:
+        max_time: The seconds within which to finish, if it can. One evaluation and one fit are made
+            in any case.
+        max_samples: The most rows on which the kernel is learned. None means about 2,000.
+        cv: Folds, as for `GradientSearchCV`, if rows are not independent, as in a time series. With
+            them or with `groups`, the SVM alone learns the kernel, on those folds.
+        class_weight: "balanced", or a weight for each class. The probabilities are then those of a
+            world in which the classes are so weighted.
+        callback: Is given each entry of `history_` as it is made. Returning True ends the search.
+        n_jobs: Threads. None means one per core.
+
+    Attributes:
+        kernel_: The learned kernel, on the output of `encoder_`.
+        encoder_: The fitted `TableEncoder`.
+        machines_: Each machine's share of the blend.
+        notes_: Sentences on what was done, such as on how many rows.
+        history_: The evaluations of the search for the kernel, as in `GradientSearchCV`.
+        stop_reason_: Why that search ended.
+
+    Examples:
+        >>> import jaxkern as jk
+        >>> rows = [[1.0, "red"], [2.0, "red"], [None, "blue"], [9.0, "blue"]] * 2
+        >>> model = jk.AutoClassifier().fit(rows, ["low", "low", "high", "high"] * 2)
+        >>> model.predict([[1.5, "red"]]).tolist()
+        ['low']
+    """
+
+    def __init__(
+        self,
+        *,
+        max_time: float | None = None,
+        max_samples: int | None = None,
+        cv: Any = None,
+        class_weight: Any = None,
+        callback: Callable[[dict[str, Any]], Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.max_time = max_time
+        self.max_samples = max_samples
+        self.cv = cv
+        self.class_weight = class_weight
+        self.callback = callback
+        self.n_jobs = n_jobs
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
+        """The log odds of the second of two classes, or with more a logit for each."""
+        values = self._values(X)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The logarithm of `predict_proba`."""
+        return log_softmax(as_logits(self._values(X)), axis=1)
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The probability of each of `classes_`, calibrated on held-out rows."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
+        best = as_logits(self._values(X)).argmax(axis=1)
+        return self.classes_[best]
+
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        self.classes_, labels = checked_classes(y, np.ones(len(y)))
+        self._log_weights(labels)
+        return np.arange(len(y)), labels, len(self.classes_)
+
+    def _log_weights(self, labels: np.ndarray) -> Float[np.ndarray, " c"]:
+        weights = compute_sample_weight(self.class_weight, self.classes_[labels])
+        if not (np.isfinite(weights) & (weights > 0)).all():
+            raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
+        return np.log(np.bincount(labels, weights) / np.bincount(labels))
+
+    def _blend(self, held_out: np.ndarray, rows: np.ndarray, y: np.ndarray) -> Any:
+        # A sample favours rare classes, which must not make them seem more likely.
+        counts, labels = np.bincount(y), y[rows]
+        weights = counts[labels] / np.bincount(labels)[labels] * len(rows) / len(y)
+        factors, offsets = blend_classes(held_out, labels, weights)
+        shifts = self._log_weights(y)
+        return factors, offsets + (np.diff(shifts) if len(shifts) == 2 else shifts)
+
+
+class AutoRegressor(RegressorMixin, AutoEstimator):
+    """Learns a kernel for a table, and blends an SVM with ridge regression in that kernel.
+
+    Its arguments and attributes are those of `AutoClassifier`, but for `class_weight`.
+
+    Attributes:
+        root_: Whether it models the target's square root, as it does if that is less skewed and
+            still skewed to the right. Predictions are means of the target itself in either case.
+        center_: The mean of what it models.
+        scale_: Its standard deviation.
+        noise_: Its held-out mean squared error.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_time: float | None = None,
+        max_samples: int | None = None,
+        cv: Any = None,
+        callback: Callable[[dict[str, Any]], Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.max_time = max_time
+        self.max_samples = max_samples
+        self.cv = cv
+        self.callback = callback
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Any) -> Float[np.ndarray, " m"]:
+        """The expected target of each row."""
+        values = self._values(X)[:, 0] * self.scale_ + self.center_
+        return np.maximum(values, 0) ** 2 + self.noise_ if self.root_ else values
+
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        y = check_array(y, ensure_2d=False, dtype=float, input_name="y", ensure_min_samples=2)
+        self.root_ = bool(y.min() >= 0 and np.ptp(y) > 0 and skew(np.sqrt(y / y.max())) > 0)
+        y = np.sqrt(y) if self.root_ else y
+        if (ruinous := dominant(y, np.ones(len(y)))).any():
+            warnings.warn(
+                f"The targets at positions {np.flatnonzero(ruinous)[:10].tolist()} lie so far out "
+                f"that each would outweigh all the ordinary ones, so {ruinous.sum()} are left out.",
+                stacklevel=3,
+            )
+        y = y[~ruinous]
+        self.center_, self.scale_ = float(y.mean()), float(y.std())
+        return np.flatnonzero(~ruinous), (y - self.center_) / (self.scale_ or 1), 0
+
+    def _blend(self, held_out: np.ndarray, rows: np.ndarray, y: np.ndarray) -> Any:
+        factors = blend_numbers(held_out[..., 0], y[rows])
+        errors = factors @ held_out[..., 0] - y[rows]
+        self.noise_ = float(np.mean(errors**2)) * self.scale_**2
+        return factors, np.zeros(1)
+
+
+def _among(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.isin(rows, chosen))

@@ -1,0 +1,98 @@
+"""Kernel logistic regression."""
+
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import log_expit, log_softmax
+from sklearn.base import ClassifierMixin
+
+from jaxkern.estimators.base import MachineEstimator, check_fits, finish_fit, store_rows
+from jaxkern.estimators.inputs import checked_classes, checked_flag
+from jaxkern.kernels.domains import POSITIVE
+from jaxkern.machines.arguments import hyperparameter
+from jaxkern.machines.logistic import Logistic, against_rest
+from jaxkern.machines.machine import Machine
+from jaxkern.machines.problems import Problem
+
+
+class KernelLogistic(ClassifierMixin, MachineEstimator):
+    """Kernel logistic regression, with one machine for each class against the rest.
+
+    It stores the kernel matrix, and its time grows with the cube of the rows. In return it gives
+    probabilities, and a search can learn its kernel from one fit, with `loss="evidence"`.
+
+    Args:
+        C: The factor on the log loss, as in scikit-learn's `LogisticRegression`.
+        kernel: As for `SVC`. It must be PSD.
+
+    Attributes:
+        X_fit_: The training rows.
+        dual_coef_: One row for each of them and one column for each machine. Two classes have one.
+
+    Examples:
+        >>> import jaxkern as jk
+        >>> model = jk.KernelLogistic(kernel="linear").fit([[-1.0], [1.0]], ["low", "high"])
+        >>> model.predict_proba([[0.0]]).round(3).tolist()
+        [[0.5, 0.5]]
+    """
+
+    def __init__(
+        self,
+        *,
+        C: Any = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: Any = "scale",
+        coef0: Any = 0.0,
+        fit_intercept: bool = True,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.fit_intercept = fit_intercept
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
+        machine, options = self._machine(), self._options()
+        training = self._training(X, y, sample_weight)
+        fits = machine.train(training.matrix, training.problems, options)
+        check_fits(machine, training, options, fits)
+        store_rows(self, training, fits, (len(training.y), len(fits)))
+        self.intercept_ = np.array([fit.intercept for fit in fits])
+        finish_fit(self, training, fits)
+        return self
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
+        """The log odds of the second of two classes, or of each of more against the rest."""
+        values = self._values(X)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The logarithm of `predict_proba`."""
+        values = self._values(X)
+        values = np.hstack([-values, values]) if values.shape[1] == 1 else values
+        return log_softmax(log_expit(values), axis=1)
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """Each class's probability against the rest, divided by their sum."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
+        values = self._values(X)
+        return self.classes_[values.argmax(axis=1) if values.shape[1] > 1 else 1 * (values[:, 0] > 0)]
+
+    def _machine(self) -> Machine:
+        intercept = checked_flag("fit_intercept", self.fit_intercept)
+        return Logistic(hyperparameter("C", self.C, POSITIVE), intercept=intercept)
+
+    def _problems(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[Problem]]:
+        self.classes_, labels = checked_classes(y, weights)
+        rows = np.flatnonzero(weights)
+        signs = against_rest(labels[rows], len(self.classes_))
+        return labels, [Problem(rows, each, weights[rows]) for each in signs.T]

@@ -1,0 +1,259 @@
+"""The steps of the automatic estimators: learn a kernel, fit machines with it, and blend them.
+
+Targets are a matrix with a column for each machine: ±1 for a class against the rest, or one
+column of standardised numbers. docs/auto.md has the ablation behind each step.
+"""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy.optimize import minimize, nnls
+from scipy.special import log_softmax
+from sklearn.base import clone
+from sklearn.multiclass import OneVsRestClassifier
+
+from jaxkern.estimators.base import LONG_SECONDS, svm_seconds
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.logistic import KernelLogistic
+from jaxkern.estimators.ridge import KernelRidge
+from jaxkern.estimators.search import GradientSearchCV
+from jaxkern.estimators.svc import SVC
+from jaxkern.estimators.svr import SVR
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.catalogue.radial import PoweredExponential
+from jaxkern.kernels.catalogue.tabular import BINS, Tabular, quantile_knots
+from jaxkern.kernels.domains import Fixed
+from jaxkern.kernels.initialize import complete
+from jaxkern.machines.logistic import against_rest
+from jaxkern.machines.problems import Problem
+from jaxkern.machines.targets import subsample
+from jaxkern.solver.tiled import Tiled
+from jaxkern.tuning.folds import Fold, folds
+
+# The kernel is learned on at most this many rows, which are fewer with many classes.
+SAMPLE = 2048
+# The most rows whose kernel matrix is stored: to tune the SVM, and to fit the other machine.
+STORED = 4096
+# With fewer rows than this, folds cannot judge an SVM.
+_FEWEST = 30
+# Wide tables get fewer ramps for each column, so that they have about this many in all.
+_MOST_RAMPS = 512
+_LANDMARKS = 2048
+# The most evaluations and the tolerance: of the search for the kernel, and of that for the SVM.
+_KERNEL_SEARCH = {"max_iter": 40, "tol": 1e-4}
+_SVM_SEARCH = {"max_iter": 4}
+# The share of the time that is left which a search may take.
+_TIME_SHARE = 0.6
+# The precision of the prior that the machines deserve equal weights.
+_EQUAL = 10.0
+
+
+def starting_kernel(
+    X: Float[np.ndarray, "n d"], labels: np.ndarray | None, categorical: tuple[int, ...]
+) -> Kernel:
+    """The kernel that the recipe tunes, with its knots from these rows.
+
+    Each class has an equal say in the knots, so a rare one gets ramps where its rows lie. Numbers
+    get a second term with lengths of its own, for what varies over short distances.
+    """
+    weights = None if labels is None else 1 / np.bincount(labels)[labels]
+
+    def term(exponent: Any, bins: int) -> Kernel:
+        knots = quantile_knots(X, bins, categorical, weights)
+        profile = PoweredExponential(Fixed(1.0), exponent, rounding=0.01)
+        return Tabular(profile, knots=knots, categorical=categorical)
+
+    main = term(1.5, int(np.clip(_MOST_RAMPS // max(X.shape[1] - len(categorical), 1), 1, BINS)))
+    return main if labels is not None else Fixed(1.0) * main + 0.1 * term(Fixed(1.0), 1)
+
+
+class Member(NamedTuple):
+    """A fitted machine for each column of the targets.
+
+    Attributes:
+        coef: With a row for every training row.
+        held_out: The values of the stored rows under fits that did not see them, or NaN.
+    """
+
+    name: str
+    coef: Float[np.ndarray, "n k"]
+    intercept: Float[np.ndarray, " k"]
+    held_out: Float[np.ndarray, "m k"]
+
+
+@dataclasses.dataclass
+class Recipe:
+    """One fit of an automatic estimator.
+
+    Attributes:
+        y: Class numbers, or standardised targets.
+        n_classes: Zero for numbers.
+        splits: Folds that the user asked for. The SVM then learns the kernel, on those.
+        notes: Sentences on what was done.
+        history: That of the search for the kernel.
+    """
+
+    X: Float[np.ndarray, "n d"]
+    y: np.ndarray
+    n_classes: int
+    splits: list[Fold] | None
+    deadline: float
+    max_samples: int | None
+    callback: Callable[[dict[str, Any]], Any] | None
+    n_jobs: int | None
+    notes: list[str] = dataclasses.field(default_factory=list)
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    stop_reason: str = "converged"
+
+    def __post_init__(self) -> None:
+        classifies = bool(self.n_classes)
+        self.targets = against_rest(self.y, self.n_classes) if classifies else self.y[:, None]
+        # Each class costs a factorisation, so this keeps the time of five.
+        share = min(1, 5 / self.targets.shape[1]) ** (1 / 3)
+        self.sample_size = self.max_samples or max(int(share * SAMPLE), 2 * self.n_classes)
+        self.stored = subsample(self.y, max(int(share * STORED), self.sample_size), classifies)
+
+    def run(self, kernel: Kernel) -> tuple[Kernel, list[Member]]:
+        """The learned kernel, and the machines that were fitted with it on all rows."""
+        machine = self._learn_kernel(kernel)
+        with jax.enable_x64(True):
+            kernel = complete(machine.kernel, self.X, None)
+            gram = Tiled(kernel, self.X[self.stored]).block(np.arange(len(self.stored)))
+        members = []
+        if self.splits is None and len(self.stored) == len(self.y):
+            members.append(self._gaussian_process(machine, gram))
+        if not members or (len(self.y) >= _FEWEST and self._seconds_left() > 0):
+            members.append(self._svm(kernel, gram))
+        return kernel, members
+
+    def _learn_kernel(self, kernel: Kernel) -> Any:
+        """A machine with the learned kernel, which is not fitted."""
+        if self.splits is None:
+            machine = (KernelLogistic if self.n_classes else KernelRidge)(kernel=kernel)
+            options: dict[str, Any] = {"loss": "evidence", **_KERNEL_SEARCH}
+        else:
+            machine, options = (SVC if self.n_classes else SVR)(kernel=kernel), {"cv": self.splits}
+        search = self._search(machine, max_samples=self.sample_size, callback=self.callback, **options)
+        search._fit(self.X, self.y, {})
+        self.history, self.stop_reason = search.history_, search.stop_reason_
+        if self.stop_reason in ("interrupted", "callback"):
+            self.deadline = -math.inf
+        rows = self.history[-1]["rows"]
+        self.notes.append(
+            f"Learned the kernel on {rows:,} of the {len(self.y):,} rows in {search.n_iter_} "
+            f"evaluations, by {'the evidence' if self.splits is None else 'cross-validation'}."
+        )
+        if self.stop_reason in ("interrupted", "callback", "max_time"):
+            self.notes.append(f"That search was cut short ({self.stop_reason}).")
+        return machine.set_params(**search.best_params_)
+
+    def _gaussian_process(self, estimator: Any, gram: np.ndarray) -> Member:
+        machine, rows = estimator._machine(), np.arange(len(self.y))
+        A = gram * float(machine.amplitude)
+
+        def one(y: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+            found = machine.posterior(A, Problem(rows, y, np.ones(len(y))))
+            return float(machine.amplitude) * found.coef, found.intercept, found.left_out()
+
+        coef, intercept, left_out = map(np.array, zip(*map(one, self.targets.T), strict=True))
+        return Member(type(estimator).__name__, coef.T, intercept, left_out.T)
+
+    def _svm(self, kernel: Kernel, gram: np.ndarray) -> Member:
+        """It is tuned and validated on the stored rows, and then fitted on all."""
+        y, targets, splits = self.y[self.stored], self.targets[self.stored], self._stored_folds()
+        svm = (SVC if self.n_classes else SVR)(kernel="precomputed", n_jobs=self.n_jobs)
+        model, prefix = (OneVsRestClassifier(svm), "estimator__") if self.n_classes > 2 else (svm, "")
+        search = self._search(model, cv=splits, **_SVM_SEARCH)
+        objective = search._fit(gram, y, {})
+        svm.set_params(**{n.removeprefix(prefix): v for n, v in search.best_params_.items()})
+
+        held_out = np.full(targets.shape, np.nan)
+        for task, fit in zip(objective.criterion.tasks, objective.best.fits, strict=True):
+            own = np.flatnonzero(task.held_out)
+            held_out[task.problem.rows[own], task.index] = fit.values[own]
+
+        X, name = gram, type(svm).__name__
+        if len(self.stored) < len(self.y):
+            X, svm = self.X, svm.set_params(kernel=kernel, n_landmarks=self._landmarks(kernel))
+            where = f"{svm.n_landmarks:,} landmarks" if svm.n_landmarks else "exactly"
+            self.notes.append(
+                f"Tuned the {name} on {len(y):,} rows, and fitted it on all of them "
+                f"({where})."
+            )
+        coef, intercept = np.zeros(self.targets.shape), np.zeros(self.targets.shape[1])
+        for k, column in enumerate(self.targets.T):
+            fitted = Expansion.of(clone(svm).fit(X, column))
+            coef[fitted.positions, k], intercept[k] = fitted.coef[:, 0], fitted.intercept[0]
+        return Member(name, coef, intercept, held_out)
+
+    def _stored_folds(self) -> list[Fold]:
+        if self.splits is None:
+            return folds(self.y[self.stored], X=self.X[self.stored])
+        moved = [[np.flatnonzero(np.isin(self.stored, side)) for side in s] for s in self.splits]
+        return [(train, tested) for train, tested in moved if len(train) and len(tested)]
+
+    def _landmarks(self, kernel: Kernel) -> int | None:
+        """Their number, if an exact fit would take too long."""
+        width = sum(n.input_width(self.X.shape[1]) for n in kernel.walk() if isinstance(n, Tabular))
+        seconds = svm_seconds([len(self.y)] * self.targets.shape[1], width)
+        return _LANDMARKS if seconds > min(LONG_SECONDS, self._seconds_left()) else None
+
+    def _search(self, model: Any, **options: Any) -> GradientSearchCV:
+        seconds = _TIME_SHARE * max(self._seconds_left(), 0)
+        return GradientSearchCV(model, max_time=seconds, refit=False, n_jobs=self.n_jobs, **options)
+
+    def _seconds_left(self) -> float:
+        return self.deadline - time.perf_counter()
+
+
+def blend_numbers(
+    held_out: Float[np.ndarray, "t m"], y: Float[np.ndarray, " m"]
+) -> Float[np.ndarray, " t"]:
+    """The weights, which sum to one, of the average with the least held-out squared error."""
+    errors = held_out - y
+    errors = errors / (np.sqrt(np.mean(errors**2)) or 1)
+    design = np.vstack([errors.T, math.sqrt(_EQUAL) * np.eye(len(errors)), np.ones(len(errors))])
+    # The least of a sum of squares on the simplex lies on the ray of this solution.
+    weights = nnls(design, np.eye(1, len(design), len(design) - 1)[0])[0]
+    return weights / weights.sum()
+
+
+def blend_classes(
+    held_out: Float[np.ndarray, "t m k"], labels: np.ndarray, weights: Float[np.ndarray, " m"]
+) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, " k"]]:
+    """A factor for each member and an offset for each class, whose sum is calibrated logits."""
+    alone = [_softmax_fit(each[None], labels, weights, np.zeros(1), 0)[0] for each in held_out]
+    return _softmax_fit(held_out, labels, weights, np.concatenate(alone) / len(alone), _EQUAL)
+
+
+def _softmax_fit(
+    values: np.ndarray, labels: np.ndarray, weights: np.ndarray, centre: np.ndarray, pull: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Multinomial logistic regression with factors that are not negative, drawn to `centre`."""
+    count, size, width = values.shape
+    n_classes, unit = max(width, 2), np.where(centre > 0, centre * count, 1)
+    # One row's worth of doubt keeps the factors finite where the classes are separated.
+    targets = np.eye(n_classes)[labels] * size / (size + 1) + 1 / (size + 1) / n_classes
+
+    def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
+        factors, offsets = point[:count], point[count:]
+        logs = log_softmax(as_logits(np.tensordot(factors, values, 1) + offsets), axis=1)
+        slopes = (weights[:, None] * (np.exp(logs) - targets))[:, -width:]
+        away = pull * (factors - centre) / unit**2
+        value = (away @ (factors - centre) + offsets @ offsets) / 2 - weights @ (targets * logs).sum(1)
+        return value, np.append(np.tensordot(values, slopes, 2) + away, slopes.sum(0) + offsets)
+
+    bounds = [(0, None)] * count + [(None, None)] * width
+    point = minimize(cost, np.append(centre, np.zeros(width)), jac=True, bounds=bounds).x
+    return point[:count], point[count:]
+
+
+def as_logits(values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
+    """A column for each class. The one machine of two classes gives the log odds of the second."""
+    return np.hstack([np.zeros_like(values), values]) if values.shape[1] == 1 else values

@@ -1,0 +1,156 @@
+"""Kernel logistic regression, by Newton's method. Its evidence is Laplace's approximation."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy.sparse.linalg import LinearOperator, cg
+from scipy.special import expit
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import POSITIVE
+from jaxkern.machines.gaussian_process import Curvature, GaussianProcess, Posterior, add_outer, times
+from jaxkern.machines.machine import Fit, Hyperparameter, summed
+from jaxkern.machines.problems import Problem
+from jaxkern.solver.host import Options
+from jaxkern.solver.state import Status
+from jaxkern.solver.threads import in_threads, stop_if_cancelled
+from jaxkern.solver.tiled import Tiled
+
+_MOST_STEPS, _MOST_HALVINGS = 100, 30
+# Newton's method ends with the step that promises less than this, in nats.
+_DECREMENT = 1e-5
+# A truncated step reduces its residual to this share, in at most so many products.
+_FORCING, _MOST_PRODUCTS = 0.03, 100
+# A floor on p·(1 − p), which keeps the leverages of certain rows above rounding.
+_LEAST_VARIANCE = 1e-10
+
+
+class Logistic(GaussianProcess):
+    """Minimises `‖f‖² / 2 + C·Σ weight·log(1 + exp(−y·f(x)))`."""
+
+    C: Any
+    hyperparameters: ClassVar = {"C": Hyperparameter(POSITIVE, tightness=1)}
+    classifies: ClassVar[bool] = True
+
+    @property
+    def amplitude(self) -> Any:
+        return self.C
+
+    def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
+        return {"C": 5 / (variance * weights.mean())}
+
+    def explain(self, status: Status, kernel: Kernel) -> str:
+        if status is Status.NOT_FINITE:
+            return "The kernel matrix is indefinite. Use a PSD kernel, scale X, or lower C."
+        return status.explanation
+
+    def posterior(
+        self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
+    ) -> Posterior:
+        _, y, weights = problem
+
+        def cost(coef: np.ndarray, values: np.ndarray) -> float:
+            return coef @ values / 2 + weights @ np.logaddexp(0, -y * values)
+
+        intercept = np.log(weights[y > 0].sum() / weights[y < 0].sum()) * self.intercept
+        coef, values = np.zeros(len(y)), np.full(len(y), intercept)
+        if init is not None:
+            # The coefficients sum to zero, so the cost needs no term for the intercept.
+            warm = times(A, init)
+            offset = self.intercept * _best_offset(warm, y, weights)
+            if cost(init, warm + offset) < cost(coef, values):
+                coef, intercept, values = init, offset, warm + offset
+        near = False
+        for count in range(_MOST_STEPS, 0, -1):
+            stop_if_cancelled()
+            precisions = weights * np.maximum(expit(values) * expit(-values), _LEAST_VARIANCE)
+            pull = weights * y * expit(-y * values) - coef
+            # A factorisation costs as much as many truncated steps, so it is left to the end.
+            if exact := near or count <= _MOST_STEPS // 2:
+                found = Curvature(A, precisions, self.intercept)
+            move, shift = found.step(pull) if exact else self._truncated(A, precisions, pull)
+            change, before = times(A, move) + shift, cost(coef, values)
+            sizes = 0.5 ** np.arange(_MOST_HALVINGS)
+            size = next((t for t in sizes if cost(coef + t * move, values + t * change) < before), 0)
+            coef, intercept = coef + size * move, intercept + size * shift
+            values, done = values + size * change, not (size and pull @ change > _DECREMENT)
+            if done and exact:
+                break
+            near |= done
+        return Posterior(found, coef, intercept, values)
+
+    def _truncated(
+        self, A: np.ndarray, precisions: np.ndarray, pull: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """About `Curvature.step`, from conjugate gradients."""
+        root, total = np.sqrt(precisions), precisions.sum()
+
+        def centred(vector: np.ndarray) -> np.ndarray:
+            return vector - self.intercept * (root @ vector) / total * root
+
+        def product(vector: np.ndarray) -> np.ndarray:
+            return vector + centred(root * times(A, root * vector))
+
+        target = centred(pull / np.where(root > 0, root, 1))
+        system = LinearOperator(A.shape, product, dtype=float)
+        move = root * centred(cg(system, target, rtol=_FORCING, maxiter=_MOST_PRODUCTS)[0])
+        return move, self.intercept * (pull.sum() - precisions @ times(A, move)) / total
+
+    def evidence(self, problem: Problem, found: Posterior) -> tuple[float, np.ndarray]:
+        (_, y, weights), curvature = problem, found.curvature
+        nats = (found.coef @ found.values + curvature.log_determinant) / 2
+        nats += weights @ np.logaddexp(0, -y * found.values)
+        # The determinant also depends on the covariance by way of the mode.
+        by_values = -curvature.leverages() * np.tanh(found.values / 2) / 2
+        return nats, curvature.step(by_values)[0] - found.coef / 2
+
+    def train(
+        self,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        options: Options,
+        inits: Sequence[Fit] | None = None,
+    ) -> list[Fit]:
+        def one(k: int) -> Fit:
+            rows, y, weights = problems[k]
+            A, real, coef = self.covariance(matrix, rows), weights > 0, np.zeros(len(rows))
+            try:
+                found = self.posterior(A, problems[k], inits[k].state if inits else None)
+            except np.linalg.LinAlgError:
+                return Fit(coef, 0.0, coef + np.nan, Status.NOT_FINITE, np.inf, np.inf, 1, coef)
+            residuals = weights * y * expit(-y * found.values) - found.coef
+            violation = float(np.abs(residuals).max() / weights[real].max())
+            status = Status.CONVERGED if violation <= options.tol else Status.ROUNDING
+            solution = float(self.C) * found.coef, found.intercept, found.values
+            return Fit(*solution, status, violation, 0.0, 1, found.coef)
+
+        return in_threads(one, range(len(problems)), options.n_jobs)
+
+    def pullback(
+        self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Options
+    ) -> tuple[Kernel, Self]:
+        def one(k: int) -> Any:
+            rows, coef = problems[k].rows, fits[k].state
+            found = self.posterior(self.covariance(matrix, rows), problems[k], coef)
+            adjoint = found.curvature.step(cotangents[k])[0]
+            lower = add_outer(np.zeros((len(rows),) * 2, order="F"), adjoint, found.coef)
+            return self.covariance_back(matrix, rows, lower, options.n_jobs)
+
+        return summed(in_threads(one, range(len(problems)), options.n_jobs))
+
+
+def against_rest(labels: np.ndarray, n_classes: int) -> Float[np.ndarray, "n k"]:
+    """The targets of each class against the rest. Two classes need only the second's."""
+    return np.where(labels[:, None] == np.arange(n_classes == 2, n_classes), 1.0, -1.0)
+
+
+def _best_offset(values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    """The intercept with the least loss, by bisection."""
+    low, high = -values.max() - 30, -values.min() + 30
+    for _ in range(_MOST_HALVINGS):
+        middle = (low + high) / 2
+        rises = (weights * y) @ expit(-y * (values + middle)) < 0
+        low, high = (low, middle) if rises else (middle, high)
+    return middle
