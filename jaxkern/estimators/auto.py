@@ -66,7 +66,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
         deadline = began + (math.inf if self.max_time is None else self.max_time)
         settings = deadline, self.max_samples, self.callback, self.n_jobs
         recipe = Recipe(features[rows], y, n_classes, splits, *settings)
-        start = self._starting_kernel(recipe.X, y if n_classes else None, encoder.categorical_)
+        start = starting_kernel(recipe.X, y if n_classes else None, encoder.categorical_)
         kernel, members = recipe.run(start)
 
         held_out = np.array([member.held_out for member in members])
@@ -78,8 +78,6 @@ class AutoEstimator(BaseEstimator, abc.ABC):
             self.feature_names_in_ = np.array(encoder.columns_, dtype=object)
         self.kernel_ = kernel
         return self
-
-    _starting_kernel = staticmethod(starting_kernel)
 
     @abc.abstractmethod
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

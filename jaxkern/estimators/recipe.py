@@ -7,7 +7,7 @@ column of standardised numbers. docs/auto.md has the ablation behind each step.
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -30,23 +30,24 @@ from jaxkern.kernels.catalogue.radial import PoweredExponential
 from jaxkern.kernels.catalogue.tabular import BINS, Tabular, quantile_knots
 from jaxkern.kernels.domains import Fixed
 from jaxkern.kernels.initialize import complete
+from jaxkern.machines.gaussian_process import Posterior
 from jaxkern.machines.logistic import against_rest
 from jaxkern.machines.problems import Problem
 from jaxkern.machines.targets import subsample
 from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.folds import Fold, folds
 
-# The kernel is learned on at most this many rows, which are fewer with many classes.
-SAMPLE = 2048
-# The most rows whose kernel matrix is stored: to tune the SVM, and to fit the other machine.
-STORED = 4096
+# The kernel is learned on half of the rows, within these bounds. Many classes lower them.
+_SAMPLE = 2048, 5120
+# The bytes of the matrices that the Gaussian process may hold. It is left out if it needs more.
+_MEMORY = 2**31
 # With fewer rows than this, folds cannot judge an SVM.
 _FEWEST = 30
 # Wide tables get fewer ramps for each column, so that they have about this many in all.
 _MOST_RAMPS = 512
 _LANDMARKS = 2048
 # The most evaluations and the tolerance: of the search for the kernel, and of that for the SVM.
-_KERNEL_SEARCH = {"max_iter": 40, "tol": 1e-4}
+_KERNEL_SEARCH = {"max_iter": 60, "tol": 1e-4}
 _SVM_SEARCH = {"max_iter": 4}
 # The share of the time that is left which a search may take.
 _TIME_SHARE = 0.6
@@ -70,7 +71,7 @@ def starting_kernel(
         return Tabular(profile, knots=knots, categorical=categorical)
 
     main = term(1.5, int(np.clip(_MOST_RAMPS // max(X.shape[1] - len(categorical), 1), 1, BINS)))
-    return main if labels is not None else Fixed(1.0) * main + 0.1 * term(Fixed(1.0), 1)
+    return main if labels is not None else Fixed(1.0) * main + term(Fixed(1.0), 1)
 
 
 class Member(NamedTuple):
@@ -116,8 +117,9 @@ class Recipe:
         self.targets = against_rest(self.y, self.n_classes) if classifies else self.y[:, None]
         # Each class costs a factorisation, so this keeps the time of five.
         share = min(1, 5 / self.targets.shape[1]) ** (1 / 3)
-        self.sample_size = self.max_samples or max(int(share * SAMPLE), 2 * self.n_classes)
-        self.stored = subsample(self.y, max(int(share * STORED), self.sample_size), classifies)
+        size = int(share * np.clip(len(self.y) // 2, *_SAMPLE))
+        self.sample_size = self.max_samples or max(size, 2 * self.n_classes)
+        self.stored = subsample(self.y, max(self.sample_size, int(share * _SAMPLE[1])), classifies)
 
     def run(self, kernel: Kernel) -> tuple[Kernel, list[Member]]:
         """The learned kernel, and the machines that were fitted with it on all rows."""
@@ -126,8 +128,11 @@ class Recipe:
             kernel = complete(machine.kernel, self.X, None)
             gram = Tiled(kernel, self.X[self.stored]).block(np.arange(len(self.stored)))
         members = []
-        if self.splits is None and len(self.stored) == len(self.y):
-            members.append(self._gaussian_process(machine, gram))
+        # Ridge regression holds a factor beside its matrix.
+        fits = 8 * len(self.y) ** 2 * (1 if self.n_classes else 2) <= _MEMORY
+        in_time = len(self.stored) == len(self.y) or self._landmarks(kernel) is None
+        if self.splits is None and fits and in_time:
+            members.append(self._gaussian_process(machine, kernel, gram))
         if not members or (len(self.y) >= _FEWEST and self._seconds_left() > 0):
             members.append(self._svm(kernel, gram))
         return kernel, members
@@ -153,16 +158,25 @@ class Recipe:
             self.notes.append(f"That search was cut short ({self.stop_reason}).")
         return machine.set_params(**search.best_params_)
 
-    def _gaussian_process(self, estimator: Any, gram: np.ndarray) -> Member:
+    def _gaussian_process(self, estimator: Any, kernel: Kernel, gram: np.ndarray) -> Member:
+        """It is validated on the stored rows, and fitted on all."""
         machine, rows = estimator._machine(), np.arange(len(self.y))
+
+        def fits(A: np.ndarray, rows: np.ndarray) -> Iterator[Posterior]:
+            for y in self.targets[rows].T:
+                yield machine.posterior(A, Problem(rows, y, np.ones(len(y))))
+
         A = gram * float(machine.amplitude)
-
-        def one(y: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-            found = machine.posterior(A, Problem(rows, y, np.ones(len(y))))
-            return float(machine.amplitude) * found.coef, found.intercept, found.left_out()
-
-        coef, intercept, left_out = map(np.array, zip(*map(one, self.targets.T), strict=True))
-        return Member(type(estimator).__name__, coef.T, intercept, left_out.T)
+        found = [(each.coef, each.intercept, each.left_out()) for each in fits(A, self.stored)]
+        coef, intercept, left_out = map(np.array, zip(*found, strict=True))
+        if len(self.stored) < len(rows):
+            del A
+            with jax.enable_x64(True):
+                whole = fits(machine.covariance(Tiled(kernel, self.X), rows), rows)
+            coef, intercept = map(np.array, zip(*((f.coef, f.intercept) for f in whole), strict=True))
+        name = type(estimator).__name__
+        self.notes.append(f"Fitted {name} on all rows.")
+        return Member(name, float(machine.amplitude) * coef.T, intercept, left_out.T)
 
     def _svm(self, kernel: Kernel, gram: np.ndarray) -> Member:
         """It is tuned and validated on the stored rows, and then fitted on all."""
@@ -181,11 +195,8 @@ class Recipe:
         X, name = gram, type(svm).__name__
         if len(self.stored) < len(self.y):
             X, svm = self.X, svm.set_params(kernel=kernel, n_landmarks=self._landmarks(kernel))
-            where = f"{svm.n_landmarks:,} landmarks" if svm.n_landmarks else "exactly"
-            self.notes.append(
-                f"Tuned the {name} on {len(y):,} rows, and fitted it on all of them "
-                f"({where})."
-            )
+        where = f", with {svm.n_landmarks:,} landmarks" if svm.n_landmarks else ""
+        self.notes.append(f"Tuned {name} on {len(y):,} rows, and fitted it on all{where}.")
         coef, intercept = np.zeros(self.targets.shape), np.zeros(self.targets.shape[1])
         for k, column in enumerate(self.targets.T):
             fitted = Expansion.of(clone(svm).fit(X, column))

@@ -6,7 +6,6 @@ import itertools
 import numbers
 import re
 import time
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -45,7 +44,7 @@ from jaxkern.tuning.losses import as_loss
 from jaxkern.tuning.objective import Evaluation, Objective
 from jaxkern.tuning.optimizers import LBFGS
 from jaxkern.tuning.space import KERNEL, Setting, Space
-from jaxkern.tuning.stages import Stage, descend_untied, run_stages, stages_for, start
+from jaxkern.tuning.stages import Stage, run_stages, stages_for, untied_stages
 from jaxkern.tuning.start import is_length, natural_start, variance_ratio, with_equal_lengths
 from jaxkern.tuning.unit_free import UnitFree
 
@@ -109,7 +108,10 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
     sample = Problem(*(part[kept] for part in whole)).data(X)
     centre = natural_start(given, sample)
     space, unlike = Space(centre.parameters()), variance_ratio(sample)
-    starts, everything = _starts(estimator, given, centre, sample, space), space.mask(space.axes)
+    by_evidence, everything = isinstance(loss, str) and loss == "evidence", space.mask(space.axes)
+    # The evidence moves each length by itself, and so needs no start with equal ones.
+    candidates = [] if by_evidence else [with_equal_lengths(centre)]
+    starts = _starts(space, candidates + _own_starts(estimator, given, sample))
 
     criteria: list[Criterion]
     if isinstance(loss, str) and loss == "alignment":
@@ -122,10 +124,9 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
         stages = stages_for(criteria[:1], starts, of_kernel, unlike)
         stages += stages_for(criteria[1:], [], ~of_kernel, unlike)
         return Setup(data, given, centre, criteria, stages)
-    if isinstance(loss, str) and loss == "evidence":
-        criteria = [_evidence(model, data, machine, cv, search.n_jobs)]
-        stages = [partial(start, criteria[0], starts, everything), descend_untied]
-        return Setup(data, given, centre, criteria, stages)
+    if by_evidence:
+        criteria = _evidence(model, data, machine, cv, search.n_jobs)
+        return Setup(data, given, centre, criteria, untied_stages(criteria, starts, everything))
     if isinstance(loss, str) and loss == "radius_margin":
         if type(machine) is not SoftMargin:
             raise ValueError("The radius-margin bound is for an exact SVC. Use the default loss.")
@@ -203,14 +204,15 @@ def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningR
     return TuningRows(rows, X, targets[rows], weights[rows], problems, copies)
 
 
-def _starts(
-    estimator: Any, given: Setting, centre: Setting, sample: TrainingSet, space: Space
-) -> list[np.ndarray]:
-    """The data's start, the same with equal lengths, and the user's values if any."""
-    candidates = [with_equal_lengths(centre)]
-    if _has_own_start(estimator):
-        # A good length must not be lost because the C beside it does not suit the data.
-        candidates += [natural_start(given, sample, keep_lengths=True).values(), given.values()]
+def _own_starts(estimator: Any, given: Setting, sample: TrainingSet) -> list[dict[str, Any]]:
+    """The user's values, if any. A good length must not be lost with a C that does not suit it."""
+    if not _has_own_start(estimator):
+        return []
+    return [natural_start(given, sample, keep_lengths=True).values(), given.values()]
+
+
+def _starts(space: Space, candidates: list[dict[str, Any]]) -> list[np.ndarray]:
+    """The data's start, and the candidates that differ from it and from each other."""
     starts = [space.centre]
     for point in map(space.encode, candidates):
         if all(np.abs(point - known).max(initial=0) > _SAME for known in starts):
@@ -228,7 +230,8 @@ def _alignment(data: TuningRows, classifies: bool) -> Alignment:
 
 def _evidence(
     model: SplitModel, data: TuningRows, machine: Any, cv: Any, n_jobs: int | None
-) -> Evidence:
+) -> list[Criterion]:
+    """The evidence of all rows that are used, after that of a subsample if they are many."""
     if not isinstance(machine, GaussianProcess) or not getattr(machine, "alpha", 1):
         raise ValueError(
             "Only KernelLogistic has an evidence, and KernelRidge with a positive alpha and no "
@@ -236,7 +239,9 @@ def _evidence(
         )
     if cv is not None or model.metadata.groups is not None:
         raise ValueError("The evidence has no folds. Remove cv and groups, or use another loss.")
-    return Evidence(data.X, data.problems, n_jobs)
+    sizes = [_SUBSAMPLE] * (len(data.y) > 1.5 * _SUBSAMPLE) + [len(data.y)]
+    samples = (subsample(data.y, size, machine.classifies) for size in sizes)
+    return [Evidence(data.X, restrict(data.problems, rows), n_jobs) for rows in samples]
 
 
 def _held_out(

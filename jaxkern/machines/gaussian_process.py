@@ -8,6 +8,7 @@ import abc
 import dataclasses
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -95,12 +96,20 @@ class Curvature:
 
 @dataclasses.dataclass
 class Posterior:
-    """The mode of one problem, whose rows all have weight. Its values are `A·coef + intercept`."""
+    """The mode of one problem, whose rows all have weight. Its values are `A·coef + intercept`.
 
-    curvature: Curvature
+    Attributes:
+        factor: Gives the `curvature` there, which a mere fit may not need.
+    """
+
+    factor: Callable[[], Curvature]
     coef: Float[np.ndarray, " n"]
     intercept: float
     values: Float[np.ndarray, " n"]
+
+    @functools.cached_property
+    def curvature(self) -> Curvature:
+        return self.factor()
 
     def left_out(self) -> Float[np.ndarray, " n"]:
         """Each row's value after one Newton step without it, which for least squares is exact."""
@@ -131,7 +140,9 @@ class GaussianProcess(Machine):
 
     def covariance(self, matrix: Tiled, rows: np.ndarray) -> Float[np.ndarray, "n n"]:
         check_size(f"Kernel {type(self).__name__.lower()} regression", len(rows))
-        return matrix.block(rows) * float(self.amplitude)
+        found = matrix.block(rows, out=np.empty((len(rows),) * 2))
+        found *= float(self.amplitude)
+        return found
 
     def covariance_back(
         self, matrix: Tiled, rows: np.ndarray, lower: Float[np.ndarray, "n n"], n_jobs: int | None

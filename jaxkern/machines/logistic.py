@@ -1,6 +1,7 @@
 """Kernel logistic regression, by Newton's method. Its evidence is Laplace's approximation."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,9 +21,11 @@ from jaxkern.solver.tiled import Tiled
 
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 # Newton's method ends with the step that promises less than this, in nats.
-_DECREMENT = 1e-5
+_DECREMENT = 1e-7
 # A truncated step reduces its residual to this share, in at most so many products.
 _FORCING, _MOST_PRODUCTS = 0.03, 100
+# After this many, the matrix is taken to be ill-conditioned, and each step factors it.
+_TRUNCATED_STEPS = 30
 # A floor on p·(1 − p), which keeps the leverages of certain rows above rounding.
 _LEAST_VARIANCE = 1e-10
 
@@ -54,6 +57,9 @@ class Logistic(GaussianProcess):
         def cost(coef: np.ndarray, values: np.ndarray) -> float:
             return coef @ values / 2 + weights @ np.logaddexp(0, -y * values)
 
+        def precisions(values: np.ndarray) -> np.ndarray:
+            return weights * np.maximum(expit(values) * expit(-values), _LEAST_VARIANCE)
+
         intercept = np.log(weights[y > 0].sum() / weights[y < 0].sum()) * self.intercept
         coef, values = np.zeros(len(y)), np.full(len(y), intercept)
         if init is not None:
@@ -62,24 +68,22 @@ class Logistic(GaussianProcess):
             offset = self.intercept * _best_offset(warm, y, weights)
             if cost(init, warm + offset) < cost(coef, values):
                 coef, intercept, values = init, offset, warm + offset
-        near = False
-        for count in range(_MOST_STEPS, 0, -1):
+        for count in range(_MOST_STEPS):
             stop_if_cancelled()
-            precisions = weights * np.maximum(expit(values) * expit(-values), _LEAST_VARIANCE)
             pull = weights * y * expit(-y * values) - coef
-            # A factorisation costs as much as many truncated steps, so it is left to the end.
-            if exact := near or count <= _MOST_STEPS // 2:
-                found = Curvature(A, precisions, self.intercept)
-            move, shift = found.step(pull) if exact else self._truncated(A, precisions, pull)
+            if count < _TRUNCATED_STEPS:
+                move, shift = self._truncated(A, precisions(values), pull)
+            else:
+                move, shift = Curvature(A, precisions(values), self.intercept).step(pull)
             change, before = times(A, move) + shift, cost(coef, values)
             sizes = 0.5 ** np.arange(_MOST_HALVINGS)
             size = next((t for t in sizes if cost(coef + t * move, values + t * change) < before), 0)
             coef, intercept = coef + size * move, intercept + size * shift
-            values, done = values + size * change, not (size and pull @ change > _DECREMENT)
-            if done and exact:
+            values = values + size * change
+            if not (size and pull @ change > _DECREMENT):
                 break
-            near |= done
-        return Posterior(found, coef, intercept, values)
+        factor = partial(Curvature, A, precisions(values), self.intercept)
+        return Posterior(factor, coef, intercept, values)
 
     def _truncated(
         self, A: np.ndarray, precisions: np.ndarray, pull: np.ndarray

@@ -56,7 +56,7 @@ class Ridge(PrimalMachine, GaussianProcess):
     ) -> Posterior:
         curvature = Curvature(A, problem.weights, intercept=False)
         coef = curvature.solve(problem.y)
-        return Posterior(curvature, coef, 0.0, problem.y - coef / problem.weights)
+        return Posterior(lambda: curvature, coef, 0.0, problem.y - coef / problem.weights)
 
     def evidence(self, problem: Problem, found: Posterior) -> tuple[float, np.ndarray]:
         """The variance of the noise is at its optimum, so that only `alpha` is left to tune."""

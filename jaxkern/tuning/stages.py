@@ -67,6 +67,16 @@ def stages_for(
     return [*from_scratch(criteria[0]), *refinements, untie_lengths, drop_terms]
 
 
+def untied_stages(
+    criteria: Sequence[Criterion],
+    starts: Sequence[Float[np.ndarray, " p"]],
+    free: Bool[np.ndarray, " p"],
+) -> list[Stage]:
+    """As `stages_for`, for criteria that are so smooth that each needs only one descent."""
+    descents = [partial(descend_untied, each) for each in criteria if free.any()]
+    return [partial(start, criteria[0], starts, free), *descents]
+
+
 def run_stages(stages: Sequence[Stage], objective: Objective, optimizer: Optimizer) -> None:
     """Run each in turn, until the objective has a reason to stop."""
     for stage in stages:
@@ -102,11 +112,13 @@ def descend(objective: Objective, optimizer: Optimizer) -> None:
         _descend_from_best(objective, optimizer, _steepness(objective))
 
 
-def descend_untied(objective: Objective, optimizer: Optimizer) -> None:
-    """The only descent, for a criterion that is smooth enough to move all lengths at once."""
-    groups = [Group(where, objective.criterion.width) for where, _ in objective.prior.groups]
-    objective.prior = dataclasses.replace(objective.prior, groups=groups)
-    objective.widths = dict.fromkeys(objective.space.per_feature(), objective.criterion.width)
+def descend_untied(criterion: Criterion, objective: Objective, optimizer: Optimizer) -> None:
+    """Descend in all lengths at once, from the best point so far."""
+    groups = [Group(where, criterion.width) for where, _ in objective.prior.groups]
+    objective.stage, objective.prior = "descend", dataclasses.replace(objective.prior, groups=groups)
+    objective.widths = dict.fromkeys(objective.space.per_feature(), criterion.width)
+    if criterion is not objective.criterion:
+        objective.restart(criterion, objective.best.point)
     if not objective.best.failed:
         _descend_from_best(objective, optimizer)
 
