@@ -1,4 +1,4 @@
-"""The automatic estimators beside boosted trees, all with their defaults. docs/auto.md has the method.
+"""The automatic estimators beside boosted trees. docs/auto.md has the method.
 
 Usage: python benchmarks/auto.py --data FOLDER [--large | --ablation] [--tables NAME ...]
 """
@@ -156,18 +156,14 @@ def with_metric(main, X):
     return main * like(main, jk.Projected(jk.Gaussian(jk.Fixed(1.0)), matrix), **fixed)
 
 
-def unbalanced_knots(X, labels, categorical):
-    kernel = recipe.starting_kernel(X, None, categorical)
-    return kernel if labels is None else main_term(kernel)
-
-
 ABLATIONS = {
     "The recipe": contextlib.nullcontext(),
     "No ramps": mock.patch.object(recipe, "BINS", 1),
-    "Knots that ignore the classes": mock.patch.object(auto, "starting_kernel", unbalanced_knots),
+    "Knots that ignore the classes": mock.patch.object(recipe, "_balanced", return_value=None),
+    "No knots at thresholds": mock.patch.object(recipe, "thresholds", return_value=[]),
     "A Gaussian profile": with_main_term(lambda main, X: like(main, jk.Gaussian(jk.Fixed(1.0)))),
     "No second term": with_kernel(lambda kernel, X: main_term(kernel)),
-    "No square root": mock.patch.object(auto, "skew", lambda y: 0),
+    "No square root": mock.patch.object(auto, "skew", return_value=0),
     "No SVM": mock.patch.object(recipe, "_FEWEST", np.inf),
     "An additive term": with_kernel(lambda k, X: k + like(main_term(k), jk.Linear())),
     "A metric of low rank": with_main_term(with_metric),

@@ -109,12 +109,12 @@ def tune(
     decimal: o.Decimal = None,
     encoding: o.Encoding = "utf-8",
     sheet: o.Sheet = None,
-    kernel: o.Kernel = "Gaussian()",
+    kernel: o.TunedKernel = None,
     scale: o.Scale = True,
     balanced: o.Balanced = False,
     probability: o.Probability = False,
     landmarks: o.Landmarks = None,
-    cv: o.Folds = 5,
+    cv: o.Folds = None,
     loss: o.Loss = None,
     max_time: o.MaxTime = None,
     max_samples: o.MaxSamples = None,
@@ -124,7 +124,7 @@ def tune(
     estimate: o.Estimate = True,
     json: o.Json = False,
 ) -> None:
-    """Learn C and the kernel's parameters, report how well they do, and save the model."""
+    """Learn a kernel for the table, report how well it does, and save the model."""
     _train(
         o.Job(
             train,

@@ -1,13 +1,20 @@
 """From the options to a pipeline. A kernel names a file's columns, and a model sees features."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.pipeline import Pipeline
 
-from jaxkern.cli.options import Design
+from jaxkern.cli.options import Design, Job
+from jaxkern.estimators.auto import (
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    AutoClassifier,
+    AutoEstimator,
+    AutoRegressor,
+)
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
 from jaxkern.io.names import listing, locate
@@ -19,7 +26,9 @@ from jaxkern.kernels.parse import parse
 
 # LIBSVM's and scikit-learn's words.
 _NAMED = {"rbf": "RBF()", "linear": "Linear()", "poly": "Polynomial()", "sigmoid": "Tanh()"}
-_MOST_SHOWN = 6
+DEFAULT_KERNEL = "Gaussian()"
+# The automatic estimators make a sparse table dense.
+_WIDEST_SPARSE = 1000
 
 
 def read_kernel(text: str, scale: bool) -> Kernel:
@@ -30,6 +39,27 @@ def read_kernel(text: str, scale: bool) -> Kernel:
             "Add --no-scale, and give the other columns per_feature=True."
         )
     return kernel
+
+
+def obstacle(job: Job, data: Dataset) -> str | None:
+    """What keeps `tune` from the automatic estimators, if it is given no kernel."""
+    assert job.search is not None
+    widest = _WIDEST_SPARSE if scipy.sparse.issparse(data.X) else MAX_COLUMNS
+    found = {
+        "--no-scale": not job.design.scale,
+        "--landmarks": job.design.landmarks,
+        "--loss": job.search.loss,
+        "--checkpoint": job.search.checkpoint,
+        f"more than {widest:,} columns": data.schema.width > widest,
+        f"more than {MAX_CLASSES} classes": len(data.schema.classes or ()) > MAX_CLASSES,
+    }
+    return next((name for name, applies in found.items() if applies), None)
+
+
+def automatic(design: Design, data: Dataset) -> AutoEstimator:
+    if data.schema.task == "classification":
+        return AutoClassifier(class_weight="balanced" if design.balanced else None)
+    return AutoRegressor()
 
 
 def pipeline(design: Design, kernel: Kernel, data: Dataset) -> Pipeline:
@@ -84,20 +114,6 @@ def on_columns(kernel: Kernel, sources: Sequence[str]) -> Kernel:
     if isinstance(kernel, Mapped):
         return kernel
     return kernel.map_parts(lambda part: on_columns(part, sources))
-
-
-def in_short(expression: str) -> str:
-    """A kernel's expression with four digits, and a count in place of a long list of numbers."""
-    number = r"-?\d+\.\d+(?:e[+-]\d+)?|-?\d+e[+-]\d+"
-    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-
-    def shorten(found: re.Match[str]) -> str:
-        if found["list"]:
-            return f"[{found[0].count(',') + 1} values]"
-        return f"{float(found[0]):.4g}" if found["number"] else found[0]
-
-    many = rf"\[(?:(?:{number}), ){{{_MOST_SHOWN},}}(?:{number})\]"
-    return re.sub(rf"{quoted}|(?P<list>{many})|(?P<number>{number})", shorten, expression)
 
 
 def _column(given: int | str, columns: list[str]) -> str:

@@ -15,6 +15,7 @@ from jaxkern.cli.terminal import say
 from jaxkern.estimators.pipelines import split_pipeline
 from jaxkern.io.atomic import check_writable
 from jaxkern.io.dataset import read_like, read_training
+from jaxkern.io.encoder import TableEncoder
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.schema import Column, Dataset, Schema
 from jaxkern.saving.files import Saved, read_saved
@@ -61,7 +62,7 @@ def later_data(path: Path, schema: Schema, dialect: Dialect, labelled: bool) -> 
 
 def preprocessing_notes(model: Any, X: Any) -> list[str]:
     first = _first_step(model)
-    return first.notes(X) if isinstance(first, Preprocessor) else []
+    return first.notes(X) if isinstance(first, Preprocessor | TableEncoder) else []
 
 
 def open_model(path: Path) -> tuple[Saved, Schema]:
@@ -89,11 +90,12 @@ def _names(given: list[str] | None) -> list[str]:
 
 def _first_step(model: Any) -> Any:
     head, estimator, _ = split_pipeline(model)
-    return estimator if head is None else head[0]
+    return getattr(estimator, "encoder_", estimator) if head is None else head[0]
 
 
 def _columns(model: Any) -> list[str]:
-    first = _first_step(model)
+    if not getattr(first := _first_step(model), "named_", True):
+        return []
     return list(getattr(first, "columns_", None) or getattr(first, "feature_names_in_", []))
 
 

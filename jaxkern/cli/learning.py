@@ -14,6 +14,7 @@ from jaxkern.cli.options import Job
 from jaxkern.cli.scores import guess
 from jaxkern.cli.splits import OUTER_FOLDS, Examples
 from jaxkern.cli.terminal import say, working
+from jaxkern.estimators.auto import AutoEstimator
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.io.names import count
 from jaxkern.io.schema import Dataset
@@ -22,12 +23,15 @@ from jaxkern.tuning.folds import Fold
 # Outer folds are run until they hold this many rows, for a standard error of at most 1.6 points.
 _ENOUGH = 1000
 _FEWEST_ROWS = 15
+_FOLDS = 5
 
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    model: Pipeline
-    search: GradientSearchCV | None = None
+    """A model, and what holds the history of its tuning."""
+
+    model: Pipeline | AutoEstimator
+    search: GradientSearchCV | AutoEstimator | None = None
 
     @property
     def interrupted(self) -> bool:
@@ -44,14 +48,20 @@ class Predictions:
 
 
 class Learner:
-    """Carries out a job's training on its data."""
+    """Carries out a job's training on its data.
 
-    def __init__(self, job: Job, model: Pipeline, data: Dataset) -> None:
-        self.job, self.model, self.rows = job, model, Examples.of(data)
+    Args:
+        automatic: If there is one, it is trained, and `model` is only the untuned baseline.
+    """
+
+    def __init__(
+        self, job: Job, model: Pipeline, automatic: AutoEstimator | None, data: Dataset
+    ) -> None:
+        self.job, self.model, self.automatic, self.rows = job, model, automatic, Examples.of(data)
         self.classes = list(data.schema.classes or ())
         self.splits = self._splits() if job.estimate and not job.test else []
         # Many rows tune as well without the fifth that is held out.
-        many = len(self.rows.y) >= _ENOUGH * OUTER_FOLDS
+        many = len(self.rows.y) >= _ENOUGH * OUTER_FOLDS and automatic is None
         self.tunes_once = job.search is not None and len(self.splits) == 1 and many
         self._held_out: Trained | None = None
 
@@ -61,7 +71,7 @@ class Learner:
         if not (self.tunes_once and search):
             return self._train(self.rows, "Tuning" if search else "Fitting", main=True)
         part = self._held_out = self._train(self.rows.take(self.splits[0][0]), "Tuning", main=True)
-        assert part.search is not None
+        assert isinstance(part.search, GradientSearchCV)
         with working("Fitting on all rows"):
             model = clone(self.model).set_params(**part.search.best_params_)
             return Trained(model.fit(self.rows.X, self.rows.y), part.search)
@@ -111,19 +121,25 @@ class Learner:
         with working(f"{title} ({count(len(y), 'row')})") as show:
             if options is None:
                 return Trained(self._untuned(rows))
-            if (cv := rows.for_tuning(options.cv)) is None:
+            if (cv := rows.for_tuning(options.cv or _FOLDS)) is None:
                 if main:
                     say("The earlier rows have only one target value, so tuning ignores time.")
-                cv = dataclasses.replace(rows, times=None).for_tuning(options.cv)
+                cv = dataclasses.replace(rows, times=None).for_tuning(options.cv or _FOLDS)
             searches = 1 if self.tunes_once else 1 + len(self.splits)
+            shared: dict[str, Any] = {
+                "max_time": options.max_time and options.max_time / searches,
+                "max_samples": options.max_samples,
+                "callback": _reporter(show),
+            }
+            if self.automatic is not None:
+                # Rows that are independent need no folds, unless the user wants some.
+                folds = None if isinstance(cv, int) and not options.cv else cv
+                model = clone(self.automatic).set_params(cv=folds, **shared).fit(X, y)
+                # Row numbers would not suit a later fit to other rows.
+                return Trained(model.set_params(cv=options.cv), model)
+            checkpoint = options.checkpoint if main else None
             search = GradientSearchCV(
-                self.model,
-                cv=cv,
-                loss=options.loss,
-                max_time=options.max_time and options.max_time / searches,
-                max_samples=options.max_samples,
-                callback=_reporter(show),
-                checkpoint=options.checkpoint if main else None,
+                self.model, cv=cv, loss=options.loss, checkpoint=checkpoint, **shared
             )
             if options.loss == "f1" and len(self.classes) == 2:
                 # As text, "+1" sorts before "-1", which would make -1 the positive class.
@@ -138,7 +154,7 @@ class Learner:
         values = untuned(self.job.design, self.model, rows.y)
         return clone(self.model).set_params(**values).fit(rows.X, rows.y)
 
-    def _predict(self, model: Pipeline, train: Examples, new: Examples, source: str) -> Predictions:
+    def _predict(self, model: Any, train: Examples, new: Examples, source: str) -> Predictions:
         predicted = {"model": model.predict(new.X)}
         if self.job.search:
             predicted["untuned"] = self._untuned(train).predict(new.X)

@@ -42,7 +42,7 @@ class Roles:
 class Design:
     """The model, before any data."""
 
-    kernel: str
+    kernel: str | None
     scale: bool
     balanced: bool
     probability: bool
@@ -55,7 +55,7 @@ class Design:
 class Search:
     """How to tune."""
 
-    cv: int
+    cv: int | None
     loss: str | None
     max_time: float | None
     max_samples: int | None
@@ -129,6 +129,15 @@ Kernel = Annotated[
     str,
     _model('Such as "Gaussian(per_feature=True) + Linear()".', "--kernel", "-k", metavar="EXPR"),
 ]
+TunedKernel = Annotated[
+    str | None,
+    _model(
+        'Tune one SVM with this, such as "Gaussian()". Default: a kernel is chosen and learned.',
+        "--kernel",
+        "-k",
+        metavar="EXPR",
+    ),
+]
 Scale = Annotated[bool, _model("Standardise the numbers.", "--scale/--no-scale")]
 Balanced = Annotated[bool, _model("Weight the classes equally.", "--balanced")]
 Probability = Annotated[bool, _model("Also learn the classes' probabilities.", "--probability")]
@@ -144,7 +153,7 @@ Epsilon = Annotated[
     _model("The error that costs nothing. Default: a tenth of the target's spread.", metavar="X"),
 ]
 
-Folds = Annotated[int, _tuning("The number of folds.", "--cv", min=2, metavar="N")]
+Folds = Annotated[int | None, _tuning("Tune on this many folds.", "--cv", min=2, metavar="N")]
 Loss = Annotated[
     str | None,
     _tuning("Such as f1, balanced_accuracy, roc_auc or absolute_error.", metavar="NAME"),

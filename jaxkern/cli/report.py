@@ -9,10 +9,12 @@ from sklearn.pipeline import Pipeline
 
 from jaxkern.cli.design import on_columns
 from jaxkern.cli.scores import details, headline, scores
+from jaxkern.estimators.auto import AutoEstimator
 from jaxkern.estimators.base import MachineEstimator
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inspection import relevance
 from jaxkern.estimators.pipelines import split_pipeline
+from jaxkern.io.names import numbered
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import unmark
 
@@ -39,6 +41,8 @@ def of_model(model: Any) -> Report:
     if isinstance(estimator, MachineEstimator) and kernel:
         name = "landmarks" if settings.get("n_landmarks") else "support_vectors"
         found[name] = Expansion.of(estimator).coef.shape[0]
+    if isinstance(estimator, AutoEstimator) and kernel:
+        found |= {"machines": estimator.machines_, "steps": estimator.notes_}
     return found | (of_search(model) if hasattr(model, "history_") else {})
 
 
@@ -59,11 +63,23 @@ def of_pipeline(model: Pipeline) -> Report:
     return found
 
 
+def of_automatic(model: AutoEstimator, columns: list[str]) -> Report:
+    """As `of_model`, with the relevance. A file without `columns` numbers its features from 1."""
+    found, names = of_model(model), columns or numbered(model.n_features_in_)
+    renamed = dict(zip(model.encoder_.columns_ or (), names, strict=True))
+    with contextlib.suppress(TypeError):
+        shares = list(model.relevance_.items())[:_MOST_RELEVANT]
+        found["relevance"] = {renamed[name]: share for name, share in shares}
+    return found
+
+
 def of_search(search: Any) -> Report:
+    """Of a search, or of an automatic estimator's."""
+    best = next(step for step in reversed(search.history_) if step["accepted"])
     return {
         "tuning": {
             "loss_name": search.history_[-1]["loss_name"],
-            "loss": search.best_loss_,
+            "loss": getattr(search, "best_loss_", best["loss"]),
             "evaluations": len(search.history_),
             "stop_reason": search.stop_reason_,
         }

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from jaxkern.cli.design import in_short
 from jaxkern.cli.report import Report
 from jaxkern.cli.terminal import printable
 from jaxkern.io.names import count
+from jaxkern.kernels.parse import in_short
 
 _METRICS = {"accuracy": "Accuracy", "precision": "Precision", "recall": "Recall", "f1": "F1"}
 _METRICS |= {"r2": "R²", "rmse": "RMSE", "mae": "MAE"}
@@ -44,6 +44,8 @@ def facts(report: Report) -> list[tuple[str, str]]:
         found["Model"] = report["estimator"] + (f" of {count(width, 'feature')}" if width else "")
     if report.get("kernel"):
         found["Kernel"] = in_short(report["kernel"])
+    if shares := report.get("machines"):
+        found["Machines"] = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
     for name in ("C", "nu", "epsilon", "alpha"):
         if isinstance(report.get(name), int | float):
             found[name] = _number(report[name])
@@ -53,6 +55,8 @@ def facts(report: Report) -> list[tuple[str, str]]:
     if tuning := report.get("tuning"):
         stop = _STOPS.get(tuning["stop_reason"], "interrupted")
         found["Tuning"] = f"{count(tuning['evaluations'], 'evaluation')}, {stop}"
+    if steps := report.get("steps"):
+        found["Steps"] = " ".join(steps)
     return list(found.items())
 
 

@@ -3,6 +3,7 @@
 import time
 
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
 from jaxkern.cli import design, files, report, terminal
 from jaxkern.cli.learning import Learner, Predictions, Trained
@@ -21,15 +22,19 @@ def run(job: Job) -> None:
     # All that can be wrong with the input is found before the long work.
     checkpoint = job.search.checkpoint if job.search else None
     files.check_outputs([outputs.model, outputs.page, checkpoint], [job.train, job.test])
-    kernel = design.read_kernel(job.design.kernel, job.design.scale)
+    kernel = design.read_kernel(job.design.kernel or design.DEFAULT_KERNEL, job.design.scale)
     data = files.training_data(job.train, job.dialect, job.roles)
-    prepared = Preprocessor(job.design.scale).fit(data.X)
-    terminal.say(*(notes := prepared.notes(data.X)))
+    prepared, automatic, notes = Preprocessor(job.design.scale).fit(data.X), None, []
+    if not job.design.kernel and (obstacle := design.obstacle(job, data)):
+        notes.append(f"With {obstacle}, one SVM is tuned, with the kernel {design.DEFAULT_KERNEL}.")
+    elif not job.design.kernel:
+        automatic = design.automatic(job.design, data)
+    terminal.say(*(notes := notes + prepared.notes(data.X)))
     test = files.later_data(job.test, data.schema, job.dialect, True) if job.test else None
     if test is not None:
         terminal.say(*(f"{job.test}: {note}" for note in prepared.notes(test.X)))
     kernel = design.on_features(kernel, list(prepared.feature_sources()))
-    learner = Learner(job, design.pipeline(job.design, kernel, data), data)
+    learner = Learner(job, design.pipeline(job.design, kernel, data), automatic, data)
 
     trained = learner.train()
     # Scoring can take five times as long, and a kill must not cost the model.
@@ -71,7 +76,11 @@ def _report(
         "columns": [column.name for column in schema.features],
         "time": data.time and data.time.name,
         "group": data.group and data.group.name,
-    } | report.of_pipeline(trained.model)
+    }
+    if isinstance(trained.model, Pipeline):
+        found |= report.of_pipeline(trained.model)
+    else:
+        found |= report.of_automatic(trained.model, [column.name for column in schema.features])
     if trained.search:
         found |= report.of_search(trained.search)
     if held_out:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 from scipy.special import log_softmax
 from scipy.stats import skew
@@ -19,22 +20,18 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import checked_classes, checked_targets, forget_fit
 from jaxkern.estimators.inspection import total_effects
-from jaxkern.estimators.recipe import (
-    Member,
-    Recipe,
-    as_logits,
-    blend_classes,
-    blend_numbers,
-    starting_kernel,
-)
+from jaxkern.estimators.recipe import Member, Recipe, starting_kernel
+from jaxkern.estimators.stacking import as_logits, blend_classes, blend_numbers
 from jaxkern.io.encoder import TableEncoder
+from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
+from jaxkern.kernels.parse import in_short
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.targets import dominant
 from jaxkern.tuning.folds import Fold, folds
 
-MAX_COLUMNS = 10_000
+MAX_COLUMNS, MAX_CLASSES = 10_000, 500
 
 
 class AutoEstimator(BaseEstimator, abc.ABC):
@@ -94,7 +91,8 @@ class AutoEstimator(BaseEstimator, abc.ABC):
             hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
         if self.max_samples is not None:
             whole_number("max_samples", self.max_samples, least=10, most=2**16)
-        if len(shape := getattr(X, "shape", ())) == 2 and shape[1] > MAX_COLUMNS:
+        shape: Any = getattr(X, "shape", ())
+        if len(shape) == 2 and shape[1] > MAX_COLUMNS:
             raise ValueError(
                 f"{type(self).__name__} takes at most {MAX_COLUMNS:,} columns, but X has "
                 f"{shape[1]:,}. Use GradientSearchCV with a kernel of one length, or Linear()."
@@ -122,6 +120,22 @@ class AutoEstimator(BaseEstimator, abc.ABC):
         for name, effect in zip(sources, effects / (effects.sum() or 1), strict=True):
             shares[name] += float(effect)
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+    def summary(self) -> str:
+        """What was done, the kernel in short, and each column's relevance and lengths."""
+        relevance, sources = self.relevance_, self.encoder_.feature_sources()
+        table = pd.DataFrame(index=self.encoder_.get_feature_names_out())
+        table["relevance"] = [f"{relevance[name]:.1%}" for name in sources]
+        table.iloc[self.n_features_in_ :] = ""
+        terms = [node for node in self.kernel_.walk() if isinstance(node, Tabular)]
+        table["sigma"] = terms[0].sigma
+        table["height"] = np.where(terms[0].has_ramps(), terms[0].height, np.nan)
+        for term in terms[1:]:
+            table["second sigma"] = term.sigma
+        table = table.iloc[np.argsort([-relevance[name] for name in sources], kind="stable")]
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in self.machines_.items())
+        head = [*self.notes_, f"Machines: {shares}", f"Kernel: {in_short(repr(self.kernel_))}", ""]
+        return "\n".join([*head, table.to_string(float_format="{:.3g}".format, na_rep="")])
 
     def _expansion(self) -> Expansion:
         return Expansion(self.kernel_, self.X_fit_, slice(None), self.dual_coef_, self.intercept_)
@@ -208,6 +222,11 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
 
     def _targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         self.classes_, labels = checked_classes(y, np.ones(len(y)))
+        if len(self.classes_) > MAX_CLASSES:
+            raise ValueError(
+                f"AutoClassifier takes at most {MAX_CLASSES} classes, but y has "
+                f"{len(self.classes_):,}. If y holds quantities, use AutoRegressor."
+            )
         self._log_weights(labels)
         return np.arange(len(y)), labels, len(self.classes_)
 

@@ -52,6 +52,9 @@ def relevance(model: Any) -> dict[str, float]:
     model = getattr(model, "best_estimator_", model)
     estimator = split_pipeline(model)[1]
     check_is_fitted(estimator)
+    # The automatic estimators know which of their features belong to one column.
+    if hasattr(estimator, "encoder_"):
+        return estimator.relevance_
     if not isinstance(estimator, MachineEstimator) or not isinstance(estimator.kernel_, Kernel):
         raise TypeError(
             "Relevance needs one of jaxkern's machines, with a kernel that is neither precomputed "

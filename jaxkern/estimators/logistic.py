@@ -74,9 +74,7 @@ class KernelLogistic(ClassifierMixin, MachineEstimator):
 
     def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
         """The logarithm of `predict_proba`."""
-        values = self._values(X)
-        values = np.hstack([-values, values]) if values.shape[1] == 1 else values
-        return log_softmax(log_expit(values), axis=1)
+        return log_softmax(log_expit(self._log_odds(X)), axis=1)
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
         """Each class's probability against the rest, divided by their sum."""
@@ -84,8 +82,12 @@ class KernelLogistic(ClassifierMixin, MachineEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class."""
+        best = self._log_odds(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _log_odds(self, X: Any) -> Float[np.ndarray, "m c"]:
         values = self._values(X)
-        return self.classes_[values.argmax(axis=1) if values.shape[1] > 1 else 1 * (values[:, 0] > 0)]
+        return np.hstack([-values, values]) if values.shape[1] == 1 else values
 
     def _machine(self) -> Machine:
         intercept = checked_flag("fit_intercept", self.fit_intercept)

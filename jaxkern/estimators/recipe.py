@@ -1,4 +1,4 @@
-"""The steps of the automatic estimators: learn a kernel, fit machines with it, and blend them.
+"""The steps of the automatic estimators: learn a kernel, and fit machines with it.
 
 Targets are a matrix with a column for each machine: ±1 for a class against the rest, or one
 column of standardised numbers. docs/auto.md has the ablation behind each step.
@@ -8,15 +8,15 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 from jaxtyping import Float
-from scipy.optimize import minimize, nnls
-from scipy.special import log_softmax
+from scipy.stats import rankdata
 from sklearn.base import clone
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.tree import DecisionTreeClassifier
 
 from jaxkern.estimators.base import LONG_SECONDS, svm_seconds
 from jaxkern.estimators.expansion import Expansion
@@ -36,6 +36,7 @@ from jaxkern.machines.problems import Problem
 from jaxkern.machines.targets import subsample
 from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.folds import Fold, folds
+from jaxkern.tuning.held_out import HeldOut
 
 # The kernel is learned on half of the rows, within these bounds. Many classes lower them.
 _SAMPLE = 2048, 5120
@@ -46,13 +47,14 @@ _FEWEST = 30
 # Wide tables get fewer ramps for each column, so that they have about this many in all.
 _MOST_RAMPS = 512
 _LANDMARKS = 2048
-# The most evaluations and the tolerance: of the search for the kernel, and of that for the SVM.
+# The leaves of the tree that finds thresholds, and the most entropy that a sharp split leaves.
+_LEAVES, _SHARP = 32, 0.5
+# The searches: for the kernel by the evidence, for the kernel on folds, and for the SVM alone.
 _KERNEL_SEARCH = {"max_iter": 60, "tol": 1e-4}
+_FOLDS_SEARCH = {"max_iter": 40}
 _SVM_SEARCH = {"max_iter": 4}
 # The share of the time that is left which a search may take.
 _TIME_SHARE = 0.6
-# The precision of the prior that the machines deserve equal weights.
-_EQUAL = 10.0
 
 
 def starting_kernel(
@@ -60,18 +62,53 @@ def starting_kernel(
 ) -> Kernel:
     """The kernel that the recipe tunes, with its knots from these rows.
 
-    Each class has an equal say in the knots, so a rare one gets ramps where its rows lie. Numbers
-    get a second term with lengths of its own, for what varies over short distances.
+    Each class has an equal say in the knots, so a rare one gets ramps where its rows lie. A second
+    term has lengths of its own, for what varies over short distances. Classes say less than numbers
+    do, and gain from it only if the rows are many.
     """
-    weights = None if labels is None else 1 / np.bincount(labels)[labels]
+    bins = int(np.clip(_MOST_RAMPS // max(X.shape[1] - len(categorical), 1), 1, BINS))
+    knots = quantile_knots(X, bins, categorical, None if labels is None else _balanced(labels))
+    if labels is not None:
+        for j, pair in thresholds(X, labels, categorical):
+            knots[j] = np.union1d(knots[j], pair)
 
-    def term(exponent: Any, bins: int) -> Kernel:
-        knots = quantile_knots(X, bins, categorical, weights)
+    def term(exponent: Any, knots: list[np.ndarray]) -> Kernel:
         profile = PoweredExponential(Fixed(1.0), exponent, rounding=0.01)
         return Tabular(profile, knots=knots, categorical=categorical)
 
-    main = term(1.5, int(np.clip(_MOST_RAMPS // max(X.shape[1] - len(categorical), 1), 1, BINS)))
-    return main if labels is not None else Fixed(1.0) * main + term(Fixed(1.0), 1)
+    if labels is not None and len(X) <= _SAMPLE[0]:
+        return term(1.5, knots)
+    ends = [own if j in categorical else own[[0, -1]] for j, own in enumerate(knots)]
+    return Fixed(1.0) * term(1.5, knots) + term(Fixed(1.0), ends)
+
+
+def _balanced(labels: np.ndarray) -> Float[np.ndarray, " n"]:
+    return 1 / np.bincount(labels)[labels]
+
+
+def thresholds(
+    X: Float[np.ndarray, "n d"], labels: np.ndarray, categorical: tuple[int, ...]
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Where the class changes sharply: a column, and its two values on either side of the change.
+
+    They are the splits of a small tree that remove most of their node's entropy, and more bits than
+    it takes to name a split. Weaker ones would fit noise that the evidence then takes for signal.
+    """
+    if not (numeric := [j for j in range(X.shape[1]) if j not in categorical]):
+        return
+    rows = subsample(labels, _SAMPLE[1], classifies=True)
+    # The tree works in float32, in which ranks stay apart.
+    ranks = rankdata(X[np.ix_(rows, numeric)], "dense", axis=0)
+    price = math.log2(ranks.size) / len(rows)
+    grower = DecisionTreeClassifier(
+        criterion="entropy", max_leaf_nodes=_LEAVES, min_impurity_decrease=price, random_state=0
+    )
+    tree = grower.fit(ranks, labels[rows]).tree_
+    bits = tree.impurity * tree.n_node_samples
+    left = bits[tree.children_left] + bits[tree.children_right]
+    for node in np.flatnonzero((tree.feature >= 0) & (left < _SHARP * bits)):
+        j, below = numeric[tree.feature[node]], int(tree.threshold[node])
+        yield j, np.unique(X[rows, j])[below - 1 : below + 1]
 
 
 class Member(NamedTuple):
@@ -133,8 +170,14 @@ class Recipe:
         in_time = len(self.stored) == len(self.y) or self._landmarks(kernel) is None
         if self.splits is None and fits and in_time:
             members.append(self._gaussian_process(machine, kernel, gram))
-        if not members or (len(self.y) >= _FEWEST and self._seconds_left() > 0):
-            members.append(self._svm(kernel, gram))
+        worthwhile = len(self.y) >= _FEWEST and np.ptp(self.y) > 0 and self._seconds_left() > 0
+        try:
+            if worthwhile or not members:
+                members.append(self._svm(kernel, gram))
+        except KeyboardInterrupt:
+            if not members:
+                raise
+            self.stop_reason = "interrupted"
         return kernel, members
 
     def _learn_kernel(self, kernel: Kernel) -> Any:
@@ -143,8 +186,13 @@ class Recipe:
             machine = (KernelLogistic if self.n_classes else KernelRidge)(kernel=kernel)
             options: dict[str, Any] = {"loss": "evidence", **_KERNEL_SEARCH}
         else:
-            machine, options = (SVC if self.n_classes else SVR)(kernel=kernel), {"cv": self.splits}
-        search = self._search(machine, max_samples=self.sample_size, callback=self.callback, **options)
+            machine, options = (
+                (SVC if self.n_classes else SVR)(kernel=kernel),
+                {"cv": self.splits, **_FOLDS_SEARCH},
+            )
+        search = self._search(
+            machine, max_samples=self.sample_size, callback=self.callback, **options
+        )
         search._fit(self.X, self.y, {})
         self.history, self.stop_reason = search.history_, search.stop_reason_
         if self.stop_reason in ("interrupted", "callback"):
@@ -173,7 +221,9 @@ class Recipe:
             del A
             with jax.enable_x64(True):
                 whole = fits(machine.covariance(Tiled(kernel, self.X), rows), rows)
-            coef, intercept = map(np.array, zip(*((f.coef, f.intercept) for f in whole), strict=True))
+            coef, intercept = map(
+                np.array, zip(*((f.coef, f.intercept) for f in whole), strict=True)
+            )
         name = type(estimator).__name__
         self.notes.append(f"Fitted {name} on all rows.")
         return Member(name, float(machine.amplitude) * coef.T, intercept, left_out.T)
@@ -182,15 +232,23 @@ class Recipe:
         """It is tuned and validated on the stored rows, and then fitted on all."""
         y, targets, splits = self.y[self.stored], self.targets[self.stored], self._stored_folds()
         svm = (SVC if self.n_classes else SVR)(kernel="precomputed", n_jobs=self.n_jobs)
-        model, prefix = (OneVsRestClassifier(svm), "estimator__") if self.n_classes > 2 else (svm, "")
+        model, prefix = (
+            (OneVsRestClassifier(svm), "estimator__") if self.n_classes > 2 else (svm, "")
+        )
         search = self._search(model, cv=splits, **_SVM_SEARCH)
         objective = search._fit(gram, y, {})
         svm.set_params(**{n.removeprefix(prefix): v for n, v in search.best_params_.items()})
 
+        if search.stop_reason_ == "interrupted":
+            self.stop_reason = "interrupted"
+
         held_out = np.full(targets.shape, np.nan)
-        for task, fit in zip(objective.criterion.tasks, objective.best.fits, strict=True):
+        tasks = cast(HeldOut, objective.criterion).tasks
+        for task, fit in zip(tasks, objective.best.fits, strict=True):
             own = np.flatnonzero(task.held_out)
             held_out[task.problem.rows[own], task.index] = fit.values[own]
+        # A fold that lacks a class has no machine for it, and counts every row among the rest.
+        held_out[np.isnan(held_out) & np.isfinite(held_out).any(axis=1, keepdims=True)] = -1
 
         X, name = gram, type(svm).__name__
         if len(self.stored) < len(self.y):
@@ -221,50 +279,3 @@ class Recipe:
 
     def _seconds_left(self) -> float:
         return self.deadline - time.perf_counter()
-
-
-def blend_numbers(
-    held_out: Float[np.ndarray, "t m"], y: Float[np.ndarray, " m"]
-) -> Float[np.ndarray, " t"]:
-    """The weights, which sum to one, of the average with the least held-out squared error."""
-    errors = held_out - y
-    errors = errors / (np.sqrt(np.mean(errors**2)) or 1)
-    design = np.vstack([errors.T, math.sqrt(_EQUAL) * np.eye(len(errors)), np.ones(len(errors))])
-    # The least of a sum of squares on the simplex lies on the ray of this solution.
-    weights = nnls(design, np.eye(1, len(design), len(design) - 1)[0])[0]
-    return weights / weights.sum()
-
-
-def blend_classes(
-    held_out: Float[np.ndarray, "t m k"], labels: np.ndarray, weights: Float[np.ndarray, " m"]
-) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, " k"]]:
-    """A factor for each member and an offset for each class, whose sum is calibrated logits."""
-    alone = [_softmax_fit(each[None], labels, weights, np.zeros(1), 0)[0] for each in held_out]
-    return _softmax_fit(held_out, labels, weights, np.concatenate(alone) / len(alone), _EQUAL)
-
-
-def _softmax_fit(
-    values: np.ndarray, labels: np.ndarray, weights: np.ndarray, centre: np.ndarray, pull: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Multinomial logistic regression with factors that are not negative, drawn to `centre`."""
-    count, size, width = values.shape
-    n_classes, unit = max(width, 2), np.where(centre > 0, centre * count, 1)
-    # One row's worth of doubt keeps the factors finite where the classes are separated.
-    targets = np.eye(n_classes)[labels] * size / (size + 1) + 1 / (size + 1) / n_classes
-
-    def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
-        factors, offsets = point[:count], point[count:]
-        logs = log_softmax(as_logits(np.tensordot(factors, values, 1) + offsets), axis=1)
-        slopes = (weights[:, None] * (np.exp(logs) - targets))[:, -width:]
-        away = pull * (factors - centre) / unit**2
-        value = (away @ (factors - centre) + offsets @ offsets) / 2 - weights @ (targets * logs).sum(1)
-        return value, np.append(np.tensordot(values, slopes, 2) + away, slopes.sum(0) + offsets)
-
-    bounds = [(0, None)] * count + [(None, None)] * width
-    point = minimize(cost, np.append(centre, np.zeros(width)), jac=True, bounds=bounds).x
-    return point[:count], point[count:]
-
-
-def as_logits(values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
-    """A column for each class. The one machine of two classes gives the log odds of the second."""
-    return np.hstack([np.zeros_like(values), values]) if values.shape[1] == 1 else values

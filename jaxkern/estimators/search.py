@@ -217,7 +217,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         """The function that scores an evaluation with its arguments on each fold."""
         last = setup.criteria[-1]
         # The default scores can be had from the search's own fits.
-        own = not (scoring or self.return_train_score) and (model.against_rest or not model.wrappers)
+        own = not (scoring or self.return_train_score) and (
+            model.against_rest or not model.wrappers
+        )
         folds = [] if own else splits_of(model, setup.data.copies, cv)
         if not (own or scoring):
             scoring = scorers(model.model, None)

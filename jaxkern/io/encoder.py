@@ -1,4 +1,4 @@
-"""From a table to one number for each column, in its own units, as the kernel `Tabular` takes it."""
+"""From a table to one number for each column, in its own units, as `Tabular` takes it."""
 
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.io.frames import FrameReader
-from jaxkern.io.names import count, listing, numbered, quote
+from jaxkern.io.names import count, listing, quote
 
 # Beyond it, squares overflow.
 _LARGEST = 1e150
@@ -43,7 +43,9 @@ class TableEncoder(FrameReader):
         finite[:, np.isnan(finite).all(axis=0)] = 0
         self.summary_ = np.nanquantile(finite, [0, 0.5, 1], axis=0)
         for j in np.flatnonzero(np.abs(self.summary_).max(axis=0) > _LARGEST):
-            raise ValueError(f"Column {quote(self._names()[j])} is too large. Correct its extremes.")
+            raise ValueError(
+                f"Column {quote(self._names()[j])} is too large. Correct its extremes."
+            )
         gaps = np.isnan(values)
         self.flagged_ = np.flatnonzero(gaps.any(axis=0) & ~gaps.all(axis=0))
         return self
@@ -76,7 +78,7 @@ class TableEncoder(FrameReader):
         return np.array(names + [f"{names[j]} (missing)" for j in self.flagged_], dtype=object)
 
     def feature_sources(self) -> np.ndarray:
-        """The name of each output feature's column. An array's columns are x1, x2 and so on."""
+        """The name of each output feature's column. An array's columns are x0, x1 and so on."""
         names = np.array(self._names(), dtype=object)
         return np.append(names, names[self.flagged_])
 
@@ -108,7 +110,7 @@ def _as_frame(X: Any) -> pd.DataFrame:
         # NumPy would make text of every value in a list that holds some.
         kind = object if isinstance(X, list | tuple) else None
         X = check_array(X, dtype=kind, ensure_all_finite=False)
-        return pd.DataFrame(X, columns=numbered(X.shape[1])).infer_objects()
+        return pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])]).infer_objects()
     if not X.size:
         raise ValueError(f"The table has shape {X.shape}. It needs a row and a column.")
     return X

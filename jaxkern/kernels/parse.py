@@ -10,6 +10,7 @@ import functools
 import inspect
 import math
 import operator
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,7 @@ from jaxkern.kernels.parameters import BOOKKEEPING, describe
 MAX_LENGTH = 200_000
 MAX_DEPTH = 32
 MAX_OPERATIONS = 500
+_MOST_SHOWN = 6
 
 _MARKERS = {marker.__name__: marker for marker in (Bounded, Fixed, Positive, Shared)}
 _NEED_PYTHON = {kind.__name__ for kind in (Function, Precomputed, Transformed)}
@@ -75,6 +77,21 @@ def parse(text: str) -> Kernel:
         raise _too_deep()
     describe(kernel)
     return kernel
+
+
+def in_short(expression: str) -> str:
+    """A kernel's expression with four digits, a count for a long list, and no knots."""
+    number = r"-?\d+\.\d+(?:e[+-]\d+)?|-?\d+e[+-]\d+"
+    quoted = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+
+    def shorten(found: re.Match[str]) -> str:
+        if found["list"]:
+            return f"[{found[0].count(',') + 1} values]"
+        return f"{float(found[0]):.4g}" if found["number"] else found[0]
+
+    many = rf"\[(?:(?:{number}), ){{{_MOST_SHOWN},}}(?:{number})\]"
+    expression = re.sub(r"knots=\[\[.*?\]\]", "knots=[…]", expression)
+    return re.sub(rf"{quoted}|(?P<list>{many})|(?P<number>{number})", shorten, expression)
 
 
 def kernel_classes() -> dict[str, type[Kernel]]:

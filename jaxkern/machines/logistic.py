@@ -11,7 +11,13 @@ from scipy.special import expit
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
-from jaxkern.machines.gaussian_process import Curvature, GaussianProcess, Posterior, add_outer, times
+from jaxkern.machines.gaussian_process import (
+    Curvature,
+    GaussianProcess,
+    Posterior,
+    add_outer,
+    times,
+)
 from jaxkern.machines.machine import Fit, Hyperparameter, summed
 from jaxkern.machines.problems import Problem
 from jaxkern.solver.host import Options
@@ -77,7 +83,9 @@ class Logistic(GaussianProcess):
                 move, shift = Curvature(A, precisions(values), self.intercept).step(pull)
             change, before = times(A, move) + shift, cost(coef, values)
             sizes = 0.5 ** np.arange(_MOST_HALVINGS)
-            size = next((t for t in sizes if cost(coef + t * move, values + t * change) < before), 0)
+            size = next(
+                (t for t in sizes if cost(coef + t * move, values + t * change) < before), 0
+            )
             coef, intercept = coef + size * move, intercept + size * shift
             values = values + size * change
             if not (size and pull @ change > _DECREMENT):

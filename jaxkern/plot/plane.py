@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from sklearn.base import is_regressor
 
+from jaxkern.estimators.auto import AutoClassifier
+from jaxkern.estimators.logistic import KernelLogistic
 from jaxkern.estimators.pipelines import split_pipeline
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.machines.model import Model
@@ -127,7 +129,11 @@ def _two_sides(ax: Axes, u: np.ndarray, v: np.ndarray, model: Any, grid: Any) ->
     side = model.predict_proba(grid)[:, 1].reshape(u.shape) - 0.5 if even else values
     marks = []
     lines = [("boundary", side, [0], "solid", 1.6), ("margin", values, [-1, 1], "dashed", 0.8)]
-    for name, field, levels, style, width in lines[: 1 + classifies]:
+    # Log odds have no margin.
+    has_margin = classifies and not isinstance(
+        split_pipeline(model)[1], AutoClassifier | KernelLogistic
+    )
+    for name, field, levels, style, width in lines[: 1 + has_margin]:
         if crossed := [level for level in levels if field.min() < level < field.max()]:
             drawn = ax.contour(u, v, field, crossed, colors=INK, linestyles=style, linewidths=width)
             marks.append((drawn.legend_elements()[0][0], name))

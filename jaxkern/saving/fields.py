@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
+from jaxkern.estimators.auto import AutoClassifier, AutoRegressor
 from jaxkern.estimators.feature_maps import Nystroem, RandomFourierFeatures
+from jaxkern.estimators.logistic import KernelLogistic
 from jaxkern.estimators.one_class import OneClassSVM
 from jaxkern.estimators.pca import KernelPCA
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.svc import SVC, NuSVC
 from jaxkern.estimators.svr import SVR, NuSVR
+from jaxkern.io.encoder import TableEncoder
 from jaxkern.saving.values import Unknown
 
 
@@ -51,6 +54,7 @@ def _svm(more: str = "") -> Fields:
 
 
 _CLASSIFIER = _svm("classes_ class_weight_ probA_ probB_")
+_AUTO = "kernel_ encoder_ X_fit_ dual_coef_ intercept_ machines_ notes_ history_ stop_reason_"
 
 FIELDS: dict[type, Fields] = {
     SVC: _CLASSIFIER,
@@ -59,6 +63,12 @@ FIELDS: dict[type, Fields] = {
     NuSVR: _svm(),
     OneClassSVM: _svm("offset_"),
     KernelRidge: Fields(_MACHINE, _INPUT, ("X_fit_ dual_coef_", f"{_LANDMARKS} {_SOLVED}")),
+    KernelLogistic: Fields(f"{_MACHINE} classes_ X_fit_ dual_coef_ intercept_", _INPUT),
+    AutoClassifier: Fields(f"{_AUTO} classes_", _INPUT),
+    AutoRegressor: Fields(f"{_AUTO} root_ center_ scale_ noise_", _INPUT),
+    TableEncoder: Fields(
+        "n_features_in_ columns_ named_ categories_ dates_ decimal_ from_file_ summary_ flagged_"
+    ),
     KernelPCA: Fields(
         "kernel_ X_fit_ eigenvalues_ eigenvectors_ kernel_means_ gamma_",
         f"{_INPUT} X_transformed_fit_ dual_coef_ inverse_kernel_",

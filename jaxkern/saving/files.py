@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.estimators.auto import AutoEstimator
 from jaxkern.io.names import listing
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.schema import Schema
@@ -75,6 +76,8 @@ def read_saved(path: str | PathLike[str], functions: Any = ()) -> Saved:
         schema = document["schema"] and Schema.from_dict(document["schema"])
         if schema and isinstance(model, Pipeline) and isinstance(model[0], Preprocessor):
             model[0].follow(schema)
+        if schema and isinstance(model, AutoEstimator):
+            model.encoder_.follow(schema)
         return Saved(model, schema, document["report"])
     except WrongCode as error:
         raise ValueError(f"{path}: {error}") from error

@@ -13,8 +13,10 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators import one_vs_one
+from jaxkern.estimators.auto import AutoEstimator
 from jaxkern.estimators.base import MachineEstimator
 from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.logistic import KernelLogistic
 from jaxkern.estimators.one_vs_one import pairs
 from jaxkern.estimators.pipelines import split_pipeline
 from jaxkern.estimators.sparse_input import dense
@@ -51,7 +53,14 @@ class Export:
 
     def __init__(self, model: Any) -> None:
         self.head, self.estimator, _ = split_pipeline(getattr(model, "best_estimator_", model))
-        if not isinstance(self.estimator, MachineEstimator):
+        if isinstance(self.estimator, AutoEstimator):
+            raise ValueError(
+                "LIBSVM has no form for a learned kernel of this kind. For a model to export, "
+                'tune with --kernel "Gaussian()".'
+            )
+        if not isinstance(self.estimator, MachineEstimator) or isinstance(
+            self.estimator, KernelLogistic
+        ):
             raise ValueError(f"LIBSVM has no {type(self.estimator).__name__}. Export an SVM.")
         check_is_fitted(self.estimator)
         kernel = self.estimator.kernel_

@@ -115,7 +115,10 @@ def descend(objective: Objective, optimizer: Optimizer) -> None:
 def descend_untied(criterion: Criterion, objective: Objective, optimizer: Optimizer) -> None:
     """Descend in all lengths at once, from the best point so far."""
     groups = [Group(where, criterion.width) for where, _ in objective.prior.groups]
-    objective.stage, objective.prior = "descend", dataclasses.replace(objective.prior, groups=groups)
+    objective.stage, objective.prior = (
+        "descend",
+        dataclasses.replace(objective.prior, groups=groups),
+    )
     objective.widths = dict.fromkeys(objective.space.per_feature(), criterion.width)
     if criterion is not objective.criterion:
         objective.restart(criterion, objective.best.point)

@@ -15,6 +15,7 @@ import jaxkern as jk
 from jaxkern.cli import design, learning
 from jaxkern.cli.scores import scores
 from jaxkern.cli.terminal import printable
+from jaxkern.kernels.parse import in_short
 from tests.cli.conftest import LABELS, SIZE
 from tests.io.fixtures import generate
 
@@ -209,7 +210,7 @@ def test_a_kernels_columns_become_their_features_and_back():
         "(Linear().on(['town']) + Gaussian()).on(['pay', 'town']) * Linear().on(['pay'])"
     )
     long = jk.Gaussian(np.arange(1, 8) / 7) + jk.Linear(1 / 3).on(["0.123456"])
-    assert design.in_short(repr(long)) == (
+    assert in_short(repr(long)) == (
         "Gaussian(sigma=[7 values], per_feature=True) + Linear(c=0.3333).on(['0.123456'])"
     )
 

@@ -17,7 +17,8 @@ EXPECTED = {
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning", "ignore:class_weight")
 @pytest.mark.parametrize(
-    "name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "KernelRidge", "KernelPCA"]
+    "name",
+    ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "KernelRidge", "KernelLogistic", "KernelPCA"],
 )
 def test_check_estimator(name):
     check_estimator(getattr(jk, name)(), expected_failed_checks=EXPECTED if name == "NuSVC" else {})

@@ -26,9 +26,9 @@ class Tabular(Mapped, ScaledInput):
     The value is `x / sigma`, clipped to the column's first and last knot. Between each two knots a
     ramp rises from 0 to `height / (sigma·√ramps)`. This is the piecewise linear encoding of
     Gorishniy, Rubachev and Babenko (2022). The ramps add about
-    `(height / sigma)²·|rank(x) − rank(z)|` to a squared distance, for ranks from 0 to 1. So `height`
-    moves a column from a smooth dependence on its value to one that, like a tree's, knows only the
-    order and can turn at a threshold.
+    `(height / sigma)²·|rank(x) − rank(z)|` to a squared distance, for ranks from 0 to 1. So
+    `height` moves a column from a smooth dependence on its value to one that, like a tree's, knows
+    only the order and can turn at a threshold.
 
     A categorical column holds codes. Each code among its knots is a feature of size `1 / sigma`.
 
@@ -106,6 +106,10 @@ class Tabular(Mapped, ScaledInput):
 
     def input_width(self, n_features: int) -> int:
         return n_features + (self.bins * n_features if self.knots is None else self.room)
+
+    def has_ramps(self) -> Bool[np.ndarray, " d"]:
+        """Which columns use their `height`."""
+        return self._has_feature(self.knots).any(axis=1) & ~self._is_category(len(self.knots))
 
     def _knots(self, width: int) -> Any:
         if self.knots is None:
