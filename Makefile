@@ -5,8 +5,8 @@ READY := $(VENV)/.installed
 .PHONY: demo test lint docs
 
 demo: $(READY)
-	$(VENV)/bin/python examples/demo_data.py build/demo/breast_cancer.csv
-	$(VENV)/bin/jaxkern tune build/demo/breast_cancer.csv --target diagnosis \
+	$(VENV)/bin/python examples/demo_data.py build/demo/deliveries.csv
+	$(VENV)/bin/jaxkern tune build/demo/deliveries.csv --target minutes \
 		-o build/demo/model.jk --report build/demo/report.html
 
 test: $(READY)

@@ -142,7 +142,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
 
     def _values(self, X: Any) -> Float[np.ndarray, "m k"]:
         check_is_fitted(self)
-        return self._expansion()(self.encoder_.transform(X), self.n_jobs)
+        return self._expansion()(self.encoder_.features_for(self, X), self.n_jobs)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "kernel_")

@@ -25,6 +25,7 @@ from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
+from jaxkern.io.names import count
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.catalogue.radial import PoweredExponential
 from jaxkern.kernels.catalogue.tabular import BINS, Tabular, quantile_knots
@@ -72,14 +73,14 @@ def starting_kernel(
         for j, pair in thresholds(X, labels, categorical):
             knots[j] = np.union1d(knots[j], pair)
 
-    def term(exponent: Any, knots: list[np.ndarray]) -> Kernel:
+    def term(exponent: Any, knots: list[np.ndarray], height: float | None = None) -> Kernel:
         profile = PoweredExponential(Fixed(1.0), exponent, rounding=0.01)
-        return Tabular(profile, knots=knots, categorical=categorical)
+        return Tabular(profile, height=height, knots=knots, categorical=categorical)
 
     if labels is not None and len(X) <= _SAMPLE[0]:
         return term(1.5, knots)
     ends = [own if j in categorical else own[[0, -1]] for j, own in enumerate(knots)]
-    return Fixed(1.0) * term(1.5, knots) + term(Fixed(1.0), ends)
+    return Fixed(1.0) * term(1.5, knots) + term(Fixed(1.0), ends, height=0.0)
 
 
 def _balanced(labels: np.ndarray) -> Float[np.ndarray, " n"]:
@@ -197,10 +198,12 @@ class Recipe:
         self.history, self.stop_reason = search.history_, search.stop_reason_
         if self.stop_reason in ("interrupted", "callback"):
             self.deadline = -math.inf
-        rows = self.history[-1]["rows"]
+        whole = self.sample_size >= len(self.y) and search.history_[-1]["rows"] > len(self.y) / 2
+        rows = "all" if whole else f"{search.history_[-1]['rows']:,} of the"
         self.notes.append(
-            f"Learned the kernel on {rows:,} of the {len(self.y):,} rows in {search.n_iter_} "
-            f"evaluations, by {'the evidence' if self.splits is None else 'cross-validation'}."
+            f"Learned the kernel on {rows} {len(self.y):,} rows in "
+            f"{count(search.n_iter_, 'evaluation')}, "
+            f"by {'the evidence' if self.splits is None else 'cross-validation'}."
         )
         if self.stop_reason in ("interrupted", "callback", "max_time"):
             self.notes.append(f"That search was cut short ({self.stop_reason}).")
@@ -254,7 +257,10 @@ class Recipe:
         if len(self.stored) < len(self.y):
             X, svm = self.X, svm.set_params(kernel=kernel, n_landmarks=self._landmarks(kernel))
         where = f", with {svm.n_landmarks:,} landmarks" if svm.n_landmarks else ""
-        self.notes.append(f"Tuned {name} on {len(y):,} rows, and fitted it on all{where}.")
+        tuned = f"Tuned {name} on {len(y):,} rows, and fitted it on all{where}."
+        self.notes.append(
+            tuned if len(y) < len(self.y) else f"Tuned and fitted {name} on all rows."
+        )
         coef, intercept = np.zeros(self.targets.shape), np.zeros(self.targets.shape[1])
         for k, column in enumerate(self.targets.T):
             fitted = Expansion.of(clone(svm).fit(X, column))

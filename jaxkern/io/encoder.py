@@ -51,7 +51,11 @@ class TableEncoder(FrameReader):
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        values, (least, median, greatest) = self._numbers(self._like(X)), self.summary_
+        return self.features_for(self, X)
+
+    def features_for(self, estimator: Any, X: Any) -> np.ndarray:
+        """`transform`, on behalf of the estimator that an error names."""
+        values, (least, median, greatest) = self._numbers(self._like(X, estimator)), self.summary_
         gaps = np.isnan(values)
         values = np.where(np.isinf(values), values.clip(least, greatest), values)
         return np.hstack([np.where(gaps, median, values), gaps[:, self.flagged_]])
@@ -62,7 +66,7 @@ class TableEncoder(FrameReader):
 
     def notes(self, X: Any) -> list[str]:
         """Sentences on the gaps and the categories in `X` of which training had none."""
-        frame = self._like(X)
+        frame = self._like(X, self)
         missing = np.isnan(self._numbers(frame)).sum(axis=0)
         missing[self.flagged_] = 0
         filled = (
@@ -90,7 +94,7 @@ class TableEncoder(FrameReader):
     def _numbers(self, frame: pd.DataFrame) -> np.ndarray:
         return np.column_stack([values for _, values in self._read(frame)]).astype(float)
 
-    def _like(self, X: Any) -> pd.DataFrame:
+    def _like(self, X: Any, estimator: Any) -> pd.DataFrame:
         """`X` as a frame with the names of training."""
         check_is_fitted(self)
         frame = _as_frame(X)
@@ -98,7 +102,7 @@ class TableEncoder(FrameReader):
             return frame
         if frame.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {frame.shape[1]} features, but the model is expecting "
+                f"X has {frame.shape[1]} features, but {type(estimator).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
         return frame.set_axis(self._names(), axis=1)

@@ -14,11 +14,10 @@ EXPECTED = {
     "check_sample_weight_equivalence_on_sparse_data": "nu=0.5 is infeasible on this data",
 }
 
+NAMES = "SVC NuSVC SVR NuSVR OneClassSVM KernelRidge KernelLogistic KernelPCA TableEncoder"
+
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning", "ignore:class_weight")
-@pytest.mark.parametrize(
-    "name",
-    ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "KernelRidge", "KernelLogistic", "KernelPCA"],
-)
+@pytest.mark.parametrize("name", NAMES.split())
 def test_check_estimator(name):
     check_estimator(getattr(jk, name)(), expected_failed_checks=EXPECTED if name == "NuSVC" else {})

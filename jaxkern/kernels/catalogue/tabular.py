@@ -10,8 +10,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.kernels.base import Kernel, Mapped, ScaledInput
-from jaxkern.kernels.domains import show
-from jaxkern.kernels.parameters import data, length, whole_number
+from jaxkern.kernels.domains import NON_NEGATIVE, show
+from jaxkern.kernels.parameters import data, length, parameter, whole_number
 
 BINS = 12
 # The most categories of a column that get a feature. They are the commonest.
@@ -47,7 +47,7 @@ class Tabular(Mapped, ScaledInput):
     """
 
     sigma: Any = length(start=math.sqrt(2))
-    height: Any = length()
+    height: Any = parameter(domain=NON_NEGATIVE, power=1, per_feature=True)
     knots: Any = data(default=None)
     bins: int = BINS
     categorical: tuple[int, ...] = eqx.field(static=True, default=())
@@ -82,9 +82,11 @@ class Tabular(Mapped, ScaledInput):
         return xp.where(self._is_category(len(knots)), 1, squares)
 
     def first_value(self, name: str, squares: Float[Array, " d"]) -> Any:
+        if name != "height" or self.height is not None:
+            return None
         # The ramps then add a quarter of what the value adds.
         squares = squares if self.per_feature else squares.mean()
-        return (1.5 * (squares + (squares == 0))) ** 0.5 if name == "height" else None
+        return (1.5 * (squares + (squares == 0))) ** 0.5
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
         width = X.shape[1]

@@ -1,0 +1,129 @@
+"""Kernel logistic regression, and the search by the evidence."""
+
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+from sklearn.datasets import make_classification
+from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross_val_score
+from sklearn.multiclass import OneVsRestClassifier
+
+import jaxkern as jk
+from jaxkern.estimators.pipelines import SplitModel
+from jaxkern.estimators.search_setup import set_up
+from jaxkern.machines.logistic import Logistic
+from jaxkern.machines.problems import Problem
+from jaxkern.tuning.objective import Objective
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+X, THREE = make_classification(90, 3, n_informative=3, n_redundant=0, n_classes=3, random_state=0)
+TWO, NUMBERS = THREE == 1, np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.2, 90)
+WEIGHTS = np.random.default_rng(1).integers(0, 4, 90)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("C", [0.01, 1, 1e4])
+def test_the_linear_kernel_gives_logistic_regression(C, intercept):
+    ours = jk.KernelLogistic(kernel="linear", C=C, fit_intercept=intercept).fit(X, TWO, WEIGHTS)
+    theirs = LogisticRegression(C=C, fit_intercept=intercept, tol=1e-10, solver="newton-cholesky")
+    expected = theirs.fit(X, TWO, WEIGHTS).predict_proba(X)
+    np.testing.assert_allclose(ours.predict_proba(X), expected, atol=1e-5)
+
+
+def test_each_class_stands_against_the_rest():
+    theirs = OneVsRestClassifier(LogisticRegression(tol=1e-10)).fit(X, THREE)
+    ours = jk.KernelLogistic(kernel="linear").fit(X, THREE)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-5)
+
+
+def test_an_indefinite_kernel_is_an_error():
+    with pytest.raises(ValueError, match="indefinite"):
+        jk.KernelLogistic(kernel="precomputed", C=100).fit(-X @ X.T, TWO)
+
+
+def objective_of(estimator, y, loss, X=X):
+    model = SplitModel.of(estimator, X, y, {}, None)
+    setup = set_up(model, jk.GradientSearchCV(estimator), None, loss)
+    objective = Objective(setup.centre, lambda *_: None)
+    objective.restart(setup.criteria[-1], objective.space.centre)
+    return objective
+
+
+@jax.enable_x64(True)
+def test_the_evidence_of_classes_is_scikit_learns():
+    best = objective_of(
+        jk.KernelLogistic(kernel=jk.Gaussian(), fit_intercept=False), TWO, "evidence"
+    ).best
+    kernel = ConstantKernel(best.setting.machine.C) * RBF(best.setting.kernel.sigma)
+    theirs = GaussianProcessClassifier(kernel, optimizer=None).fit(X, TWO)
+    assert best.measure.nats == pytest.approx(-theirs.log_marginal_likelihood(), abs=1e-4)
+
+
+@jax.enable_x64(True)
+def test_the_evidence_of_numbers_is_scikit_learns_at_the_best_scale():
+    best = objective_of(jk.KernelRidge(kernel=jk.Gaussian()), NUMBERS, "evidence").best
+    alpha, sigma = float(best.setting.machine.alpha), best.setting.kernel.sigma
+
+    def theirs(scale):
+        model = GaussianProcessRegressor(scale * RBF(sigma), alpha=scale * alpha, optimizer=None)
+        return -model.fit(X, NUMBERS).log_marginal_likelihood()
+
+    least = minimize_scalar(theirs, bounds=(1e-3, 10)).fun
+    assert best.measure.nats + 45 * (1 + np.log(2 * np.pi)) == pytest.approx(least, abs=1e-4)
+
+
+TALL = np.random.default_rng(2).normal(size=(600, 3))
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "y", "loss"),
+    [
+        (jk.KernelLogistic, X, TWO, "evidence"),
+        (jk.KernelLogistic, X, THREE, "evidence"),
+        (jk.KernelLogistic, X, THREE, "log_loss"),
+        (jk.KernelRidge, X, NUMBERS, "evidence"),
+        (jk.KernelRidge, TALL, np.abs(TALL[:, :2]), "evidence"),
+    ],
+)
+@jax.enable_x64(True)
+def test_gradients_match_finite_differences(kind, rows, y, loss):
+    kernel = jk.Tabular(jk.PoweredExponential(jk.Fixed(1.0), rounding=0.01), bins=4)
+    objective = objective_of(kind(kernel=kernel), y, loss, rows)
+    at, way = objective.best, np.random.default_rng(0).normal(size=len(objective.space.centre))
+    slope = objective.gradient(at) @ way
+    up, down = (objective.evaluate(at.point + h * way, at).measure.nats for h in (1e-3, -1e-3))
+    assert slope == pytest.approx((up - down) / 2e-3, rel=1e-3)
+
+
+def test_values_without_a_row_are_near_those_of_refits():
+    gram, y = np.asarray(jk.gram(jk.Gaussian(2.0), X), float), np.where(TWO, 1.0, -1.0)
+    found = Logistic(3.0).posterior(3 * gram, Problem(np.arange(90), y, np.ones(90)))
+    model = jk.KernelLogistic(kernel="precomputed", C=3)
+    exact = cross_val_predict(model, gram, y, cv=LeaveOneOut(), method="decision_function")
+    assert np.abs(found.left_out() - exact).max() < 0.05 < np.abs(found.values - exact).mean()
+
+
+def test_the_evidence_finds_the_columns_that_matter():
+    rows = np.random.default_rng(0).normal(size=(200, 6))
+    model = jk.KernelLogistic(kernel=jk.Gaussian(per_feature=True))
+    search = jk.GradientSearchCV(model, loss="evidence").fit(rows, rows[:, 0] * rows[:, 1] > 0)
+    sigma = search.best_params_["kernel__sigma"]
+    assert 3 * sigma[:2].max() < sigma[2:].min()
+
+
+@pytest.mark.parametrize("model", [jk.KernelLogistic(), OneVsRestClassifier(jk.SVC())])
+def test_default_scores_against_the_rest_are_those_of_refits(model):
+    folds = KFold(3, shuffle=True, random_state=0)
+    search = jk.GradientSearchCV(model, cv=folds, max_iter=3).fit(X, THREE)
+    expected = cross_val_score(search.best_estimator_, X, THREE, cv=folds).mean()
+    assert search.best_score_ == pytest.approx(expected)
+
+
+def test_the_evidence_names_what_it_needs():
+    with pytest.raises(ValueError, match="Only KernelLogistic"):
+        jk.GradientSearchCV(jk.SVC(), loss="evidence").fit(X, TWO)
+    with pytest.raises(ValueError, match="no folds"):
+        jk.GradientSearchCV(jk.KernelLogistic(), loss="evidence", cv=3).fit(X, TWO)
