@@ -130,6 +130,8 @@ class Logistic(GaussianProcess):
             A, real, coef = self.covariance(matrix, rows), weights > 0, np.zeros(len(rows))
             try:
                 found = self.posterior(A, problems[k], inits[k].state if inits else None)
+                # Only a factorisation tells a minimum from the saddle of an indefinite kernel.
+                found.factor()
             except np.linalg.LinAlgError:
                 return Fit(coef, 0.0, coef + np.nan, Status.NOT_FINITE, np.inf, np.inf, 1, coef)
             residuals = weights * y * expit(-y * found.values) - found.coef

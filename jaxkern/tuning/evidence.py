@@ -14,6 +14,10 @@ from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.criteria import Criterion, Gradient, Measure
 from jaxkern.tuning.space import Setting
 
+# Targets without noise would lead the search to where rounding decides. This is the most that the
+# prior's variance may be, in units of the noise's. Its matrix can still be factored on more rows.
+_MOST_VARIANCE = 1e9
+
 
 class _Found(NamedTuple):
     """The nats of all problems, their gradient, and each one's coefficients for a warm start."""
@@ -49,6 +53,8 @@ class Evidence(Criterion):
 
         nats, coef = 0.0, np.zeros((len(self.problems), len(rows)))
         try:
+            if not A.diagonal().max() * self.problems[0].weights.max() <= _MOST_VARIANCE:
+                raise np.linalg.LinAlgError
             for k, problem in enumerate(self.problems):
                 found = machine.posterior(A, problem, near[0].coef[k] if near else None)
                 own, u = machine.evidence(problem, found)

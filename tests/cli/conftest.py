@@ -71,7 +71,8 @@ def tuned(run, folder):
 @functools.cache
 def _tune(run, folder):
     files = "--test", folder / "test.csv", "-o", folder / "m.jk", "--report", folder / "r.html"
-    return run("tune", folder / "train.csv", "--target", "kind", "--probability", *files, "--json")
+    model = "--kernel", "Gaussian()", "--probability"
+    return run("tune", folder / "train.csv", "--target", "kind", *model, *files, "--json")
 
 
 @pytest.fixture

@@ -103,7 +103,7 @@ def test_values_without_a_row_are_near_those_of_refits():
     found = Logistic(3.0).posterior(3 * gram, Problem(np.arange(90), y, np.ones(90)))
     model = jk.KernelLogistic(kernel="precomputed", C=3)
     exact = cross_val_predict(model, gram, y, cv=LeaveOneOut(), method="decision_function")
-    assert np.abs(found.left_out() - exact).max() < 0.05 < np.abs(found.values - exact).mean()
+    assert (np.abs(found.left_out() - exact) < np.abs(found.values - exact) / 5).all()
 
 
 def test_the_evidence_finds_the_columns_that_matter():
