@@ -13,6 +13,7 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - Guides:
+      - auto.md
       - kernels.md
       - machines.md
       - tuning.md

@@ -8,7 +8,7 @@ takes `sample_weight` and the folds take `groups`, unless they were told otherwi
 import dataclasses
 import functools
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -48,7 +48,7 @@ from jaxkern.tuning.losses import is_robust
 from jaxkern.tuning.space import Setting
 
 # scikit-learn's estimators that fit copies of another to other targets, and where they hold it.
-_WRAPPERS = {
+WRAPPERS = {
     "OneVsRestClassifier": "estimator",
     "MultiOutputClassifier": "estimator",
     "MultiOutputRegressor": "estimator",
@@ -113,8 +113,7 @@ class SplitModel:
     def of(cls, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any) -> Self:
         """Check the model and its data. `cv` may have a request for some of the `metadata`."""
         model = with_our_estimator(model)
-        wrappers: list[Any] = []
-        head, estimator, prefix = split_pipeline(model, wrappers)
+        (head, estimator, prefix), wrappers = split_pipeline(model, WRAPPERS), _wrappers(model)
         if not (
             isinstance(estimator, MachineEstimator) and get_tags(estimator).target_tags.required
         ):
@@ -244,33 +243,37 @@ class SplitModel:
         return features
 
 
-def split_pipeline(
-    model: Any, wrappers: list[Any] | None = None
-) -> tuple[Pipeline | None, Any, str]:
+def split_pipeline(model: Any, through: Collection[str] = ()) -> tuple[Pipeline | None, Any, str]:
     """The steps before the estimator, the estimator, and the prefix of its arguments.
 
     The steps are the model's own objects, and fitting them fits it.
 
     Args:
-        wrappers: If it is given, the split goes through the `_WRAPPERS`, which are appended to it.
+        through: The `WRAPPERS` inside which the estimator is sought.
     """
-    if wrappers is not None and (inside := _WRAPPERS.get(type(model).__name__)):
-        wrappers.append(model)
-        head, estimator, prefix = split_pipeline(getattr(model, inside), wrappers)
-        return head, estimator, f"{inside}__{prefix}"
+    if (kind := type(model).__name__) in through:
+        head, estimator, prefix = split_pipeline(getattr(model, WRAPPERS[kind]), through)
+        return head, estimator, f"{WRAPPERS[kind]}__{prefix}"
     if not isinstance(model, Pipeline):
         return None, model, ""
     *steps, (name, last) = model.steps
-    inner, estimator, prefix = split_pipeline(last, wrappers)
+    inner, estimator, prefix = split_pipeline(last, through)
     steps = [pair for pair in [*steps, (name, inner)] if pair[1] not in (None, "passthrough")]
     head = Pipeline(steps, transform_input=model.transform_input) if steps else None
     return head, estimator, f"{name}__{prefix}"
 
 
+def _wrappers(model: Any) -> list[Any]:
+    """The `WRAPPERS` around a model's last step, outermost first."""
+    if inside := WRAPPERS.get(type(model).__name__):
+        return [model, *_wrappers(getattr(model, inside))]
+    return _wrappers(model[-1]) if isinstance(model, Pipeline) else []
+
+
 def with_our_estimator(model: Any) -> Any:
     """An unfitted copy, in which ours replaces scikit-learn's estimator of the same name."""
     model = clone(model) if hasattr(model, "get_params") else model
-    _, last, prefix = split_pipeline(model, [])
+    _, last, prefix = split_pipeline(model, WRAPPERS)
     ours = {kind.__name__: kind for kind in (SVC, NuSVC, SVR, NuSVR, KernelRidge)}
     if not (type(last).__module__.startswith("sklearn.") and type(last).__name__ in ours):
         return model
@@ -280,7 +283,7 @@ def with_our_estimator(model: Any) -> Any:
 
 def _path(model: Any) -> str:
     """What a model puts before an argument for its last step's `fit`. A wrapper passes that on."""
-    if inside := _WRAPPERS.get(type(model).__name__):
+    if inside := WRAPPERS.get(type(model).__name__):
         return _path(getattr(model, inside))
     return f"{model.steps[-1][0]}__{_path(model[-1])}" if isinstance(model, Pipeline) else ""
 

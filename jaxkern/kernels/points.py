@@ -77,7 +77,7 @@ def spelled(X: Any, width: int = 0) -> Any:
 
 def longest_text(X: Any) -> int:
     """The length of the longest string, or zero for points of another kind."""
-    return spelled(X).shape[1] if _is_text(X) else 0
+    return max(len(text) for text in X if isinstance(text, str | bytes)) if _is_text(X) else 0
 
 
 def widened(X: Any, width: int) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from jaxkern.estimators.expansion import kernel_of
-from jaxkern.estimators.pipelines import split_pipeline, with_our_estimator
+from jaxkern.estimators.pipelines import WRAPPERS, split_pipeline, with_our_estimator
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.io.preprocess import Preprocessor
@@ -68,7 +68,7 @@ class ModelWriter(KernelWriter):
     def _estimator(self, estimator: Any) -> dict[str, Any]:
         given = estimator.get_params(deep=False)
         if isinstance(estimator, GradientSearchCV):
-            last = split_pipeline(given["estimator"], [])[1]
+            last = split_pipeline(given["estimator"], WRAPPERS)[1]
             if type(last) not in fields.FIELDS:
                 given["estimator"] = with_our_estimator(given["estimator"])
         arguments = {

@@ -100,7 +100,9 @@ def test_tuning_sees_no_scored_row(enough, searches, scored, run, noise, tmp_pat
     monkeypatch.setattr(
         jk.GradientSearchCV, "fit", lambda self, X, y: seen.append(len(X)) or fit(self, X, y)
     )
-    report = run("tune", noise, "--max-time", 0, "-o", tmp_path / "m.jk", "--json").json
+    report = run(
+        "tune", noise, "-k", "rbf", "--max-time", 0, "-o", tmp_path / "m.jk", "--json"
+    ).json
     assert (seen, report["scores"]["rows"]) == (searches, scored)
     assert report["tuning"]["stop_reason"] == "max_time"
     assert jk.load(tmp_path / "m.jk")[-1].shape_fit_ == (80, 3)
@@ -111,7 +113,7 @@ def test_ctrl_c_during_tuning_saves_the_best_model_so_far(run, noise, tmp_path, 
         raise KeyboardInterrupt
 
     monkeypatch.setattr(learning, "_reporter", lambda show: interrupt)
-    report = run("tune", noise, "-o", tmp_path / "m.jk", "--json").json
+    report = run("tune", noise, "-k", "rbf", "-o", tmp_path / "m.jk", "--json").json
     assert report["tuning"]["stop_reason"] == "interrupted"
     assert "scores" not in report
     assert report["C"] == jk.load(tmp_path / "m.jk")[-1].C

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose
 from sklearn import svm
 from sklearn.base import clone
@@ -58,3 +59,16 @@ def test_lengths_per_feature_are_refused_where_folds_select_other_features():
     model = make_pipeline(SelectKBest(k=4), jk.SVC(kernel=jk.Gaussian(per_feature=True)))
     with pytest.raises(ValueError, match="other features in one fold"):
         jk.GradientSearchCV(model).fit(NOISE, Y)
+
+
+def test_a_target_that_is_left_out_has_no_weight_under_metadata_routing():
+    rows = np.random.default_rng(0).normal(size=(60, 2))
+    y = np.where(np.arange(60) == 5, 1e6, rows[:, 0])
+    with sklearn.config_context(enable_metadata_routing=True):
+        scaler = StandardScaler().set_fit_request(sample_weight=False)
+        ridge = jk.KernelRidge().set_fit_request(sample_weight=True)
+        model, scoring = make_pipeline(scaler, ridge), "neg_median_absolute_error"
+        search = jk.GradientSearchCV(model, loss="huber", scoring=scoring, max_iter=3)
+        with pytest.warns(UserWarning, match=r"positions \[5\]"):
+            search.fit(rows, y)
+    assert search.best_score_ > -0.1

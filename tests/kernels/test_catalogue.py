@@ -62,6 +62,7 @@ CATALOGUE = [
     *(jk.Multiquadric(), jk.InverseMultiquadric(), jk.Bessel(9.0)),
     *(jk.Triangular(2.0), jk.Circular(2.0), jk.Spherical(2.0), jk.GCS(2.0, 6)),
     *(jk.Tanimoto(), jk.ArcCosine(2), jk.SpectralMixture()),
+    *(jk.PoweredExponential(), jk.PoweredExponential(rounding=0.01), jk.Tabular(jk.Gaussian())),
 ]
 ON_COUNTS = [
     *(jk.MinMax(), jk.Intersection(), jk.ChiSquared()),

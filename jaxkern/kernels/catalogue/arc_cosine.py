@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Points, ScaledInput, Validity
+from jaxkern.kernels.catalogue.dot import DotProduct
 from jaxkern.kernels.distance import inner, root
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import parameter, whole_number
@@ -43,9 +44,7 @@ class ArcCosine(ScaledInput):
             cosine = _layer(cosine)
         return norms * cosine
 
-    def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
-        # An inner product feels the distance from zero, not from the mean.
-        return (share[:, None] * X**2).sum(axis=0)
+    spread = DotProduct.spread
 
 
 @jax.custom_jvp

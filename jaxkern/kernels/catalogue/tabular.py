@@ -25,7 +25,7 @@ class Tabular(Mapped, ScaledInput):
 
     The value is `x / sigma`, clipped to the column's first and last knot. Between each two knots a
     ramp rises from 0 to `height / (sigma·√ramps)`. This is the piecewise linear encoding of
-    Gorishniy, Rubachev and Babenko (2022). The ramps add about
+    Gorishniy and others (2022). The ramps add about
     `(height / sigma)²·|rank(x) − rank(z)|` to a squared distance, for ranks from 0 to 1. So
     `height` moves a column from a smooth dependence on its value to one that, like a tree's, knows
     only the order and can turn at a threshold.
