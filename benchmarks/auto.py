@@ -17,7 +17,7 @@ from datasets import arguments
 from sklearn.metrics import log_loss
 
 import jaxkern as jk
-from jaxkern.estimators import auto, recipe
+from jaxkern.estimators import auto, recipe, table_kernel
 
 CLASSES = "crx contraceptive page-blocks hypothyroid spambase magic phoneme german pima vehicle"
 NUMBERS = "insurance compactiv puma32h airfoil concrete casp winequality-red"
@@ -122,7 +122,7 @@ def with_kernel(change):
     """The recipe with `change(kernel, X)` in place of its starting kernel."""
 
     def starting_kernel(X, labels, categorical):
-        return change(recipe.starting_kernel(X, labels, categorical), X)
+        return change(table_kernel.starting_kernel(X, labels, categorical), X)
 
     return mock.patch.object(auto, "starting_kernel", starting_kernel)
 
@@ -158,9 +158,11 @@ def with_metric(main, X):
 
 ABLATIONS = {
     "The recipe": contextlib.nullcontext(),
-    "No ramps": mock.patch.object(recipe, "BINS", 1),
-    "Knots that ignore the classes": mock.patch.object(recipe, "_balanced", return_value=None),
-    "No knots at thresholds": mock.patch.object(recipe, "thresholds", return_value=[]),
+    "No ramps": mock.patch.object(table_kernel, "BINS", 1),
+    "Knots that ignore the classes": mock.patch.object(
+        table_kernel, "_balanced", return_value=None
+    ),
+    "No knots at thresholds": mock.patch.object(table_kernel, "thresholds", return_value=[]),
     "A Gaussian profile": with_main_term(lambda main, X: like(main, jk.Gaussian(jk.Fixed(1.0)))),
     "No second term": with_kernel(lambda kernel, X: main_term(kernel)),
     "No square root": mock.patch.object(auto, "skew", return_value=0),

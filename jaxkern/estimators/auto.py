@@ -5,11 +5,12 @@ import math
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from numpy.polynomial.polynomial import polyval
 from scipy.special import log_softmax
 from scipy.stats import skew
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -20,18 +21,34 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import checked_classes, checked_targets, forget_fit
 from jaxkern.estimators.inspection import total_effects
-from jaxkern.estimators.recipe import Member, Recipe, starting_kernel
-from jaxkern.estimators.stacking import as_logits, blend_classes, blend_numbers
+from jaxkern.estimators.recipe import Member, Recipe
+from jaxkern.estimators.stacking import as_logits, blend_classes, blend_numbers, mean_of_square
+from jaxkern.estimators.table_kernel import starting_kernel
 from jaxkern.io.encoder import TableEncoder
+from jaxkern.io.names import count, listing
+from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
 from jaxkern.kernels.parse import in_short
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.targets import dominant
+from jaxkern.tuning.copies import copies, with_equal_targets
 from jaxkern.tuning.folds import Fold, folds
 
 MAX_COLUMNS, MAX_CLASSES = 10_000, 500
+# Far-out targets are explained if the held-out squared error is less than this share of theirs.
+_UNEXPLAINED = 0.75
+
+
+class Result(NamedTuple):
+    """What a recipe gave, with its members' values and the targets on the rows that it held out."""
+
+    recipe: Recipe
+    kernel: Kernel
+    members: list[Member]
+    held_out: Float[np.ndarray, "t m k"]
+    y: np.ndarray
 
 
 class AutoEstimator(BaseEstimator, abc.ABC):
@@ -49,44 +66,58 @@ class AutoEstimator(BaseEstimator, abc.ABC):
         Args:
             groups: Rows of one group, such as a patient, are held out together.
         """
-        began = time.perf_counter()
+        deadline = time.perf_counter() + self._checked_seconds(X)
         forget_fit(self)
-        self._check_arguments(X)
         encoder = TableEncoder()
         features = encoder.fit_transform(X)
-        given = checked_targets(self, y, len(features))
-        rows, y, n_classes = self._targets(given)
-        splits: list[Fold] | None = None
-        if self.cv is not None or groups is not None:
-            whole = folds(given, 5 if self.cv is None else self.cv, groups, features)
-            splits = [(_among(rows, train), _among(rows, tested)) for train, tested in whole]
-        deadline = began + (math.inf if self.max_time is None else self.max_time)
-        settings = deadline, self.max_samples, self.callback, self.n_jobs
-        recipe = Recipe(features[rows], y, n_classes, splits, *settings)
-        start = starting_kernel(recipe.X, y if n_classes else None, encoder.categorical_)
-        kernel, members = recipe.run(start)
+        given = checked_targets(self, _plain(y), len(features))
+        y, n_classes = self._targets(given)
+        splits, notes = self._splits(features, given, groups), _ignored(encoder, features)
+        rows = np.arange(len(y))
+        if (first := copies(features, y)) is not None:
+            rows = np.unique(with_equal_targets(first, y))
+        if len(rows) < len(y):
+            notes.append(f"Left out {count(len(y) - len(rows), 'row')} that repeat others.")
 
-        held_out = np.array([member.held_out for member in members])
-        known = np.isfinite(held_out).all(axis=(0, 2))
-        factors, offsets = self._blend(held_out[:, known], recipe.stored[known], y)
-        self._store(recipe, members, factors, offsets)
+        def run(rows: np.ndarray, y: np.ndarray) -> Result:
+            own = splits and [(_among(rows, train), _among(rows, held)) for train, held in splits]
+            settings = deadline, self.max_samples, self.callback, self.n_jobs
+            recipe = Recipe(features[rows], y, n_classes, own, *settings, list(notes))
+            labels = y if n_classes else None
+            kernel, members = recipe.run(starting_kernel(recipe.X, labels, encoder.categorical_))
+            held_out = np.array([member.held_out for member in members])
+            known = np.isfinite(held_out).all(axis=(0, 2))
+            return Result(recipe, kernel, members, held_out[:, known], y[recipe.stored[known]])
+
+        found, factors, offsets = self._blended(run, rows, y)
+        self._store(found.recipe, found.members, factors, offsets)
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         if encoder.named_ and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(encoder.columns_, dtype=object)
-        self.kernel_ = kernel
+        self.kernel_ = found.kernel
         return self
 
     @abc.abstractmethod
-    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        """The rows to fit, their targets as `Recipe` takes them, and the number of classes."""
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, int]:
+        """The checked targets as numbers, and the number of classes."""
 
     @abc.abstractmethod
-    def _blend(
-        self, held_out: Float[np.ndarray, "t m k"], rows: np.ndarray, y: np.ndarray
-    ) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, " k"]]:
-        """A factor for each member and an offset for each column, from their values on `rows`."""
+    def _blended(
+        self, run: Callable[[np.ndarray, np.ndarray], Result], rows: np.ndarray, y: np.ndarray
+    ) -> tuple[Result, Float[np.ndarray, " t"], Float[np.ndarray, " k"]]:
+        """What `run` gives for these rows, a factor for each member, and an offset per column."""
 
-    def _check_arguments(self, X: Any) -> None:
+    def _splits(self, features: np.ndarray, y: np.ndarray, groups: Any) -> list[Fold] | None:
+        if self.cv is not None:
+            return folds(y, self.cv, groups, features)
+        if groups is None:
+            return None
+        if (n_groups := len(np.unique(groups))) < 2:
+            raise ValueError("All rows are in one group, so none can be held out. Omit groups.")
+        return folds(y, min(5, n_groups), groups)
+
+    def _checked_seconds(self, X: Any) -> float:
+        """`max_time`, once the arguments and the size of `X` are checked."""
         if self.max_time is not None:
             hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
         if self.max_samples is not None:
@@ -97,6 +128,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
                 f"{type(self).__name__} takes at most {MAX_COLUMNS:,} columns, but X has "
                 f"{shape[1]:,}. Use GradientSearchCV with a kernel of one length, or Linear()."
             )
+        return math.inf if self.max_time is None else self.max_time
 
     def _store(
         self, recipe: Recipe, members: list[Member], factors: np.ndarray, offsets: np.ndarray
@@ -220,7 +252,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         best = as_logits(self._values(X)).argmax(axis=1)
         return self.classes_[best]
 
-    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, int]:
         self.classes_, labels = checked_classes(y, np.ones(len(y)))
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(
@@ -228,7 +260,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
                 f"{len(self.classes_):,}. If y holds quantities, use AutoRegressor."
             )
         self._log_weights(labels)
-        return np.arange(len(y)), labels, len(self.classes_)
+        return labels, len(self.classes_)
 
     def _log_weights(self, labels: np.ndarray) -> Float[np.ndarray, " c"]:
         weights = compute_sample_weight(self.class_weight, self.classes_[labels])
@@ -236,26 +268,27 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
         return np.log(np.bincount(labels, weights) / np.bincount(labels))
 
-    def _blend(self, held_out: np.ndarray, rows: np.ndarray, y: np.ndarray) -> Any:
+    def _blended(self, run: Any, rows: np.ndarray, y: np.ndarray) -> Any:
+        found = run(rows, y[rows])
         # A sample favours rare classes, which must not make them seem more likely.
-        counts, labels = np.bincount(y), y[rows]
-        weights = counts[labels] / np.bincount(labels)[labels] * len(rows) / len(y)
-        factors, offsets = blend_classes(held_out, labels, weights)
+        weights = np.bincount(y)[found.y] / np.bincount(found.y)[found.y] * len(found.y) / len(y)
+        factors, offsets = blend_classes(found.held_out, found.y, weights)
         shifts = self._log_weights(y)
-        return factors, offsets + (np.diff(shifts) if len(shifts) == 2 else shifts)
+        return found, factors, offsets + (np.diff(shifts) if len(shifts) == 2 else shifts)
 
 
 class AutoRegressor(RegressorMixin, AutoEstimator):
     """Learns a kernel for a table, and blends an SVM with ridge regression in that kernel.
 
-    Its arguments and attributes are those of `AutoClassifier`, but for `class_weight`.
+    Its arguments and attributes are those of `AutoClassifier`, but for `class_weight`. Like a
+    tree, it predicts no trend beyond the range of its training rows.
 
     Attributes:
         root_: Whether it models the target's square root, as it does if that is less skewed and
             still skewed to the right. Predictions are means of the target itself in either case.
         center_: The mean of what it models.
         scale_: Its standard deviation.
-        noise_: Its held-out mean squared error.
+        polynomial_: With `root_`, it gives the target's mean from its root, in units of `scale_`.
     """
 
     def __init__(
@@ -275,28 +308,72 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
 
     def predict(self, X: Any) -> Float[np.ndarray, " m"]:
         """The expected target of each row."""
-        values = self._values(X)[:, 0] * self.scale_ + self.center_
-        return np.maximum(values, 0) ** 2 + self.noise_ if self.root_ else values
+        values = self._values(X)[:, 0]
+        if not self.root_:
+            return values * self.scale_ + self.center_
+        roots = np.maximum(values + self.center_ / self.scale_, 0)
+        return polyval(roots, self.polynomial_) * self.scale_**2
 
-    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        y = check_array(y, ensure_2d=False, dtype=float, input_name="y", ensure_min_samples=2)
+    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, int]:
+        if y.dtype.kind in "mM" or np.isnan(pd.to_numeric(y, errors="coerce")).any():
+            raise ValueError("y must hold numbers. Convert it, or for classes use AutoClassifier.")
+        return check_array(y, ensure_2d=False, dtype=float, input_name="y", ensure_min_samples=2), 0
+
+    def _blended(self, run: Any, rows: np.ndarray, y: np.ndarray) -> Any:
+        found = run(rows, self._standardised(y[rows]))
+        # Such targets may be slips or the very thing to predict, and only a fit can tell which.
+        if (far := dominant(found.recipe.y, np.ones(len(rows)))).any():
+            error = np.mean((found.held_out[..., 0] - found.y) ** 2, axis=1).min()
+            if error > _UNEXPLAINED * np.mean(far * (found.recipe.y - np.median(found.y)) ** 2):
+                found = run(rows[~far], self._standardised(y[rows[~far]]))
+                note = (
+                    f"Left out {count(far.sum(), 'row')}, first at the positions "
+                    f"{rows[far][:10].tolist()}. Nothing explains their targets, and each would "
+                    "outweigh all the ordinary ones."
+                )
+                found.recipe.notes.insert(0, note)
+                warnings.warn(note, stacklevel=3)
+        factors, self.polynomial_ = blend_numbers(found.held_out[..., 0], found.y), np.zeros(3)
+        if self.root_:
+            offset = self.center_ / self.scale_
+            roots = np.maximum(factors @ found.held_out[..., 0] + offset, 0)
+            self.polynomial_ = mean_of_square(roots, found.y + offset)
+            found.recipe.notes.append("Modelled the square root of the target.")
+        return found, factors, np.zeros(1)
+
+    def _standardised(self, y: np.ndarray) -> np.ndarray:
         self.root_ = bool(y.min() >= 0 and np.ptp(y) > 0 and skew(np.sqrt(y / y.max())) > 0)
         y = np.sqrt(y) if self.root_ else y
-        if (ruinous := dominant(y, np.ones(len(y)))).any():
-            warnings.warn(
-                f"The targets at positions {np.flatnonzero(ruinous)[:10].tolist()} lie so far out "
-                f"that each would outweigh all the ordinary ones, so {ruinous.sum()} are left out.",
-                stacklevel=3,
-            )
-        y = y[~ruinous]
-        self.center_, self.scale_ = float(y.mean()), float(y.std())
-        return np.flatnonzero(~ruinous), (y - self.center_) / (self.scale_ or 1), 0
+        # In this unit, squares neither overflow nor vanish.
+        unit = np.abs(y).max() or 1
+        self.center_, self.scale_ = float(np.mean(y / unit) * unit), float(np.std(y / unit) * unit)
+        return (y - self.center_) / (self.scale_ or 1)
 
-    def _blend(self, held_out: np.ndarray, rows: np.ndarray, y: np.ndarray) -> Any:
-        factors = blend_numbers(held_out[..., 0], y[rows])
-        errors = factors @ held_out[..., 0] - y[rows]
-        self.noise_ = float(np.mean(errors**2)) * self.scale_**2
-        return factors, np.zeros(1)
+
+def _plain(y: Any) -> Any:
+    """A column of pandas in NumPy's nearest dtype. It must have no gaps."""
+    if not isinstance(y, pd.Series):
+        return y
+    for position in np.flatnonzero(y.isna())[:1]:
+        raise ValueError(f"y is missing (NaN) at position {position}. Drop the rows that lack it.")
+    return y.astype(object).infer_objects().to_numpy()
+
+
+def _ignored(encoder: TableEncoder, features: np.ndarray) -> list[str]:
+    """Warn of the columns of text in which most values occur once, and give the same as a note."""
+    names = [
+        encoder.feature_sources()[j]
+        for j in encoder.categorical_
+        if np.sum(np.unique(features[:, j], return_counts=True)[1] == 1) > len(features) / 2
+    ]
+    if not names:
+        return []
+    note = (
+        f"Most values of {listing(names)} are text that occurs once, which says nothing of other "
+        "rows. If they are quantities, such as $12 or 5 kg, convert them to numbers."
+    )
+    warnings.warn(note, stacklevel=3)
+    return [note]
 
 
 def _among(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:

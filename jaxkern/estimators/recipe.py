@@ -1,22 +1,20 @@
 """The steps of the automatic estimators: learn a kernel, and fit machines with it.
 
 Targets are a matrix with a column for each machine: ±1 for a class against the rest, or one
-column of standardised numbers. docs/auto.md has the ablation behind each step.
+column of standardised numbers.
 """
 
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 from jaxtyping import Float
-from scipy.stats import rankdata
 from sklearn.base import clone
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.tree import DecisionTreeClassifier
 
 from jaxkern.estimators.base import LONG_SECONDS, svm_seconds
 from jaxkern.estimators.expansion import Expansion
@@ -27,9 +25,7 @@ from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
 from jaxkern.io.names import count
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.catalogue.radial import PoweredExponential
-from jaxkern.kernels.catalogue.tabular import BINS, Tabular, quantile_knots
-from jaxkern.kernels.domains import Fixed
+from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.initialize import complete
 from jaxkern.machines.gaussian_process import Posterior
 from jaxkern.machines.logistic import against_rest
@@ -45,71 +41,18 @@ _SAMPLE = 2048, 5120
 _MEMORY = 2**31
 # With fewer rows than this, folds cannot judge an SVM.
 _FEWEST = 30
-# Wide tables get fewer ramps for each column, so that they have about this many in all.
-_MOST_RAMPS = 512
-_LANDMARKS = 2048
-# The leaves of the tree that finds thresholds, and the most entropy that a sharp split leaves.
-_LEAVES, _SHARP = 32, 0.5
+# With fewer rows for each column than this, the learned lengths flatter the held-out values.
+_ROWS_PER_COLUMN = 20
+_LANDMARKS = 128, 2048
+# For `max_time`, on two cores: the rows on which tuning an SVM takes a second, and the
+# multiplications per second of a factorisation. A fit on landmarks takes some Newton steps.
+_ROWS_IN_A_SECOND, _FLOPS, _NEWTON_STEPS = 1500, 3e10, 20
 # The searches: for the kernel by the evidence, for the kernel on folds, and for the SVM alone.
-_KERNEL_SEARCH = {"max_iter": 60, "tol": 1e-4}
-_FOLDS_SEARCH = {"max_iter": 40}
+_BY_EVIDENCE: dict[str, Any] = {"loss": "evidence", "max_iter": 60, "tol": 1e-4}
+_ON_FOLDS: dict[str, Any] = {"max_iter": 40}
 _SVM_SEARCH = {"max_iter": 4}
 # The share of the time that is left which a search may take.
 _TIME_SHARE = 0.6
-
-
-def starting_kernel(
-    X: Float[np.ndarray, "n d"], labels: np.ndarray | None, categorical: tuple[int, ...]
-) -> Kernel:
-    """The kernel that the recipe tunes, with its knots from these rows.
-
-    Each class has an equal say in the knots, so a rare one gets ramps where its rows lie. A second
-    term has lengths of its own, for what varies over short distances. Classes say less than numbers
-    do, and gain from it only if the rows are many.
-    """
-    bins = int(np.clip(_MOST_RAMPS // max(X.shape[1] - len(categorical), 1), 1, BINS))
-    knots = quantile_knots(X, bins, categorical, None if labels is None else _balanced(labels))
-    if labels is not None:
-        for j, pair in thresholds(X, labels, categorical):
-            knots[j] = np.union1d(knots[j], pair)
-
-    def term(exponent: Any, knots: list[np.ndarray], height: float | None = None) -> Kernel:
-        profile = PoweredExponential(Fixed(1.0), exponent, rounding=0.01)
-        return Tabular(profile, height=height, knots=knots, categorical=categorical)
-
-    if labels is not None and len(X) <= _SAMPLE[0]:
-        return term(1.5, knots)
-    ends = [own if j in categorical else own[[0, -1]] for j, own in enumerate(knots)]
-    return Fixed(1.0) * term(1.5, knots) + term(Fixed(1.0), ends, height=0.0)
-
-
-def _balanced(labels: np.ndarray) -> Float[np.ndarray, " n"]:
-    return 1 / np.bincount(labels)[labels]
-
-
-def thresholds(
-    X: Float[np.ndarray, "n d"], labels: np.ndarray, categorical: tuple[int, ...]
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Where the class changes sharply: a column, and its two values on either side of the change.
-
-    They are the splits of a small tree that remove most of their node's entropy, and more bits than
-    it takes to name a split. Weaker ones would fit noise that the evidence then takes for signal.
-    """
-    if not (numeric := [j for j in range(X.shape[1]) if j not in categorical]):
-        return
-    rows = subsample(labels, _SAMPLE[1], classifies=True)
-    # The tree works in float32, in which ranks stay apart.
-    ranks = rankdata(X[np.ix_(rows, numeric)], "dense", axis=0)
-    price = math.log2(ranks.size) / len(rows)
-    grower = DecisionTreeClassifier(
-        criterion="entropy", max_leaf_nodes=_LEAVES, min_impurity_decrease=price, random_state=0
-    )
-    tree = grower.fit(ranks, labels[rows]).tree_
-    bits = tree.impurity * tree.n_node_samples
-    left = bits[tree.children_left] + bits[tree.children_right]
-    for node in np.flatnonzero((tree.feature >= 0) & (left < _SHARP * bits)):
-        j, below = numeric[tree.feature[node]], int(tree.threshold[node])
-        yield j, np.unique(X[rows, j])[below - 1 : below + 1]
 
 
 class Member(NamedTuple):
@@ -136,6 +79,7 @@ class Recipe:
         splits: Folds that the user asked for. The SVM then learns the kernel, on those.
         notes: Sentences on what was done.
         history: That of the search for the kernel.
+        stored: The rows whose kernel matrix is stored, to tune and validate the machines on.
     """
 
     X: Float[np.ndarray, "n d"]
@@ -157,24 +101,31 @@ class Recipe:
         share = min(1, 5 / self.targets.shape[1]) ** (1 / 3)
         size = int(share * np.clip(len(self.y) // 2, *_SAMPLE))
         self.sample_size = self.max_samples or max(size, 2 * self.n_classes)
-        self.stored = subsample(self.y, max(self.sample_size, int(share * _SAMPLE[1])), classifies)
+        self._most_stored = max(self.sample_size, int(share * _SAMPLE[1]))
 
-    def run(self, kernel: Kernel) -> tuple[Kernel, list[Member]]:
+    def run(self, start: Kernel) -> tuple[Kernel, list[Member]]:
         """The learned kernel, and the machines that were fitted with it on all rows."""
-        machine = self._learn_kernel(kernel)
+        began, machine = time.perf_counter(), self._learn_kernel(start)
+        learning, left = time.perf_counter() - began, max(self._seconds_left(), 1)
+        size = min(self._most_stored, _ROWS_IN_A_SECOND * math.sqrt(left))
+        self.stored = subsample(self.y, int(size), bool(self.n_classes))
         with jax.enable_x64(True):
             kernel = complete(machine.kernel, self.X, None)
             gram = Tiled(kernel, self.X[self.stored]).block(np.arange(len(self.stored)))
-        members = []
+
+        members, (rows, columns) = [], self.targets.shape
         # Ridge regression holds a factor beside its matrix.
-        fits = 8 * len(self.y) ** 2 * (1 if self.n_classes else 2) <= _MEMORY
-        in_time = len(self.stored) == len(self.y) or self._landmarks(kernel) is None
-        if self.splits is None and fits and in_time:
+        fits = 8 * rows**2 * (1 if self.n_classes else 2) <= _MEMORY
+        if self.splits is None and fits and columns * rows**3 / 3 / _FLOPS < max(left, 3):
             members.append(self._gaussian_process(machine, kernel, gram))
-        worthwhile = len(self.y) >= _FEWEST and np.ptp(self.y) > 0 and self._seconds_left() > 0
+        seconds = (len(self.stored) / _ROWS_IN_A_SECOND) ** 2 + self._exact_seconds(kernel)
         try:
-            if worthwhile or not members:
+            if not members or (rows >= _FEWEST and self.y.std() and seconds < self._seconds_left()):
                 members.append(self._svm(kernel, gram))
+            overfits = rows < _ROWS_PER_COLUMN * self.X.shape[1] and rows <= self.sample_size
+            if overfits and self.splits is None and 5 * learning < self._seconds_left():
+                optimism = self._optimism(start, members[0].held_out)
+                members = [each._replace(held_out=each.held_out - optimism) for each in members]
         except KeyboardInterrupt:
             if not members:
                 raise
@@ -185,51 +136,63 @@ class Recipe:
         """A machine with the learned kernel, which is not fitted."""
         if self.splits is None:
             machine = (KernelLogistic if self.n_classes else KernelRidge)(kernel=kernel)
-            options: dict[str, Any] = {"loss": "evidence", **_KERNEL_SEARCH}
+            method, options = "the evidence", _BY_EVIDENCE
         else:
-            machine, options = (
-                (SVC if self.n_classes else SVR)(kernel=kernel),
-                {"cv": self.splits, **_FOLDS_SEARCH},
-            )
-        search = self._search(
-            machine, max_samples=self.sample_size, callback=self.callback, **options
-        )
+            machine = (SVC if self.n_classes else SVR)(kernel=kernel)
+            method, options = "cross-validation", {"cv": self.splits, **_ON_FOLDS}
+        options = options | {"max_samples": self.sample_size, "callback": self.callback}
+        search = self._search(machine, **options)
         search._fit(self.X, self.y, {})
         self.history, self.stop_reason = search.history_, search.stop_reason_
-        if self.stop_reason in ("interrupted", "callback"):
-            self.deadline = -math.inf
-        whole = self.sample_size >= len(self.y) and search.history_[-1]["rows"] > len(self.y) / 2
-        rows = "all" if whole else f"{search.history_[-1]['rows']:,} of the"
+        rows = self.history[-1]["rows"]
         self.notes.append(
-            f"Learned the kernel on {rows} {len(self.y):,} rows in "
-            f"{count(search.n_iter_, 'evaluation')}, "
-            f"by {'the evidence' if self.splits is None else 'cross-validation'}."
+            f"Learned the kernel on {'all' if rows == len(self.y) else f'{rows:,} of the'} "
+            f"{len(self.y):,} rows in {count(search.n_iter_, 'evaluation')}, by {method}."
         )
         if self.stop_reason in ("interrupted", "callback", "max_time"):
             self.notes.append(f"That search was cut short ({self.stop_reason}).")
+        if self.stop_reason in ("interrupted", "callback"):
+            self.deadline = -math.inf
         return machine.set_params(**search.best_params_)
+
+    def _optimism(self, start: Kernel, left_out: np.ndarray) -> Float[np.ndarray, "n k"]:
+        """What the Gaussian process's values owe to a kernel that has seen their rows' targets.
+
+        It is found by learning the kernel again without each fifth of the rows.
+        """
+        rows, honest = np.arange(len(self.y)), left_out.copy()
+        # A class's only row cannot be spared.
+        spare = rows[np.bincount(self.y)[self.y] > 1] if self.n_classes else rows
+        for _, chosen in folds(self.y[spare], 5) if len(spare) >= 10 else []:
+            tested, train = spare[chosen], np.setdiff1d(rows, spare[chosen])
+            changes: dict[str, Any] = {"X": self.X[train], "y": self.y[train], "callback": None}
+            part = dataclasses.replace(self, **changes, notes=[])
+            machine = part._learn_kernel(start)
+            if part.stop_reason == "interrupted":
+                raise KeyboardInterrupt
+            values = getattr(machine.fit(part.X, part.y), "decision_function", machine.predict)
+            honest[tested] = values(self.X[tested]).reshape(len(tested), -1)
+        self.notes.append("With so few rows for each column, validated that on five folds.")
+        return left_out - honest
 
     def _gaussian_process(self, estimator: Any, kernel: Kernel, gram: np.ndarray) -> Member:
         """It is validated on the stored rows, and fitted on all."""
         machine, rows = estimator._machine(), np.arange(len(self.y))
 
-        def fits(A: np.ndarray, rows: np.ndarray) -> Iterator[Posterior]:
-            for y in self.targets[rows].T:
-                yield machine.posterior(A, Problem(rows, y, np.ones(len(y))))
+        def fits(A: np.ndarray, rows: np.ndarray, *wanted: Callable[[Posterior], Any]) -> Any:
+            problems = (Problem(rows, y, np.ones(len(y))) for y in self.targets[rows].T)
+            found = (machine.posterior(A, problem) for problem in problems)
+            parts = [(f.coef, f.intercept, *(get(f) for get in wanted)) for f in found]
+            return map(np.array, zip(*parts, strict=True))
 
-        A = gram * float(machine.amplitude)
-        found = [(each.coef, each.intercept, each.left_out()) for each in fits(A, self.stored)]
-        coef, intercept, left_out = map(np.array, zip(*found, strict=True))
+        amplitude = float(machine.amplitude)
+        coef, intercept, left_out = fits(gram * amplitude, self.stored, Posterior.left_out)
         if len(self.stored) < len(rows):
-            del A
             with jax.enable_x64(True):
-                whole = fits(machine.covariance(Tiled(kernel, self.X), rows), rows)
-            coef, intercept = map(
-                np.array, zip(*((f.coef, f.intercept) for f in whole), strict=True)
-            )
+                coef, intercept = fits(machine.covariance(Tiled(kernel, self.X), rows), rows)
         name = type(estimator).__name__
         self.notes.append(f"Fitted {name} on all rows.")
-        return Member(name, float(machine.amplitude) * coef.T, intercept, left_out.T)
+        return Member(name, amplitude * coef.T, intercept, left_out.T)
 
     def _svm(self, kernel: Kernel, gram: np.ndarray) -> Member:
         """It is tuned and validated on the stored rows, and then fitted on all."""
@@ -273,11 +236,18 @@ class Recipe:
         moved = [[np.flatnonzero(np.isin(self.stored, side)) for side in s] for s in self.splits]
         return [(train, tested) for train, tested in moved if len(train) and len(tested)]
 
-    def _landmarks(self, kernel: Kernel) -> int | None:
-        """Their number, if an exact fit would take too long."""
+    def _exact_seconds(self, kernel: Kernel) -> float:
         width = sum(n.input_width(self.X.shape[1]) for n in kernel.walk() if isinstance(n, Tabular))
-        seconds = svm_seconds([len(self.y)] * self.targets.shape[1], width)
-        return _LANDMARKS if seconds > min(LONG_SECONDS, self._seconds_left()) else None
+        return svm_seconds([len(self.y)] * self.targets.shape[1], width)
+
+    def _landmarks(self, kernel: Kernel) -> int | None:
+        """As many as there is time for, if an exact fit would take too long."""
+        seconds = np.clip(self._seconds_left(), 3, LONG_SECONDS)
+        if self._exact_seconds(kernel) < seconds:
+            return None
+        return int(
+            np.clip(math.sqrt(seconds * _FLOPS / _NEWTON_STEPS / self.targets.size), *_LANDMARKS)
+        )
 
     def _search(self, model: Any, **options: Any) -> GradientSearchCV:
         seconds = _TIME_SHARE * max(self._seconds_left(), 0)

@@ -9,18 +9,40 @@ from scipy.special import log_softmax
 
 # The precision of the prior that the machines deserve equal weights.
 _EQUAL = 10.0
+_STEPS = 300
 
 
 def blend_numbers(
     held_out: Float[np.ndarray, "t m"], y: Float[np.ndarray, " m"]
 ) -> Float[np.ndarray, " t"]:
-    """The weights, which sum to one, of the average with the least held-out squared error."""
+    """The factors of the best average, shrunk to zero as far as the held-out values ask."""
     errors = held_out - y
-    errors = errors / (np.sqrt(np.mean(errors**2)) or 1)
-    design = np.vstack([errors.T, math.sqrt(_EQUAL) * np.eye(len(errors)), np.ones(len(errors))])
+    noise = np.mean(errors**2) or 1
+    pulls = math.sqrt(_EQUAL) * np.eye(len(errors))
+    design = np.vstack([errors.T / np.sqrt(noise), pulls, np.ones(len(errors))])
     # The least of a sum of squares on the simplex lies on the ray of this solution.
     weights = nnls(design, np.eye(1, len(design), len(design) - 1)[0])[0]
-    return weights / weights.sum()
+    weights /= weights.sum()
+    values = weights @ held_out
+    return weights * np.clip((values @ y + noise) / (values @ values + noise), 0, 1)
+
+
+def mean_of_square(
+    roots: Float[np.ndarray, " m"], truth: Float[np.ndarray, " m"]
+) -> Float[np.ndarray, " 3"]:
+    """The polynomial, lowest power first, that gives a target's mean from its predicted root.
+
+    It is the square plus a variance that may grow with the root. That variance is found by
+    multiplicative steps on Poisson's loss, in which large errors do not drown the small.
+    """
+    basis, squares = np.vander(roots, 3, increasing=True), (truth - roots) ** 2
+    totals = basis.sum(axis=0).clip(1e-300)
+    coef = basis.any(axis=0) * squares.sum() / 3 / totals
+    for _ in range(_STEPS):
+        coef *= (squares / (basis @ coef).clip(1e-300)) @ basis / totals
+    coef[2] += 1
+    # An SVM tends to the median, which for a skewed target lies below the mean.
+    return coef * np.sum(truth**2) / (totals @ coef)
 
 
 def blend_classes(

@@ -16,7 +16,7 @@ _LARGEST = 1e150
 
 
 class TableEncoder(FrameReader):
-    """Gives a number as it is, a date as its days since 1970, and a category as a code.
+    """Gives a number as it is, a date or a duration in days, and a category as a code.
 
     A missing number becomes the median. A column that had such gaps in training also gets a flag
     for them, after all the columns. An infinite number becomes the most extreme one of training,
@@ -117,4 +117,9 @@ def _as_frame(X: Any) -> pd.DataFrame:
         return pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])]).infer_objects()
     if not X.size:
         raise ValueError(f"The table has shape {X.shape}. It needs a row and a column.")
+    if not len(durations := np.flatnonzero([dtype.kind == "m" for dtype in X.dtypes])):
+        return X
+    X = X.copy()
+    for j in durations:
+        X.isetitem(j, X.iloc[:, j] / pd.Timedelta(days=1))
     return X

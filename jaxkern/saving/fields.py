@@ -65,7 +65,7 @@ FIELDS: dict[type, Fields] = {
     KernelRidge: Fields(_MACHINE, _INPUT, ("X_fit_ dual_coef_", f"{_LANDMARKS} {_SOLVED}")),
     KernelLogistic: Fields(f"{_MACHINE} classes_ X_fit_ dual_coef_ intercept_", _INPUT),
     AutoClassifier: Fields(f"{_AUTO} classes_", _INPUT),
-    AutoRegressor: Fields(f"{_AUTO} root_ center_ scale_ noise_", _INPUT),
+    AutoRegressor: Fields(f"{_AUTO} root_ center_ scale_ polynomial_", _INPUT),
     TableEncoder: Fields(
         "n_features_in_ columns_ named_ categories_ dates_ decimal_ from_file_ summary_ flagged_"
     ),

@@ -135,6 +135,48 @@ def test_a_code_for_missing_among_the_targets_is_left_out():
     assert model.score(NEW, NEW_TRUTH) > 0.98
 
 
+def test_far_targets_that_a_column_explains_are_kept():
+    corporate = np.arange(300) < 12
+    rows = X.assign(town=np.where(corporate, "corporate", "home"))
+    model = jk.AutoRegressor().fit(rows, 1e4 * corporate + X.noise)
+    assert model.predict(rows[:12]) == pytest.approx(1e4, rel=0.01)
+
+
+def test_noise_that_grows_with_the_mean_sets_no_floor():
+    plan = np.arange(300) % 3
+    y = np.array([0, 10, 1000])[plan] * np.random.default_rng(0).exponential(size=300)
+    found = jk.AutoRegressor().fit(plan[:, None], y).predict([[0], [1], [2]])
+    np.testing.assert_allclose(found, pd.Series(y).groupby(plan).mean(), rtol=0.05, atol=2)
+
+
+def test_copies_of_the_rows_change_nothing(classifier):
+    model = jk.AutoClassifier().fit(pd.concat([X, X]), np.tile(LABELS, 2))
+    np.testing.assert_allclose(model.predict_proba(NEW), classifier.predict_proba(NEW), atol=1e-9)
+    assert "300 rows that repeat" in model.notes_[0]
+
+
+def test_wide_noise_is_not_learned():
+    random = np.random.default_rng(0)
+    rows, y = random.normal(size=(600, 200)), random.normal(size=600)
+    assert jk.AutoRegressor().fit(rows[:80], y[:80]).score(rows[80:], y[80:]) > -0.1
+
+
+def test_durations_are_numbers_and_text_that_never_repeats_is_named():
+    waits = pd.to_timedelta(X.noise, "h")
+    rows = pd.DataFrame({"wait": waits, "price": [f"${k}" for k in range(300)]})
+    labels = (X.noise > 0).astype("boolean")
+    with pytest.warns(UserWarning, match="'price'"):
+        model = jk.AutoClassifier().fit(rows[:200], labels[:200], groups=np.arange(200) % 3)
+    assert model.classes_.dtype == bool
+    assert np.mean(model.predict(rows[200:]) == labels[200:]) > 0.95
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_targets_of_extreme_size(unit, regressor):
+    found = jk.AutoRegressor().fit(X, NUMBERS * unit).predict(NEW) / unit
+    np.testing.assert_allclose(found, regressor.predict(NEW), atol=0.02)
+
+
 def test_classes_of_one_row():
     labels = np.where(np.arange(300) < 6, np.arange(300).astype(str), LABELS)
     model = jk.AutoClassifier().fit(X, labels)
@@ -183,7 +225,7 @@ def test_ctrl_c_leaves_the_best_model_so_far():
     [
         ({}, 2, "on 200 rows, and fitted it on all."),
         ({"_MEMORY": 0}, 1, "on 200 rows, and fitted it on all."),
-        ({"LONG_SECONDS": 0, "_LANDMARKS": 150}, 1, "with 150 landmarks"),
+        ({"LONG_SECONDS": 0, "_MEMORY": 0, "_LANDMARKS": (150, 150)}, 1, "with 150 landmarks"),
     ],
 )
 @pytest.mark.parametrize("kind", [jk.AutoClassifier, jk.AutoRegressor])
@@ -195,7 +237,7 @@ def test_many_rows(kind, limits, machines, words, monkeypatch):
     )
     model = kind().fit(NEW[:700], y[:700])
     assert "200 of the 700 rows" in model.notes_[0]
-    assert words in model.notes_[-1]
+    assert words in " ".join(model.notes_)
     assert len(model.machines_) == machines
     assert model.score(X, truth) > 0.93
 
@@ -207,6 +249,8 @@ def test_many_rows(kind, limits, machines, words, monkeypatch):
         (jk.AutoClassifier(), X, NUMBERS, "continuous"),
         (jk.AutoClassifier(), NEW, np.arange(2000) // 2, "use AutoRegressor"),
         (jk.AutoRegressor(), X, np.where(TRUTH > 0, np.nan, 1), "NaN"),
+        (jk.AutoRegressor(), X, LABELS, "use AutoClassifier"),
+        (jk.AutoClassifier(), X, X.town, "missing .* at position"),
         (jk.AutoRegressor(max_time=-1), X, NUMBERS, "max_time"),
         (jk.AutoRegressor(), np.zeros((3, 10_001)), [1, 2, 3], "10,000 columns"),
         (jk.AutoRegressor(), X.assign(noise=X.noise * 1e200), NUMBERS, "'noise' is too large"),
