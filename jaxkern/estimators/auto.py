@@ -34,7 +34,7 @@ from jaxkern.kernels.parse import in_short
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.targets import dominant
 from jaxkern.tuning.copies import copies, with_equal_targets
-from jaxkern.tuning.folds import Fold, folds
+from jaxkern.tuning.folds import Fold, folds, folds_among
 
 MAX_COLUMNS, MAX_CLASSES = 10_000, 500
 # Far-out targets are explained if the held-out squared error is less than this share of theirs.
@@ -80,7 +80,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
             notes.append(f"Left out {count(len(y) - len(rows), 'row')} that repeat others.")
 
         def run(rows: np.ndarray, y: np.ndarray) -> Result:
-            own = splits and [(_among(rows, train), _among(rows, held)) for train, held in splits]
+            own = splits and folds_among(splits, rows)
             settings = deadline, self.max_samples, self.callback, self.n_jobs
             recipe = Recipe(features[rows], y, n_classes, own, *settings, list(notes))
             labels = y if n_classes else None
@@ -374,7 +374,3 @@ def _ignored(encoder: TableEncoder, features: np.ndarray) -> list[str]:
     )
     warnings.warn(note, stacklevel=3)
     return [note]
-
-
-def _among(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.isin(rows, chosen))

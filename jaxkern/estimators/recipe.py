@@ -32,7 +32,7 @@ from jaxkern.machines.logistic import against_rest
 from jaxkern.machines.problems import Problem
 from jaxkern.machines.targets import subsample
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.folds import Fold, folds
+from jaxkern.tuning.folds import Fold, folds, folds_among
 from jaxkern.tuning.held_out import HeldOut
 
 # The kernel is learned on half of the rows, within these bounds. Many classes lower them.
@@ -41,8 +41,8 @@ _SAMPLE = 2048, 5120
 _MEMORY = 2**31
 # With fewer rows than this, folds cannot judge an SVM.
 _FEWEST = 30
-# With fewer rows for each column than this, the learned lengths flatter the held-out values.
-_ROWS_PER_COLUMN = 20
+# With fewer rows than this, in all or for each column, learned lengths flatter held-out values.
+_FEW_ROWS, _ROWS_PER_COLUMN = 300, 20
 _LANDMARKS = 128, 2048
 # For `max_time`, on two cores: the rows on which tuning an SVM takes a second, and the
 # multiplications per second of a factorisation. A fit on landmarks takes some Newton steps.
@@ -122,7 +122,8 @@ class Recipe:
         try:
             if not members or (rows >= _FEWEST and self.y.std() and seconds < self._seconds_left()):
                 members.append(self._svm(kernel, gram))
-            overfits = rows < _ROWS_PER_COLUMN * self.X.shape[1] and rows <= self.sample_size
+            enough = max(_FEW_ROWS, _ROWS_PER_COLUMN * self.X.shape[1])
+            overfits = rows < enough and rows <= self.sample_size
             if overfits and self.splits is None and 5 * learning < self._seconds_left():
                 optimism = self._optimism(start, members[0].held_out)
                 members = [each._replace(held_out=each.held_out - optimism) for each in members]
@@ -134,15 +135,15 @@ class Recipe:
 
     def _learn_kernel(self, kernel: Kernel) -> Any:
         """A machine with the learned kernel, which is not fitted."""
+        sample = subsample(self.y, self.sample_size, bool(self.n_classes))
         if self.splits is None:
             machine = (KernelLogistic if self.n_classes else KernelRidge)(kernel=kernel)
             method, options = "the evidence", _BY_EVIDENCE
         else:
             machine = (SVC if self.n_classes else SVR)(kernel=kernel)
-            method, options = "cross-validation", {"cv": self.splits, **_ON_FOLDS}
-        options = options | {"max_samples": self.sample_size, "callback": self.callback}
-        search = self._search(machine, **options)
-        search._fit(self.X, self.y, {})
+            method, options = "cross-validation", {"cv": self._folds_of(sample), **_ON_FOLDS}
+        search = self._search(machine, callback=self.callback, **options)
+        search._fit(self.X[sample], self.y[sample], {})
         self.history, self.stop_reason = search.history_, search.stop_reason_
         rows = self.history[-1]["rows"]
         self.notes.append(
@@ -172,7 +173,7 @@ class Recipe:
                 raise KeyboardInterrupt
             values = getattr(machine.fit(part.X, part.y), "decision_function", machine.predict)
             honest[tested] = values(self.X[tested]).reshape(len(tested), -1)
-        self.notes.append("With so few rows for each column, validated that on five folds.")
+        self.notes.append("Since the rows are few, learned it again on five folds to validate it.")
         return left_out - honest
 
     def _gaussian_process(self, estimator: Any, kernel: Kernel, gram: np.ndarray) -> Member:
@@ -196,7 +197,11 @@ class Recipe:
 
     def _svm(self, kernel: Kernel, gram: np.ndarray) -> Member:
         """It is tuned and validated on the stored rows, and then fitted on all."""
-        y, targets, splits = self.y[self.stored], self.targets[self.stored], self._stored_folds()
+        y, targets, splits = (
+            self.y[self.stored],
+            self.targets[self.stored],
+            self._folds_of(self.stored),
+        )
         svm = (SVC if self.n_classes else SVR)(kernel="precomputed", n_jobs=self.n_jobs)
         model, prefix = (
             (OneVsRestClassifier(svm), "estimator__") if self.n_classes > 2 else (svm, "")
@@ -230,11 +235,10 @@ class Recipe:
             coef[fitted.positions, k], intercept[k] = fitted.coef[:, 0], fitted.intercept[0]
         return Member(name, coef, intercept, held_out)
 
-    def _stored_folds(self) -> list[Fold]:
+    def _folds_of(self, rows: np.ndarray) -> list[Fold]:
         if self.splits is None:
-            return folds(self.y[self.stored], X=self.X[self.stored])
-        moved = [[np.flatnonzero(np.isin(self.stored, side)) for side in s] for s in self.splits]
-        return [(train, tested) for train, tested in moved if len(train) and len(tested)]
+            return folds(self.y[rows], X=self.X[rows])
+        return folds_among(self.splits, rows)
 
     def _exact_seconds(self, kernel: Kernel) -> float:
         width = sum(n.input_width(self.X.shape[1]) for n in kernel.walk() if isinstance(n, Tabular))

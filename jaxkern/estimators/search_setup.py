@@ -34,6 +34,7 @@ from jaxkern.tuning.folds import (
     Fold,
     FoldData,
     folds,
+    folds_among,
     folds_of_copies,
     make_tasks,
     merged,
@@ -255,7 +256,7 @@ def _held_out(
         kind, splits, tables = LeftOut, [(np.arange(n_rows),) * 2], [FoldData(data.X)]
     else:
         kind = UnitFree if isinstance(machine, DualMachine) and not classifies else HeldOut
-        splits = _folds(model, data, cv)
+        splits = folds_among(splits_of(model, data.copies, cv), data.rows)
         tables = list(model.fold_data(data.X, data.rows, splits, getattr(machine, "landmarks", ())))
     criteria: list[Criterion] = []
     largest, labels = (
@@ -283,14 +284,6 @@ def splits_of(model: SplitModel, copies: np.ndarray | None, cv: Any) -> list[Fol
     # A splitter is given the user's own labels.
     y = targets if isinstance(cv, numbers.Integral) else model.y
     return folds(y, cv, model.metadata.groups, model.X)
-
-
-def _folds(model: SplitModel, data: TuningRows, cv: Any) -> list[Fold]:
-    """The folds as positions among the rows that are used."""
-    splits, position = splits_of(model, data.copies, cv), np.full(len(model.training.y), -1)
-    position[data.rows] = np.arange(len(data.rows))
-    moved = [[position[side][position[side] >= 0] for side in fold] for fold in splits]
-    return [(train, tested) for train, tested in moved if len(train) and len(tested)]
 
 
 def _targets(model: SplitModel) -> np.ndarray:

@@ -59,6 +59,12 @@ def folds_of_copies(y: np.ndarray, count: int, first: np.ndarray | None) -> list
     return _pairs(_deal_groups(y, min(count, distinct), first))
 
 
+def folds_among(splits: Sequence[Fold], rows: Int[np.ndarray, " k"]) -> list[Fold]:
+    """The folds as positions among some sorted rows, less those left with an empty side."""
+    moved = [[np.searchsorted(rows, side[np.isin(side, rows)]) for side in fold] for fold in splits]
+    return [(train, tested) for train, tested in moved if len(train) and len(tested)]
+
+
 def _pairs(fold: Int[np.ndarray, " n"]) -> list[Fold]:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
 
