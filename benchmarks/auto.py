@@ -4,6 +4,7 @@ Usage: python benchmarks/auto.py --data FOLDER [--large | --ablation] [--tables 
 """
 
 import contextlib
+import itertools
 import multiprocessing
 import resource
 import time
@@ -109,13 +110,14 @@ def with_peak(*given):
     return measure(*given) | {"GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
 
 
-def large(folder, names):
+def large(folder, names, splits):
     """70 % of all rows, each fit in a process of its own."""
-    for name in names:
-        for method in (catboost, histogram, ours):
+    for name, method in itertools.product(names, (catboost, histogram, ours)):
+        runs = []
+        for seed in range(splits):
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                found = pool.submit(with_peak, method, folder, name, 0, None).result()
-            print(name, method.__name__, {key: round(float(v), 3) for key, v in found.items()})
+                runs.append(pool.submit(with_peak, method, folder, name, seed, None).result())
+        print(name, method.__name__, pd.DataFrame(runs).round(3).to_dict("list"), flush=True)
 
 
 def with_kernel(change):
@@ -189,7 +191,7 @@ if __name__ == "__main__":
     parser.add_argument("--ablation", action="store_true", help="change one step at a time")
     options = parser.parse_args()
     if options.large:
-        large(options.data, options.tables or ["magic", "casp"])
+        large(options.data, options.tables or ["magic", "casp"], options.splits)
     else:
         names = options.tables or f"{CLASSES} {NUMBERS}".split()
         (ablation if options.ablation else compare)(options.data, names, options.splits)
