@@ -19,7 +19,7 @@ import jaxkern as jk
 from jaxkern.saving import container
 from jaxkern.saving.fields import FIELDS
 from jaxkern.saving.files import read_saved
-from tests.io.fixtures import generate
+from tests.io.fixtures import automatic, generate
 from tests.io.fixtures.generate import TWO, X, cases, code, outputs
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -68,8 +68,9 @@ def again(path):
 @pytest.mark.parametrize(("file", "expected"), OLD)
 def test_files_of_every_release_open_whole(file, expected, again):
     model = jk.load(file, code())
-    rows = generate.TABLE if file.stem == "command" else cases()[file.stem][1]
-    found = outputs(model, rows)
+    tables = {name: case[1] for name, case in (cases() | automatic.cases()).items()}
+    tables |= {"command": generate.TABLE, "auto_command": automatic.FROM_FILE}
+    found = outputs(model, tables[file.stem])
     for method, values in expected.items():
         if np.asarray(values).dtype.kind == "f":
             # The network's weights are float32, but all sums are in float64.
