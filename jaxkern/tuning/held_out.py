@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
+from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.ridge import Ridge, values_back
@@ -26,6 +27,7 @@ from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.criteria import Criterion, Gradient, Measure, with_round_limit
 from jaxkern.tuning.folds import Task
 from jaxkern.tuning.losses import Loss, as_loss
+from jaxkern.tuning.polish import polished
 from jaxkern.tuning.space import Setting
 
 # The fewest rows from which a standard error is trusted.
@@ -158,7 +160,10 @@ class HeldOut(Criterion):
         return self.tasks[position].problem
 
     def _train(self, machine: Machine, *arguments: Any) -> list[Fit]:
-        return machine.train(*arguments)
+        (matrix, problems, options, _), fits = arguments, machine.train(*arguments)
+        if isinstance(machine, DualMachine):
+            return polished(machine, matrix, problems, fits, options.n_jobs)
+        return fits
 
     def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
         return machine.pullback(*arguments)

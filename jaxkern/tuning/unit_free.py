@@ -37,7 +37,7 @@ class UnitFree(HeldOut):
     def _train(self, machine: Machine, *arguments: Any) -> list[Fit]:
         return [
             fit._replace(values=fit.values * self._unit, violation=fit.violation * self._unit)
-            for fit in machine.train(*arguments)
+            for fit in super()._train(machine, *arguments)
         ]
 
     def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:

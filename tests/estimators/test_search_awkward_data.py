@@ -91,7 +91,17 @@ def test_an_oversampled_class_tunes_as_well_as_a_weighted_one():
     y, weights = target > 1.5, np.where(target > 1.5, 6, 1)
     copied = jk.GradientSearchCV(jk.SVC()).fit(X.repeat(weights, axis=0), y.repeat(weights))
     weighted = jk.GradientSearchCV(jk.SVC()).fit(X, y, weights)
-    assert copied.best_params_ == pytest.approx(weighted.best_params_, rel=0.1)
+    assert copied.best_params_ == pytest.approx(weighted.best_params_, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize("name", list(MACHINES))
+def test_the_last_bits_of_the_data_do_not_move_a_search(name, seed):
+    X, y = saddle(250, seed)
+    y, search = y > 0 if "SVC" in name else y, jk.GradientSearchCV(MACHINES[name], refit=False)
+    expected = search.fit(X, y).best_params_
+    disturbed = X * (1 + 2e-16 * np.random.default_rng(0).integers(-2, 3, X.shape))
+    assert search.fit(disturbed, y).best_params_ == pytest.approx(expected, rel=1e-4)
 
 
 def test_copies_are_seen_in_every_form_of_input():
