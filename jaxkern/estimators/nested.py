@@ -10,10 +10,10 @@ from sklearn.base import clone
 from sklearn.model_selection import PredefinedSplit
 from sklearn.utils import indexable
 
-from jaxkern.estimators.pipelines import SplitModel, on_rows, requested
+from jaxkern.estimators.pipelines import SplitModel, on_pieces, on_rows, requested
 from jaxkern.estimators.scoring import checked_score, scorers, takes_weights
 from jaxkern.estimators.search import GradientSearchCV
-from jaxkern.tuning.folds import folds, folds_of_copies
+from jaxkern.tuning.folds import deal, folds
 
 
 class NestedScore(NamedTuple):
@@ -66,7 +66,7 @@ def nested_score(
     search = clone(search).set_params(checkpoint=None, refit=True)
     y, _, _ = indexable(y, sample_weight, groups)
     metadata = {"sample_weight": sample_weight, "groups": groups, **params}
-    # On all rows this only finds the copies and the machine's weights. No score comes from it.
+    # On all rows this only finds the observations and the machine's weights. No score comes from it.
     model = SplitModel.of(
         search.estimator, X, y, metadata, cv if hasattr(cv, "split") else search.cv
     )
@@ -75,16 +75,21 @@ def nested_score(
     scorer = _scorer(search, scoring, weights)
     groups = metadata.get(requested(cv, "split", "groups"))
     if isinstance(cv, numbers.Integral) and groups is None:
-        splits = folds_of_copies(np.asarray(y), int(cv), model.copies())
+        pieces = deal(model.observations, np.asarray(y), int(cv))
+        if pieces.cuts_rows:
+            whole = model.metadata.sample_weight
+            metadata, weights = (on_pieces(each, pieces, whole) for each in (metadata, weights))
+            model, pieces = model.in_pieces(pieces), pieces.as_rows()
+        splits = pieces.splits()
     else:
         splits = folds(y, cv, groups, model.X)
 
-    scores = []
+    scores, n_rows = [], len(model.training.y)
     for train, test in splits:
-        search.fit(*model.part(train, train), **on_rows(metadata, train, len(y)))
+        search.fit(*model.part(train, train), **on_rows(metadata, train, n_rows))
         if search.stop_reason_ == "interrupted":
             raise KeyboardInterrupt
-        score = scorer(search, *model.part(test, train), **on_rows(weights, test, len(y)))
+        score = scorer(search, *model.part(test, train), **on_rows(weights, test, n_rows))
         scores.append(checked_score(score))
     error = np.std(scores, ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else np.nan
     return NestedScore(float(np.mean(scores)), float(error), np.array(scores))

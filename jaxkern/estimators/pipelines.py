@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
+from jaxtyping import Bool
 from sklearn import get_config
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
@@ -25,7 +26,6 @@ from jaxkern.estimators.inputs import (
     ROWS,
     Training,
     as_points,
-    copies_among,
     count_rows,
     decode,
     flattened,
@@ -33,6 +33,7 @@ from jaxkern.estimators.inputs import (
 )
 from jaxkern.estimators.logistic import KernelLogistic
 from jaxkern.estimators.named_kernels import ARGUMENTS
+from jaxkern.estimators.repeated_rows import observations_in
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.sparse_input import dense
 from jaxkern.estimators.svc import SVC, NuSVC
@@ -41,9 +42,10 @@ from jaxkern.kernels.base import Columns, Kernel
 from jaxkern.kernels.catalogue.custom import Precomputed
 from jaxkern.kernels.parameters import describe, plain
 from jaxkern.kernels.sparse_rows import SparseRows
+from jaxkern.machines.problems import Problem
 from jaxkern.machines.targets import dominant
-from jaxkern.tuning.copies import copies
-from jaxkern.tuning.folds import Fold, FoldData
+from jaxkern.tuning.copies import Observations
+from jaxkern.tuning.folds import Fold, FoldData, Pieces, merged
 from jaxkern.tuning.losses import is_robust
 from jaxkern.tuning.space import Setting
 
@@ -131,17 +133,26 @@ class SplitModel:
         X, y = (X, y) if head is None else indexable(X, y)
         return cls(model, head, estimator, prefix, X, y, routed, features, training, wrappers)
 
+    def lone_outliers(self) -> Bool[np.ndarray, " n"]:
+        """The rows of a `dominant` target. Its copies do not make it recur, but replicates do."""
+        y, weights = self.training.y.reshape(len(self.training.y), -1), self.training.weights
+        rows, equal = np.flatnonzero(weights), self.observations.equal
+        lone = np.zeros(len(y), bool)
+        for column in y.T:
+            distinct = merged(Problem(rows, column[rows], weights[rows]), equal)
+            lone[distinct.rows] |= dominant(distinct.y, distinct.weights)
+        return (lone & (self.observations.counts == 1))[equal]
+
     def for_loss(self, loss: Any) -> Self:
-        """For a robust loss, without the targets that would ruin any least-squares fit."""
+        """For a robust loss, without a lone target that would ruin any least-squares fit."""
         if not (isinstance(self.estimator, KernelRidge) and is_robust(loss)):
             return self
-        y, weights = self.training.y.reshape(len(self.training.y), -1), self.training.weights
-        ruinous = np.any([dominant(column, weights) for column in y.T], axis=0)
+        ruinous, weights = self.lone_outliers(), self.training.weights
         if not len(rows := np.flatnonzero(ruinous)):
             return self
         warnings.warn(
             f"The targets at positions {rows[:10].tolist()} lie so far out that each would "
-            f"outweigh all the ordinary ones, so the search and its model leave {len(rows)} "
+            f"outweigh all the others, so the search and its model leave {len(rows)} "
             "out. Correct them, or pass loss='squared_error' to keep them.",
             stacklevel=4,
         )
@@ -157,13 +168,26 @@ class SplitModel:
             X = np.asarray(X)[:, train] if np.ndim(X) == 3 else _safe_indexing(X, train, axis=1)
         return X, y
 
-    def copies(self) -> np.ndarray | None:
-        """The `copies` among the rows. Earlier steps can drop what told rows apart, or add it."""
-        found = [copies_among(self.estimator, self.training)]
+    @functools.cached_property
+    def observations(self) -> Observations:
+        """Earlier steps can drop what told rows apart, or add it, so the coarser reading holds."""
+        found = [observations_in(self.estimator, self.training)]
         if self.head is not None:
-            found.append(copies(self.X, self.training.y))
-        groupings = [first for first in found if first is not None]
-        return min(groupings, key=lambda first: len(np.unique(first)), default=None)
+            found.append(Observations.of(self.X, self.training.y, self.training.weights))
+        return min(found, key=lambda each: len(np.unique(each.equal)))
+
+    def in_pieces(self, pieces: Pieces) -> Self:
+        """The same fitted steps and estimator, with a row for each piece."""
+        rows, weights = pieces.rows, self.training.weights[pieces.rows] * pieces.shares
+        steps = on_pieces(self.metadata.steps, pieces, self.metadata.sample_weight)
+        X, y = self.part(rows, rows)
+        features = X if self.head is None else _safe_indexing(indexable(self.features)[0], rows)
+        targets = _safe_indexing(functools.reduce(_inner_targets, self.wrappers, self.y), rows)
+        training = _training(self.estimator, features, targets, weights, self.wrappers)
+        metadata = Metadata(weights, None, steps)
+        return dataclasses.replace(
+            self, X=X, y=y, metadata=metadata, features=features, training=training
+        )
 
     def arguments(self, setting: Setting, names: Sequence[str]) -> dict[str, Any]:
         """Some of a setting's values, as `set_params` takes them."""
@@ -374,6 +398,12 @@ def on_rows(metadata: Mapping[str, Any], rows: np.ndarray, n_rows: int) -> dict[
         return tuple(shape[:1]) == (n_rows,)
 
     return {n: _safe_indexing(v, rows) if per_row(v) else v for n, v in metadata.items()}
+
+
+def on_pieces(metadata: Mapping[str, Any], pieces: Pieces, weights: Any) -> dict[str, Any]:
+    """The metadata with a row for each piece. Where it holds the `weights`, they are shared out."""
+    found = on_rows(metadata, pieces.rows, len(weights))
+    return found | {n: found[n] * pieces.shares for n, v in metadata.items() if v is weights}
 
 
 def _bind(own: Kernel, kernel: Kernel) -> Kernel:

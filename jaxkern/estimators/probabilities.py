@@ -11,12 +11,12 @@ from jaxtyping import Float
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from jaxkern.estimators.inputs import Training
 from jaxkern.estimators.one_vs_one import pairs
 from jaxkern.machines.machine import Fit
-from jaxkern.machines.problems import Problem
 from jaxkern.solver.state import Status
-from jaxkern.tuning.copies import first_equal
-from jaxkern.tuning.folds import folds_of_copies
+from jaxkern.tuning.copies import Observations
+from jaxkern.tuning.folds import Pieces, deal
 from jaxkern.tuning.losses import smoothed_targets
 
 _FOLDS = 5
@@ -26,39 +26,48 @@ _LEAST = 1e-12
 
 def calibrate(
     train: Callable[..., list[Fit]],
-    problems: list[Problem],
+    training: Training,
     fits: list[Fit],
-    copies: np.ndarray | None,
+    observations: Observations,
     seed: int,
 ) -> Float[np.ndarray, "2 k"]:
     """`A` and `B` for each problem, from held-out values. `train` refits from a warm start."""
-    held_out = [fit.values[: len(p.rows)].copy() for p, fit in zip(problems, fits, strict=True)]
-    tasks = []
-    for k, problem in enumerate(problems):
-        order = np.random.default_rng(seed).permutation(len(problem.rows))
-        # Numbered in the shuffled order, the groups are shuffled too.
-        first = None if copies is None else first_equal(copies[problem.rows[order]])
-        for _, validation in folds_of_copies(problem.y[order], min(_FOLDS, len(order)), first):
-            weights = problem.weights.copy()
-            weights[order[validation]] = 0
+    pieces = deal(observations, training.y, min(_FOLDS, len(observations)), seed)
+    held_out, tasks = [], []
+    for k, (problem, fit) in enumerate(zip(training.problems, fits, strict=True)):
+        places = np.full(len(training.y), -1)
+        places[problem.rows] = np.arange(len(problem.rows))
+        own = Pieces(*(part[places[pieces.rows] >= 0] for part in pieces))
+        rows = places[own.rows]
+        values, weights = fit.values[rows], problem.weights[rows] * own.shares
+        held_out.append((values, problem.y[rows], weights, own.counts))
+        for fold in np.unique(own.folds):
+            tested = own.folds == fold
+            left = np.bincount(rows[~tested], weights[~tested], len(problem.rows))
             # Rows that cannot be spared, such as a class's only one, keep the full fit's values.
-            if np.ptp(problem.y[weights > 0]):
+            if len(np.unique(problem.y[left > 0])) > 1:
                 # The same total weight gives values on the scale of the full fit's.
-                weights *= problem.weights.sum() / weights.sum()
-                tasks.append((k, order[validation], problem._replace(weights=weights)))
-    refits = train([task[2] for task in tasks], inits=[fits[task[0]] for task in tasks])
-    for (k, rows, _), fit in zip(tasks, refits, strict=True):
+                refit = problem._replace(weights=left * (problem.weights.sum() / left.sum()))
+                tasks.append((k, refit, tested, rows[tested]))
+    refits = train([task[1] for task in tasks], inits=[fits[task[0]] for task in tasks])
+    for (k, _, tested, rows), fit in zip(tasks, refits, strict=True):
         if fit.status < Status.NOT_FINITE:
-            held_out[k][rows] = fit.values[rows]
-    lines = [sigmoid(values, p.y, p.weights) for values, p in zip(held_out, problems, strict=True)]
-    return np.transpose(lines).copy()
+            held_out[k][0][tested] = fit.values[rows]
+    return np.transpose([sigmoid(*each) for each in held_out]).copy()
 
 
 def sigmoid(
-    values: Float[np.ndarray, " n"], y: Float[np.ndarray, " n"], weights: Float[np.ndarray, " n"]
+    values: Float[np.ndarray, " n"],
+    y: Float[np.ndarray, " n"],
+    weights: Float[np.ndarray, " n"],
+    counts: Float[np.ndarray, " n"] | None = None,
 ) -> tuple[float, float]:
-    """The most likely `A` and `B`. `A` is negative, so a larger value never speaks against +1."""
-    targets = smoothed_targets(y, weights)
+    """The most likely `A` and `B`. `A` is negative, so a larger value never speaks against +1.
+
+    Args:
+        counts: The observations that each value stands for. None means one.
+    """
+    targets = smoothed_targets(y, weights, counts)
     share, centre, spread = weights / weights.sum(), values.mean(), values.std()
     spread = spread if spread > 1e-12 * abs(centre) else 1.0
     design = np.column_stack([(values - centre) / spread, np.ones(len(y))])

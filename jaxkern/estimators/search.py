@@ -171,7 +171,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         scoring = {} if self.scoring is None else scorers(model.model, self.scoring)
         if hasattr(cv, "split") and not isinstance(cv, LeaveOneOut):
             # A splitter without a seed must give the scores the same folds as the loss.
-            cv = splits_of(model, None, cv)
+            cv = splits_of(model, cv)
         with jax.enable_x64(True), progress_bar() if self.verbose else nullcontext() as show:
             loss = self.loss
             if loss is None and scoring:
@@ -188,7 +188,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             if self.checkpoint is not None:
                 checkpoint = Checkpoint(self.checkpoint, digest(setup, model, self))
             self.history_: list[dict[str, Any]] = []
-            score = self._scorer_of(model, setup, cv, scoring)
+            score = self._scorer_of(setup, scoring)
             record = partial(self._record, model, score, began, show)
             objective = Objective(setup.centre, record, checkpoint)
             try:
@@ -199,7 +199,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
                     raise
                 self.stop_reason_ = "interrupted"
         if objective.best.failed:
-            cause = _cause(objective.best, model, setup)
+            cause = _cause(objective.best, setup)
             raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
         self._choose()
         best = self.history_[self.best_index_]
@@ -212,15 +212,15 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         return objective
 
     def _scorer_of(
-        self, model: SplitModel, setup: Setup, cv: Any, scoring: dict[str, Any]
+        self, setup: Setup, scoring: dict[str, Any]
     ) -> Callable[[Objective, Evaluation, dict[str, Any]], Scores]:
         """The function that scores an evaluation with its arguments on each fold."""
-        last = setup.criteria[-1]
+        model, last = setup.data.model, setup.criteria[-1]
         # The default scores can be had from the search's own fits.
         own = not (scoring or self.return_train_score) and (
             model.against_rest or not model.wrappers
         )
-        folds = [] if own else splits_of(model, setup.data.copies, cv)
+        folds = [] if own else setup.data.folds()
         if not (own or scoring):
             scoring = scorers(model.model, None)
         names = [f"test_{name}" for name in scoring or ["score"]]
@@ -433,9 +433,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         return copy.deepcopy(get_tags(self.estimator))
 
 
-def _cause(failed: Evaluation, model: SplitModel, setup: Setup) -> str:
+def _cause(failed: Evaluation, setup: Setup) -> str:
     """Why an evaluation has no loss."""
-    status, rows = failed.measure.status, setup.data.rows
+    status, rows, model = failed.measure.status, setup.data.rows, setup.data.model
     if status not in (Status.CONVERGED, Status.NOT_FINITE):
         return status.explanation
     columns = rows[getattr(failed.setting.machine, "landmarks", slice(None))]

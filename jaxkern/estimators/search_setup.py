@@ -6,6 +6,8 @@ import itertools
 import numbers
 import re
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -27,15 +29,15 @@ from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import is_outlier, squared_deviations, subsample
 from jaxkern.solver.host import Options
 from jaxkern.tuning.checkpoint import fingerprint
-from jaxkern.tuning.copies import first_equal, with_equal_targets
 from jaxkern.tuning.criteria import ALIGNED_ROWS, Alignment, Criterion, RadiusMargin
+from jaxkern.tuning.equal_rows import first_equal
 from jaxkern.tuning.evidence import Evidence
 from jaxkern.tuning.folds import (
     Fold,
     FoldData,
+    deal,
     folds,
     folds_among,
-    folds_of_copies,
     make_tasks,
     merged,
     restrict,
@@ -66,16 +68,22 @@ class TuningRows(NamedTuple):
     """The rows that a search tunes on. `problems` number them from zero.
 
     Attributes:
-        rows: Their positions among the training rows.
-        copies: Those among all training rows, if it is left to the search which rows share a fold.
+        model: The user's, or if a weight is shared among folds, that with a row for each share.
+        rows: Their positions among its training rows.
+        counts: The observations that each stands for.
+        folds: Gives the folds of all its training rows.
+        closed_form: Whether each row is left out by itself, without a refit.
     """
 
+    model: SplitModel
     rows: np.ndarray
     X: Any
     y: np.ndarray
     weights: np.ndarray
     problems: list[Problem]
-    copies: np.ndarray | None
+    counts: np.ndarray
+    folds: Callable[[], list[Fold]]
+    closed_form: bool
 
 
 class Setup(NamedTuple):
@@ -96,7 +104,9 @@ class Setup(NamedTuple):
 
 def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
     """The search by this loss and on these folds, with the other arguments of `search`."""
-    estimator, data = model.estimator, _tuning_rows(model, cv, search.max_samples)
+    by_evidence = isinstance(loss, str) and loss == "evidence"
+    data = _tuning_rows(model, cv, search.max_samples, by_evidence)
+    model, estimator = data.model, model.estimator
     machine = with_landmarks(estimator, estimator._machine(), data.y, data.weights)
     marks = {name: unmark(getattr(estimator, name))[1] for name in machine.hyperparameters}
     given = Setting(weigh_terms(model.training.kernel), machine, marks)
@@ -109,7 +119,7 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
     sample = Problem(*(part[kept] for part in whole)).data(X)
     centre = natural_start(given, sample)
     space, unlike = Space(centre.parameters()), variance_ratio(sample)
-    by_evidence, everything = isinstance(loss, str) and loss == "evidence", space.mask(space.axes)
+    everything = space.mask(space.axes)
     # The evidence moves each length by itself, and so needs no start with equal ones.
     candidates = [] if by_evidence else [with_equal_lengths(centre)]
     starts = _starts(space, candidates + _own_starts(estimator, given, sample))
@@ -120,7 +130,7 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
         of_kernel = space.mask([name for name in space.axes if name.startswith(KERNEL)])
         criteria = [
             _alignment(data, machine.classifies),
-            *_held_out(model, data, machine, options, cv, None),
+            *_held_out(model, data, machine, options, None),
         ]
         stages = stages_for(criteria[:1], starts, of_kernel, unlike)
         stages += stages_for(criteria[1:], [], ~of_kernel, unlike)
@@ -133,7 +143,7 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
             raise ValueError("The radius-margin bound is for an exact SVC. Use the default loss.")
         criteria = [RadiusMargin(data.X, data.problems, options, mesh_of(estimator))]
     else:
-        criteria = _held_out(model, data, machine, options, cv, loss)
+        criteria = _held_out(model, data, machine, options, loss)
     return Setup(data, given, centre, criteria, stages_for(criteria, starts, everything, unlike))
 
 
@@ -176,6 +186,9 @@ def default_loss(model: SplitModel, search: Any, cv: Any) -> str:
     run_stages(setup.stages, trial, LBFGS(search.tol))
     if trial.stop_reason == "explained":
         return "squared_error"
+    if isinstance(model.estimator._machine(), Ridge):
+        # Least squares predicts a mean. A robust loss would tune it towards the median.
+        return "huber" if model.lone_outliers().any() else "squared_error"
     outliers = np.concatenate([is_outlier(each.y, each.weights) for each in setup.data.problems])
     return "absolute_error" if outliers.sum() > max(1, _HEAVY_TAIL * len(outliers)) else "huber"
 
@@ -186,23 +199,37 @@ def _outliers_error(problems: list[Problem]) -> float:
     return float(outliers / sum(p.weights.sum() for p in problems)) if outliers > rest else 0.0
 
 
-def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningRows:
+def _tuning_rows(
+    model: SplitModel, cv: Any, max_samples: int | None, by_evidence: bool
+) -> TuningRows:
+    # Rows with one number in `same` become one with their total weight, which gives the same fits.
+    same, counts = np.arange(len(model.training.y)), np.ones(len(model.training.y))
+    splits: Callable[[], list[Fold]] = partial(splits_of, model, cv)
+    single = _has_closed_form(model, cv)
+    if by_evidence:
+        same = model.observations.equal if _chooses_folds(model, cv) else same
+    elif _chooses_folds(model, cv):
+        observations = model.observations
+        count = None if single or isinstance(cv, LeaveOneOut) else 5 if cv is None else int(cv)
+        pieces = deal(observations, _targets(model), count)
+        # Least squares sees only the mean target of a group, so there the targets may differ.
+        keys = pieces.folds + (not single) * len(pieces.rows) * observations.equal[pieces.rows]
+        if pieces.cuts_rows:
+            model, pieces = model.in_pieces(pieces), pieces.as_rows()
+        same, splits = np.arange(len(model.training.y)), pieces.splits
+        same[pieces.rows] = pieces.rows[first_equal(keys)]
+        counts = np.bincount(same[pieces.rows], pieces.counts, len(same)).round()
+        counts = counts.clip(max=1 if single else None)
     training, classifies = model.training, model.estimator._machine().classifies
-    targets, problems, weights = _targets(model), training.problems, training.weights
-    copies = model.copies() if _chooses_folds(model, cv) else None
-    if copies is not None:
-        # As one row with their total weight, copies give the same fits and count once.
-        # Least squares sees only their mean target, so there the targets may even differ.
-        same = copies if _has_closed_form(model, cv) else with_equal_targets(copies, training.y)
-        problems = [merged(problem, same) for problem in problems]
-        rows = np.flatnonzero(weights)
-        weights = np.bincount(rows[first_equal(same[rows])], weights[rows], len(weights))
+    targets, problems = _targets(model), [merged(problem, same) for problem in training.problems]
+    weights = np.bincount(same, training.weights, len(same))
     rows, distinct = np.flatnonzero(training.weights), np.flatnonzero(weights)
     if max_samples and max_samples < len(distinct):
         rows = distinct[subsample(targets[distinct], max_samples, classifies)]
     problems = [p._replace(rows=np.searchsorted(rows, p.rows)) for p in restrict(problems, rows)]
     X = training.X if len(rows) == len(targets) else training.X[rows]
-    return TuningRows(rows, X, targets[rows], weights[rows], problems, copies)
+    per_row = X, targets[rows], weights[rows], problems, counts[rows]
+    return TuningRows(model, rows, *per_row, splits, single)
 
 
 def _own_starts(estimator: Any, given: Setting, sample: TrainingSet) -> list[dict[str, Any]]:
@@ -246,17 +273,17 @@ def _evidence(
 
 
 def _held_out(
-    model: SplitModel, data: TuningRows, machine: Any, options: Options, cv: Any, loss: Any
+    model: SplitModel, data: TuningRows, machine: Any, options: Options, loss: Any
 ) -> list[Criterion]:
     """The criterion on all rows that are used, after any on a subsample."""
     n_rows, classifies, mesh = len(data.rows), machine.classifies, mesh_of(model.estimator)
     loss = as_loss(loss, classifies, len(getattr(model.estimator, "classes_", ())))
     kind: type[HeldOut]
-    if _has_closed_form(model, cv):
+    if data.closed_form:
         kind, splits, tables = LeftOut, [(np.arange(n_rows),) * 2], [FoldData(data.X)]
     else:
         kind = UnitFree if isinstance(machine, DualMachine) and not classifies else HeldOut
-        splits = folds_among(splits_of(model, data.copies, cv), data.rows)
+        splits = folds_among(data.folds(), data.rows)
         tables = list(model.fold_data(data.X, data.rows, splits, getattr(machine, "landmarks", ())))
     criteria: list[Criterion] = []
     largest, labels = (
@@ -266,7 +293,7 @@ def _held_out(
     for size in [_SUBSAMPLE * n_rows // largest] * (largest > 3 * _SUBSAMPLE) + [n_rows]:
         problems = restrict(data.problems, subsample(data.y, size, classifies))
         if tasks := make_tasks(tables, problems, splits, classifies):
-            criteria.append(kind(tasks, loss, options, labels, data.weights, mesh))
+            criteria.append(kind(tasks, loss, options, labels, data.weights, mesh, data.counts))
     if not criteria:
         raise ValueError(
             "No fold can be both trained and validated. A classifier needs two classes among "
@@ -275,12 +302,9 @@ def _held_out(
     return criteria
 
 
-def splits_of(model: SplitModel, copies: np.ndarray | None, cv: Any) -> list[Fold]:
-    """The folds of all rows."""
+def splits_of(model: SplitModel, cv: Any) -> list[Fold]:
+    """The folds of all rows, by the user's splitter or groups."""
     cv, targets = 5 if cv is None else cv, _targets(model)
-    if _chooses_folds(model, cv):
-        count = len(targets) if isinstance(cv, LeaveOneOut) else int(cv)
-        return folds_of_copies(targets, count, copies)
     # A splitter is given the user's own labels.
     y = targets if isinstance(cv, numbers.Integral) else model.y
     return folds(y, cv, model.metadata.groups, model.X)
@@ -303,7 +327,9 @@ def _has_closed_form(model: SplitModel, cv: Any) -> bool:
         and isinstance(cv, LeaveOneOut | None)
         and model.metadata.groups is None
         and model.head is None
-        and len(np.flatnonzero(model.training.weights)) > 1
+        and len(model.observations.leaders) > 1
+        # It needs a row for each observation, which large weights would make far too many.
+        and (cv is not None or len(model.observations) == len(model.observations.leaders))
     )
 
 

@@ -23,7 +23,7 @@ from jaxkern.kernels.catalogue.radial import Gaussian, Laplace, Matern
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.tuning.folds import folds
-from jaxkern.tuning.held_out import HeldOut
+from jaxkern.tuning.held_out import HeldOut, standard_error
 from jaxkern.tuning.objective import TuningFailed
 from jaxkern.tuning.shrinkage import NOISE
 
@@ -84,6 +84,7 @@ class _Trial(NamedTuple):
     size: int
     cost: float
     by_row: Float[np.ndarray, " n"]
+    counts: Float[np.ndarray, " n"]
 
 
 def select_kernel(
@@ -214,13 +215,15 @@ def _try(kernel: Kernel, search: GradientSearchCV, *data: Any) -> _Trial:
     degrees_of_freedom = len(objective.space.axes) + NOISE * objective.degrees_of_freedom
     cost = (objective.best.measure.nats + degrees_of_freedom) / objective.criterion.count
     by_row = objective.criterion.nats_by_row(objective.best.fits)
-    return _Trial(kernel, search, len(objective.space.centre), cost, by_row)
+    return _Trial(
+        kernel, search, len(objective.space.centre), cost, by_row, objective.criterion.validated
+    )
 
 
 def _rank(trials: list[_Trial]) -> list[tuple[Candidate, _Trial]]:
     leader, ranked = min(trials, key=lambda trial: trial.cost), []
     for trial in trials:
-        noise = float(np.std(trial.by_row - leader.by_row) / np.sqrt(len(trial.by_row)))
+        noise = standard_error(trial.by_row - leader.by_row, trial.counts)
         found = trial.search.best_params_, trial.search.best_loss_
         behind = trial.cost - leader.cost
         ranked.append((Candidate(trial.kernel, *found, trial.size, behind, noise), trial))

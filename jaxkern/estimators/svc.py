@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import check_fits, finish_fit, with_landmarks
-from jaxkern.estimators.inputs import checked_classes, checked_flag, copies_among
+from jaxkern.estimators.inputs import checked_classes, checked_flag
 from jaxkern.estimators.probabilities import calibrate, probabilities
+from jaxkern.estimators.repeated_rows import observations_in
 from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
@@ -58,8 +59,8 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
         if self._calibrates():
             seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
             refit = partial(machine.train, training.matrix, options=options)
-            copies = copies_among(self, training)
-            self.probA_, offsets = calibrate(refit, training.problems, fits, copies, seed)
+            observations = observations_in(self, training)
+            self.probA_, offsets = calibrate(refit, training, fits, observations, seed)
             self.probB_ = one_vs_one.sign(len(self.classes_)) * offsets
         finish_fit(self, training, fits)
         return self

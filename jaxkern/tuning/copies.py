@@ -1,166 +1,188 @@
-"""Rows that are copies of one another.
+"""How many independent observations the repeated rows of a table are.
 
 A copy among the training rows gives a validation row's target away, so that memorising wins.
-Copies must therefore stay in one fold. The exception is a table that draws on so few rows that
-they recur by chance. New rows will be among them, and remembering is then what a model is for.
+Copies are therefore one observation, which stays in one fold. Replicates are new observations of
+a known row. Future rows will be such too, so each is held out by itself. A whole weight is that
+many repeats: all that follows depends only on how often each pair of a row and a target occurs.
 """
 
-import math
-import pickle
-from collections.abc import Iterable, Iterator
-from typing import Any
+import dataclasses
+from typing import Any, Self
 
-import joblib
 import numpy as np
-import scipy.sparse
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
-# Entries that are read at once. The rows may be a mapped file that does not fit in memory.
-_PART = 2**20
-# A row that makes up more of the table than this would fill a fold, and is a common case.
-_COMMON = 1 / 5
-# The share of repeated rows with a target of their own, from which they are new observations.
-_DISAGREEING = 0.1
+from jaxkern.tuning.equal_rows import as_matrix, columns, first_equal, first_equal_row
+
+# Identical rows are replicates if they disagree this often, relative to any two rows.
+_DISAGREEMENT = 1 / 5
+# A row with a larger share of the table would fill half a fold. It is sure to occur again.
+_COMMON = 1 / 10
 # The share of rows that occur once, below which a new row is expected to be a known one.
 _UNSEEN = 0.05
+_NEIGHBOURS = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Observations:
+    """The rows of a table as independent observations.
+
+    Attributes:
+        repeats: The repeats that each row stands for: its weight if all are whole, and otherwise
+            one for any positive weight.
+        equal: For each row, the position of the first with its features and its target.
+        counts: For each row, the observations among all those that it equals.
+        groups: For each row, the position of the first in its group. A group has the `counts` of
+            its first row. Identical rows that are no replicates are a group of one observation.
+    """
+
+    repeats: Int[np.ndarray, " n"]
+    equal: Int[np.ndarray, " n"]
+    counts: Int[np.ndarray, " n"]
+    groups: Int[np.ndarray, " n"]
+
+    @classmethod
+    def single(cls, repeats: Int[np.ndarray, " n"]) -> Self:
+        """Each row as one observation."""
+        rows = np.arange(len(repeats))
+        return cls(repeats, rows, np.ones(len(rows), int), rows)
+
+    @classmethod
+    def of(
+        cls, X: Any, y: Any, weights: Float[np.ndarray, " n"] | None = None, pairwise: bool = False
+    ) -> Self:
+        """Read a table.
+
+        Args:
+            X: An array, a sparse matrix, a DataFrame or a sequence of any objects.
+            pairwise: Whether `X` is a Gram matrix.
+        """
+        X, targets = as_matrix(X), first_equal_row(as_matrix(y))
+        repeats, alone = _repeats(weights, len(targets)), np.arange(len(targets))
+        # A row without weight is absent, so it equals no other.
+        first = first_equal(np.where(repeats > 0, first_equal_row(X, pairwise), -1 - alone))
+        totals = np.bincount(first, repeats, len(first)).astype(int)
+        if totals.max() < 2:
+            return cls.single(repeats)
+        equal = first_equal(first * len(first) + targets)
+        given = np.bincount(equal, repeats, len(first)).astype(int)
+        pairs, distinct = np.flatnonzero(given), np.flatnonzero(totals)
+
+        # A factor that all counts of one target share is no chance. It comes from a table given
+        # twice or an oversampled class, or is the whole count of a measurement that was copied.
+        divisors, reduced = np.zeros(len(first), int), np.zeros(len(first), int)
+        np.gcd.at(divisors, targets[pairs], given[pairs])
+        reduced[pairs] = given[pairs] // divisors[targets[pairs]]
+        measured = np.bincount(targets[pairs], minlength=len(first))[targets] == 1
+
+        replicated, counts = np.ones(len(first), bool), reduced
+        if _disagreement(first[pairs], targets[pairs], reduced[pairs]) <= _DISAGREEMENT:
+            if variables := _covering_variables(X, distinct):
+                # One category alone says nothing of the others, so memorising costs nothing.
+                counts = given if variables == 1 else np.where(measured, 1, given)
+            elif not _are_revisits(X, distinct, targets, np.bincount(first, reduced)[distinct]):
+                replicated[:], counts = False, np.ones(len(first), int)
+        common = totals[first] > _COMMON * repeats.sum()
+        counts = np.where(common, given, counts)[equal].clip(1)
+        return cls(repeats, equal, counts, np.where(replicated | common, equal, first))
+
+    @property
+    def leaders(self) -> Int[np.ndarray, " g"]:
+        """The first row of each group that has weight."""
+        return np.unique(self.groups[self.repeats > 0])
+
+    def __len__(self) -> int:
+        return int(self.counts[self.leaders].sum())
 
 
 def copies(X: Any, y: Any, pairwise: bool = False) -> Int[np.ndarray, " n"] | None:
     """For each row, the position of the first that must share its fold. None if each is alone.
 
-    Args:
-        X: An array, a sparse matrix, a DataFrame or a sequence of any objects.
-        pairwise: Whether `X` is a Gram matrix, in which copies differ by rounding.
+    The arguments are those of `Observations.of`.
     """
-    X = _indexable(X)
-    first = first_equal(_hashes(X, pairwise))
-    alone = np.arange(len(first))
-    if (first == alone).all():
-        return None
-    counts, exact = np.unique(first, return_counts=True)[1], with_equal_targets(first, y)
-    # If every row occurs a multiple of some number of times, that much is no chance.
-    times = int(np.gcd.reduce(counts))
-    if _exhausts_its_source(counts // times):
-        return None
-    disagreeing = np.count_nonzero(exact != exact[first]) / (len(first) - len(counts))
-    observed_anew = times == 1 and disagreeing > _DISAGREEING
-    if observed_anew or _few_are_possible(first, times, [] if pairwise else _columns(X)):
-        # A measured target does not recur by chance, so it still tells the copies.
-        first, targets = exact, len(np.unique(_hashes(_indexable(y))))
-        if targets**2 <= len(first) or 2 * targets <= len(np.unique(first)):
-            return None
-    first = np.where(np.bincount(first)[first] > _COMMON * len(first), alone, first)
-    return None if (first == alone).all() else first
+    found = Observations.of(X, y, None, pairwise)
+    groups, order = found.groups, np.argsort(found.groups, kind="stable")
+    places = np.argsort(order) - np.searchsorted(groups[order], groups)
+    observation = places * found.counts[groups] // np.bincount(groups)[groups]
+    first = first_equal(groups * len(groups) + observation)
+    return None if (first == np.arange(len(first))).all() else first
 
 
 def with_equal_targets(first: Int[np.ndarray, " n"], y: Any) -> Int[np.ndarray, " n"]:
     """For each row, the position of the first that is in its group and has its target."""
-    return first_equal(first * len(first) + first_equal(_hashes(_indexable(y))))
+    return first_equal(first * len(first) + first_equal_row(as_matrix(y)))
 
 
-def _exhausts_its_source(counts: Int[np.ndarray, " m"]) -> bool:
-    """Whether rows that occur this often are random draws that have found nearly all there are.
+def _repeats(weights: Float[np.ndarray, " n"] | None, n_rows: int) -> Int[np.ndarray, " n"]:
+    if weights is None:
+        return np.ones(n_rows, int)
+    whole = (weights == np.round(weights)).all() and weights.sum() < 2**53
+    return (weights if whole else weights > 0).astype(int)
+
+
+def _disagreement(rows: np.ndarray, targets: np.ndarray, counts: np.ndarray) -> float:
+    """How often two observations of a repeated row differ in their target, relative to any two.
+
+    That is one minus Fleiss's kappa: zero for copies, and one where the row says nothing of its
+    target. Two observations alone count as agreeing, since a table may have been given twice with
+    its targets rounded in another way.
+    """
+    sizes, alike = (np.bincount(rows, each) for each in (counts, counts * (counts - 1.0)))
+    chance = 1 - np.sum((np.bincount(targets, counts) / counts.sum()) ** 2)
+    if not (chance > 0 and (several := sizes > 2).any()):
+        return 0.0
+    unlike = 1 - alike[several] / (sizes * (sizes - 1))[several]
+    return float(unlike.sum() / np.count_nonzero(sizes > 1) / chance)
+
+
+def _covering_variables(X: Any, distinct: Int[np.ndarray, " m"]) -> int:
+    """The number of variables, if the rows are over half of those that they can form. Else zero.
+
+    Neighbouring indicators that exclude each other are one variable. A lone column of other values
+    always seems to be covered, and does not count.
+    """
+    if X.shape[0] > len(distinct):
+        X = X[distinct]
+    levels: list[int] = []
+    last, indicators = np.zeros(len(distinct), int), False
+    for column in columns(X):
+        if (size := int(column.max()) + 1) == 1:
+            continue
+        joint = np.unique(last * size + column, return_inverse=True)[1]
+        if indicators and size == 2 and joint.max() <= levels[-1]:
+            last, levels[-1] = joint, int(joint.max()) + 1
+        else:
+            last, indicators, levels = column, size == 2, [*levels, size]
+        if np.prod(levels, dtype=float) >= 2 * len(distinct):
+            return 0
+    return len(levels) if indicators or len(levels) > 1 else 0
+
+
+def _are_revisits(
+    X: Any, distinct: Int[np.ndarray, " m"], targets: np.ndarray, counts: Float[np.ndarray, " m"]
+) -> bool:
+    """Whether rows are random draws from a few that can be remembered, and not otherwise learned.
 
     The share of rows that occur once is the Good–Turing estimate of the chance that a new row is
-    unknown. It holds for random draws, whose counts have a variance of at least about their mean.
+    unknown. It holds for random draws, whose counts have about the variance of Poisson's. A large
+    bootstrap sample looks the same, so the nearest neighbours must also predict nothing.
     """
-    drawn = counts.mean() >= 4 and counts.var() >= counts.mean() / 3
-    return bool(drawn and np.count_nonzero(counts == 1) < _UNSEEN * counts.sum())
+    mean, targets = counts.mean(), targets[distinct]
+    drawn = mean >= 4 and 1 / 3 <= counts.var() / mean <= 3
+    if not drawn or np.count_nonzero(counts == 1) >= _UNSEEN * counts.sum():
+        return False
+    if X.dtype.kind not in "biuf" or len(distinct) <= _NEIGHBOURS:
+        return False
+    # Few tables get this far, and `cv_loss` does not wait for these imports.
+    from sklearn.neighbors import NearestNeighbors
+    from sklearn.preprocessing import StandardScaler
 
-
-def _few_are_possible(first: np.ndarray, times: int, columns: Iterable[np.ndarray]) -> bool:
-    """Whether the columns' values can form so few rows that a table of this size repeats them.
-
-    Their number is the exponential of the columns' summed entropies. That overstates it where
-    columns depend on each other, as indicators do, so the limit is the table's size times its
-    mean number of repeats. One column always seems to be filled, and so counts as two.
-
-    Args:
-        times: How often the whole table was repeated, which does not add to its size.
-    """
-    size, distinct = len(first), len(np.unique(first))
-    if distinct**2 <= size:
-        return True
-    limit, total = math.log((size / times) ** 2 / distinct) + 1e-9, 0.0
-    for column in columns:
-        entropy = _entropy(column)
-        total += entropy
-        if max(total, 2 * entropy) > limit:
-            return False
-    return total > 0 or 2 * _entropy(first) <= limit
-
-
-def _entropy(values: np.ndarray) -> float:
-    shares = np.unique(values, return_counts=True)[1] / len(values)
-    return -float(shares @ np.log(shares))
-
-
-def first_equal(keys: np.ndarray) -> Int[np.ndarray, " n"]:
-    """For each key, the position of the first that equals it."""
-    _, first, key = np.unique(keys, return_index=True, return_inverse=True)
-    return first[key]
-
-
-def _indexable(X: Any) -> Any:
-    """`X` as a canonical sparse matrix, a matrix of numbers, or a matrix of objects."""
-    if scipy.sparse.issparse(X):
-        X = scipy.sparse.csr_array(X, copy=True)
-        X.sum_duplicates()
-        X.eliminate_zeros()
-        return X
-    if hasattr(X, "columns") and hasattr(X, "items"):
-        # Column by column, the numbers of a mixed table need not become objects.
-        return np.column_stack([_codes(np.asarray(column)) for _, column in X.items()])
-    if not hasattr(X, "shape"):
-        numbers = all(np.isscalar(row) or _is_vector(row, X[0]) for row in X)
-        text = any(isinstance(row, str | bytes) for row in X)
-        X = X if numbers and not text else np.fromiter(X, object, len(X))
-    X = np.asarray(X)
-    return X.reshape(len(X), -1)
-
-
-def _is_vector(row: Any, like: Any) -> bool:
-    kinds = list | tuple | np.ndarray
-    return isinstance(row, kinds) and len(row) == len(like) and all(map(np.isscalar, row))
-
-
-def _hashes(X: Any, rounded: bool = False) -> Int[np.ndarray, " n"]:
-    if scipy.sparse.issparse(X):
-        parts = (np.split(each, X.indptr[1:-1]) for each in (X.indices, X.data))
-        return np.array([hash((i.tobytes(), v.tobytes())) for i, v in zip(*parts, strict=True)])
-    found, step = [], max(1, _PART // max(1, X.shape[1]))
-    for start in range(0, len(X), step):
-        part = X[start : start + step]
-        if part.dtype == object:
-            found += [hash(tuple(map(_key, row))) for row in part]
-            continue
-        if part.dtype.kind == "f":
-            # Adding zero gives −0.0 the bits of 0.0.
-            part = (part.astype(np.float32) if rounded else part) + 0.0
-        found += [hash(row.tobytes()) for row in part]
-    return np.array(found)
-
-
-def _key(value: Any) -> str:
-    """Text that is equal for equal values, NaN among them."""
-    if value is None or np.isscalar(value):
-        return repr(value)
-    try:
-        return joblib.hash(value)
-    except (pickle.PicklingError, TypeError):
-        return str(id(value))
-
-
-def _columns(X: Any) -> Iterator[np.ndarray]:
-    if scipy.sparse.issparse(X):
-        X = X.tocsc()
-        filled = np.diff(X.indptr)
-        # The fullest columns decide soonest.
-        for j in np.argsort(-filled)[: np.count_nonzero(filled)]:
-            yield X[:, [j]].toarray()
-    else:
-        yield from (_codes(X[:, j]) for j in range(X.shape[1]))
-
-
-def _codes(column: np.ndarray) -> Int[np.ndarray, " n"]:
-    return first_equal(_hashes(column[:, None]) if column.dtype == object else column)
+    rows = X[distinct].astype(float)
+    if not np.isfinite(rows.sum()):
+        return False
+    rows = StandardScaler(with_mean=False).fit_transform(rows)
+    nearest = NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(rows).kneighbors(return_distance=False)
+    chance = np.mean(np.bincount(targets)[targets] - 1) / (len(targets) - 1)
+    # Two standard errors, if most pairs of neighbours are counted twice.
+    noise = 2 * np.sqrt(2 * chance * (1 - chance) / nearest.size)
+    return bool(np.mean(targets[nearest] == targets[:, None]) <= chance + noise)

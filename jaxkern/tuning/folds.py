@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.problems import Problem
-from jaxkern.tuning.copies import copies
+from jaxkern.tuning.copies import Observations
 
 Fold: TypeAlias = tuple[Int[np.ndarray, " t"], Int[np.ndarray, " v"]]
 
@@ -37,7 +37,8 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
             return _pairs(_deal_groups(y, int(cv), groups))
         if X is not None and (size := X.shape[0] if hasattr(X, "shape") else len(X)) != len(y):
             raise ValueError(f"X has {size} rows, but y has {len(y)}.")
-        return folds_of_copies(y, int(cv), None if X is None else copies(X, y))
+        found = Observations.single(np.ones(len(y), int)) if X is None else Observations.of(X, y)
+        return deal(found, y, int(cv)).splits()
     if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
         raise ValueError(
             "cv must be a number of folds, a scikit-learn splitter or pairs of training and "
@@ -51,12 +52,56 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
     return pairs
 
 
-def folds_of_copies(y: np.ndarray, count: int, first: np.ndarray | None) -> list[Fold]:
-    """`count` folds that keep `copies` together, or fewer if there are fewer distinct rows."""
-    _check_count(count, len(y), "rows")
-    if first is None or (distinct := len(np.unique(first))) < 2:
-        return _pairs(_deal(y, count))
-    return _pairs(_deal_groups(y, min(count, distinct), first))
+class Pieces(NamedTuple):
+    """The rows that have weight, each with its fold. One whose repeats part is there for each fold.
+
+    Attributes:
+        shares: The piece's share of its row's weight.
+        counts: The observations that it is, which for a copy is a fraction.
+    """
+
+    rows: Int[np.ndarray, " p"]
+    folds: Int[np.ndarray, " p"]
+    shares: Float[np.ndarray, " p"]
+    counts: Float[np.ndarray, " p"]
+
+    @property
+    def cuts_rows(self) -> bool:
+        return bool((self.shares < 1).any())
+
+    def splits(self) -> list[Fold]:
+        """The folds as row numbers, if no row is cut."""
+        return [(self.rows[train], self.rows[tested]) for train, tested in _pairs(self.folds)]
+
+    def as_rows(self) -> "Pieces":
+        """The same, in a table that has a row for each piece."""
+        return self._replace(rows=np.arange(len(self.rows)), shares=np.ones(len(self.rows)))
+
+
+def deal(observations: Observations, y: np.ndarray, count: int | None, seed: int = 0) -> Pieces:
+    """The observations in `count` folds, or fewer if they are too few. None gives each its own."""
+    repeats, leaders = observations.repeats, observations.leaders
+    counts = observations.counts[leaders]
+    if count is None:
+        group, fold = np.repeat(np.arange(len(leaders)), counts), np.arange(len(observations))
+        sizes = np.ones(len(fold), int)
+    else:
+        _check_count(count, max(int(repeats.sum()), len(repeats)), "rows")
+        # Even shares of a group would make every fold a small copy of the training rows.
+        table = np.random.default_rng(seed).multinomial(counts - 1, np.full(count, 1 / count))
+        table[np.arange(len(leaders)), _deal(y[leaders], count, seed)] += 1
+        (group, fold), sizes = np.nonzero(table), table[table > 0]
+    # The repeats stand in a line, group by group. The folds' ends and the rows' ends both cut it.
+    rows = np.flatnonzero(repeats)
+    rows = rows[np.argsort(observations.groups[rows], kind="stable")]
+    per_observation = np.bincount(observations.groups, repeats)[leaders].astype(int) // counts
+    fold_ends, row_ends = np.cumsum(sizes * per_observation[group]), np.cumsum(repeats[rows])
+    ends = np.union1d(fold_ends, row_ends)
+    rows, lengths = rows[np.searchsorted(row_ends, ends)], np.diff(ends, prepend=0)
+    fold = np.unique(fold[np.searchsorted(fold_ends, ends)], return_inverse=True)[1]
+    equal = np.bincount(observations.equal, repeats)[observations.equal[rows]]
+    found = rows, fold, lengths / repeats[rows], observations.counts[rows] * lengths / equal
+    return Pieces(*(part[np.argsort(rows, kind="stable")] for part in found))
 
 
 def folds_among(splits: Sequence[Fold], rows: Int[np.ndarray, " k"]) -> list[Fold]:
@@ -69,9 +114,9 @@ def _pairs(fold: Int[np.ndarray, " n"]) -> list[Fold]:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
 
 
-def _deal(y: np.ndarray, count: int) -> Int[np.ndarray, " n"]:
+def _deal(y: np.ndarray, count: int, seed: int = 0) -> Int[np.ndarray, " n"]:
     """Each row's fold, from dealing out the rows like cards, sorted by target."""
-    fold, shuffled = np.empty(len(y), int), np.random.default_rng(0).permutation(len(y))
+    fold, shuffled = np.empty(len(y), int), np.random.default_rng(seed).permutation(len(y))
     order = np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")
     fold[shuffled[order]] = np.arange(len(y)) % count
     return fold

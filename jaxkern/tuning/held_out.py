@@ -41,6 +41,7 @@ class HeldOut(Criterion):
     Attributes:
         labels: Each row's class number, or None for numeric targets or several labels.
         sample_weights: Each row's weight in the metric. The loss has the class weights too.
+        counts: The observations that each row stands for. None means one.
     """
 
     tasks: Sequence[Task]
@@ -49,6 +50,7 @@ class HeldOut(Criterion):
     labels: Int[np.ndarray, " n"] | None
     sample_weights: Float[np.ndarray, " n"]
     mesh: Mesh | None = None
+    counts: Float[np.ndarray, " n"] | None = None
 
     def __post_init__(self) -> None:
         self._tested = np.flatnonzero(np.concatenate([task.held_out for task in self.tasks]))
@@ -60,8 +62,12 @@ class HeldOut(Criterion):
             self.weights = self.weights / np.bincount(labels, self.weights)[labels]
         # A row is evidence once in each of its problems, however many repeated folds it is in.
         problems = self._pool([np.full(len(task.held_out), task.index) for task in self.tasks])
-        self.count = len(np.unique(self.rows))
-        self.terms = len(np.unique(problems * len(self.sample_weights) + self.rows))
+        n_rows = len(self.sample_weights)
+        per_row = np.ones(n_rows) if self.counts is None else self.counts
+        # The observations in each row that is held out.
+        self.validated = per_row[np.unique(self.rows)]
+        self.count = int(self.validated.sum())
+        self.terms = int(per_row[np.unique(problems * n_rows + self.rows) % n_rows].sum())
         self._default = as_loss(None, self.loss.classifies)
         self.is_default = self.loss is self._default
         self._unit = 1.0 if self.loss.classifies else float(spread(self.y, self.weights))
@@ -114,7 +120,7 @@ class HeldOut(Criterion):
         constant = np.copysign(1, mean) if self.loss.classifies else mean
         return self._descended(self.loss, np.full(len(self.y), constant))[0]
 
-    def nats_by_row(self, fits: list[Fit]) -> Float[np.ndarray, " count"]:
+    def nats_by_row(self, fits: list[Fit]) -> Float[np.ndarray, " m"]:
         """Each row's part in a likelihood, up to a constant, for comparing two settings."""
         assert self.loss.likelihood
         each, _ = self.loss.likelihood(self.values(fits), self.y, self.weights)
@@ -131,7 +137,8 @@ class HeldOut(Criterion):
         if math.isinf(fold.measure(setting, ours).nats):
             return True
         behind = fold.nats_by_row(ours) - fold.nats_by_row(theirs)
-        return len(behind) >= _LEAST_RACED and behind.sum() > 2 * behind.std() * len(behind) ** 0.5
+        noise = standard_error(behind, fold.validated)
+        return fold.count >= _LEAST_RACED and behind.sum() / fold.count > 2 * noise
 
     def values(self, fits: list[Fit]) -> Float[np.ndarray, " h"]:
         """The held-out values, in the order of `y`, `weights` and `rows`."""
@@ -233,6 +240,12 @@ class HeldOut(Criterion):
     def _pool(self, per_task: Sequence[np.ndarray]) -> np.ndarray:
         own = [a[: len(task.held_out)] for a, task in zip(per_task, self.tasks, strict=True)]
         return np.concatenate(own)[self._tested]
+
+
+def standard_error(sums: Float[np.ndarray, " m"], counts: Float[np.ndarray, " m"]) -> float:
+    """That of a mean over observations, given the `sums` of so many equal ones."""
+    deviations = sums / counts - sums.sum() / counts.sum()
+    return float(np.sqrt(counts @ deviations**2) / counts.sum())
 
 
 def _grouped(keys: Sequence[int]) -> list[list[int]]:

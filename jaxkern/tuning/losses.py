@@ -85,9 +85,14 @@ def log_likelihood(values: Vector, y: Vector, weights: Vector) -> tuple[Vector, 
     return terms, weights / weights.sum() * (_sigmoid(logits) - targets) * slope
 
 
-def smoothed_targets(y: Any, weights: Any) -> Any:
-    """Platt's targets, which keep the slope finite. It takes NumPy or JAX arrays."""
-    positives, negatives = (((weights > 0) & side).sum(dtype=y.dtype) for side in (y > 0, y < 0))
+def smoothed_targets(y: Any, weights: Any, counts: Any = None) -> Any:
+    """Platt's targets, which keep the slope finite. It takes NumPy or JAX arrays.
+
+    Args:
+        counts: The observations that each row stands for. None means one, if it has weight.
+    """
+    counts = (weights > 0).astype(y.dtype) if counts is None else counts
+    positives, negatives = (namespace(y).where(side, counts, 0).sum() for side in (y > 0, y < 0))
     return namespace(y).where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
 

@@ -1,0 +1,19 @@
+"""The observations in an estimator's training data."""
+
+from typing import Any
+
+from jaxkern.estimators.given import uses_given
+from jaxkern.estimators.inputs import Training, decode, is_precomputed
+from jaxkern.kernels.base import Kernel, columns_read
+from jaxkern.tuning.copies import Observations
+
+
+def observations_in(estimator: Any, training: Training) -> Observations:
+    """Rows are identical if they agree in the columns that the kernel reads."""
+    kernel, data = decode(estimator, training.kernel), training.data
+    if uses_given(kernel):
+        data = data.reshape(len(data), -1)
+    elif isinstance(kernel, Kernel):
+        columns = columns_read(kernel, data.shape[1])
+        data = data if len(columns) == data.shape[1] else data[:, columns]
+    return Observations.of(data, training.y, training.weights, is_precomputed(kernel))
