@@ -1,58 +1,51 @@
 """The estimators that take a table as it comes, and need no settings."""
 
 import abc
+import dataclasses
 import math
+import numbers
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from numpy.polynomial.polynomial import polyval
-from scipy.special import log_softmax
-from scipy.stats import skew
+from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.expansion import Expansion
-from jaxkern.estimators.inputs import checked_classes, checked_targets, forget_fit
-from jaxkern.estimators.inspection import total_effects
-from jaxkern.estimators.recipe import Member, Recipe
-from jaxkern.estimators.stacking import as_logits, blend_classes, blend_numbers, mean_of_square
-from jaxkern.estimators.table_kernel import starting_kernel
+from jaxkern.estimators.inputs import checked_classes, checked_targets, checked_weights, forget_fit
+from jaxkern.estimators.inspection import column_effects
+from jaxkern.estimators.known_rows import known_chances, known_means
+from jaxkern.estimators.means import Link, lone_outlier, regress
+from jaxkern.estimators.recipe import Budget, Member, Recipe
+from jaxkern.estimators.sparse_input import is_wide
+from jaxkern.estimators.stacking import as_logits, blend_classes
+from jaxkern.estimators.table import Table
 from jaxkern.io.encoder import TableEncoder
-from jaxkern.io.names import count, listing
-from jaxkern.kernels.base import Kernel
+from jaxkern.io.names import count
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
 from jaxkern.kernels.parse import in_short
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.machines.targets import dominant
-from jaxkern.tuning.copies import copies, with_equal_targets
-from jaxkern.tuning.folds import Fold, folds, folds_among
+from jaxkern.machines.repeats import Points, row_keys
+from jaxkern.tuning.folds import Fold, folds
 
 MAX_COLUMNS, MAX_CLASSES = 10_000, 500
-# Far-out targets are explained if the held-out squared error is less than this share of theirs.
-_UNEXPLAINED = 0.75
-
-
-class Result(NamedTuple):
-    """What a recipe gave, with its members' values and the targets on the rows that it held out."""
-
-    recipe: Recipe
-    kernel: Kernel
-    members: list[Member]
-    held_out: Float[np.ndarray, "t m k"]
-    y: np.ndarray
+# The features that a summary lists.
+_SHOWN = 30
+# "balanced" counts a smaller class as this many rows, or as that part of the largest if it is less.
+_SMALLEST_CLASS = 10
 
 
 class AutoEstimator(BaseEstimator, abc.ABC):
-    """What the two share. The fitted model is one expansion in the learned kernel."""
+    """What the two share. The fitted model is an expansion in the learned kernel."""
 
     max_time: float | None
     max_samples: int | None
@@ -60,61 +53,51 @@ class AutoEstimator(BaseEstimator, abc.ABC):
     callback: Callable[[dict[str, Any]], Any] | None
     n_jobs: int | None
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn a kernel and fit with it.
 
         Args:
-            groups: Rows of one group, such as a patient, are held out together.
+            groups: Rows of one group, such as a patient, share an effect that a new group lacks,
+                and are held out together.
+            sample_weight: A whole weight equals that many copies of its row.
         """
-        deadline = time.perf_counter() + self._checked_seconds(X)
+        budget = Budget(
+            time.perf_counter() + self._checked_seconds(X), self.max_samples, self.n_jobs
+        )
         forget_fit(self)
         encoder = TableEncoder()
         features = encoder.fit_transform(X)
-        given = checked_targets(self, _plain(y), len(features))
-        y, n_classes = self._targets(given)
-        splits, notes = self._splits(features, given, groups), _ignored(encoder, features)
-        rows = np.arange(len(y))
-        if (first := copies(features, y)) is not None:
-            rows = np.unique(with_equal_targets(first, y))
-        if len(rows) < len(y):
-            notes.append(f"Left out {count(len(y) - len(rows), 'row')} that repeat others.")
-
-        def run(rows: np.ndarray, y: np.ndarray) -> Result:
-            own = splits and folds_among(splits, rows)
-            settings = deadline, self.max_samples, self.callback, self.n_jobs
-            recipe = Recipe(features[rows], y, n_classes, own, *settings, list(notes))
-            labels = y if n_classes else None
-            kernel, members = recipe.run(starting_kernel(recipe.X, labels, encoder.categorical_))
-            held_out = np.array([member.held_out for member in members])
-            known = np.isfinite(held_out).all(axis=(0, 2))
-            return Result(recipe, kernel, members, held_out[:, known], y[recipe.stored[known]])
-
-        found, factors, offsets = self._blended(run, rows, y)
-        self._store(found.recipe, found.members, factors, offsets)
+        given = checked_targets(self, _plain(y), features.shape[0])
+        weights = checked_weights(sample_weight, len(given))
+        y, codes = self._targets(given, weights), _group_codes(groups, weights)
+        cv = self._checked_folds(features, given, groups)
+        notes = []
+        self._learn(Table.of(features, encoder.categorical_, cv, y, weights, codes), budget)
+        self.notes_ = notes + self.notes_
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         if encoder.named_ and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(encoder.columns_, dtype=object)
-        self.kernel_ = found.kernel
         return self
 
     @abc.abstractmethod
-    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, int]:
-        """The checked targets as numbers, and the number of classes."""
+    def _targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The checked targets as numbers."""
 
     @abc.abstractmethod
-    def _blended(
-        self, run: Callable[[np.ndarray, np.ndarray], Result], rows: np.ndarray, y: np.ndarray
-    ) -> tuple[Result, Float[np.ndarray, " t"], Float[np.ndarray, " k"]]:
-        """What `run` gives for these rows, a factor for each member, and an offset per column."""
+    def _learn(self, table: Table, budget: Budget) -> None:
+        """Set the attributes of the model."""
 
-    def _splits(self, features: np.ndarray, y: np.ndarray, groups: Any) -> list[Fold] | None:
-        if self.cv is not None:
-            return folds(y, self.cv, groups, features)
-        if groups is None:
+    @abc.abstractmethod
+    def _function(self, features: Any) -> Float[np.ndarray, "m k"]:
+        """The model's outputs for rows that were not in training."""
+
+    def _checked_folds(self, features: Any, y: np.ndarray, groups: Any) -> list[Fold] | int | None:
+        if self.cv is None:
             return None
-        if (n_groups := len(np.unique(groups))) < 2:
-            raise ValueError("All rows are in one group, so none can be held out. Omit groups.")
-        return folds(y, min(5, n_groups), groups)
+        found = folds(
+            y, self.cv, groups, None if isinstance(self.cv, numbers.Integral) else features
+        )
+        return int(self.cv) if isinstance(self.cv, numbers.Integral) else found
 
     def _checked_seconds(self, X: Any) -> float:
         """`max_time`, once the arguments and the size of `X` are checked."""
@@ -123,7 +106,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
         if self.max_samples is not None:
             whole_number("max_samples", self.max_samples, least=10, most=2**16)
         shape: Any = getattr(X, "shape", ())
-        if len(shape) == 2 and shape[1] > MAX_COLUMNS:
+        if len(shape) == 2 and shape[1] > MAX_COLUMNS and not is_wide(X):
             raise ValueError(
                 f"{type(self).__name__} takes at most {MAX_COLUMNS:,} columns, but X has "
                 f"{shape[1]:,}. Use GradientSearchCV with a kernel of one length, or Linear()."
@@ -131,53 +114,80 @@ class AutoEstimator(BaseEstimator, abc.ABC):
         return math.inf if self.max_time is None else self.max_time
 
     def _store(
-        self, recipe: Recipe, members: list[Member], factors: np.ndarray, offsets: np.ndarray
+        self, recipe: Recipe, members: list[Member], factors: np.ndarray, fitted: Expansion
     ) -> None:
-        coef = np.tensordot(factors, [member.coef for member in members], 1)
-        used = coef.any(axis=1) | (np.arange(len(coef)) == 0)
-        self.X_fit_, self.dual_coef_ = recipe.X[used], coef[used]
-        self.intercept_ = factors @ [member.intercept for member in members] + offsets
-        sizes = factors * [np.nanstd(member.held_out) for member in members]
+        self.kernel_, self.X_fit_ = fitted.kernel, fitted.centres
+        self.dual_coef_, self.intercept_ = fitted.coef, fitted.intercept
+        known = np.isfinite([member.held_out for member in members]).all(axis=0)
+        sizes = factors * [member.held_out[known].std() if known.any() else 0 for member in members]
         shares = sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
         self.machines_ = {m.name: float(share) for m, share in zip(members, shares, strict=True)}
         self.notes_, self.history_ = recipe.notes, recipe.history
         self.stop_reason_ = recipe.stop_reason
+
+    def _remember(
+        self,
+        table: Table,
+        points: Points,
+        known: Callable[[Float[np.ndarray, "m k"]], Float[np.ndarray, "m k"]],
+    ) -> None:
+        """Keep the `known` outputs of the points, given the model's, if they differ."""
+        self.known_keys_, self.known_offsets_ = np.zeros(0, np.uint64), np.zeros((0, 1))
+        if points.weights.max() > 1:
+            rows = table.features[points.rows]
+            offsets = known(outputs := self._function(rows)) - outputs
+            keys, used = row_keys(rows), np.flatnonzero(offsets.any(axis=1))
+            order = used[np.argsort(keys[used])]
+            self.known_keys_, self.known_offsets_ = keys[order], offsets[order]
 
     @property
     def relevance_(self) -> dict[str, float]:
         """Each column's share of the model's variation, by name, largest first."""
         check_is_fitted(self)
         shares = dict.fromkeys(sources := self.encoder_.feature_sources(), 0.0)
-        effects = total_effects(self._expansion())
+        effects = column_effects(self._expansion(), self._outputs, self.encoder_.categorical_)
         for name, effect in zip(sources, effects / (effects.sum() or 1), strict=True):
             shares[name] += float(effect)
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
 
     def summary(self) -> str:
-        """What was done, the kernel in short, and each column's relevance and lengths."""
+        """What was done, the kernel in short, and the leading columns' relevance and lengths."""
         relevance, sources = self.relevance_, self.encoder_.feature_sources()
         table = pd.DataFrame(index=self.encoder_.get_feature_names_out())
         table["relevance"] = [f"{relevance[name]:.1%}" for name in sources]
         table.iloc[self.n_features_in_ :] = ""
         terms = [node for node in self.kernel_.walk() if isinstance(node, Tabular)]
-        table["sigma"] = terms[0].sigma
-        table["height"] = np.where(terms[0].has_ramps(), terms[0].height, np.nan)
+        for term in terms[:1]:
+            table["sigma"] = term.sigma
+            table["height"] = np.where(term.has_ramps(), term.height, np.nan)
         for term in terms[1:]:
             table["second sigma"] = term.sigma
-        table = table.iloc[np.argsort([-relevance[name] for name in sources], kind="stable")]
+        leading = list(relevance)[:_SHOWN]
+        table = table.iloc[np.concatenate([np.flatnonzero(sources == name) for name in leading])]
         shares = ", ".join(f"{name} {share:.0%}" for name, share in self.machines_.items())
         head = [*self.notes_, f"Machines: {shares}", f"Kernel: {in_short(repr(self.kernel_))}", ""]
-        return "\n".join([*head, table.to_string(float_format="{:.3g}".format, na_rep="")])
+        lines = [*head, table.to_string(float_format="{:.3g}".format, na_rep="")]
+        if rest := list(relevance.values())[_SHOWN:]:
+            lines.append(f"{sum(rest):.1%} is spread over {count(len(rest), 'more column')}.")
+        return "\n".join(lines)
 
     def _expansion(self) -> Expansion:
         return Expansion(self.kernel_, self.X_fit_, slice(None), self.dual_coef_, self.intercept_)
 
+    def _outputs(self, features: Any) -> Float[np.ndarray, "m k"]:
+        outputs = self._function(features)
+        if len(self.known_keys_):
+            keys = row_keys(features)
+            places = np.searchsorted(self.known_keys_[:-1], keys)
+            outputs += (self.known_keys_[places] == keys)[:, None] * self.known_offsets_[places]
+        return outputs
+
     def _values(self, X: Any) -> Float[np.ndarray, "m k"]:
         check_is_fitted(self)
-        return self._expansion()(self.encoder_.features_for(self, X), self.n_jobs)
+        return self._outputs(self.encoder_.features_for(self, X))
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "kernel_")
+        return hasattr(self, "encoder_")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -194,8 +204,8 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         max_time: The seconds within which to finish, if it can. One evaluation and one fit are made
             in any case.
         max_samples: The most rows on which the kernel is learned. None means about 2,000.
-        cv: Folds, as for `GradientSearchCV`, if rows are not independent, as in a time series. With
-            them or with `groups`, the SVM alone learns the kernel, on those folds.
+        cv: Folds, as for `GradientSearchCV`, if rows are not independent, as in a time series. The
+            SVM is tuned on them, and the machines are blended by their values on them.
         class_weight: "balanced", or a weight for each class. The probabilities are then those of a
             world in which the classes are so weighted.
         callback: Is given each entry of `history_` as it is made. Returning True ends the search.
@@ -208,6 +218,8 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         notes_: Sentences on what was done, such as on how many rows.
         history_: The evaluations of the search for the kernel, as in `GradientSearchCV`.
         stop_reason_: Why that search ended.
+        known_keys_: Hashes of the training rows whose repeats say more than the kernel does.
+        known_offsets_: What is added to the output for a row with one of those hashes.
 
     Examples:
         >>> import jaxkern as jk
@@ -252,29 +264,58 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         best = as_logits(self._values(X)).argmax(axis=1)
         return self.classes_[best]
 
-    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, int]:
-        self.classes_, labels = checked_classes(y, np.ones(len(y)))
+    def _targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        self.classes_, labels = checked_classes(y, weights)
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(
                 f"AutoClassifier takes at most {MAX_CLASSES} classes, but y has "
                 f"{len(self.classes_):,}. If y holds quantities, use AutoRegressor."
             )
-        self._log_weights(labels)
-        return labels, len(self.classes_)
+        return labels
 
-    def _log_weights(self, labels: np.ndarray) -> Float[np.ndarray, " c"]:
-        weights = compute_sample_weight(self.class_weight, self.classes_[labels])
+    def _log_weights(self, table: Table) -> Float[np.ndarray, " k"]:
+        """What `class_weight` adds to the outputs."""
+        if self.class_weight == "balanced":
+            # A class of a few rows says too little of where it lies to be given an equal share.
+            sizes = np.bincount(table.y, table.weights)
+            least = min(_SMALLEST_CLASS, sizes.max() / _SMALLEST_CLASS)
+            weights = sizes.mean() / np.maximum(sizes, least)
+        else:
+            weights = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=self.classes_
+            )
         if not (np.isfinite(weights) & (weights > 0)).all():
             raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
-        return np.log(np.bincount(labels, weights) / np.bincount(labels))
+        return _as_outputs(np.log(weights))
 
-    def _blended(self, run: Any, rows: np.ndarray, y: np.ndarray) -> Any:
-        found = run(rows, y[rows])
+    def _learn(self, table: Table, budget: Budget) -> None:
+        shifts, indicators = self._log_weights(table), np.eye(len(self.classes_))[table.y]
+        recipe = Recipe(table, len(self.classes_), budget)
+        members = recipe.run(self.callback)
+        held_out = np.array([member.held_out for member in members])
+        known = np.isfinite(held_out).all(axis=(0, 2))
+        judged = recipe.stored[known]
+        counts = recipe.evidential_weights(judged)[:, None] * recipe.class_shares()[judged]
         # A sample favours rare classes, which must not make them seem more likely.
-        weights = np.bincount(y)[found.y] / np.bincount(found.y)[found.y] * len(found.y) / len(y)
-        factors, offsets = blend_classes(found.held_out, found.y, weights)
-        shifts = self._log_weights(y)
-        return found, factors, offsets + (np.diff(shifts) if len(shifts) == 2 else shifts)
+        shares, totals = table.weights @ indicators / table.weights.sum(), counts.sum(axis=0)
+        counts *= shares * totals.sum() / np.where(totals > 0, totals, 1)
+        factors, offsets = blend_classes(held_out[:, known], counts)
+        self._store(recipe, members, factors, recipe.blended(members, factors, offsets))
+
+        def outputs(values: np.ndarray) -> np.ndarray:
+            chances = softmax(as_logits(values), axis=1)
+            moved = np.log(known_chances(points, chances).clip(1e-300) / chances.clip(1e-300))
+            return values + _as_outputs(moved)
+
+        self._remember(table, points := recipe.distinct(table, indicators), outputs)
+        self.intercept_ = self.intercept_ + shifts
+
+    def _function(self, features: Any) -> Float[np.ndarray, "m k"]:
+        return self._expansion()(features, self.n_jobs)
+
+
+def _as_outputs(logits: Float[np.ndarray, "*m c"]) -> Float[np.ndarray, "*m k"]:
+    return np.diff(logits) if logits.shape[-1] == 2 else logits
 
 
 class AutoRegressor(RegressorMixin, AutoEstimator):
@@ -289,6 +330,9 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         center_: The mean of what it models.
         scale_: Its standard deviation.
         polynomial_: With `root_`, it gives the target's mean from its root, in units of `scale_`.
+        correction_: None, or the `kernel`, `centres`, `coef` and `intercept` of a second expansion
+            that is added to the mean.
+        least_: No prediction is below it. It is zero if no target was negative.
     """
 
     def __init__(
@@ -308,69 +352,68 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
 
     def predict(self, X: Any) -> Float[np.ndarray, " m"]:
         """The expected target of each row."""
-        values = self._values(X)[:, 0]
-        if not self.root_:
-            return values * self.scale_ + self.center_
-        roots = np.maximum(values + self.center_ / self.scale_, 0)
-        return polyval(roots, self.polynomial_) * self.scale_**2
+        return np.maximum(self._values(X)[:, 0], self.least_)
 
-    def _targets(self, y: np.ndarray) -> tuple[np.ndarray, int]:
+    def _targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if y.dtype.kind in "mM" or np.isnan(pd.to_numeric(y, errors="coerce")).any():
             raise ValueError("y must hold numbers. Convert it, or for classes use AutoClassifier.")
-        return check_array(y, ensure_2d=False, dtype=float, input_name="y", ensure_min_samples=2), 0
+        return check_array(y, ensure_2d=False, dtype=float, input_name="y", ensure_min_samples=2)
 
-    def _blended(self, run: Any, rows: np.ndarray, y: np.ndarray) -> Any:
-        found = run(rows, self._standardised(y[rows]))
-        # Such targets may be slips or the very thing to predict, and only a fit can tell which.
-        if (far := dominant(found.recipe.y, np.ones(len(rows)))).any():
-            error = np.mean((found.held_out[..., 0] - found.y) ** 2, axis=1).min()
-            if error > _UNEXPLAINED * np.mean(far * (found.recipe.y - np.median(found.y)) ** 2):
-                found = run(rows[~far], self._standardised(y[rows[~far]]))
-                note = (
-                    f"Left out {count(far.sum(), 'row')}, first at the positions "
-                    f"{rows[far][:10].tolist()}. Nothing explains their targets, and each would "
-                    "outweigh all the ordinary ones."
-                )
-                found.recipe.notes.insert(0, note)
-                warnings.warn(note, stacklevel=3)
-        factors, self.polynomial_ = blend_numbers(found.held_out[..., 0], found.y), np.zeros(3)
-        if self.root_:
-            offset = self.center_ / self.scale_
-            roots = np.maximum(factors @ found.held_out[..., 0] + offset, 0)
-            self.polynomial_ = mean_of_square(roots, found.y + offset)
-            found.recipe.notes.append("Modelled the square root of the target.")
-        return found, factors, np.zeros(1)
+    def _learn(self, table: Table, budget: Budget) -> None:
+        lone = lone_outlier(table)
+        found, correction = regress(table.take(~lone), budget, self.callback)
+        self._store(found.recipe, found.members, found.factors, found.expansion)
+        self.root_, self.center_, self.scale_, self.polynomial_ = dataclasses.astuple(found.link)
+        self.correction_ = correction and {
+            name: getattr(correction, name) for name in ("kernel", "centres", "coef", "intercept")
+        }
+        self.least_ = 0.0 if table.y[~lone].min() >= 0 else -math.inf
+        for entry in np.flatnonzero(lone):
+            note = (
+                f"Left out the target {table.y[entry]:g}, at the positions [{table.rows[entry]}]. "
+                "It alone would outweigh all other rows together. Correct it if it is an error."
+            )
+            self.notes_.insert(0, note)
+            warnings.warn(note, stacklevel=3)
 
-    def _standardised(self, y: np.ndarray) -> np.ndarray:
-        self.root_ = bool(y.min() >= 0 and np.ptp(y) > 0 and skew(np.sqrt(y / y.max())) > 0)
-        y = np.sqrt(y) if self.root_ else y
-        # In this unit, squares neither overflow nor vanish.
-        unit = np.abs(y).max() or 1
-        self.center_, self.scale_ = float(np.mean(y / unit) * unit), float(np.std(y / unit) * unit)
-        return (y - self.center_) / (self.scale_ or 1)
+        # A lone target that is repeated still holds for its own row.
+        table = table.take(~lone | (table.weights > 1))
+        unit = np.abs(table.y).max() or 1
+        sizes = np.bincount(np.unique(table.y, return_inverse=True)[1], table.weights)
+        agreement = sizes @ sizes / sizes.sum() ** 2
+        points = found.recipe.distinct(table, table.y[:, None] / unit)
+
+        def outputs(values: np.ndarray) -> np.ndarray:
+            fitted = values[:, 0] / unit
+            return values + unit * (known_means(points, fitted, agreement) - fitted)[:, None]
+
+        self._remember(table, points, outputs)
+
+    def _function(self, features: Any) -> Float[np.ndarray, "m 1"]:
+        link = Link(self.root_, self.center_, self.scale_, self.polynomial_)
+        means = link(self._expansion()(features, self.n_jobs))
+        if self.correction_:
+            means += Expansion(positions=slice(None), **self.correction_)(features, self.n_jobs)
+        return means
 
 
 def _plain(y: Any) -> Any:
     """A column of pandas in NumPy's nearest dtype. It must have no gaps."""
-    if not isinstance(y, pd.Series):
+    if not isinstance(y, pd.Series | pd.Categorical):
         return y
     for position in np.flatnonzero(y.isna())[:1]:
         raise ValueError(f"y is missing (NaN) at position {position}. Drop the rows that lack it.")
-    return y.astype(object).infer_objects().to_numpy()
+    return pd.Series(y).astype(object).infer_objects().to_numpy()
 
 
-def _ignored(encoder: TableEncoder, features: np.ndarray) -> list[str]:
-    """Warn of the columns of text in which most values occur once, and give the same as a note."""
-    names = [
-        encoder.feature_sources()[j]
-        for j in encoder.categorical_
-        if np.sum(np.unique(features[:, j], return_counts=True)[1] == 1) > len(features) / 2
-    ]
-    if not names:
-        return []
-    note = (
-        f"Most values of {listing(names)} are text that occurs once, which says nothing of other "
-        "rows. If they are quantities, such as $12 or 5 kg, convert them to numbers."
-    )
-    warnings.warn(note, stacklevel=3)
-    return [note]
+def _group_codes(groups: Any, weights: np.ndarray) -> np.ndarray | None:
+    if groups is None:
+        return None
+    if np.shape(groups) != weights.shape:
+        raise ValueError(
+            f"groups must have one entry per row, {len(weights)}, not {np.shape(groups)}."
+        )
+    codes = pd.factorize(np.asarray(groups), sort=True, use_na_sentinel=False)[0]
+    if not np.ptp(codes[weights > 0]):
+        raise ValueError("All rows are in one group, so none can be held out. Omit groups.")
+    return codes

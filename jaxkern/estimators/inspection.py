@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
+import scipy.sparse
 from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,7 +17,7 @@ from jaxkern.estimators.base import MachineEstimator
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import checked_rows
 from jaxkern.estimators.pipelines import feature_names, last_step, split_pipeline
-from jaxkern.estimators.sparse_input import dense, is_wide
+from jaxkern.estimators.sparse_input import dense, is_wide, mean_squares
 from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel, Mapped, Sum, Weighted
 from jaxkern.kernels.parameters import spread_shared
@@ -23,6 +25,8 @@ from jaxkern.machines.model import Model, expansion, predict
 from jaxkern.machines.problems import pad, padded_size
 
 _ROWS = 512
+# The most columns of an automatic model that each get a prediction.
+_MEASURED = 40
 _MOST_ENTRIES = 50_000_000
 # Without slopes, each column takes a prediction. These are the most kernel values times features
 # in all of them, and the fewest rows that give a usable estimate.
@@ -70,13 +74,10 @@ def relevance(model: Any) -> dict[str, float]:
     centres = dense(centres)
     variation = np.zeros(estimator.n_features_in_)
     if len(centres):
-        random, size = np.random.default_rng(0), padded_size(len(centres))
+        random = np.random.default_rng(0)
         rows = centres[np.resize(random.permutation(len(centres)), _ROWS)]
-        # Random signs add up the squared slopes of all machines in one pass, without bias.
         signs = random.choice([-1.0, 1.0], (_ROWS, coef.shape[1]))
-        with jax.enable_x64(True):
-            padded = pad(centres, size, centres[0]), pad(coef, size)
-            slopes = np.asarray(_slopes(estimator.kernel_, *padded, rows, signs))
+        slopes = _slopes_at(estimator.kernel_, centres, coef, rows, signs)
         variation = np.mean(slopes**2, axis=0) * centres.var(axis=0)
 
         def values(X: np.ndarray) -> np.ndarray:
@@ -84,17 +85,67 @@ def relevance(model: Any) -> dict[str, float]:
 
         others = centres[random.integers(len(centres), size=_ROWS)]
         if _has_steps(values, rows, others, variation):
-            variation = _total_effects(values, rows, others, len(centres))
+            count = _affordable_rows(rows, others, len(centres))
+            variation = _total_effects(values, rows[:count], others[:count])
     shares = variation / (variation.sum() or 1)
     names = feature_names(model) or [f"x{j}" for j in range(len(shares))]
     return {names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
 
 
-def total_effects(fitted: Expansion) -> Float[np.ndarray, " d"]:
-    """Jansen's estimate of each column's total effect on an expansion, over its centres."""
+def column_effects(
+    fitted: Expansion, values: Callable[[Any], np.ndarray], categorical: tuple[int, ...]
+) -> Float[np.ndarray, " d"]:
+    """Jansen's estimate of each column's total effect on `values`, over an expansion's centres.
+
+    That takes a prediction for each column. If they are many, the expansion's slopes stand in for
+    the changes of the numbers, and correlations choose the categories that are measured. In a wide
+    sparse matrix, a column's effect is the variance that it explains by itself.
+    """
     centres, random = fitted.centres, np.random.default_rng(0)
+    if scipy.sparse.issparse(centres):
+        return _explained(centres, values(centres))
     rows, others = centres[random.integers(len(centres), size=(2, _ROWS))]
-    return _total_effects(fitted, rows, others, len(centres))
+    if centres.shape[1] <= _MEASURED:
+        # In this unit, squares neither overflow nor vanish.
+        unit = np.abs(values(rows)).max() or 1
+        return _total_effects(lambda X: values(X) / unit, rows, others)
+    is_number = ~np.isin(np.arange(centres.shape[1]), categorical)
+    changes = (others - rows) * is_number
+    signs = random.choice([-1.0, 1.0], (_ROWS, fitted.coef.shape[1]))
+    slopes = _slopes_at(fitted.kernel, centres, fitted.coef, rows + changes / 2, signs)
+    effects = np.mean((slopes * changes) ** 2, axis=0) / 2
+    if categorical:
+        found = fitted(rows)
+        explained = [_between_categories(rows[:, j], found) for j in categorical]
+        chosen = np.array(categorical)[np.argsort(explained)[-_MEASURED:]]
+        others = np.where(np.isin(np.arange(rows.shape[1]), chosen), others, rows)
+        effects += _total_effects(fitted, rows, others)
+    return effects
+
+
+def _explained(X: Any, values: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " d"]:
+    """The variance of the values that a line in each column of a sparse matrix explains."""
+    share = np.full(len(values), 1 / len(values))
+    values = values / (np.abs(values).max() or 1)
+    covariances, variances = X.T @ (values - share @ values), mean_squares(X, share @ X, share)
+    return np.sum(covariances**2, axis=1) / np.where(variances > 0, variances, np.inf)
+
+
+def _between_categories(codes: np.ndarray, values: Float[np.ndarray, "n k"]) -> float:
+    """The variance of the values that the categories explain, less what chance would give."""
+    means = pd.DataFrame(values).groupby(codes).transform("mean").to_numpy()
+    chance = (len(np.unique(codes)) - 1) / len(codes)
+    return means.var(axis=0).sum() - chance * values.var(axis=0).sum()
+
+
+def _slopes_at(
+    kernel: Kernel, centres: np.ndarray, coef: np.ndarray, rows: np.ndarray, signs: np.ndarray
+) -> Float[np.ndarray, "m d"]:
+    """Random `signs` add up the squared slopes of all machines in one pass, without bias."""
+    size = padded_size(len(centres))
+    with jax.enable_x64(True):
+        padded = pad(centres, size, centres[0]), pad(coef, size)
+        return np.asarray(_slopes(kernel, *padded, rows, signs))
 
 
 def _has_steps(
@@ -112,13 +163,8 @@ def _has_steps(
     return any(np.abs(values(X) - found).mean() > _JUMP * found.std() for X in moves)
 
 
-def _total_effects(
-    values: Callable[[np.ndarray], np.ndarray],
-    rows: Float[np.ndarray, "m d"],
-    others: Float[np.ndarray, "m d"],
-    n_centres: int,
-) -> Float[np.ndarray, " d"]:
-    """Half the mean squared change in the values as each column is taken from the `others`."""
+def _affordable_rows(rows: np.ndarray, others: np.ndarray, n_centres: int) -> int:
+    """On how many rows `_total_effects` may work."""
     width, varying = rows.shape[1], np.flatnonzero((rows != others).any(axis=0))
     count = int(_MOST_WORK / (max(len(varying), 1) * n_centres * width))
     if count < _FEWEST_ROWS:
@@ -127,9 +173,17 @@ def _total_effects(
             f"{len(varying):,} columns with {n_centres:,} support vectors are too many. Use "
             "sklearn.inspection.permutation_importance on the columns of interest."
         )
-    rows, others, effects = rows[:count], others[:count], np.zeros(width)
-    found = values(rows)
-    for column in varying:
+    return count
+
+
+def _total_effects(
+    values: Callable[[np.ndarray], np.ndarray],
+    rows: Float[np.ndarray, "m d"],
+    others: Float[np.ndarray, "m d"],
+) -> Float[np.ndarray, " d"]:
+    """Half the mean squared change in the values as each column is taken from the `others`."""
+    width, effects, found = rows.shape[1], np.zeros(rows.shape[1]), values(rows)
+    for column in np.flatnonzero((rows != others).any(axis=0)):
         changed = values(np.where(np.arange(width) == column, others, rows))
         effects[column] = np.sum((changed - found) ** 2) / (2 * len(rows))
     if not np.isfinite(effects).all():

@@ -1,261 +1,526 @@
 """The steps of the automatic estimators: learn a kernel, and fit machines with it.
 
-Targets are a matrix with a column for each machine: ±1 for a class against the rest, or one
-column of standardised numbers.
+They work on `Points`, whose targets have a column for each machine: the mean of ±1 for a class
+against the rest, or one column of standardised numbers.
 """
 
 import dataclasses
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
-from jaxtyping import Float
+import scipy.sparse
+from jaxtyping import Float, Int
 from sklearn.base import clone
 from sklearn.multiclass import OneVsRestClassifier
 
 from jaxkern.estimators.base import LONG_SECONDS, svm_seconds
 from jaxkern.estimators.expansion import Expansion
-from jaxkern.estimators.logistic import KernelLogistic
-from jaxkern.estimators.ridge import KernelRidge
+from jaxkern.estimators.inputs import on_wide
 from jaxkern.estimators.search import GradientSearchCV
+from jaxkern.estimators.sparse_input import initialize_wide, row_numbers
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
+from jaxkern.estimators.table import Table
+from jaxkern.estimators.table_kernel import sparse_kernel, starting_kernel
 from jaxkern.io.names import count
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, weigh_terms
 from jaxkern.kernels.catalogue.tabular import Tabular
-from jaxkern.kernels.initialize import complete
+from jaxkern.kernels.parameters import plain
+from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.gaussian_process import Posterior
-from jaxkern.machines.logistic import against_rest
+from jaxkern.machines.logistic import Logistic, against_rest
 from jaxkern.machines.problems import Problem
+from jaxkern.machines.repeats import Points, partition
+from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import subsample
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.folds import Fold, folds, folds_among
+from jaxkern.tuning.evidence import Evidence, MixedModel
+from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.held_out import HeldOut
+from jaxkern.tuning.objective import Evaluation, Objective, TuningFailed
+from jaxkern.tuning.optimizers import LBFGS
+from jaxkern.tuning.space import Setting, Space
+from jaxkern.tuning.stages import run_stages, untied_stages
+from jaxkern.tuning.start import natural_start
 
-# The kernel is learned on half of the rows, within these bounds. Many classes lower them.
+# The kernel is learned on half of the points, within these bounds. Many classes lower them.
 _SAMPLE = 2048, 5120
-# The bytes of the matrices that the Gaussian process may hold. It is left out if it needs more.
+# The bytes of the matrices that the Gaussian process may hold.
 _MEMORY = 2**31
-# With fewer rows than this, folds cannot judge an SVM.
+# If it needs more, it is the mean of its fits to at most this many disjoint samples.
+_PARTS = 4
+# With fewer points than this, folds cannot judge an SVM.
 _FEWEST = 30
-# With fewer rows than this, in all or for each column, learned lengths flatter held-out values.
+# With fewer points than this, in all or for each column, lengths that were tuned on them make their
+# held-out values optimistic.
 _FEW_ROWS, _ROWS_PER_COLUMN = 300, 20
 _LANDMARKS = 128, 2048
 # For `max_time`, on two cores: the rows on which tuning an SVM takes a second, and the
 # multiplications per second of a factorisation. A fit on landmarks takes some Newton steps.
 _ROWS_IN_A_SECOND, _FLOPS, _NEWTON_STEPS = 1500, 3e10, 20
-# The searches: for the kernel by the evidence, for the kernel on folds, and for the SVM alone.
-_BY_EVIDENCE: dict[str, Any] = {"loss": "evidence", "max_iter": 60, "tol": 1e-4}
-_ON_FOLDS: dict[str, Any] = {"max_iter": 40}
-_SVM_SEARCH = {"max_iter": 4}
+# The most evaluations of the evidence and its tolerance, and the evaluations for the SVM.
+_EVALUATIONS, _TOLERANCE, _SVM_EVALUATIONS = 60, 1e-4, 4
 # The share of the time that is left which a search may take.
 _TIME_SHARE = 0.6
+
+
+@dataclasses.dataclass
+class Budget:
+    """What one call of `fit` may spend. Stopping a search moves the `deadline` into the past."""
+
+    deadline: float
+    max_samples: int | None
+    n_jobs: int | None
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.perf_counter()
 
 
 class Member(NamedTuple):
     """A fitted machine for each column of the targets.
 
     Attributes:
-        coef: With a row for every training row.
-        held_out: The values of the stored rows under fits that did not see them, or NaN.
+        coef: With a row for every point.
+        held_out: The values of the stored points under fits that did not see them, or NaN.
     """
 
     name: str
-    coef: Float[np.ndarray, "n k"]
+    coef: Float[np.ndarray, "m k"]
     intercept: Float[np.ndarray, " k"]
-    held_out: Float[np.ndarray, "m k"]
+    held_out: Float[np.ndarray, "s k"]
 
 
-@dataclasses.dataclass
 class Recipe:
-    """One fit of an automatic estimator.
+    """A kernel and its machines for one table.
+
+    Args:
+        table: Its targets are class numbers, or standardised.
+        n_classes: Zero for numbers.
+        brief: Whether to spend little, as on a correction to another model: a smaller sample, a
+            shorter search and no SVM.
 
     Attributes:
-        y: Class numbers, or standardised targets.
-        n_classes: Zero for numbers.
-        splits: Folds that the user asked for. The SVM then learns the kernel, on those.
+        places: The point of each of the table's entries.
+        strata: What samples and folds of the points spread evenly: the mean, or the rarest class.
+        model: The learned kernel with the Gaussian process's other parameters.
+        stored: The points whose kernel matrix is stored, to tune and validate the machines on.
+        left_out: Their values under the Gaussian process's fit to all the others, without effects.
         notes: Sentences on what was done.
         history: That of the search for the kernel.
-        stored: The rows whose kernel matrix is stored, to tune and validate the machines on.
     """
 
-    X: Float[np.ndarray, "n d"]
-    y: np.ndarray
-    n_classes: int
-    splits: list[Fold] | None
-    deadline: float
-    max_samples: int | None
-    callback: Callable[[dict[str, Any]], Any] | None
-    n_jobs: int | None
-    notes: list[str] = dataclasses.field(default_factory=list)
-    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    stop_reason: str = "converged"
+    model: MixedModel
+    stored: Int[np.ndarray, " s"]
+    left_out: Float[np.ndarray, "s k"]
 
-    def __post_init__(self) -> None:
-        classifies = bool(self.n_classes)
-        self.targets = against_rest(self.y, self.n_classes) if classifies else self.y[:, None]
-        # Each class costs a factorisation, so this keeps the time of five.
-        share = min(1, 5 / self.targets.shape[1]) ** (1 / 3)
-        size = int(share * np.clip(len(self.y) // 2, *_SAMPLE))
-        self.sample_size = self.max_samples or max(size, 2 * self.n_classes)
+    def __init__(self, table: Table, n_classes: int, budget: Budget, brief: bool = False) -> None:
+        self.table, self.n_classes, self.budget, self.brief = table, n_classes, budget, brief
+        targets = against_rest(table.y, n_classes) if n_classes else table.y[:, None]
+        self.points, self.places = table.points(targets)
+        self.strata = self.points.means[:, 0]
+        if n_classes:
+            order = np.argsort(np.bincount(table.y)[table.y], kind="stable")
+            self.strata = table.y[order][np.unique(self.places[order], return_index=True)[1]]
+        # Each class costs a factorisation. Shrink the sample so that the cost is that of five.
+        share = min(1, 5 / targets.shape[1]) ** (1 / 3)
+        size = int(share * np.clip(len(self.points) // 2, *_SAMPLE))
+        self.sample_size = budget.max_samples or max(size, 2 * n_classes)
         self._most_stored = max(self.sample_size, int(share * _SAMPLE[1]))
+        if brief:
+            self.sample_size = min(self.sample_size, _SAMPLE[0])
+        self.notes: list[str] = []
+        self.history: list[dict[str, Any]] = []
+        self.stop_reason = "converged"
 
-    def run(self, start: Kernel) -> tuple[Kernel, list[Member]]:
-        """The learned kernel, and the machines that were fitted with it on all rows."""
-        began, machine = time.perf_counter(), self._learn_kernel(start)
-        learning, left = time.perf_counter() - began, max(self._seconds_left(), 1)
+    @jax.enable_x64(True)
+    def run(self, callback: Callable[[dict[str, Any]], Any] | None = None) -> list[Member]:
+        """Learn the kernel, and fit the machines with it on all points."""
+        began, everything = time.perf_counter(), np.arange(len(self.points))
+        start = self._starting_kernel()
+        self.model, self.stop_reason = self._learn(start, everything, self.history, callback)
+        self._note_search()
+        learning, left = time.perf_counter() - began, max(self.budget.seconds_left, 1)
         size = min(self._most_stored, _ROWS_IN_A_SECOND * math.sqrt(left))
-        self.stored = subsample(self.y, int(size), bool(self.n_classes))
-        with jax.enable_x64(True):
-            kernel = complete(machine.kernel, self.X, None)
-            gram = Tiled(kernel, self.X[self.stored]).block(np.arange(len(self.stored)))
+        self.stored = self._sample(everything, int(size))
+        gram, splits = self._gram(self.model.kernel, self.stored), self._folds(self.stored)
 
-        members, (rows, columns) = [], self.targets.shape
+        points, (rows, columns) = self._weighted_points(gram, splits), self.points.means.shape
         # Ridge regression holds a factor beside its matrix.
         fits = 8 * rows**2 * (1 if self.n_classes else 2) <= _MEMORY
-        if self.splits is None and fits and columns * rows**3 / 3 / _FLOPS < max(left, 3):
-            members.append(self._gaussian_process(machine, kernel, gram))
-        seconds = (len(self.stored) / _ROWS_IN_A_SECOND) ** 2 + self._exact_seconds(kernel)
+        exact = rows == len(gram) or (fits and columns * rows**3 / 3 / _FLOPS < max(left, 3))
+        members = [self._gaussian_process(points, gram, splits, exact)]
+        seconds = (len(gram) / _ROWS_IN_A_SECOND) ** 2 + exact * self._exact_seconds()
         try:
-            if not members or (rows >= _FEWEST and self.y.std() and seconds < self._seconds_left()):
-                members.append(self._svm(kernel, gram))
-            enough = max(_FEW_ROWS, _ROWS_PER_COLUMN * self.X.shape[1])
-            overfits = rows < enough and rows <= self.sample_size
-            if overfits and self.splits is None and 5 * learning < self._seconds_left():
-                optimism = self._optimism(start, members[0].held_out)
+            useful = not self.brief and rows >= _FEWEST and splits and self.strata.std()
+            if useful and seconds < self.budget.seconds_left:
+                members += self._svm(points, gram, splits)
+            if not (exact or self.n_classes) and len(members) > 1:
+                members = [self._with_residuals(members[1], points)]
+            if self._overfits() and 5 * learning < self.budget.seconds_left:
+                optimism = self._optimism(start, points, members[0].held_out)
                 members = [each._replace(held_out=each.held_out - optimism) for each in members]
         except KeyboardInterrupt:
-            if not members:
-                raise
-            self.stop_reason = "interrupted"
-        return kernel, members
+            self._stop("interrupted")
+        return members
 
-    def _learn_kernel(self, kernel: Kernel) -> Any:
-        """A machine with the learned kernel, which is not fitted."""
-        sample = subsample(self.y, self.sample_size, bool(self.n_classes))
-        if self.splits is None:
-            machine = (KernelLogistic if self.n_classes else KernelRidge)(kernel=kernel)
-            method, options = "the evidence", _BY_EVIDENCE
-        else:
-            machine = (SVC if self.n_classes else SVR)(kernel=kernel)
-            method, options = "cross-validation", {"cv": self._folds_of(sample), **_ON_FOLDS}
-        search = self._search(machine, callback=self.callback, **options)
-        search._fit(self.X[sample], self.y[sample], {})
-        self.history, self.stop_reason = search.history_, search.stop_reason_
-        rows = self.history[-1]["rows"]
+    def blended(self, members: list[Member], factors: np.ndarray, offsets: np.ndarray) -> Expansion:
+        """A weighted sum of the members, as one function."""
+        coef = np.tensordot(factors, [member.coef for member in members], 1)
+        intercept = factors @ [member.intercept for member in members] + offsets
+        used = coef.any(axis=1) | (np.arange(len(coef)) == 0)
+        centres = self.table.features[self.points.rows[used]]
+        return Expansion(self.model.kernel, centres, slice(None), coef[used], intercept)
+
+    def values(self, fitted: Expansion) -> Float[np.ndarray, "m k"]:
+        """Those of a function on the points."""
+        return fitted(self.table.features[self.points.rows], self.budget.n_jobs)
+
+    def evidential_weights(self, chosen: np.ndarray) -> np.ndarray:
+        """The weights of some points, divided by Kish's design effect of the repeats."""
+        weights = self.points.weights[chosen]
+        shared = self.model.correlation("repeats") if "repeats" in self.points.effects else 1
+        return weights / (1 + shared * (weights @ weights / (weights.sum() or 1) - 1))
+
+    def class_shares(self) -> Float[np.ndarray, "m c"]:
+        shares = (1 + self.points.means) / 2
+        return np.hstack([1 - shares, shares]) if self.n_classes == 2 else shares
+
+    def distinct(self, table: Table, targets: Float[np.ndarray, "n k"]) -> Points:
+        """A table's distinct rows. Repeats within a group count less, as they share its effect."""
+        if table.groups is not None:
+            places = partition(table.numbers, table.groups)[1]
+            sizes, shared = np.bincount(places, table.weights), self.model.correlation("groups")
+            weights = table.weights / (1 + (sizes - 1).clip(0) * shared)[places]
+            table = dataclasses.replace(table, weights=weights, groups=None)
+        return table.points(targets)[0]
+
+    def _starting_kernel(self) -> Kernel:
+        X, labels = self.table.features[self.points.rows], self.strata if self.n_classes else None
+        if scipy.sparse.issparse(X):
+            return initialize_wide(sparse_kernel(), X, np.ones(X.shape[0]))
+        return starting_kernel(X, labels, self.table.categorical, self.points.counts)
+
+    def _learn(
+        self,
+        kernel: Kernel,
+        chosen: np.ndarray,
+        history: list[dict[str, Any]],
+        callback: Callable[[dict[str, Any]], Any] | None = None,
+    ) -> tuple[MixedModel, str]:
+        """The model with the most evidence on a sample of some points, and why the search ended."""
+        began, seconds = time.perf_counter(), _TIME_SHARE * self.budget.seconds_left
+        sample = self._sample(chosen, self.sample_size)
+        matrix, points = self._matrix(kernel, sample), _renumbered(self.points.take(sample))
+        # A prior on log odds is as wide for many rows as for few, unlike one in units of the noise.
+        weights = np.ones(len(points)) if self.n_classes else points.counts
+        machine = Logistic(1.0) if self.n_classes else Ridge(1.0)
+        data = Problem(points.rows, points.means[:, 0], weights).data(matrix.X)
+        centre = natural_start(Setting(weigh_terms(matrix.kernel), machine), data)
+        centre = MixedModel.starting(centre, points)
+
+        def observe(objective: Objective, found: Evaluation) -> str | None:
+            values = found.setting.values()
+            params = {name: plain(values[name]) for name in objective.space.axes}
+            history.append(_step(objective, found, params, time.perf_counter() - began))
+            if callback and callback(history[-1]) in (True,):
+                return "callback"
+            if len(history) >= _EVALUATIONS:
+                return "max_iter"
+            return "max_time" if history[-1]["seconds"] > seconds else None
+
+        def smaller(size: int) -> np.ndarray:
+            return subsample(self.strata[sample], size, bool(self.n_classes))
+
+        objective, space = Objective(centre, observe), Space(centre.parameters())
+        criteria = Evidence.growing(matrix.X, points, smaller, self.budget.n_jobs)
+        stages = untied_stages(criteria, [space.centre], space.mask(space.axes))
+        try:
+            run_stages(stages, objective, LBFGS(_TOLERANCE * (10 if self.brief else 1)))
+            reason = objective.stop_reason or "converged"
+        except KeyboardInterrupt:
+            if not history:
+                raise
+            reason = "interrupted"
+        if objective.best.failed:
+            raise TuningFailed("The evidence is not finite. Correct the table's extreme values.")
+        if reason in ("interrupted", "callback"):
+            self._stop(reason)
+        best = cast(MixedModel, objective.best.setting)
+        if isinstance(best.kernel, SparseRows):
+            best = dataclasses.replace(best, kernel=best.kernel.kernel)
+        return best, reason
+
+    def _stop(self, reason: str) -> None:
+        self.stop_reason, self.budget.deadline = reason, -math.inf
+
+    def _note_search(self) -> None:
+        size, used = len(self.points), self.history[-1]["rows"]
+        rows = "rows" if size == self.points.weights.sum() else "distinct rows"
         self.notes.append(
-            f"Learned the kernel on {'all' if rows == len(self.y) else f'{rows:,} of the'} "
-            f"{len(self.y):,} rows in {count(search.n_iter_, 'evaluation')}, by {method}."
+            f"Learned the kernel on {'all' if used == size else f'{used:,} of the'} {size:,} "
+            f"{rows} in {count(len(self.history), 'evaluation')}, by the evidence."
         )
         if self.stop_reason in ("interrupted", "callback", "max_time"):
             self.notes.append(f"That search was cut short ({self.stop_reason}).")
-        if self.stop_reason in ("interrupted", "callback"):
-            self.deadline = -math.inf
-        return machine.set_params(**search.best_params_)
 
-    def _optimism(self, start: Kernel, left_out: np.ndarray) -> Float[np.ndarray, "n k"]:
-        """What the Gaussian process's values owe to a kernel that has seen their rows' targets.
+    def _weighted_points(self, gram: np.ndarray, splits: list[Fold]) -> Points:
+        """The points as the machines are to weight them.
 
-        It is found by learning the kernel again without each fifth of the rows.
+        The random effect discounts copies, which is efficient if they arose by chance. But if their
+        number depends on the target, only the full weights lead to the mean of all rows. The
+        weighted held-out loss decides.
         """
-        rows, honest = np.arange(len(self.y)), left_out.copy()
-        # A class's only row cannot be spared.
-        spare = rows[np.bincount(self.y)[self.y] > 1] if self.n_classes else rows
-        for _, chosen in folds(self.y[spare], 5) if len(spare) >= 10 else []:
-            tested, train = spare[chosen], np.setdiff1d(rows, spare[chosen])
-            changes: dict[str, Any] = {"X": self.X[train], "y": self.y[train], "callback": None}
-            part = dataclasses.replace(self, **changes, notes=[])
-            machine = part._learn_kernel(start)
-            if part.stop_reason == "interrupted":
+        points, machine = self.points, self.model.process
+        discounts = np.log(points.weights / self._information(points))
+        if np.ptp(discounts) < 1e-9:
+            return points
+        effects = {name: codes for name, codes in points.effects.items() if name != "repeats"}
+        counts = points.weights / np.exp(discounts.mean())
+
+        def loss(candidate: Points) -> float:
+            some = candidate.take(self.stored)
+            values = self._held_out(some, gram, splits, self._fit(some, gram, True)[2])
+            losses = some.weights[:, None] * machine.losses(some.means, values)
+            return float(np.nansum(losses))
+
+        return min(points, dataclasses.replace(points, counts=counts, effects=effects), key=loss)
+
+    def _information(self, points: Points) -> Float[np.ndarray, " m"]:
+        """The counts at which the points would be as noisy without the effect of repeats."""
+        if "repeats" not in points.effects:
+            return points.counts
+        shared = self.model.variances["repeats"] / self.model.process.noise
+        return points.counts / (1 + shared * points.counts)
+
+    def _fit(
+        self, points: Points, gram: Any, left_out: bool = False, model: MixedModel | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The Gaussian process's coefficients and intercepts, and if asked for its left-out values.
+
+        Those two give the function without the random effects, as a new row has it. Without
+        `left_out`, the matrix `gram` is overwritten.
+        """
+        model = model or self.model
+        amplitude = model.gain * float(model.process.amplitude)
+        A = np.multiply(gram, amplitude, out=None if left_out else gram)
+        points.add_effects(A, {name: model.variances[name] for name in points.effects})
+        coef, intercept = np.zeros(points.means.shape), np.zeros(points.means.shape[1])
+        values = np.full(coef.shape, np.nan)
+        for k, problem in enumerate(points.problems()):
+            if self.n_classes and (np.abs(problem.y.mean()) == 1):
+                # A fold may lack a class. Laplace's rule of succession gives its odds.
+                intercept[k] = problem.y[0] * np.log(points.counts.sum() + 1)
+                continue
+            found = model.process.posterior(A, problem)
+            coef[:, k], intercept[k] = amplitude * found.coef, found.intercept
+            if left_out and len(points) > 1:
+                values[:, k] = _left_out(found, points, amplitude, gram)
+        return coef, intercept, values
+
+    def _held_out(
+        self, points: Points, gram: np.ndarray, splits: list[Fold], left_out: np.ndarray
+    ) -> Float[np.ndarray, "s k"]:
+        """The Gaussian process's values on the user's folds, if there are any."""
+        if not self.table.has_folds:
+            return left_out
+        values = np.full(left_out.shape, np.nan)
+        for train, tested in splits:
+            coef, intercept, _ = self._fit(points.take(train), gram[np.ix_(train, train)])
+            values[tested] = gram[np.ix_(tested, train)] @ coef + intercept
+        return values
+
+    def _gaussian_process(
+        self, points: Points, gram: np.ndarray, splits: list[Fold], exact: bool
+    ) -> Member:
+        """It is validated on the stored points, and fitted on all if it can be `exact`."""
+        some, name = points.take(self.stored), "KernelLogistic" if self.n_classes else "KernelRidge"
+        coef, intercept, self.left_out = self._fit(some, gram, True)
+        held_out = self._held_out(some, gram, splits, self.left_out)
+        if len(some) < len(points):
+            parts = [np.arange(len(points))] if exact else list(self._parts())
+            coef, intercept = self._mean_fit(points, parts)
+        where = "all rows" if exact else f"samples of {len(some):,} rows"
+        self.notes.append(f"Fitted {name} on {where}.")
+        return Member(name, coef, intercept, held_out)
+
+    def _parts(self) -> Iterator[np.ndarray]:
+        """Disjoint samples of about as many points as are stored."""
+        number = -(-len(self.points) // len(self.stored))
+        shuffled = np.random.default_rng(0).permutation(len(self.points))
+        order = shuffled[np.argsort(self.strata[shuffled], kind="stable")]
+        wanted = _PARTS if self.budget.seconds_left > LONG_SECONDS else 1
+        return (order[k::number] for k in range(min(number, wanted)))
+
+    def _mean_fit(self, points: Points, parts: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        coef, intercept = np.zeros(points.means.shape), np.zeros(points.means.shape[1])
+        for part in parts:
+            coef[part], own, _ = self._fit(points.take(part), self._gram(self.model.kernel, part))
+            intercept += own
+        return coef / len(parts), intercept / len(parts)
+
+    def _with_residuals(self, svm: Member, points: Points) -> Member:
+        """The SVM plus ridge regression on its residuals, which moves it from medians to means.
+
+        On all rows it is closer than ridge regression on samples, which a blend that is judged on
+        one sample cannot see.
+        """
+        residuals = points.means - self.values(self.blended([svm], np.ones(1), np.zeros(1)))
+        coef = self._mean_fit(dataclasses.replace(points, means=residuals), list(self._parts()))[0]
+        self.notes.append("Corrected it by KernelRidge on samples of its residuals.")
+        return svm._replace(coef=svm.coef + coef, held_out=self.left_out)
+
+    def _overfits(self) -> bool:
+        """Whether the independent points are so few that the lengths may fit their noise."""
+        size: float = len(self.points)
+        if size > self.sample_size:
+            return False
+        if "groups" in self.points.effects:
+            sizes = np.bincount(self.points.effects["groups"])
+            size = np.sum(sizes / (1 + (sizes - 1).clip(0) * self.model.correlation("groups")))
+        lengths = 1 if scipy.sparse.issparse(self.table.features) else self.table.features.shape[1]
+        return size < max(_FEW_ROWS, _ROWS_PER_COLUMN * lengths)
+
+    def _optimism(self, start: Kernel, points: Points, held_out: np.ndarray) -> np.ndarray:
+        """What the Gaussian process's values owe to a kernel that has seen their points' targets.
+
+        It is found by learning the kernel again for each fold.
+        """
+        honest, everything = held_out.copy(), np.arange(len(points))
+        # A class's only point cannot be spared.
+        needed = everything[np.bincount(self.strata)[self.strata] == 1] if self.n_classes else []
+        if len(points) - len(needed) < 10 or len(self.stored) < len(points):
+            return np.zeros_like(held_out)
+        for train, tested in self._folds(everything):
+            train, tested = np.union1d(train, needed).astype(int), np.setdiff1d(tested, needed)
+            if self.n_classes and (np.abs(points.means[train].mean(axis=0)) == 1).any():
+                continue
+            model, reason = self._learn(start, train, [])
+            if reason == "interrupted":
                 raise KeyboardInterrupt
-            values = getattr(machine.fit(part.X, part.y), "decision_function", machine.predict)
-            honest[tested] = values(self.X[tested]).reshape(len(tested), -1)
-        self.notes.append("Since the rows are few, learned it again on five folds to validate it.")
-        return left_out - honest
+            gram = self._gram(model.kernel, everything)
+            coef, intercept, _ = self._fit(
+                points.take(train), gram[np.ix_(train, train)], model=model
+            )
+            honest[tested] = gram[np.ix_(tested, train)] @ coef + intercept
+        self.notes.append("Since the rows are few, learned it again on each fold to validate it.")
+        return held_out - honest
 
-    def _gaussian_process(self, estimator: Any, kernel: Kernel, gram: np.ndarray) -> Member:
-        """It is validated on the stored rows, and fitted on all."""
-        machine, rows = estimator._machine(), np.arange(len(self.y))
-
-        def fits(A: np.ndarray, rows: np.ndarray, *wanted: Callable[[Posterior], Any]) -> Any:
-            problems = (Problem(rows, y, np.ones(len(y))) for y in self.targets[rows].T)
-            found = (machine.posterior(A, problem) for problem in problems)
-            parts = [(f.coef, f.intercept, *(get(f) for get in wanted)) for f in found]
-            return map(np.array, zip(*parts, strict=True))
-
-        amplitude = float(machine.amplitude)
-        coef, intercept, left_out = fits(gram * amplitude, self.stored, Posterior.left_out)
-        if len(self.stored) < len(rows):
-            with jax.enable_x64(True):
-                coef, intercept = fits(machine.covariance(Tiled(kernel, self.X), rows), rows)
-        name = type(estimator).__name__
-        self.notes.append(f"Fitted {name} on all rows.")
-        return Member(name, amplitude * coef.T, intercept, left_out.T)
-
-    def _svm(self, kernel: Kernel, gram: np.ndarray) -> Member:
-        """It is tuned and validated on the stored rows, and then fitted on all."""
-        y, targets, splits = (
-            self.y[self.stored],
-            self.targets[self.stored],
-            self._folds_of(self.stored),
-        )
-        svm = (SVC if self.n_classes else SVR)(kernel="precomputed", n_jobs=self.n_jobs)
+    def _svm(self, points: Points, gram: np.ndarray, splits: list[Fold]) -> list[Member]:
+        """It is tuned and validated on the stored points, and then fitted on all."""
+        places, y, weights = self._examples(points)
+        kept = np.isin(places, self.stored)
+        stored, n_jobs = np.searchsorted(self.stored, places[kept]), self.budget.n_jobs
+        X = gram if len(stored) == len(gram) else gram[np.ix_(stored, stored)]
+        cv = [tuple(np.flatnonzero(np.isin(stored, side)) for side in fold) for fold in splits]
+        svm = (SVC if self.n_classes else SVR)(kernel="precomputed", n_jobs=n_jobs)
+        if self.n_classes and not any(np.ptp(y[kept][train]) for train, _ in cv):
+            return []
         model, prefix = (
             (OneVsRestClassifier(svm), "estimator__") if self.n_classes > 2 else (svm, "")
         )
-        search = self._search(model, cv=splits, **_SVM_SEARCH)
-        objective = search._fit(gram, y, {})
+        seconds = _TIME_SHARE * max(self.budget.seconds_left, 0)
+        search = GradientSearchCV(
+            model, cv=cv, max_iter=_SVM_EVALUATIONS, max_time=seconds, refit=False, n_jobs=n_jobs
+        )
+        objective = search._fit(X, y[kept], {"sample_weight": weights[kept]})
         svm.set_params(**{n.removeprefix(prefix): v for n, v in search.best_params_.items()})
-
         if search.stop_reason_ == "interrupted":
-            self.stop_reason = "interrupted"
+            self._stop("interrupted")
 
-        held_out = np.full(targets.shape, np.nan)
+        held_out = np.full(self.left_out.shape, np.nan)
         tasks = cast(HeldOut, objective.criterion).tasks
         for task, fit in zip(tasks, objective.best.fits, strict=True):
             own = np.flatnonzero(task.held_out)
-            held_out[task.problem.rows[own], task.index] = fit.values[own]
+            held_out[stored[task.problem.rows[own]], task.index] = fit.values[own]
         # A fold that lacks a class has no machine for it, and counts every row among the rest.
         held_out[np.isnan(held_out) & np.isfinite(held_out).any(axis=1, keepdims=True)] = -1
 
-        X, name = gram, type(svm).__name__
-        if len(self.stored) < len(self.y):
-            X, svm = self.X, svm.set_params(kernel=kernel, n_landmarks=self._landmarks(kernel))
-        where = f", with {svm.n_landmarks:,} landmarks" if svm.n_landmarks else ""
-        tuned = f"Tuned {name} on {len(y):,} rows, and fitted it on all{where}."
-        self.notes.append(
-            tuned if len(y) < len(self.y) else f"Tuned and fitted {name} on all rows."
-        )
-        coef, intercept = np.zeros(self.targets.shape), np.zeros(self.targets.shape[1])
-        for k, column in enumerate(self.targets.T):
-            fitted = Expansion.of(clone(svm).fit(X, column))
-            coef[fitted.positions, k], intercept[k] = fitted.coef[:, 0], fitted.intercept[0]
-        return Member(name, coef, intercept, held_out)
+        name, note = type(svm).__name__, "Tuned and fitted {} on all rows."
+        if not kept.all():
+            X = self.table.features[points.rows[places]]
+            svm.set_params(kernel=self.model.kernel, n_landmarks=self._landmarks())
+            where = f", with {svm.n_landmarks:,} landmarks" if svm.n_landmarks else ""
+            note = f"Tuned {{}} on {len(gram):,} rows, and fitted it on all{where}."
+        self.notes.append(note.format(name))
+        coef, intercept = np.zeros(points.means.shape), np.zeros(points.means.shape[1])
+        for k, column in enumerate(against_rest(y, self.n_classes).T if self.n_classes else [y]):
+            fitted = Expansion.of(clone(svm).fit(X, column, weights))
+            np.add.at(coef[:, k], places[fitted.positions], fitted.coef[:, 0])
+            intercept[k] = fitted.intercept[0]
+        return [Member(name, coef, intercept, held_out)]
 
-    def _folds_of(self, rows: np.ndarray) -> list[Fold]:
-        if self.splits is None:
-            return folds(self.y[rows], X=self.X[rows])
-        return folds_among(self.splits, rows)
+    def _examples(self, points: Points) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For an SVM, each point with its mean, or with each of its classes, and their weights."""
+        weights = self._information(points)
+        if not self.n_classes:
+            return np.arange(len(points)), points.means[:, 0], weights
+        shares = self.class_shares()
+        places, labels = np.nonzero(shares > 1e-12)
+        return places, labels, weights[places] * shares[places, labels]
 
-    def _exact_seconds(self, kernel: Kernel) -> float:
-        width = sum(n.input_width(self.X.shape[1]) for n in kernel.walk() if isinstance(n, Tabular))
-        return svm_seconds([len(self.y)] * self.targets.shape[1], width)
+    def _sample(self, chosen: np.ndarray, size: int) -> np.ndarray:
+        return chosen[subsample(self.strata[chosen], size, bool(self.n_classes))]
 
-    def _landmarks(self, kernel: Kernel) -> int | None:
+    def _folds(self, chosen: np.ndarray) -> list[Fold]:
+        return self.table.folds(self.points.take(chosen), self.strata[chosen])
+
+    def _matrix(self, kernel: Kernel, chosen: np.ndarray) -> Tiled:
+        X = self.table.features[self.points.rows[chosen]]
+        if scipy.sparse.issparse(X):
+            return Tiled(on_wide(kernel, X, store=True), row_numbers(0, len(chosen)))
+        return Tiled(kernel, X)
+
+    def _gram(self, kernel: Kernel, chosen: np.ndarray) -> Float[np.ndarray, "s s"]:
+        values = np.empty((len(chosen),) * 2)
+        return self._matrix(kernel, chosen).block(np.arange(len(chosen)), out=values)
+
+    def _exact_seconds(self) -> float:
+        X, terms = self.table.features, self.model.kernel.walk()
+        width = sum(term.input_width(X.shape[1]) for term in terms if isinstance(term, Tabular))
+        return svm_seconds([len(self.points)] * self.points.means.shape[1], width)
+
+    def _landmarks(self) -> int | None:
         """As many as there is time for, if an exact fit would take too long."""
-        seconds = np.clip(self._seconds_left(), 3, LONG_SECONDS)
-        if self._exact_seconds(kernel) < seconds:
+        seconds = np.clip(self.budget.seconds_left, 3, LONG_SECONDS)
+        if self._exact_seconds() < seconds:
             return None
-        return int(
-            np.clip(math.sqrt(seconds * _FLOPS / _NEWTON_STEPS / self.targets.size), *_LANDMARKS)
-        )
+        most = math.sqrt(seconds * _FLOPS / _NEWTON_STEPS / self.points.means.size)
+        return int(np.clip(most, *_LANDMARKS))
 
-    def _search(self, model: Any, **options: Any) -> GradientSearchCV:
-        seconds = _TIME_SHARE * max(self._seconds_left(), 0)
-        return GradientSearchCV(model, max_time=seconds, refit=False, n_jobs=self.n_jobs, **options)
 
-    def _seconds_left(self) -> float:
-        return self.deadline - time.perf_counter()
+def _step(objective: Objective, found: Evaluation, params: Any, seconds: float) -> dict[str, Any]:
+    return {
+        "params": params,
+        "loss": found.measure.loss,
+        "loss_name": objective.criterion.names[0],
+        "metric": found.measure.metric,
+        "metric_name": objective.criterion.names[1],
+        "accepted": found is objective.best and not found.failed,
+        "status": found.measure.status,
+        "stage": objective.stage,
+        "rows": objective.criterion.count,
+        "seconds": seconds,
+        "scores": {},
+    }
+
+
+def _renumbered(points: Points) -> Points:
+    return dataclasses.replace(points, rows=np.arange(len(points)))
+
+
+def _left_out(found: Posterior, points: Points, amplitude: float, gram: np.ndarray) -> np.ndarray:
+    """The kernel's part of each point's value, under the fit to the other points."""
+    if "groups" not in points.effects:
+        # No other point shares an effect with it.
+        return found.left_out()
+    # Leaving a point out subtracts a multiple of its column of the inverse from the coefficients.
+    inverse = found.curvature.inverse
+    products = inverse * gram
+    own = products.sum(axis=0) + products.sum(axis=1) - products.diagonal()
+    change = own * found.coef / inverse.diagonal()
+    return amplitude * (gram @ found.coef - change) + found.intercept

@@ -9,71 +9,56 @@ from scipy.special import log_softmax
 
 # The precision of the prior that the machines deserve equal weights.
 _EQUAL = 10.0
-_STEPS = 300
 
 
 def blend_numbers(
-    held_out: Float[np.ndarray, "t m"], y: Float[np.ndarray, " m"]
+    held_out: Float[np.ndarray, "t m"], y: Float[np.ndarray, " m"], weights: Float[np.ndarray, " m"]
 ) -> Float[np.ndarray, " t"]:
     """The factors of the best average, shrunk to zero as far as the held-out values ask."""
+    held_out, y = held_out * np.sqrt(weights), y * np.sqrt(weights)
     errors = held_out - y
-    noise = np.mean(errors**2) or 1
-    pulls = math.sqrt(_EQUAL) * np.eye(len(errors))
-    design = np.vstack([errors.T / np.sqrt(noise), pulls, np.ones(len(errors))])
-    # The least of a sum of squares on the simplex lies on the ray of this solution.
-    weights = nnls(design, np.eye(1, len(design), len(design) - 1)[0])[0]
-    weights /= weights.sum()
-    values = weights @ held_out
-    return weights * np.clip((values @ y + noise) / (values @ values + noise), 0, 1)
-
-
-def mean_of_square(
-    roots: Float[np.ndarray, " m"], truth: Float[np.ndarray, " m"]
-) -> Float[np.ndarray, " 3"]:
-    """The polynomial, lowest power first, that gives a target's mean from its predicted root.
-
-    It is the square plus a variance that may grow with the root. That variance is found by
-    multiplicative steps on Poisson's loss, in which large errors do not drown the small.
-    """
-    basis, squares = np.vander(roots, 3, increasing=True), (truth - roots) ** 2
-    totals = basis.sum(axis=0).clip(1e-300)
-    coef = basis.any(axis=0) * squares.sum() / 3 / totals
-    for _ in range(_STEPS):
-        coef *= (squares / (basis @ coef).clip(1e-300)) @ basis / totals
-    coef[2] += 1
-    # An SVM tends to the median, which for a skewed target lies below the mean.
-    return coef * np.sum(truth**2) / (totals @ coef)
+    noise = np.sum(errors**2) / len(errors) / (min(len(y), weights.sum()) or 1) or 1
+    prior = math.sqrt(_EQUAL) * np.eye(len(errors))
+    design = np.vstack([errors.T / np.sqrt(noise), prior, np.ones(len(errors))])
+    # Least squares on the simplex, by NNLS and then normalising.
+    shares = nnls(design, np.eye(1, len(design), len(design) - 1)[0])[0]
+    shares /= shares.sum()
+    values = shares @ held_out
+    return shares * np.clip((values @ y + noise) / (values @ values + noise), 0, 1)
 
 
 def blend_classes(
-    held_out: Float[np.ndarray, "t m k"], labels: np.ndarray, weights: Float[np.ndarray, " m"]
+    held_out: Float[np.ndarray, "t m k"], counts: Float[np.ndarray, "m c"]
 ) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, " k"]]:
-    """A factor for each member and an offset for each class, whose sum is calibrated logits."""
-    alone = [_softmax_fit(each[None], labels, weights, np.ones(1), 1)[0] for each in held_out]
-    return _softmax_fit(held_out, labels, weights, np.concatenate(alone) / len(alone), _EQUAL)
+    """A factor for each member and an offset for each class, whose sum is calibrated logits.
+
+    `counts` has the weight of each class at each point.
+    """
+    alone = [_softmax_fit(each[None], counts, np.ones(1), 1)[0] for each in held_out]
+    return _softmax_fit(held_out, counts, np.concatenate(alone) / len(alone), _EQUAL)
 
 
 def _softmax_fit(
-    values: np.ndarray, labels: np.ndarray, weights: np.ndarray, centre: np.ndarray, pull: float
+    values: np.ndarray, counts: np.ndarray, centre: np.ndarray, precision: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Multinomial logistic regression with factors that are not negative, drawn to `centre`."""
-    count, size, width = values.shape
-    n_classes, unit = max(width, 2), np.where(centre > 0, centre * count, 1)
-    # One row's worth of doubt keeps the factors finite where the classes are separated.
-    targets = np.eye(n_classes)[labels] * size / (size + 1) + 1 / (size + 1) / n_classes
+    count, _, width = values.shape
+    weights, unit = counts.sum(axis=1, keepdims=True), np.where(centre > 0, centre * count, 1)
+    # Label smoothing, as in Platt scaling, keeps the factors finite where classes are separated.
+    size = counts.sum()
+    targets = (counts * size + weights / counts.shape[1]) / (size + 1)
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         factors, offsets = point[:count], point[count:]
         logs = log_softmax(as_logits(np.tensordot(factors, values, 1) + offsets), axis=1)
-        slopes = (weights[:, None] * (np.exp(logs) - targets))[:, -width:]
-        away = pull * (factors - centre) / unit**2
-        value = (away @ (factors - centre) + offsets @ offsets) / 2 - weights @ (
-            targets * logs
-        ).sum(1)
+        slopes = (weights * np.exp(logs) - targets)[:, -width:]
+        away = precision * (factors - centre) / unit**2
+        value = (away @ (factors - centre) + offsets @ offsets) / 2 - np.sum(targets * logs)
         return value, np.append(np.tensordot(values, slopes, 2) + away, slopes.sum(0) + offsets)
 
     bounds = [(0, None)] * count + [(None, None)] * width
-    point = minimize(cost, np.append(centre, np.zeros(width)), jac=True, bounds=bounds).x
+    start, options = np.append(centre, np.zeros(width)), {"ftol": 1e-15, "gtol": 1e-9}
+    point = minimize(cost, start, jac=True, bounds=bounds, options=options).x
     return point[:count], point[count:]
 
 

@@ -5,30 +5,35 @@ since LAPACK inverts a factored matrix in a third of the work of JAX's two trian
 """
 
 import abc
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, lapack, solve_triangular
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.machine import Machine, summed
 from jaxkern.machines.problems import Problem, pad
-from jaxkern.solver.threads import in_threads
+from jaxkern.solver.threads import in_threads, serial_blas
 from jaxkern.solver.tiled import Tiled
 
 # One copy of the matrix takes 34 GB in float64.
 MAX_ROWS = 2**16
-_TILE = 512
+# OpenBLAS's threaded symmetric update overruns its buffer on a large matrix, and the process dies.
+# With AVX2 that starts between 22,000 and 24,000 rows. Above this size, blocks are factored.
+LAPACK_ROWS = 12_288
+_TILE, _PANEL = 512, 2048
+_REMEDY = "Use SVC or KernelRidge with n_landmarks, or a linear model on jaxkern.Nystroem."
 
 
 def check_size(method: str, n_rows: int) -> None:
@@ -36,8 +41,39 @@ def check_size(method: str, n_rows: int) -> None:
     if n_rows > MAX_ROWS:
         raise ValueError(
             f"{method} stores a matrix over all pairs of rows, and takes at most {MAX_ROWS:,} "
-            "rows. Use SVC or KernelRidge with n_landmarks, or a linear model on jaxkern.Nystroem."
+            f"rows. {_REMEDY}"
         )
+
+
+@contextlib.contextmanager
+def enough_memory(n_rows: int) -> Iterator[None]:
+    """Give the cause and the remedy if matrices over all pairs of rows cannot be allocated."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not (isinstance(error, MemoryError) or "out of memory" in str(error).lower()):
+            raise
+        raise MemoryError(
+            f"This fit stores matrices over all pairs of its {n_rows:,} rows, of "
+            f"{8e-9 * n_rows**2:.1f} GB each, and there is too little memory. {_REMEDY}"
+        ) from error
+
+
+def _cholesky(B: Float[np.ndarray, "n n"]) -> tuple[Float[np.ndarray, "n n"], int]:
+    """LAPACK's lower factor and status, in place of a symmetric matrix in Fortran's order."""
+    if len(B) <= LAPACK_ROWS:
+        return lapack.dpotrf(B, lower=True, overwrite_a=True)
+    for start in range(0, len(B), _PANEL):
+        end = start + _PANEL
+        B[:start, start:end] = 0
+        panel = B[start:, start:end]
+        panel -= B[start:, :start] @ B[start:end, :start].T
+        panel[:_PANEL], failed = lapack.dpotrf(panel[:_PANEL], lower=True)
+        if failed:
+            break
+        below = solve_triangular(panel[:_PANEL], panel[_PANEL:].T, lower=True, check_finite=False)
+        panel[_PANEL:] = below.T
+    return B, failed
 
 
 class Curvature:
@@ -57,7 +93,7 @@ class Curvature:
         B = A * self.root
         B *= self.root[:, None]
         B.flat[:: len(B) + 1] += 1
-        self._factor, failed = lapack.dpotrf(B.T, lower=True, overwrite_a=True)
+        self._factor, failed = _cholesky(B.T)
         if failed or not np.isfinite(self._factor.diagonal()).all():
             raise np.linalg.LinAlgError("The kernel matrix is indefinite, or not finite.")
         self.log_determinant = 2 * np.log(self._factor.diagonal()).sum()
@@ -82,7 +118,8 @@ class Curvature:
     @functools.cached_property
     def inverse(self) -> Float[np.ndarray, "n n"]:
         """Its lower triangle, with zeros above."""
-        found = lapack.dpotri(self._factor, lower=True)[0]
+        with serial_blas() if len(self.A) > LAPACK_ROWS else contextlib.nullcontext():
+            found = lapack.dpotri(self._factor, lower=True)[0]
         found *= self.root
         found *= self.root[:, None]
         if np.isinf(self._total):
@@ -118,12 +155,23 @@ class Posterior:
 
 
 class GaussianProcess(Machine):
-    """A machine whose kernel, times its `amplitude`, is the covariance of a prior."""
+    """A machine whose kernel, times its `amplitude`, is the covariance of a prior.
+
+    Attributes:
+        noise: The variance of one row's noise, in the units of that covariance.
+    """
+
+    noise: ClassVar[float] = 1.0
 
     @property
     @abc.abstractmethod
     def amplitude(self) -> Any:
         """The inverse of the factor on the squared norm."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def losses(y: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The negative log likelihood of each target, less a constant."""
 
     @abc.abstractmethod
     def posterior(
@@ -132,16 +180,21 @@ class GaussianProcess(Machine):
         """The fit under the covariance `A`. `init` is the `coef` of a similar one."""
 
     @abc.abstractmethod
-    def evidence(self, problem: Problem, found: Posterior) -> tuple[float, np.ndarray]:
+    def evidence(
+        self, problem: Problem, found: Posterior, squares: float
+    ) -> tuple[float, np.ndarray]:
         """The negative log marginal likelihood, less a constant, and a vector `u`.
 
-        Its derivative in `A` is `inverse / 2 + outer(u, coef)`.
+        Its derivative in `A` is `inverse / 2 + outer(u, coef)`. A row stands for as many as its
+        weight, and its target is their mean. `squares` is the sum of their squared deviations.
         """
 
-    def covariance(self, matrix: Tiled, rows: np.ndarray) -> Float[np.ndarray, "n n"]:
+    def covariance(
+        self, matrix: Tiled, rows: np.ndarray, gain: float = 1.0
+    ) -> Float[np.ndarray, "n n"]:
         check_size(f"Kernel {type(self).__name__.lower()} regression", len(rows))
         found = matrix.block(rows, out=np.empty((len(rows),) * 2))
-        found *= float(self.amplitude)
+        found *= gain * float(self.amplitude)
         return found
 
     def covariance_back(

@@ -16,6 +16,7 @@ from jaxkern.machines.gaussian_process import (
     GaussianProcess,
     Posterior,
     add_outer,
+    enough_memory,
     times,
 )
 from jaxkern.machines.machine import Fit, Hyperparameter, summed
@@ -37,11 +38,16 @@ _LEAST_VARIANCE = 1e-10
 
 
 class Logistic(GaussianProcess):
-    """Minimises `‖f‖² / 2 + C·Σ weight·log(1 + exp(−y·f(x)))`."""
+    """Minimises `‖f‖² / 2 + C·Σ weight·log(1 + exp(−y·f(x)))`.
+
+    A target between −1 and +1 is the mean of such labels.
+    """
 
     C: Any
     hyperparameters: ClassVar = {"C": Hyperparameter(POSITIVE, tightness=1)}
     classifies: ClassVar[bool] = True
+    # That of the logistic distribution.
+    noise: ClassVar[float] = np.pi**2 / 3
 
     @property
     def amplitude(self) -> Any:
@@ -55,18 +61,22 @@ class Logistic(GaussianProcess):
             return "The kernel matrix is indefinite. Use a PSD kernel, scale X, or lower C."
         return status.explanation
 
+    @staticmethod
+    def losses(y: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return ((1 + y) * np.logaddexp(0, -values) + (1 - y) * np.logaddexp(0, values)) / 2
+
     def posterior(
         self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
     ) -> Posterior:
         _, y, weights = problem
 
         def cost(coef: np.ndarray, values: np.ndarray) -> float:
-            return coef @ values / 2 + weights @ np.logaddexp(0, -y * values)
+            return coef @ values / 2 + weights @ self.losses(y, values)
 
         def precisions(values: np.ndarray) -> np.ndarray:
             return weights * np.maximum(expit(values) * expit(-values), _LEAST_VARIANCE)
 
-        intercept = np.log(weights[y > 0].sum() / weights[y < 0].sum()) * self.intercept
+        intercept = np.log((weights @ (1 + y)) / (weights @ (1 - y))) * self.intercept
         coef, values = np.zeros(len(y)), np.full(len(y), intercept)
         if init is not None:
             # The coefficients sum to zero, so the cost needs no term for the intercept.
@@ -76,7 +86,7 @@ class Logistic(GaussianProcess):
                 coef, intercept, values = init, offset, warm + offset
         for count in range(_MOST_STEPS):
             stop_if_cancelled()
-            pull = weights * y * expit(-y * values) - coef
+            pull = weights * _residuals(y, values) - coef
             if count < _TRUNCATED_STEPS:
                 move, shift = self._truncated(A, precisions(values), pull)
             else:
@@ -110,10 +120,12 @@ class Logistic(GaussianProcess):
         move = root * centred(cg(system, target, rtol=_FORCING, maxiter=_MOST_PRODUCTS)[0])
         return move, self.intercept * (pull.sum() - precisions @ times(A, move)) / total
 
-    def evidence(self, problem: Problem, found: Posterior) -> tuple[float, np.ndarray]:
+    def evidence(
+        self, problem: Problem, found: Posterior, squares: float
+    ) -> tuple[float, np.ndarray]:
         (_, y, weights), curvature = problem, found.curvature
         nats = (found.coef @ found.values + curvature.log_determinant) / 2
-        nats += weights @ np.logaddexp(0, -y * found.values)
+        nats += weights @ self.losses(y, found.values)
         # The determinant also depends on the covariance by way of the mode.
         by_values = -curvature.leverages() * np.tanh(found.values / 2) / 2
         return nats, curvature.step(by_values)[0] - found.coef / 2
@@ -134,13 +146,14 @@ class Logistic(GaussianProcess):
                 found.factor()
             except np.linalg.LinAlgError:
                 return Fit(coef, 0.0, coef + np.nan, Status.NOT_FINITE, np.inf, np.inf, 1, coef)
-            residuals = weights * y * expit(-y * found.values) - found.coef
+            residuals = weights * _residuals(y, found.values) - found.coef
             violation = float(np.abs(residuals).max() / weights[real].max())
             status = Status.CONVERGED if violation <= options.tol else Status.ROUNDING
             solution = float(self.C) * found.coef, found.intercept, found.values
             return Fit(*solution, status, violation, 0.0, 1, found.coef)
 
-        return in_threads(one, range(len(problems)), options.n_jobs)
+        with enough_memory(len(problems[0].rows)):
+            return in_threads(one, range(len(problems)), options.n_jobs)
 
     def pullback(
         self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Options
@@ -160,11 +173,16 @@ def against_rest(labels: np.ndarray, n_classes: int) -> Float[np.ndarray, "n k"]
     return np.where(labels[:, None] == np.arange(n_classes == 2, n_classes), 1.0, -1.0)
 
 
+def _residuals(y: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The share of labels that are +1 less its probability, which stays accurate in the tails."""
+    return ((1 + y) * expit(-values) - (1 - y) * expit(values)) / 2
+
+
 def _best_offset(values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
     """The intercept with the least loss, by bisection."""
     low, high = -values.max() - 30, -values.min() + 30
     for _ in range(_MOST_HALVINGS):
         middle = (low + high) / 2
-        rises = (weights * y) @ expit(-y * (values + middle)) < 0
+        rises = weights @ _residuals(y, values + middle) < 0
         low, high = (low, middle) if rises else (middle, high)
     return middle

@@ -12,14 +12,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.matrix import KernelMatrix
-from jaxkern.machines.gaussian_process import Curvature, GaussianProcess, Posterior, check_size
+from jaxkern.machines.gaussian_process import (
+    LAPACK_ROWS,
+    Curvature,
+    GaussianProcess,
+    Posterior,
+    check_size,
+    enough_memory,
+)
 from jaxkern.machines.machine import Fit, Hyperparameter, PrimalMachine
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.solver.host import Options
@@ -36,7 +43,8 @@ class Ridge(PrimalMachine, GaussianProcess):
     def train_one(
         self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
     ) -> Fit:
-        coef, values, violation, status = jax.device_get(_train(self, kernel, data))
+        with enough_memory(np.count_nonzero(data.weights)):
+            coef, values, violation, status = jax.device_get(_train(self, kernel, data))
         return Fit(coef, 0.0, values, Status(int(status)), float(violation), 0.0, 1, None)
 
     def pullback_one(
@@ -51,6 +59,10 @@ class Ridge(PrimalMachine, GaussianProcess):
     def amplitude(self) -> Any:
         return 1 / self.alpha
 
+    @staticmethod
+    def losses(y: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return (y - values) ** 2 / 2
+
     def posterior(
         self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
     ) -> Posterior:
@@ -58,10 +70,13 @@ class Ridge(PrimalMachine, GaussianProcess):
         coef = curvature.solve(problem.y)
         return Posterior(lambda: curvature, coef, 0.0, problem.y - coef / problem.weights)
 
-    def evidence(self, problem: Problem, found: Posterior) -> tuple[float, np.ndarray]:
+    def evidence(
+        self, problem: Problem, found: Posterior, squares: float
+    ) -> tuple[float, np.ndarray]:
         """The variance of the noise is at its optimum, so that only `alpha` is left to tune."""
-        noise = max(found.coef @ problem.y / len(problem.y), 1e-300)
-        nats = (len(problem.y) * np.log(noise) + found.curvature.log_determinant) / 2
+        count = problem.weights.sum()
+        noise = max((found.coef @ problem.y + squares) / count, 1e-300)
+        nats = (count * np.log(noise) + found.curvature.log_determinant) / 2
         return nats, -found.coef / (2 * noise)
 
     def explain(self, status: Status, kernel: Kernel) -> str:
@@ -122,9 +137,20 @@ def _root(weights: Float[Array, " n"]) -> Float[Array, " n"]:
     return jnp.where(weights > 0, jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
 
 
+def _cholesky(system: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The lower factor, from those of blocks that LAPACK can take."""
+    if len(system) <= LAPACK_ROWS:
+        return lax.linalg.cholesky(system, symmetrize_input=False)
+    half = len(system) // 2
+    first = _cholesky(system[:half, :half])
+    below = solve_triangular(first, system[half:, :half].T, lower=True).T
+    second = _cholesky(system[half:, half:] - jnp.matmul(below, below.T, precision="highest"))
+    return jnp.block([[first, jnp.zeros_like(below.T)], [below, second]])
+
+
 def _solver(system: Float[Array, "n n"]) -> Callable[[Array], Array]:
     """Solves by Cholesky, or by least squares if the matrix is indefinite or singular."""
-    factor = lax.linalg.cholesky(system, symmetrize_input=False)
+    factor = _cholesky(system)
     # A pivot at the level of rounding is a zero that happened to come out positive.
     noise = len(system) * jnp.finfo(system.dtype).eps * jnp.diagonal(system)
     failed = ~(jnp.diagonal(factor) ** 2 > noise).all() & jnp.isfinite(system).all()

@@ -47,9 +47,15 @@ def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
 
 
 def dominant(y: Any, weights: Any) -> Any:
-    """Which outlying targets each hold more squared deviation than all the ordinary ones."""
+    """Marks a lone outlier that holds more squared deviation than all other targets together.
+
+    The end of a heavy tail may do that too, so it must also lie far beyond the next farthest.
+    """
     outlying, squares = _squares(y, weights)
-    return outlying & (squares > squares[~outlying].sum())
+    distances = np.where(weights > 0, abs(y - fence(y, weights)[0]), 0)
+    farthest = np.arange(len(y)) == distances.argmax()
+    apart = distances > _FENCE * distances[~farthest].max(initial=0)
+    return farthest & apart & outlying & (squares > squares[~farthest].sum())
 
 
 def spread(y: Any, weights: Any) -> Any:

@@ -1,34 +1,95 @@
 """The criterion of the marginal likelihood, for the machines that have one."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxkern.machines.gaussian_process import GaussianProcess, add_outer
-from jaxkern.machines.problems import Problem
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import POSITIVE, Mark
+from jaxkern.kernels.parameters import Declaration, Parameter
+from jaxkern.machines.gaussian_process import GaussianProcess, add_outer, enough_memory
+from jaxkern.machines.machine import Machine
+from jaxkern.machines.repeats import Points
 from jaxkern.solver.state import Status
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.criteria import Criterion, Gradient, Measure
+from jaxkern.tuning.criteria import Criterion, Measure
 from jaxkern.tuning.space import Setting
 
 # Targets without noise would lead the search to where rounding decides. This is the most that the
 # prior's variance may be, in units of the noise's. Its matrix can still be factored on more rows.
 _MOST_VARIANCE = 1e9
+# A search on more than one and a half times this many points first descends on this many.
+_SUBSAMPLE = 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class MixedModel(Setting):
+    """A kernel and a machine, with the variances of the `Points`' random effects by name.
+
+    Attributes:
+        coupling: The kernel is multiplied by one plus this times the variance of the repeats. For
+            ridge it is the points' mean count. `alpha` is then all the noise of such a point, as a
+            fit without random effects needs it.
+    """
+
+    variances: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    coupling: float = 0.0
+
+    @classmethod
+    def starting(cls, setting: Setting, points: Points) -> Self:
+        """`setting`, with effects so large that the kernel need not stand in for them at first."""
+        variances = dict.fromkeys(points.effects, 1.0)
+        if "repeats" in variances and not setting.machine.classifies:
+            within = points.squares.sum() / max(points.counts.sum() - len(points), 1)
+            if within > 0:
+                variances["repeats"] += points.means.var(axis=0).sum() / within / 10
+        most = _MOST_VARIANCE / 1000 / points.counts.max()
+        variances = {name: min(value, most) for name, value in variances.items()}
+        coupling = 0.0 if setting.machine.classifies else float(points.counts.mean())
+        return cls(setting.kernel, setting.machine, setting.marks, variances, coupling)
+
+    def parameters(self) -> dict[str, Parameter]:
+        own = {n: Parameter(v, Declaration(POSITIVE), Mark()) for n, v in self.variances.items()}
+        return super().parameters() | own
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        variances = {name: values.get(name, old) for name, old in self.variances.items()}
+        found = super().with_values(values)
+        return dataclasses.replace(found, variances=variances, coupling=self.coupling)
+
+    def by_name(self, kernel: Kernel, machine: Machine, variances: Any = ()) -> dict[str, Any]:
+        return super().by_name(kernel, machine) | dict(variances)
+
+    @property
+    def process(self) -> GaussianProcess:
+        assert isinstance(self.machine, GaussianProcess)
+        return self.machine
+
+    @property
+    def gain(self) -> float:
+        """The factor on the kernel, beside the machine's amplitude."""
+        return 1 + self.coupling * float(self.variances.get("repeats", 0))
+
+    def correlation(self, name: str) -> float:
+        """The share of a row's noise and effects that is one effect's."""
+        total = sum(self.variances.values()) + self.process.noise
+        return float(self.variances.get(name, 0) / total)
 
 
 class _Found(NamedTuple):
     """The nats of all problems, their gradient, and each one's coefficients for a warm start."""
 
     nats: float
-    gradient: Gradient
-    coef: Float[np.ndarray, "k n"]
+    gradient: Any
+    coef: Float[np.ndarray, "k m"]
 
 
 class Evidence(Criterion):
-    """The negative log marginal likelihood of problems on the same rows, per row.
+    """The negative log marginal likelihood of a `MixedModel`, per row.
 
     That is the log loss of predicting each row from those before it. So it is a validation loss,
     which takes one fit in place of one for each fold, and is smoother than theirs.
@@ -38,37 +99,59 @@ class Evidence(Criterion):
     # It charges for every length that it uses, so they need less shrinkage than on folds.
     width: ClassVar[float] = 2.0
 
-    def __init__(self, X: Any, problems: Sequence[Problem], n_jobs: int | None) -> None:
-        self.X, self.problems, self.n_jobs = X, problems, n_jobs
-        self.count = len(problems[0].rows)
+    def __init__(self, X: Any, points: Points, n_jobs: int | None) -> None:
+        self.X, self.points, self.n_jobs, self.count = X, points, n_jobs, len(points)
+
+    @classmethod
+    def growing(
+        cls, X: Any, points: Points, sample: Callable[[int], np.ndarray], n_jobs: int | None
+    ) -> list[Criterion]:
+        """That of all the points, after that of a `sample` of them if they are many."""
+        first = [points.take(sample(_SUBSAMPLE))] if len(points) > 1.5 * _SUBSAMPLE else []
+        return [cls(X, some, n_jobs) for some in [*first, points]]
 
     def inputs(self) -> Any:
-        return self.X, self.problems
+        return self.X, self.points.problems(), self.points.squares, dict(self.points.effects)
 
     def fit(self, setting: Setting, near: list[Any] | None) -> list[Any]:
-        machine, rows = setting.machine, self.problems[0].rows
-        assert isinstance(machine, GaussianProcess)
-        matrix = Tiled(setting.kernel, self.X)
-        A, lower = machine.covariance(matrix, rows), np.zeros((len(rows),) * 2, order="F")
-
-        nats, coef = 0.0, np.zeros((len(self.problems), len(rows)))
-        try:
-            if not A.diagonal().max() * self.problems[0].weights.max() <= _MOST_VARIANCE:
-                raise np.linalg.LinAlgError
-            for k, problem in enumerate(self.problems):
-                found = machine.posterior(A, problem, near[0].coef[k] if near else None)
-                own, u = machine.evidence(problem, found)
-                nats, coef[k] = nats + own, found.coef
-                lower += add_outer(found.curvature.inverse, 2 * u, found.coef)
-        except np.linalg.LinAlgError:
-            nats = math.nan
+        assert isinstance(setting, MixedModel)
+        machine, points, matrix = setting.process, self.points, Tiled(setting.kernel, self.X)
+        gain, nats, coef = setting.gain, 0.0, np.zeros(points.means.T.shape)
+        with enough_memory(len(points)):
+            A = machine.covariance(matrix, points.rows, gain)
+            points.add_effects(A, setting.variances)
+            lower = np.zeros(A.shape, order="F")
+            try:
+                if not A.diagonal().max() * points.counts.max() <= _MOST_VARIANCE:
+                    raise np.linalg.LinAlgError
+                for k, problem in enumerate(points.problems()):
+                    found = machine.posterior(A, problem, near[0].coef[k] if near else None)
+                    own, u = machine.evidence(problem, found, points.squares[:, k].sum())
+                    nats, coef[k] = nats + own, found.coef
+                    lower += add_outer(found.curvature.inverse, 2 * u, found.coef)
+            except np.linalg.LinAlgError:
+                nats = math.nan
+        # It becomes the lower triangle of the derivative in A.
         lower /= 2
-        return [_Found(nats, machine.covariance_back(matrix, rows, lower, self.n_jobs), coef)]
+        slopes = {name: _shared_sum(lower, points.effects[name]) for name in setting.variances}
+        if "repeats" in slopes:
+            whole = 2 * np.vdot(lower.T, A) - lower.diagonal() @ A.diagonal()
+            of_kernel = whole - sum(setting.variances[name] * slopes[name] for name in slopes)
+            slopes["repeats"] += of_kernel / gain * setting.coupling
+        lower *= gain
+        gradient = machine.covariance_back(matrix, points.rows, lower, self.n_jobs)
+        return [_Found(nats, (*gradient, slopes), coef)]
 
     def measure(self, setting: Setting, fits: list[Any]) -> Measure:
         if not math.isfinite(nats := float(fits[0].nats)):
             return Measure(math.inf, math.inf, math.nan, Status.NOT_FINITE)
-        return Measure(nats / self.count, nats, -nats, Status.CONVERGED)
+        return Measure(nats / self.points.counts.sum(), nats, -nats, Status.CONVERGED)
 
-    def gradients(self, setting: Setting, fits: list[Any]) -> list[Gradient]:
+    def gradients(self, setting: Setting, fits: list[Any]) -> list[Any]:
         return [fits[0].gradient]
+
+
+def _shared_sum(lower: Float[np.ndarray, "m m"], codes: np.ndarray) -> float:
+    """A symmetric matrix's sum over the pairs with one code, given its lower triangle."""
+    below = sum(column[codes == code].sum() for column, code in zip(lower.T, codes, strict=True))
+    return 2 * below - lower.trace()

@@ -14,8 +14,8 @@ from jaxkern.kernels.domains import NON_NEGATIVE, show
 from jaxkern.kernels.parameters import data, length, parameter, whole_number
 
 BINS = 12
-# The most categories of a column that get a feature. They are the commonest.
-MOST_CATEGORIES = 128
+# A few extreme values are wild if a gap of this many times the others' range sets them apart.
+_GAP = 10
 # Knots and features are padded to multiples of this, so that similar tables share their programs.
 _STEP = 16
 
@@ -153,14 +153,13 @@ def quantile_knots(
     categorical: tuple[int, ...] = (),
     weights: Float[np.ndarray, " n"] | None = None,
 ) -> list[np.ndarray]:
-    """For each column its weighted quantiles, or its commonest codes among those that recur."""
+    """For each column its weighted quantiles, or its codes that recur."""
     _check_categorical(categorical, X.shape[1])
     knots = []
     for j, column in enumerate(X.T):
         values, which, counts = np.unique(column, return_inverse=True, return_counts=True)
         if j in categorical:
-            most = np.clip(np.count_nonzero(counts > 1), 1, MOST_CATEGORIES)
-            knots.append(np.sort(values[np.argsort(-counts, kind="stable")[:most]]))
+            knots.append(values[counts > 1] if counts.max() > 1 else values[:1])
             continue
         shares, mass = np.linspace(0, 1, bins + 1), np.bincount(which, weights)
         found = np.unique(np.quantile(values, shares, weights=mass, method="inverted_cdf"))
@@ -168,8 +167,30 @@ def quantile_knots(
             # One value fills several quantiles, so the spare knots go to the other values.
             spare = np.linspace(0, 1, bins + 3 - len(found))
             found = np.union1d(found, np.quantile(values, spare, method="nearest"))
-        knots.append(found)
+        knots.append(_without_wild_ends(found, values))
     return knots
+
+
+def _without_wild_ends(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The knots, ending one range beyond the ordinary ones among these sorted, distinct values.
+
+    A typing error, or a code such as 99999, would squeeze all other values into a point. It is
+    clipped to the new end, where it still differs from them.
+    """
+    few = min(max(3, len(values) // 100), (len(values) - 2) // 3)
+    gaps, low, high = np.diff(values), few, len(values) - 1 - few
+    if few < 1:
+        return knots
+    while low > 0 or high < len(gaps):
+        widest = _GAP * (values[high] - values[low])
+        if low > 0 and gaps[low - 1] <= widest:
+            low -= 1
+        elif high < len(gaps) and gaps[high] <= widest:
+            high += 1
+        else:
+            break
+    least, most = values[low], values[high]
+    return np.union1d(knots.clip(2 * least - most, 2 * most - least), [least, most])
 
 
 def _check_categorical(categorical: tuple[int, ...], width: int) -> None:

@@ -1,0 +1,194 @@
+"""Repeated rows, weights, groups and folds in the automatic estimators, where the truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.model_selection import TimeSeriesSplit
+
+import jaxkern as jk
+
+
+def table(count, seed):
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(count, 2)), columns=["a", "b"])
+    return frame.assign(g=random.choice(["steady", "risky"], count)), random
+
+
+NEW = table(2000, 100)[0]
+DOSES = np.repeat(np.linspace(0, 10, 25), 20)[:, None]
+
+
+def smooth(frame):
+    return np.sin(frame.a) + frame.b / 2 + (frame.g == "risky")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_replicates_of_a_class_give_its_chance(seed):
+    chances = 0.1 + 0.08 * DOSES[:, 0]
+    y = np.random.default_rng(seed).random(500) < chances
+    model = jk.AutoClassifier().fit(DOSES, y)
+    for rows in (DOSES, DOSES.clip(0, 9.5) + 0.2):
+        errors = model.predict_proba(rows)[:, 1] - (0.1 + 0.08 * rows[:, 0])
+        # The mean of a dose's own rows would be off by 0.1.
+        assert np.sqrt(np.mean(errors**2)) < 0.07
+
+
+@pytest.mark.parametrize("options", [{"cv": 5}, {"cv": TimeSeriesSplit(4)}, {"groups": 7}])
+def test_replicates_stay_under_folds_and_groups(options):
+    random = np.random.default_rng(2)
+    rows = random.permutation(DOSES)
+    y, groups = random.random(500) < 0.1 + 0.08 * rows[:, 0], options.get("groups")
+    model = jk.AutoClassifier(cv=options.get("cv")).fit(rows, y, groups and np.arange(500) % groups)
+    errors = model.predict_proba(DOSES)[:, 1] - (0.1 + 0.08 * DOSES[:, 0])
+    assert np.sqrt(np.mean(errors**2)) < 0.07
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_replicated_counts_give_their_mean(seed):
+    means = 0.1 + 0.1 * DOSES[:, 0]
+    y = np.random.default_rng(seed).poisson(means)
+    found = jk.AutoRegressor().fit(DOSES, y).predict(DOSES)
+    assert found.mean() == pytest.approx(y.mean(), rel=0.03)
+    assert np.sqrt(np.mean((found - means) ** 2)) < 0.12
+
+
+def test_zero_claims_on_discrete_columns_are_kept():
+    random = np.random.default_rng(0)
+    rows = random.integers(0, 3, (800, 5))
+    y = (random.random(800) < 0.4) * random.gamma(4, 15 + 10 * rows[:, 0])
+    found = jk.AutoRegressor().fit(rows, y).predict(rows)
+    assert_means(found, y, rows[:, 0])
+
+
+def test_a_rare_event_on_common_profiles():
+    random = np.random.default_rng(0)
+    rows = np.column_stack(
+        [random.geometric(0.8, (1500, 7)), (random.random(1500) < 0.1) * random.random(1500)]
+    )
+    y = random.random(1500) < 0.05
+    found = jk.AutoClassifier().fit(rows, y).predict_proba(rows)[:, 1]
+    common = (rows[:, :7].sum(axis=1) <= 8) & (rows[:, 7] == 0)
+    assert found[common].mean() == pytest.approx(0.05, abs=0.02)
+    assert found.std() < 0.025
+
+
+def test_noiseless_categories_are_remembered():
+    rows = pd.DataFrame({"kind": np.repeat(list("cafbed"), 4)})
+    y = np.repeat(np.arange(6) * 10.0, 4)
+    np.testing.assert_allclose(jk.AutoRegressor().fit(rows, y).predict(rows), y, atol=0.3)
+    model = jk.AutoClassifier().fit(rows, y > 25)
+    assert (model.predict_proba(rows)[np.arange(24), (y > 25) * 1] > 0.9).all()
+
+
+@pytest.fixture(scope="module")
+def once():
+    X, random = table(200, 0)
+    y = smooth(X) + random.normal(0, 0.5, 200)
+    return X, y, jk.AutoRegressor().fit(X, y)
+
+
+def test_a_table_given_twice_is_the_same_table(once):
+    X, y, model = once
+    twice = jk.AutoRegressor().fit(pd.concat([X, X]), np.tile(y, 2))
+    np.testing.assert_allclose(twice.predict(NEW), model.predict(NEW), atol=1e-9)
+
+
+@pytest.mark.parametrize("conflicts", [0, 3])
+def test_a_bootstrap_sample_is_as_good_as_its_distinct_rows(once, conflicts):
+    X, y, _ = once
+    drawn = np.random.default_rng(1).integers(200, size=200)
+    distinct = np.unique(drawn)
+    # A few repeats that differ make it a mixture of copies and replicates.
+    rows = np.append(drawn, distinct[:conflicts])
+    targets = np.append(y[drawn], y[distinct[:conflicts]] + 0.7)
+    for kind, truth, error in [
+        (jk.AutoRegressor, lambda y: y, lambda model: 1 - model.score(NEW, smooth(NEW))),
+        (jk.AutoClassifier, lambda y: y > 0.5, brier),
+    ]:
+        ours = error(kind().fit(X.iloc[rows], truth(targets)))
+        assert ours < 2 * error(kind().fit(X.iloc[distinct], truth(y[distinct])))
+
+
+def brier(model):
+    chances = expit(1.7 * (smooth(NEW) - 0.5) / 0.5)
+    return np.mean((model.predict_proba(NEW)[:, 1] - chances) ** 2)
+
+
+@pytest.mark.parametrize("kind", [jk.AutoClassifier, jk.AutoRegressor])
+def test_a_weight_is_that_many_copies_in_any_order(kind):
+    X, random = table(120, 3)
+    X, weights = X.round(0), random.integers(0, 4, 120)
+    y = np.digitize(smooth(X) + random.normal(0, 0.5, 120), [0, 1])
+    rows = random.permutation(np.repeat(np.arange(120), weights))
+    weighted, copied = kind().fit(X, y, sample_weight=weights), kind().fit(X.iloc[rows], y[rows])
+    method = "predict" if kind is jk.AutoRegressor else "predict_proba"
+    for new in (NEW, X):
+        expected = getattr(copied, method)(new)
+        np.testing.assert_allclose(getattr(weighted, method)(new), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1, 100])
+def test_weights_that_depend_on_the_target_move_the_mean(unit):
+    X, random = table(400, 4)
+    high = random.random(400) < 0.5
+    weights = unit * np.where(high & (X.g == "risky"), 9, 1)
+    risky = (NEW.g == "risky").to_numpy()
+    numbers = jk.AutoRegressor().fit(X, high + random.normal(0, 0.1, 400), sample_weight=weights)
+    classes = jk.AutoClassifier().fit(X, high, sample_weight=weights)
+    for found in (numbers.predict(NEW), classes.predict_proba(NEW)[:, 1]):
+        assert [found[risky].mean(), found[~risky].mean()] == pytest.approx([0.9, 0.5], abs=0.12)
+
+
+def test_rows_of_little_weight_do_little_harm(once):
+    X, y, model = once
+    junk, random = table(200, 5)
+    rows, targets = pd.concat([X, junk]), np.append(y, random.normal(0, 3, 200))
+    weighted = jk.AutoRegressor().fit(rows, targets, sample_weight=np.repeat([1000, 1], 200))
+    assert weighted.score(NEW, smooth(NEW)) > model.score(NEW, smooth(NEW)) - 0.03
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_folds_and_groups_that_do_not_matter_cost_nothing(seed):
+    X, random = table(800, seed)
+    y, truth = random.random(800) < expit(0.8 * X.a - 2.5), expit(0.8 * NEW.a - 2.5)
+    labels = random.random(2000) < truth
+
+    def auc(model):
+        return roc_auc_score(labels, model.predict_proba(NEW)[:, 1])
+
+    plain = auc(jk.AutoClassifier().fit(X, y))
+    assert plain > roc_auc_score(labels, truth) - 0.05
+    assert auc(jk.AutoClassifier(cv=TimeSeriesSplit(5)).fit(X, y)) > plain - 0.02
+    assert auc(jk.AutoClassifier().fit(X, y, groups=np.arange(800) % 40)) > plain - 0.02
+
+
+def test_folds_in_time_keep_the_means_of_claims():
+    X, random = table(800, 2)
+    y = (random.random(800) < np.where(X.g == "risky", 0.3, 0.03)) * random.gamma(4, 50, 800)
+    assert_means(jk.AutoRegressor(cv=TimeSeriesSplit(5)).fit(X, y).predict(X), y, X.g)
+
+
+def test_the_effect_of_a_group_is_not_learned_from_its_columns():
+    random, groups = np.random.default_rng(0), np.arange(400) // 10
+    rows = np.column_stack([random.normal(size=400), random.normal(size=(40, 3))[groups]])
+    y = rows[:, 0] + 2 * random.normal(size=40)[groups] + random.normal(0, 0.2, 400)
+    new = random.normal(size=(1000, 4))
+    found = jk.AutoRegressor().fit(rows, y, groups).predict(new)
+    assert r2_score(new[:, 0], found - found.mean()) > 0.75
+
+
+def test_a_class_of_one_row_is_not_inflated():
+    X, random = table(800, 0)
+    y = np.where(random.random(800) < expit(X.a), "yes", "no").astype(object)
+    y[0] = "odd"
+    found = jk.AutoClassifier(class_weight="balanced").fit(X, y).predict(NEW)
+    assert np.mean(found == "odd") < 0.01
+
+
+def assert_means(found, y, groups):
+    """Each group's mean prediction is within two standard errors of its mean target."""
+    targets = pd.Series(np.asarray(y)).groupby(np.asarray(groups))
+    errors = pd.Series(found).groupby(np.asarray(groups)).mean() - targets.mean()
+    assert (errors.abs() < 2 * targets.sem()).all(), (errors, targets.sem())
