@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from jaxtyping import Float
 from sklearn.utils import get_tags
@@ -32,6 +33,8 @@ from jaxkern.estimators.sparse_input import (
     row_numbers,
 )
 from jaxkern.fork import require_unforked
+from jaxkern.io.frames import is_records
+from jaxkern.io.names import locate
 from jaxkern.kernels.base import (
     Kernel,
     bind_columns,
@@ -115,6 +118,8 @@ def checked_rows(estimator: Any, X: Any, fitted: bool = True, **options: Any) ->
     if is_callable(kernel) and not _calls_on_pairs(estimator):
         # Its points may be anything, such as strings or graphs.
         return validate_data(estimator, X, reset=not fitted, skip_check_array=True)
+    if is_records(X):
+        X = _from_records(X, getattr(estimator, "feature_names_in_", None) if fitted else None)
     if uses_given(kernel):
         X = stacked(kernel, X)
         return validate_data(estimator, X, reset=not fitted, dtype=np.float64, allow_nd=True)
@@ -127,6 +132,15 @@ def checked_rows(estimator: Any, X: Any, fitted: bool = True, **options: Any) ->
     if low_rank and _can_stay(X, kernel):
         return validate_data(estimator, X, reset=not fitted, dtype="numeric")
     return validate_data(estimator, X, reset=not fitted, **ROWS | options)
+
+
+def _from_records(records: Any, names: np.ndarray | None) -> pd.DataFrame:
+    """A list of dicts as a frame. Keys have no order, so they take that of training's `names`."""
+    frame = pd.DataFrame(list(records))
+    if names is None:
+        return frame
+    positions = locate(list(names), list(map(str, frame.columns)))
+    return frame.iloc[:, positions].set_axis(names, axis=1)
 
 
 def point_shape(X: Any) -> tuple[int, ...]:
@@ -166,7 +180,9 @@ def checked_targets(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
 
 def checked_classes(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each row's number among them."""
-    check_classification_targets(y)
+    # scikit-learn does not know the intervals from pandas.cut as labels.
+    if y.dtype != object or not all(isinstance(label, pd.Interval) for label in y):
+        check_classification_targets(y)
     # A class without weight is absent, as it would be if its rows were.
     classes = np.unique(y[weights > 0])
     if len(classes) < 2:

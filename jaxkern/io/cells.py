@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +22,7 @@ BLANK = frozenset(
 MISSING = BLANK | frozenset(
     ["NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", "-", ".", r"\N"]
 )
+TRUTHS = {"false": 0.0, "true": 1.0}
 
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:[.,]0{1,2})?|[+-]?\d\.\d+e[+-]\d\d", re.ASCII)
 
@@ -35,6 +38,7 @@ class Cells:
             with a leading zero.
         mark: The decimal mark with which it did so, if that could matter.
         declared: Whether the source says that the column holds categories.
+        weights: How many rows each one stands for, if not one.
     """
 
     name: str
@@ -44,6 +48,7 @@ class Cells:
     mark: str = ""
     declared: bool = False
     unit: str = "Line"
+    weights: np.ndarray | None = None
 
     @classmethod
     def of(cls, name: str, values: Any, lines: Any = None, unit: str = "Line") -> "Cells":
@@ -58,7 +63,11 @@ class Cells:
     def take(self, rows: Any) -> "Cells":
         found = None if self.numbers is None else self.numbers[rows]
         return replace(
-            self, lines=self.lines[rows], written=lambda: self.written()[rows], numbers=found
+            self,
+            lines=self.lines[rows],
+            written=lambda: self.written()[rows],
+            numbers=found,
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     @cached_property
@@ -66,7 +75,7 @@ class Cells:
         values = self.written()
         if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
             # A list cannot be hashed, and True would count as 1.
-            values = pd.Series(values, dtype=object).map(as_text)
+            values = np.array(list(map(as_text, values)), dtype=object)
         codes, distinct = pd.factorize(values)
         texts = [
             *map(as_text, np.asarray(distinct, dtype=object)),
@@ -95,7 +104,7 @@ class Cells:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        return np.bincount(self.codes, minlength=len(self.texts))
+        return np.bincount(self.codes, self.weights, len(self.texts))
 
     @cached_property
     def present(self) -> np.ndarray:
@@ -135,6 +144,16 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
 
 
+def quantity(value: Any) -> float | None:
+    """The number in a value that is no text, whatever the decimal mark. A duration is in days."""
+    if isinstance(value, timedelta | np.timedelta64):
+        day = timedelta(days=1) if isinstance(value, timedelta) else np.timedelta64(1, "D")
+        return float(value / day)  # type: ignore[operator]
+    if isinstance(value, int) and abs(value) > 1e308:
+        return None
+    return float(value) if is_numeric(value) or isinstance(value, Decimal) else None
+
+
 def _numbers(column: pd.Series) -> np.ndarray | None:
     """The values of a column that holds only numbers and gaps. A duration is in days."""
     if column.dtype.kind == "m":
@@ -145,8 +164,8 @@ def _numbers(column: pd.Series) -> np.ndarray | None:
         return None
     found = np.full(len(column), np.nan)
     for row, value in enumerate(column):
-        if is_numeric(value) and abs(value) < 1e308:
-            found[row] = value
+        if (number := quantity(value)) is not None:
+            found[row] = number
         elif as_text(value) not in MISSING:
             return None
     return None if np.isnan(found).all() else found

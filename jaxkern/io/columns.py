@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.cells import BLANK, MISSING, Cells, category, is_code
-from jaxkern.io.dates import holds_dates, parse_dates
+from jaxkern.io.cells import BLANK, MISSING, TRUTHS, Cells, category, is_code
+from jaxkern.io.dates import as_dates, holds_dates, parse_dates
 from jaxkern.io.names import fold, listing, quote
 from jaxkern.io.numerals import is_number, parse_numbers, resembles_number
-from jaxkern.io.schema import Column, Kind
+from jaxkern.io.schema import Column, Kind, Schema
 
 _FEW_LEVELS = 12
 
@@ -32,8 +32,9 @@ def holds_numbers(cells: Cells) -> bool:
     if not cells.mostly(cells.where(resembles_number)):
         return False
     # Levels such as 1, 2, 3+ or 1st, 2nd are few and recur. A slip of the keyboard is rare.
-    recurring = cells.counts[words].sum() >= max(2, len(cells.codes) / 20)
-    few = cells.present.sum() <= min(_FEW_LEVELS, len(cells.codes) / 2)
+    n_rows = cells.counts.sum()
+    recurring = cells.counts[words].sum() >= max(2, n_rows / 20)
+    few = cells.present.sum() <= min(_FEW_LEVELS, n_rows / 2)
     return not (few and recurring)
 
 
@@ -69,11 +70,29 @@ def _is_flag(cells: Cells) -> bool:
 def parse(cells: Cells, column: Column, mark: str, remedy: str) -> tuple[Any, Column]:
     """A column's values as its kind, and the column with the format that its dates have."""
     if column.kind == "number":
+        if _holds_truths(cells):
+            truths = np.array([TRUTHS.get(text.lower(), np.nan) for text in cells.texts])
+            return truths[cells.codes], column
         return parse_numbers(cells, mark, remedy), column
     if column.kind == "date":
         days, form = parse_dates(cells, remedy, column.date_format)
         return days, replace(column, date_format=form)
     return pd.Categorical(list(map(level, cells.texts)))[cells.codes], column
+
+
+def _holds_truths(cells: Cells) -> bool:
+    """Whether it is the text of a Boolean column, which a frame has as numbers."""
+    return cells.numbers is None and all(t.lower() in TRUTHS for t in cells.texts[cells.present])
+
+
+def with_dates(X: Any, schema: Schema) -> Any:
+    """A file's rows with their days as dates again, in which an encoder can see the calendar."""
+    dates = {
+        column.name: as_dates(X[column.name].to_numpy(), column.date_format)
+        for column in schema.features
+        if column.kind == "date"
+    }
+    return pd.DataFrame(dict(X.items()) | dates, copy=False) if dates else X
 
 
 def level(text: str) -> str:

@@ -1,141 +1,125 @@
-"""Reading a data frame's columns as numbers, dates or categories, and later frames alike."""
+"""Any table in memory as columns of NumPy values. Narwhals reads the frames of every library."""
 
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import check_array
 
 from jaxkern.io.cells import Cells
-from jaxkern.io.columns import infer_kind, parse, with_gaps_merged
-from jaxkern.io.levels import match_levels
-from jaxkern.io.names import count, listing, locate, numbered, quote
-from jaxkern.io.numerals import are_whole, decimal_marks, is_number, marks_shown, parse_numbers
-from jaxkern.io.schema import Column, Schema
-
-_REMEDY = "Correct or empty it, or declare the column with astype('category')."
+from jaxkern.io.dates import is_zone
 
 
-class FrameReader(TransformerMixin, BaseEstimator):
-    """The base of the transformers that take a frame by the rules for a file's columns."""
+@dataclass(frozen=True)
+class FrameColumn:
+    """A column in a form that does not depend on its library.
 
-    n_features_in_: int
+    Attributes:
+        values: Numbers, Booleans, `datetime64`, `timedelta64` or objects.
+        rows: Each value's position in the frame.
+        zone: That of dates which have one. Their values are then in UTC.
+    """
 
-    def follow(self, schema: Schema) -> Self:
-        """Read a frame as the file was read that gave the training rows."""
-        self.dates_ = {c.name: c.date_format for c in schema.features if c.kind == "date"}
-        self.decimal_, self.from_file_ = schema.decimal, True
-        return self
+    name: str
+    values: np.ndarray
+    rows: np.ndarray
+    zone: str = ""
 
-    def _fit_columns(self, X: Any) -> None:
-        """Learn the names and kinds of the columns, if `X` is a frame."""
-        self.columns_: list[str] | None = None
-        self.categories_: dict[str, list[str]] = {}
-        self.dates_ = {}
-        self.decimal_, self.from_file_ = ".", False
-        if isinstance(X, pd.DataFrame):
-            self.columns_ = list(map(str, X.columns))
-            self._fit_kinds(self._select(X))
+    def take(self, chosen: np.ndarray) -> "FrameColumn":
+        return replace(self, values=self.values[chosen], rows=self.rows[chosen])
 
-    def _fit_kinds(self, columns: dict[str, pd.Series]) -> None:
-        numeric = []
-        for name, values in columns.items():
-            if pd.api.types.is_numeric_dtype(values):
-                continue
-            if isinstance(values.dtype, pd.CategoricalDtype):
-                declared = [*values.cat.categories, *values[values.isna()][:1]]
-                cells, column = Cells.of(name, declared), Column(name, "category")
-            else:
-                cells = Cells.of(name, values)
-                column = Column(name, infer_kind(cells))
-                # Text such as 4G or 5 kg, of which a file's reader would be suspicious.
-                if column.kind == "number" and not cells.mostly(cells.where(is_number)):
-                    column = Column(name, "category")
-            if column.kind == "number":
-                numeric.append(cells)
-                continue
-            parsed, column = parse(cells, column, "", _REMEDY)
-            if column.kind == "date":
-                self.dates_[name] = column.date_format
-            else:
-                self.categories_[name] = sorted(with_gaps_merged(parsed).categories)
-        marks = decimal_marks(numeric, None)
-        self.decimal_ = "," if "," in marks.values() else "."
-        for cells in numeric:
-            parse_numbers(cells, marks[cells.name], _REMEDY)
+    def objects(self) -> np.ndarray:
+        """The values, with dates and durations as the objects that print them."""
+        return pd.Series(self.values).to_numpy(object) if self.is_temporal else self.values
 
-    def _read(self, X: Any) -> Iterator[tuple[str, np.ndarray]]:
-        """Each column's numbers, which may be NaN, or its positions among its categories, or −1."""
-        columns = self._select(X)
-        texts = {
-            name: Cells.of(name, values)
-            for name, values in columns.items()
-            if name not in self.categories_ and not pd.api.types.is_numeric_dtype(values)
-        }
-        marks = decimal_marks(
-            [c for c in texts.values() if c.name not in self.dates_], None, self.decimal_
-        )
-        commas = any(marks_shown(texts[name])[:1] == [","] for name in marks)
-        for name, values in columns.items():
-            if levels := self.categories_.get(name):
-                yield name, match_levels(name, values, levels, self.from_file_)
-            elif name not in texts:
-                numbers = values.to_numpy(float, na_value=np.nan)
-                # Beside text with decimal commas, pandas has taken 1.200 for a fraction.
-                if self.from_file_ and commas and not are_whole(numbers):
-                    raise ValueError(
-                        f"Column {quote(name)} has fractions, but the others have decimal commas. "
-                        "Read the file with decimal=',' and thousands='.', or with dtype=str."
-                    )
-                yield name, numbers
-            else:
-                dated = name in self.dates_ and texts[name].numbers is None
-                column = Column(name, "date" if dated else "number", self.dates_.get(name, ""))
-                remedy = (
-                    f"{quote(name)} held {column.kind}s in training. Correct or empty that cell."
-                )
-                yield name, parse(texts[name], column, marks.get(name, "."), remedy)[0]
+    def cells(self, weights: np.ndarray | None = None) -> Cells:
+        return replace(Cells.of(self.name, self.objects(), self.rows + 1, "Row"), weights=weights)
 
-    def _unseen(self, X: Any, seen: dict[str, np.ndarray]) -> list[str]:
-        """Sentences on the values in `X` that are none of the `seen` categories of their column."""
-        notes = []
-        columns = self._select(X) if self.categories_ else {}
-        for name, levels in self.categories_.items():
-            codes = match_levels(name, columns[name], levels, self.from_file_)
-            if len(unseen := columns[name][~np.isin(codes, seen[name])]):
-                shown = listing(text or "(missing)" for text in Cells.of(name, unseen).texts)
-                notes.append(
-                    f"{quote(name)} has {shown} in {count(len(unseen), 'row')}, which training did "
-                    "not have: counted as none of its categories."
-                )
-        return notes
+    @property
+    def is_temporal(self) -> bool:
+        return self.values.dtype.kind in "mM"
 
-    def _column_state(self) -> dict[str, Any]:
-        """What it has learned of the columns, as data for JSON."""
-        return {
-            "width": self.n_features_in_,
-            "columns": self.columns_,
-            "categories": self.categories_,
-            "dates": self.dates_,
-            "decimal": self.decimal_,
-            "from_file": self.from_file_,
-        }
 
-    def _restore_columns(self, plain: dict[str, Any]) -> None:
-        self.n_features_in_ = plain["width"]
-        self.columns_, self.categories_ = plain["columns"], plain["categories"]
-        self.dates_, self.decimal_ = plain.get("dates", {}), plain.get("decimal", ".")
-        self.from_file_ = plain.get("from_file", False)
+class Frame:
+    """A data frame, a list of dicts, or without names an array or a list of rows.
 
-    def _names(self) -> list[str]:
-        check_is_fitted(self)
-        return self.columns_ or numbered(self.n_features_in_)
+    Args:
+        infer: Whether a column of Python objects takes the type that they share. Only training may
+            ask for it, since the type depends on all the rows.
+    """
 
-    def _select(self, X: Any) -> dict[str, pd.Series]:
-        assert self.columns_ is not None
-        if not isinstance(X, pd.DataFrame):
-            raise ValueError(f"Give a data frame with the columns {listing(self.columns_)}.")
-        positions = locate(self.columns_, list(map(str, X.columns)))
-        return {name: X.iloc[:, at] for name, at in zip(self.columns_, positions, strict=True)}
+    def __init__(self, X: Any, infer: bool = False) -> None:
+        self.named = has_names(X)
+        if is_records(X) or not self.named:
+            X = _as_pandas(X).infer_objects() if infer else _as_pandas(X)
+        # pandas allows any label, and repeats. Narwhals needs distinct ones.
+        repeats = isinstance(X, pd.DataFrame) and X.columns.has_duplicates
+        frame = nw.from_native(X.set_axis(range(X.shape[1]), axis=1) if repeats else X)
+        self._frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        self._keys = self._frame.columns
+        self.labels = list(X.columns) if repeats else self._keys
+        self.n_rows = len(self._frame)
+        if not (self.n_rows and self.labels):
+            shape = self.n_rows, len(self.labels)
+            raise ValueError(f"The table has shape {shape}. It needs a row and a column.")
+
+    def column(self, position: int, name: str) -> FrameColumn:
+        series, rows = self._series(position), np.arange(self.n_rows)
+        dtype = series.dtype
+        zone = (dtype.time_zone if isinstance(dtype, nw.Datetime) else None) or ""
+        if not isinstance(dtype, nw.String | nw.Categorical | nw.Enum) and is_zone(zone):
+            values = series.to_numpy()
+            # With gaps, integers come as floats, in which long codes would run together.
+            rounded = dtype.is_integer() and values.dtype.kind == "f"
+            if values.dtype.kind == "c":
+                raise ValueError(f"Column {name!r} is complex. Use two real columns for it.")
+            if values.ndim == 1 and values.dtype.kind in "biufmM" and not rounded:
+                return FrameColumn(name, values, rows, zone)
+        return FrameColumn(name, np.fromiter(series.to_list(), object, self.n_rows), rows)
+
+    def declared(self, position: int) -> tuple[list[Any], bool] | None:
+        """The categories that a column's type lists, used or not, and whether they are ordered."""
+        series = self._series(position)
+        if isinstance(series.dtype, nw.Enum):
+            return list(series.dtype.categories), True
+        if not isinstance(series.dtype, nw.Categorical):
+            return None
+        # Polars shares one list among all its categorical columns.
+        if series.implementation.is_polars():
+            return [], False
+        # Narwhals gives only the categories that are used, and as text.
+        if isinstance(dtype := getattr(series.to_native(), "dtype", None), pd.CategoricalDtype):
+            return list(dtype.categories), bool(dtype.ordered)
+        codes = series.to_arrow()
+        return codes.dictionary.to_pylist(), codes.type.ordered
+
+    def _series(self, position: int) -> nw.Series[Any]:
+        return self._frame.get_column(self._keys[position])
+
+
+def has_names(X: Any) -> bool:
+    """Whether the columns of `X` go by name."""
+    if isinstance(X, np.ndarray | list | tuple):
+        return is_records(X)
+    return isinstance(X, pd.DataFrame) or isinstance(
+        nw.from_native(X, pass_through=True), nw.DataFrame | nw.LazyFrame
+    )
+
+
+def is_records(X: Any) -> bool:
+    return isinstance(X, Sequence) and len(X) > 0 and all(isinstance(row, Mapping) for row in X)
+
+
+def _as_pandas(X: Any) -> pd.DataFrame:
+    """Records or rows, with each value as it is."""
+    if isinstance(X, Mapping):
+        raise ValueError("X is one dict. Give a list with a dict for each row, or a data frame.")
+    if is_records(X):
+        return pd.DataFrame(list(X), dtype=object)
+    # NumPy would make text of every value in a list that holds some.
+    kind = object if isinstance(X, list | tuple) else None
+    X = check_array(X, dtype=kind, ensure_all_finite=False)
+    return pd.DataFrame(X, dtype=object if X.dtype.kind in "OSTU" else None)

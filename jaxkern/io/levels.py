@@ -4,13 +4,15 @@
 """
 
 import collections
+import functools
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.cells import MISSING, as_text, category, is_numeric
+from jaxkern.io.cells import MISSING, TRUTHS, as_text, category, is_numeric
 from jaxkern.io.columns import are_numerals, level
 from jaxkern.io.names import listing, quote
 
@@ -18,10 +20,22 @@ from jaxkern.io.names import listing, quote
 _LOST = frozenset(["NA", "N/A", "n/a", "#NA", "#N/A N/A", "NULL", "null", "None"]) | {
     sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")
 }
+_LONGEST, _SHOWN = 100, 40
+# A Boolean turns into 1 or 0, and back, with the type of its column.
+_SAME_TRUTH = {word: str(int(number)) for word, number in TRUTHS.items()}
+_SAME_TRUTH |= {digit: word for word, digit in _SAME_TRUTH.items()}
+
+
+def shortened(text: str) -> str:
+    """A category as a model keeps it. A long one only has to be recognised, so a digest ends it."""
+    if len(text) <= _LONGEST:
+        return text
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+    return f"{text[:_SHOWN]}…{digest[:32]}"
 
 
 def match_levels(
-    name: str, column: pd.Series, levels: Sequence[str], from_file: bool
+    name: str, column: np.ndarray, levels: Sequence[str], from_file: bool
 ) -> np.ndarray:
     """Each row's position among the `levels`, or −1.
 
@@ -29,23 +43,29 @@ def match_levels(
         from_file: Whether the levels are a file's text. A value that pandas could have made of
             several of them is then an error.
     """
-    positions = {text: position for position, text in enumerate(levels)}
-    by_value, gaps = collections.defaultdict(list), are_numerals(levels)
-    for text, value in zip(levels, pd.to_numeric(levels, errors="coerce"), strict=True):
-        by_value[float(value)].append(text)
+    positions = dict(zip(levels, range(len(levels)), strict=True))
+
+    @functools.cache
+    def by_value() -> dict[float, list[str]]:
+        found = collections.defaultdict(list)
+        for text, value in zip(levels, pd.to_numeric(levels, errors="coerce"), strict=True):
+            found[float(value)].append(text)
+        return found
 
     def find(value: Any) -> int:
         text = as_text(value)
         if isinstance(value, str):
-            spellings = [category(value), level(text), *[""] * (gaps and text in MISSING)]
+            spellings = [category(value), level(text)]
+            if text in MISSING and are_numerals(levels):
+                spellings.append("")
         elif not text:
             if from_file and (lost := sorted(_LOST.intersection(levels))):
                 raise _changed(
                     name, f"a missing value, and training had the category {listing(lost)}"
                 )
             spellings = [""]
-        elif is_numeric(value):
-            equal = by_value.get(float(value), [])
+        elif is_numeric(value) and not isinstance(value, np.timedelta64):
+            equal = by_value().get(float(value), [])
             unsure = len(equal) > 1 or (equal and abs(value) >= 2**53)
             if from_file and unsure and not _is_exact(value, positions):
                 raise _changed(name, f"the number {text}, and training had {listing(equal)}")
@@ -54,12 +74,19 @@ def match_levels(
             raise _changed(name, f"a {type(value).__name__}, and training had text")
         else:
             spellings = [level(text)]
-        return next((positions[each] for each in spellings if each in positions), -1)
+        spellings.append(_SAME_TRUTH.get(spellings[0], spellings[0]))
+        return next(
+            (positions[each] for each in map(shortened, spellings) if each in positions), -1
+        )
 
-    if column.dtype == object:
-        column = column.map(lambda value: value if pd.api.types.is_scalar(value) else str(value))
-    codes, values = pd.factorize(column, use_na_sentinel=False)
-    return np.array([find(value) for value in np.asarray(values, dtype=object)], int)[codes]
+    keys = column
+    if column.dtype == object and pd.api.types.infer_dtype(column, skipna=False) != "string":
+        # A list cannot be hashed, and True would count as 1.
+        keys = np.array([f"{type(value)}{value}" for value in column], dtype=object)
+    codes = pd.factorize(keys, use_na_sentinel=False)[0]
+    rows = np.empty(codes.max() + 1, int)
+    rows[codes] = np.arange(len(codes))
+    return np.array(list(map(find, column[rows].tolist())), int)[codes]
 
 
 def _is_exact(value: Any, positions: dict[str, int]) -> bool:

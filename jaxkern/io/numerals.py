@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxkern.io.cells import Cells
+from jaxkern.io.cells import Cells, quantity
 
 _SPACES = " '’\xa0\u202f"
 _OTHER = {".": ",", ",": "."}
@@ -56,9 +56,7 @@ def decimal_marks(
     shown = {mark for marks in own.values() for mark in marks}
     if len(shown) == 1:
         return dict.fromkeys(own, *shown)
-    return {
-        c.name: own[c.name][0] if own[c.name] else _unless_doubtful(c, trained) for c in columns
-    }
+    return {c.name: own[c.name][0] if own[c.name] else unless_doubtful(c, trained) for c in columns}
 
 
 def marks_shown(cells: Cells) -> list[str]:
@@ -76,16 +74,18 @@ def marks_shown(cells: Cells) -> list[str]:
     return sorted(needed, key=lambda mark: -needed[mark])
 
 
-def _unless_doubtful(cells: Cells, trained: str) -> str:
-    other = _OTHER[trained]
+def unless_doubtful(
+    cells: Cells, mark: str, remedy: str = "Give the decimal mark with --decimal."
+) -> str:
+    """A decimal mark that is only presumed, unless the other one would change a cell's number."""
+    other = _OTHER[mark]
     if cells.numbers is None or cells.mark == other:
         doubtful = cells.where(lambda text: other in text and _EITHER.fullmatch(text))
         if doubtful.any():
             raise ValueError(
-                f"{cells.cite(doubtful)}, where {other!r} may mark decimals or thousands. "
-                "Give the decimal mark with --decimal."
+                f"{cells.cite(doubtful)}, where {other!r} may mark decimals or thousands. {remedy}"
             )
-    return trained
+    return mark
 
 
 def as_numbers(cells: Cells, mark: str) -> np.ndarray:
@@ -98,7 +98,7 @@ def as_numbers(cells: Cells, mark: str) -> np.ndarray:
         values[valid] = [float(text.translate(_PLAIN[mark])) for text in cells.texts[valid]]
     # A workbook can hold the number 1.234 among text with decimal commas.
     if mark == "," and (written := cells.written()).dtype == object:
-        exact = [value if isinstance(value, float) else np.nan for value in written]
+        exact = np.array(list(map(quantity, written)), float)
         return np.where(np.isnan(exact), values[cells.codes], exact)
     return values[cells.codes]
 

@@ -150,10 +150,29 @@ def is_hidden(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer) or not getattr(value, "is_fully_addressable", True)
 
 
+def column_names(X: Any) -> list[Any] | None:
+    """Those of a data frame of any library, or None for anything else."""
+    if not hasattr(X, "columns"):
+        return None
+    # Arrays do not wait for this import.
+    import narwhals.stable.v2 as nw
+
+    # An Arrow table's `columns` are its data. pandas may repeat a name, which Narwhals refuses.
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        return list(X.columns)
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return frame.columns if isinstance(frame, nw.DataFrame) else None
+
+
+def _index(point: Any) -> list[Any] | None:
+    """The feature names of a point that is a pandas series."""
+    return list(point.index) if hasattr(point, "to_numpy") and hasattr(point, "index") else None
+
+
 def common_names(left: Any, right: Any, axis: str) -> list[Any] | None:
-    """The feature names along `axis` of whichever arguments are pandas objects."""
-    labelled = [side for side in (left, right) if hasattr(side, "to_numpy") and hasattr(side, axis)]
-    names = [list(getattr(side, axis)) for side in labelled]
+    """The feature names of whichever arguments have them, as "columns" or as an "index"."""
+    found = map(column_names if axis == "columns" else _index, (left, right))
+    names = [each for each in found if each is not None]
     if names and names[0] != names[-1]:
         raise ValueError(
             f"The two sets of points have different columns: {names[0]} and {names[1]}. "

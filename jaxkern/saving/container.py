@@ -11,7 +11,9 @@ import safetensors.numpy
 
 from jaxkern.io.atomic import write_atomically
 
-VERSION = 1
+VERSION = 2
+# safetensors reads no longer header. A tensor's entry in it takes fewer bytes than `_ENTRY`.
+_LONGEST_HEADER, _ENTRY = 100_000_000, 256
 
 
 def write(path: str | PathLike[str], document: Any, tensors: dict[str, np.ndarray]) -> None:
@@ -24,6 +26,8 @@ def write(path: str | PathLike[str], document: Any, tensors: dict[str, np.ndarra
         "document": text,
         "sha256": _checksum(text, tensors),
     }
+    # Early releases of safetensors write a header that they cannot read, and later ones raise.
+    _check_size(len(json.dumps(metadata)) + _ENTRY * len(tensors))
     write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
@@ -51,6 +55,15 @@ def read(path: str | PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
 
 def damaged(path: str | PathLike[str], cause: Any) -> ValueError:
     return ValueError(f"{path} is truncated or damaged ({cause}). Copy or train it again.")
+
+
+def _check_size(header: int) -> None:
+    if header > _LONGEST_HEADER:
+        raise ValueError(
+            f"The model has {header / 1e6:,.0f} MB of text, and a model file holds "
+            f"{_LONGEST_HEADER / 1e6:.0f}. Train without its largest column of text, or with "
+            "shorter labels."
+        )
 
 
 def _check_version(path: str | PathLike[str], metadata: dict[str, str]) -> None:

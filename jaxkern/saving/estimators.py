@@ -12,7 +12,6 @@ from jaxkern.estimators.expansion import kernel_of
 from jaxkern.estimators.pipelines import WRAPPERS, split_pipeline, with_our_estimator
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.sparse_input import dense
-from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import gram
 from jaxkern.machines.model import Model
@@ -43,11 +42,6 @@ class ModelWriter(KernelWriter):
             return {"type": "status", "name": value.name}
         if isinstance(value, Model):
             return self._model(value)
-        if type(value) is Preprocessor:
-            if not hasattr(value, "factor_"):
-                return {"type": "preprocessor", "scale": bool(value.scale)}
-            plain, arrays = value.to_state()
-            return {"type": "preprocessor", "state": plain, "arrays": self.each(arrays)}
         if type(value) in fields.FIELDS:
             return self._estimator(value)
         if isinstance(value, BaseEstimator):
@@ -104,10 +98,6 @@ class ModelReader(KernelReader):
                 return Status[node["name"]]
             case "not saved":
                 return NotSaved(node["description"])
-            case "preprocessor" if "state" in node:
-                return Preprocessor.from_state(node["state"], self.each(node["arrays"]))
-            case "preprocessor":
-                return Preprocessor(node["scale"])
             case "model":
                 model = Model(**self.each(node["arguments"]), warm=None)
                 if "probe" in node:

@@ -1,7 +1,7 @@
 """What a model file holds for each kind of estimator. docs/file-format.md repeats these lists.
 
 They are a promise: a file keeps these names and meanings when the classes change. Whoever renames
-or adds an attribute translates old files in `restore`, and raises `container.VERSION` if an older
+or adds an attribute translates old files in `migration`, and raises `container.VERSION` if an older
 release would misread the new ones.
 """
 
@@ -21,6 +21,7 @@ from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.svc import SVC, NuSVC
 from jaxkern.estimators.svr import SVR, NuSVR
 from jaxkern.io.encoder import TableEncoder
+from jaxkern.io.preprocess import Preprocessor
 from jaxkern.saving.values import Unknown
 
 
@@ -55,6 +56,9 @@ def _svm(more: str = "") -> Fields:
 
 _CLASSIFIER = _svm("classes_ class_weight_ probA_ probB_")
 _AUTO = "kernel_ encoder_ X_fit_ dual_coef_ intercept_ machines_ notes_ history_ stop_reason_"
+_COLUMNS = (
+    "n_features_in_ names_ categories_ ordered_ dates_ marks_ decimal_ from_file_ ignored_ sparse_"
+)
 
 FIELDS: dict[type, Fields] = {
     SVC: _CLASSIFIER,
@@ -66,9 +70,8 @@ FIELDS: dict[type, Fields] = {
     KernelLogistic: Fields(f"{_MACHINE} classes_ X_fit_ dual_coef_ intercept_", _INPUT),
     AutoClassifier: Fields(f"{_AUTO} classes_", _INPUT),
     AutoRegressor: Fields(f"{_AUTO} root_ center_ scale_ polynomial_", _INPUT),
-    TableEncoder: Fields(
-        "n_features_in_ columns_ named_ categories_ dates_ decimal_ from_file_ summary_ flagged_"
-    ),
+    TableEncoder: Fields(f"{_COLUMNS} summary_ flagged_ date_parts_ free_text_ fit_notes_", _INPUT),
+    Preprocessor: Fields(f"{_COLUMNS} fill_ center_ factor_", _INPUT),
     KernelPCA: Fields(
         "kernel_ X_fit_ eigenvalues_ eigenvectors_ kernel_means_ gamma_",
         f"{_INPUT} X_transformed_fit_ dual_coef_ inverse_kernel_",
@@ -124,7 +127,7 @@ def fitted_state(estimator: Any) -> dict[str, Any]:
 
 
 def restore(estimator: Any, state: dict[str, Any]) -> None:
-    """Give a new estimator what `fitted_state` found, in this release or an earlier one."""
+    """Give a new estimator what `fitted_state` found."""
     fields = FIELDS[type(estimator)]
     if unlisted := state.keys() - fields.names:
         raise Unknown(f"a {type(estimator).__name__} with {min(unlisted)}")

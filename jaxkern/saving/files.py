@@ -18,6 +18,7 @@ from jaxkern.machines.model import Model
 from jaxkern.saving import container
 from jaxkern.saving.estimators import ModelReader, ModelWriter
 from jaxkern.saving.kernels import WrongCode, name_of
+from jaxkern.saving.migration import migrated
 from jaxkern.saving.values import Unknown
 
 
@@ -72,7 +73,8 @@ def write_saved(saved: Saved, path: str | PathLike[str]) -> None:
 def read_saved(path: str | PathLike[str], functions: Any = ()) -> Saved:
     document, tensors = container.read(path)
     try:
-        model = ModelReader(tensors, _matched(document["code"], functions))(document["model"])
+        reader = ModelReader(tensors, _matched(document["code"], functions))
+        model = reader(migrated(document["model"]))
         schema = document["schema"] and Schema.from_dict(document["schema"])
         if schema and isinstance(model, Pipeline) and isinstance(model[0], Preprocessor):
             model[0].follow(schema)

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 MAX_DEPTH = 128
@@ -46,6 +47,14 @@ class Writer:
             return value
         if isinstance(value, bytes):
             return {"type": "bytes", "hex": value.hex()}
+        if isinstance(value, pd.Interval):
+            return {
+                "type": "interval",
+                "ends": self([value.left, value.right]),
+                "closed": value.closed,
+            }
+        if isinstance(value, pd.Timestamp):
+            return {"type": "timestamp", "text": value.isoformat()}
         if type(value) is list:
             return [self(item) for item in value]
         if type(value) is tuple:
@@ -66,6 +75,11 @@ class Writer:
         if array.dtype.kind in "mM":
             return {"type": "times", "dtype": array.dtype.str, "ticks": self(array.astype("i8"))}
         if array.dtype.kind in "OSTU":
+            if array.dtype.itemsize > _WIDEST:
+                raise ValueError(
+                    f"A model file cannot hold text as wide as {array.dtype}. Shorten the labels, "
+                    "or give them as objects."
+                )
             dtype = "T" if array.dtype.kind == "T" else array.dtype.str
             items = self(array.ravel().tolist())
             return {"type": "items", "dtype": dtype, "shape": list(array.shape), "items": items}
@@ -109,6 +123,10 @@ class Reader:
                 return float(node["text"])
             case "bytes":
                 return bytes.fromhex(node["hex"])
+            case "interval":
+                return pd.Interval(*self(node["ends"]), closed=node["closed"])
+            case "timestamp":
+                return pd.Timestamp(node["text"])
             case "tuple":
                 return tuple(self(node["items"]))
             case "dict":

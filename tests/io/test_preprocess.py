@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
+import jaxkern as jk
 from jaxkern.io.preprocess import Preprocessor
 
 
@@ -108,29 +107,23 @@ def test_sparse_stays_sparse():
 
 
 @pytest.mark.parametrize("X", [frame(0), np.eye(3), sparse.csr_array(3 * np.eye(3))])
-def test_state_survives_json(X):
+def test_it_comes_back_from_a_file(X, tmp_path):
     fitted = Preprocessor().fit(X)
-    plain, arrays = fitted.to_state()
-    restored = Preprocessor.from_state(json.loads(json.dumps(plain)), arrays)
-    assert abs(restored.transform(X) - fitted.transform(X)).max() == 0
+    jk.save(fitted, tmp_path / "model.jk")
+    assert abs(jk.load(tmp_path / "model.jk").transform(X) - fitted.transform(X)).max() == 0
 
 
-def test_a_state_of_version_1_opens():
-    plain = {
-        "version": 1,
-        "scale": True,
-        "sparse": False,
-        "width": 2,
-        "columns": ["x", "c"],
-        "categories": {"c": ["p", "q"]},
-    }
-    arrays = {"fill": [5, 0, 0], "center": [1, 0, 0], "factor": [0.5, 1, 1]}
-    table = pd.DataFrame({"c": ["q"], "x": [np.nan]})
-    assert Preprocessor.from_state(plain, arrays).transform(table).tolist() == [[2, 0, 1]]
-    with pytest.raises(ValueError, match="newer"):
-        Preprocessor.from_state({**plain, "version": 2}, arrays)
-    with pytest.raises(ValueError, match="damaged"):
-        Preprocessor.from_state(plain, {**arrays, "fill": [5]})
+def test_a_constant_or_empty_column_of_a_frame_has_no_effect():
+    train = pd.DataFrame({"x": [1.0, 2, 4], "batch": "first", "empty": np.nan})
+    fitted = Preprocessor().fit(train)
+    later = train.assign(batch="second", empty="text")
+    np.testing.assert_array_equal(fitted.transform(later), fitted.transform(train))
+
+
+def test_ordered_categories_and_dates_get_no_other_features():
+    grade = pd.Categorical(["low", "high"] * 20, ["low", "high"], ordered=True)
+    fitted = Preprocessor().fit(pd.DataFrame({"g": grade, "d": pd.date_range("2020", periods=40)}))
+    assert list(fitted.get_feature_names_out()) == ["g=high", "g=low", "d"]
 
 
 def test_in_a_pipeline_under_cross_validation():
