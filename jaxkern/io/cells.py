@@ -57,7 +57,9 @@ class Cells:
         if lines is None:
             lines, unit = np.arange(1, len(column) + 1), "Row"
         declared = isinstance(column.dtype, pd.CategoricalDtype)
-        written = column.to_numpy() if column.dtype == object else column.array
+        # pandas 2 warns when it factorizes its own wrapper of a NumPy array.
+        wrapped = isinstance(column.dtype, np.dtype) and column.dtype.kind not in "mM"
+        written = column.to_numpy() if wrapped else column.array
         return cls(name, lines, lambda: written, _numbers(column), "", declared, unit)
 
     def take(self, rows: Any) -> "Cells":

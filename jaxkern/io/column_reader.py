@@ -3,6 +3,7 @@
 The decisions are final, and each cell is read by itself, so no row depends on its batch.
 """
 
+import contextlib
 from collections.abc import Collection
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -119,7 +120,8 @@ class ColumnReader(TransformerMixin, BaseEstimator):
         columns = [table.column(j, name).take(rows) for j, name in enumerate(self.columns_)]
         numerals = []
         for j, column in enumerate(columns):
-            if (cells := self._fit_kind(column, table.declared(j), counts)) is not None:
+            declared = table.declared(j) if column.values.dtype == object else None
+            if (cells := self._fit_kind(column, declared, counts)) is not None:
                 numerals.append(cells)
         marks = decimal_marks(numerals, None)
         self.decimal_ = "," if "," in marks.values() else "."
@@ -167,7 +169,7 @@ class ColumnReader(TransformerMixin, BaseEstimator):
     def _open(self, X: Any, estimator: Any) -> Any:
         """Later rows as a `Frame` or a matrix. An error names the `estimator`."""
         check_is_fitted(self)
-        table = _opened(X, infer=False)
+        table = _opened(X, infer=False, has_categories=bool(self.categories_))
         if not self._goes_by_name(table) and _width(table) != self.n_features_in_:
             raise ValueError(
                 f"X has {_width(table)} features, but {type(estimator).__name__} is expecting "
@@ -268,10 +270,16 @@ def varies(values: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(values) > np.fmin.reduce(values)
 
 
-def _opened(X: Any, infer: bool) -> Any:
+def _opened(X: Any, infer: bool, has_categories: bool = False) -> Any:
     """A matrix of numbers as it is, and any other table as a `Frame`."""
     if sparse.issparse(X):
         return check_array(X, accept_sparse="csr", dtype=float, ensure_all_finite=False)
+    if (
+        isinstance(X, list | tuple)
+        and not has_categories
+        and _are_plain_numbers(np.array(X, object))
+    ):
+        X = np.array(X, float)
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         return check_array(X, dtype=None, ensure_all_finite=False)
     return Frame(X, infer)
@@ -297,12 +305,15 @@ def _as_days(column: FrameColumn, zone: str) -> np.ndarray:
     return dates.as_days(moments)
 
 
+def _are_plain_numbers(objects: np.ndarray) -> bool:
+    return pd.api.types.infer_dtype(objects.ravel(), skipna=False) in _PLAIN_NUMBERS
+
+
 def _typed_numbers(values: np.ndarray) -> np.ndarray:
     """The objects that are numbers, durations or truths, with NaN for any other."""
-    if pd.api.types.infer_dtype(values, skipna=False) in _PLAIN_NUMBERS and np.all(
-        np.abs(values) < 1e308
-    ):
-        return values.astype(float)
+    if _are_plain_numbers(values):
+        with contextlib.suppress(OverflowError):
+            return values.astype(float)
     numbers = [
         TRUTHS.get(as_text(value).lower()) if (number := quantity(value)) is None else number
         for value in values

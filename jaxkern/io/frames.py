@@ -12,6 +12,9 @@ from sklearn.utils import check_array
 from jaxkern.io.cells import Cells
 from jaxkern.io.dates import is_zone
 
+# NumPy lacks these types. Its array of an Arrow dictionary even has a category in place of a null.
+_OBJECTS = (nw.String, nw.Categorical, nw.Enum, nw.Int128, nw.UInt128)
+
 
 @dataclass(frozen=True)
 class FrameColumn:
@@ -52,25 +55,30 @@ class Frame:
     """
 
     def __init__(self, X: Any, infer: bool = False) -> None:
-        self.named = has_names(X)
+        self.named = _has_names(X)
         if is_records(X) or not self.named:
             X = _as_pandas(X).infer_objects() if infer else _as_pandas(X)
-        # pandas allows any label, and repeats. Narwhals needs distinct ones.
-        repeats = isinstance(X, pd.DataFrame) and X.columns.has_duplicates
-        frame = nw.from_native(X.set_axis(range(X.shape[1]), axis=1) if repeats else X)
-        self._frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
-        self._keys = self._frame.columns
-        self.labels = list(X.columns) if repeats else self._keys
-        self.n_rows = len(self._frame)
+        if not isinstance(X, pd.DataFrame):
+            X = nw.from_native(X)
+        self._frame = X.collect() if isinstance(X, nw.LazyFrame) else X
+        self.labels, self.n_rows = list(self._frame.columns), len(self._frame)
         if not (self.n_rows and self.labels):
             shape = self.n_rows, len(self.labels)
             raise ValueError(f"The table has shape {shape}. It needs a row and a column.")
 
     def column(self, position: int, name: str) -> FrameColumn:
-        series, rows = self._series(position), np.arange(self.n_rows)
+        native, rows = self._native(position), np.arange(self.n_rows)
+        if isinstance(native, pd.Series):
+            # Most columns are NumPy's already, and Narwhals would double the time for one row.
+            if isinstance(kind := native.dtype, np.dtype) and kind.kind in "biufmMO":
+                return FrameColumn(name, native.to_numpy(), rows)
+            # Older releases of Narwhals miss a zone such as America/New_York in this type.
+            if isinstance(kind, pd.DatetimeTZDtype) and is_zone(zone := str(kind.tz)):
+                return FrameColumn(name, native.array.tz_convert(None).to_numpy(), rows, zone)
+        series = nw.from_native(native, series_only=True)
         dtype = series.dtype
         zone = (dtype.time_zone if isinstance(dtype, nw.Datetime) else None) or ""
-        if not isinstance(dtype, nw.String | nw.Categorical | nw.Enum) and is_zone(zone):
+        if not isinstance(dtype, _OBJECTS) and is_zone(zone):
             values = series.to_numpy()
             # With gaps, integers come as floats, in which long codes would run together.
             rounded = dtype.is_integer() and values.dtype.kind == "f"
@@ -82,7 +90,11 @@ class Frame:
 
     def declared(self, position: int) -> tuple[list[Any], bool] | None:
         """The categories that a column's type lists, used or not, and whether they are ordered."""
-        series = self._series(position)
+        native = self._native(position)
+        # Narwhals gives only the categories that are used, and as text.
+        if isinstance(native, pd.Series) and isinstance(native.dtype, pd.CategoricalDtype):
+            return list(native.dtype.categories), bool(native.dtype.ordered)
+        series = nw.from_native(native, series_only=True)
         if isinstance(series.dtype, nw.Enum):
             return list(series.dtype.categories), True
         if not isinstance(series.dtype, nw.Categorical):
@@ -90,18 +102,20 @@ class Frame:
         # Polars shares one list among all its categorical columns.
         if series.implementation.is_polars():
             return [], False
-        # Narwhals gives only the categories that are used, and as text.
-        if isinstance(dtype := getattr(series.to_native(), "dtype", None), pd.CategoricalDtype):
-            return list(dtype.categories), bool(dtype.ordered)
         codes = series.to_arrow()
         return codes.dictionary.to_pylist(), codes.type.ordered
 
-    def _series(self, position: int) -> nw.Series[Any]:
-        return self._frame.get_column(self._keys[position])
+    def _native(self, position: int) -> Any:
+        """A column in the library that holds its values."""
+        frame, label = self._frame, self.labels[position]
+        if not isinstance(frame, pd.DataFrame):
+            return frame.get_column(label).to_native()
+        # pandas may repeat a label, which Narwhals refuses in a whole frame.
+        series = frame[label] if frame.columns.is_unique else frame.iloc[:, position]
+        return series.array.__arrow_array__() if isinstance(series.dtype, pd.ArrowDtype) else series
 
 
-def has_names(X: Any) -> bool:
-    """Whether the columns of `X` go by name."""
+def _has_names(X: Any) -> bool:
     if isinstance(X, np.ndarray | list | tuple):
         return is_records(X)
     return isinstance(X, pd.DataFrame) or isinstance(

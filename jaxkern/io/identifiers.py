@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxkern.io.cells import Cells
+from jaxkern.io.numerals import are_whole
 from jaxkern.io.readers import leaks
 from jaxkern.io.readers.rows import find_time
 
@@ -45,20 +46,22 @@ def numbers_rows(
         y: Class numbers, or a regression's floats.
         first: Whether it is the table's first column.
     """
-    known = np.isfinite(values)
-    if not known.any() or np.isinf(values).any():
-        return False
-    targets = np.arange(len(values)) % 2 if y is None else y
-    targets = targets if targets.dtype.kind == "f" else targets.astype(object)
-    if not leaks.is_identifier(name, values, targets, first):
+    known = ~np.isnan(values)
+    if not are_whole(values) or np.isinf(values).any():
         return False
     if leaks.names_an_index(name):
-        return True
-    replicated = weights.min() >= _REPLICATES or len(np.unique(values)) < 0.85 * len(values)
-    if y is None or replicated or _is_time(name, values):
+        return leaks.is_identifier(name, values, np.zeros(len(values)))
+    if y is None or weights.min() >= _REPLICATES or len(np.unique(values)) < 0.85 * len(values):
         return False
+    regression = y.dtype.kind == "f"
+    targets = y if regression else y.astype(object)
     along = targets[known][np.argsort(values[known], kind="stable")]
-    return leaks._is_sorted(along) and not (along.dtype.kind == "f" and _is_smooth(along))
+    return (
+        leaks._is_sorted(along)
+        and leaks.is_identifier(name, values, targets, first)
+        and not (regression and _is_smooth(along))
+        and not _is_time(name, values)
+    )
 
 
 def _is_time(name: str, values: np.ndarray) -> bool:

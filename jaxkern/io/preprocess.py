@@ -154,4 +154,7 @@ class Preprocessor(ColumnReader):
                 for name, values in zip(self.columns_, columns.T, strict=True)
             ]
             columns = np.hstack(blocks)
-        return check_array(columns, dtype=float, ensure_all_finite="allow-nan")
+        if (infinite := np.isinf(columns).any(axis=0)).any():
+            name = quote(self.feature_sources()[infinite.argmax()])
+            raise ValueError(f"Column {name} contains infinity. Correct or empty those cells.")
+        return columns.astype(float, copy=False)

@@ -75,6 +75,8 @@ def test_columns_match_by_name():
 def test_bad_training_columns():
     with pytest.raises(ValueError, match=r"Row 3 has 'x' in column 'a'.* astype"):
         Preprocessor().fit(pd.DataFrame({"a": ["1", "2", "x"]}))
+    with pytest.raises(ValueError, match="'x2' contains infinity"):
+        Preprocessor().fit([[1, np.inf], [2, 0]])
     with pytest.raises(ValueError, match="'x2' is too large"):
         Preprocessor().fit([[1, 1e300], [2, 0], [3, -1e300]])
 
