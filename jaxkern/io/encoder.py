@@ -47,7 +47,7 @@ class TableEncoder(ColumnReader):
         categorical_: The positions of the features that hold codes.
         flagged_: The positions of the columns that have a flag.
         date_parts_: The column's position and the name of each feature of a date.
-        free_text_: The columns of text that mostly occurs once. Only what recurs has a code.
+        free_text_: The columns with many texts that occur once. A new one there is no surprise.
         summary_: Each column's least, median and greatest value.
         sparse_: Whether the features are sparse.
         fit_notes_: Sentences on row numbers and free text, which a user may have meant otherwise.
@@ -156,15 +156,17 @@ class TableEncoder(ColumnReader):
         used = varies(values) | partly
         rows, copies = identifiers.distinct_rows(values, y, weights)
         used[self._row_numbers(values[rows], None if y is None else y[rows], copies, used)] = False
-        is_only = used.sum() == 1
+        is_only, mostly_once = used.sum() == 1, []
         for j in np.flatnonzero(used).tolist():
             if (name := names[j]) in self.dates_:
                 times = local_times(values[:, j], self.dates_[name])
                 self.date_parts_ += [(j, part) for part in meaningful_parts(times)]
             elif name in self.categories_ and name not in self.ordered_:
                 codes = values[:, j].astype(int)
-                values[:, j] = self._fit_codes(name, codes[rows], copies, is_only)[codes]
-                used[j] = bool(self.categories_[name])
+                renumbered, is_text = self._fit_codes(name, codes[rows], copies, is_only)
+                values[:, j], used[j] = renumbered[codes], bool(self.categories_[name])
+                if is_text:
+                    mostly_once.append(name)
         for j in np.flatnonzero(~used).tolist():
             self.categories_.pop(names[j], None)
         self.ordered_ = [name for name in self.ordered_ if name in self.categories_]
@@ -172,9 +174,9 @@ class TableEncoder(ColumnReader):
         self.summary_ = np.zeros((3, len(names)))
         for j in np.flatnonzero(used).tolist():
             self.summary_[:, j] = _summary(values[:, j], weights)
-        if self.free_text_:
+        if mostly_once:
             self.fit_notes_.append(
-                f"Most values of {listing(self.free_text_)} are text that occurs once, which says "
+                f"Most values of {listing(mostly_once)} are text that occurs once, which says "
                 "nothing of other rows. If they are quantities, such as $12 or 5 kg, convert them "
                 "to numbers."
             )
@@ -204,22 +206,27 @@ class TableEncoder(ColumnReader):
 
     def _fit_codes(
         self, name: str, codes: np.ndarray, copies: np.ndarray, is_only: bool
-    ) -> np.ndarray:
-        """Keep the categories that these distinct rows need, and give each old code's new one."""
+    ) -> tuple[np.ndarray, bool]:
+        """Keep the categories that these distinct rows need.
+
+        Returns:
+            Each old code's new one, and whether the column is mostly text that occurs once.
+        """
         levels = self.categories_[name]
         counts = np.bincount(codes, minlength=len(levels))
-        kept = counts > 0
+        kept, is_text = counts > 0, False
         present = codes != (levels.index("") if "" in levels else -1)
         if present.any() and identifiers.mostly_once(codes[present], copies[present]):
+            many = kept.sum() > _FEW
             # Without another column, a category whose rows agree looks like one that occurs once.
-            plausible = is_only and max(map(len, levels)) <= _LONGEST_NAME
-            dropped = kept.sum() > _FEW and not plausible
-            if dropped:
-                kept = counts > 1
-            if dropped or 2 * np.count_nonzero(np.bincount(codes, copies) == 1) > copies.sum():
+            if many and not (is_only and max(map(len, levels)) <= _LONGEST_NAME):
+                kept, is_text = counts > 1, True
+            else:
+                is_text = 2 * np.count_nonzero(np.bincount(codes, copies) == 1) > copies.sum()
+            if many and is_text:
                 self.free_text_.append(name)
         self.categories_[name] = [text for text, keep in zip(levels, kept, strict=True) if keep]
-        return np.where(kept, np.cumsum(kept) - 1, -1)
+        return np.where(kept, np.cumsum(kept) - 1, -1), is_text
 
     def _with_ranks(self, values: np.ndarray) -> np.ndarray:
         """The values, with NaN where an ordered category is missing or new."""
