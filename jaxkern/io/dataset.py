@@ -8,12 +8,16 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from jaxkern.io.readers import from_matrix, from_table, typed
+from jaxkern.io.readers import from_matrix, from_table
+from jaxkern.io.readers.arff import is_arff, read_arff
 from jaxkern.io.readers.delimited import read_delimited
 from jaxkern.io.readers.header import Row, Start, prediction_layout, training_layout
+from jaxkern.io.readers.json_lines import is_json, read_json_lines
 from jaxkern.io.readers.matrices import Matrix, is_libsvm, read_libsvm, read_npz
+from jaxkern.io.readers.parquet import read_parquet
 from jaxkern.io.readers.source import as_utf8, is_plain, members, read_bytes
 from jaxkern.io.readers.table import Layout, Table
+from jaxkern.io.readers.workbook import WORKBOOK_PART, read_workbook
 from jaxkern.io.schema import Dataset, Schema
 
 _UNREAD = {
@@ -35,6 +39,7 @@ def read_training(
     categorical: Sequence[str] = (),
     numeric: Sequence[str] = (),
     group: str | None = None,
+    weight: str | None = None,
     time: str | bool = True,
     header: bool | None = None,
     decimal: str | None = None,
@@ -46,7 +51,8 @@ def read_training(
     Columns go by name, in any letter case, or by number from 1. `drop` leaves columns out, `keep`
     uses ones that look like identifiers, and `categorical` and `numeric` say what ones hold.
     `group` names a column whose values tie rows together, and which is no feature. `time` names
-    one that orders the rows, or says whether to look for one.
+    one that orders the rows, or says whether to look for one. `weight` names one that says how many
+    copies of itself each row stands for.
     """
     with _naming(path):
         _check_mark(decimal)
@@ -55,11 +61,13 @@ def read_training(
             path, layout, partial(read_delimited, target=target), target, encoding, sheet
         )
         if isinstance(content, Table):
-            given = from_table.Choices(target, task, drop, keep, categorical, numeric, group, time)
+            given = from_table.Choices(
+                target, task, drop, keep, categorical, numeric, group, weight, time
+            )
             return from_table.training(content, given, decimal)
-        if drop or categorical or group or isinstance(time, str):
+        if drop or categorical or group or weight or isinstance(time, str):
             raise ValueError(
-                "--drop, --categorical, --group and --time need a table such as CSV. "
+                "--drop, --categorical, --group, --weight and --time need a table such as CSV. "
                 "For a matrix, choose columns in the kernel."
             )
         return from_matrix.training(content, target, task, keep)
@@ -78,13 +86,15 @@ def read_like(
     """Read a file as the training file was read.
 
     For prediction every row is kept and the target is ignored. A `labelled` file is for testing:
-    it must have the target, and rows without one are left out.
+    it must have the target, and rows without one are left out. Its rows have weights if it has
+    the training file's column of them.
     """
 
     def layout(rows: list[Row]) -> Start:
         features = from_table.with_columns(schema).features
         names, kinds = [each.name for each in features], {each.kind for each in features}
-        return prediction_layout(rows, header, names, "number" in kinds, labelled)
+        numeric = "number" in kinds
+        return prediction_layout(rows, header, names, numeric, labelled, schema.subheader)
 
     def read_text(data: bytes, layout: Layout, file: Path | None) -> Table | Matrix:
         # A LIBSVM row of zeros is a bare label, which alone looks like any other format.
@@ -115,8 +125,8 @@ def _read(
     data = read_bytes(Path(path))
     if data.startswith(b"PK\x03\x04"):
         names = members(data)
-        if "xl/workbook.xml" in names:
-            return typed.read_workbook(data, layout, sheet)
+        if WORKBOOK_PART in names:
+            return read_workbook(data, layout, sheet)
         if not all(name.endswith(".npy") for name in names):
             raise ValueError(
                 "This is an archive or a document, not a table. Save it as CSV or .xlsx."
@@ -126,13 +136,13 @@ def _read(
         if data[:20].lstrip().lower().startswith(start.lower()):
             raise ValueError(f"This is {kind}. Save it as CSV, Parquet or a plain .xlsx.")
     if data.startswith(b"PAR1") and b"\0" in data:
-        return typed.read_parquet(data)
+        return read_parquet(data)
     plain = encoding == "utf-8" and is_plain(Path(path))
     data = as_utf8(data, encoding)
-    if typed.is_arff(data):
-        return typed.read_arff(data)
-    if typed.is_json(data):
-        return typed.read_json_lines(data)
+    if is_arff(data):
+        return read_arff(data)
+    if is_json(data):
+        return read_json_lines(data)
     if is_libsvm(data):
         return read_libsvm(data)
     return read_text(data, layout, Path(path).resolve() if plain else None)

@@ -20,9 +20,11 @@ class Column:
 class Schema:
     """Plain data, which is saved with a model.
 
-    A table has `columns`: all of the file's, in order. A matrix has none, only a `width`, and in
-    LIBSVM text its first column has the index `first_index`. Its `ignored` columns only number its
-    rows, and are zeros in training.
+    A table has `columns`: all of the file's, in order. `weight` names the one with the rows'
+    weights, if any, and `subheader` has the words in any further rows of its header.
+
+    A matrix has no columns, only a `width`, and in LIBSVM text its first column has the index
+    `first_index`. Its `ignored` columns only number its rows, and are zeros in training.
     """
 
     format: str
@@ -36,6 +38,8 @@ class Schema:
     first_index: int = 1
     sparse: bool = False
     ignored: tuple[int, ...] = ()
+    subheader: tuple[str, ...] = ()
+    weight: str = ""
 
     @property
     def features(self) -> list[Column]:
@@ -72,7 +76,7 @@ class Dataset:
     strings or a regression's floats, and is None for a file to predict. `lines` has each row's
     line in the file, and `empty_lines` those among them that hold no row. `notes` are sentences on
     what was inferred or left out. A training file may have a `time` that orders its rows, and a
-    `group` that ties some together.
+    `group` that ties some together. With `weights`, each row counts as that many copies of itself.
     """
 
     X: Any
@@ -83,3 +87,4 @@ class Dataset:
     empty_lines: list[int] = field(default_factory=list)
     time: Key | None = None
     group: Key | None = None
+    weights: np.ndarray | None = None

@@ -271,3 +271,113 @@ def test_codes_are_categories_unless_they_are_said_to_be_numbers(table):
     path = table(zip=["00501", "02134", "10001"] * 2, label=list("ab") * 3)
     assert list(read_training(path).X.zip[:3]) == ["00501", "02134", "10001"]
     assert list(read_training(path, numeric=["zip"]).X.zip[:3]) == [501, 2134, 10001]
+
+
+ANSWERS = "".join(
+    f"{i % 7},{['red', 'blue'][i % 3 > 0]},{['no', 'yes'][i % 2]}\n" for i in range(12)
+)
+MEASURES = "".join(f"{i % 7},{i % 5}.5,{['no', 'yes'][i % 2]}\n" for i in range(12))
+
+
+@pytest.mark.parametrize("workbook", [False, True])
+@pytest.mark.parametrize(
+    ("more", "rows"),
+    [
+        (",Response,Response\n", ANSWERS),
+        (",,Response\n", ANSWERS),
+        (",Antwort,Antwort\n", ANSWERS),
+        ("years,kg,\n", MEASURES),
+        ('Age?,Weight?,Ill?\n"{""ImportId"":""Q1""}",,"{""ImportId"":""Q3""}"\n', MEASURES),
+    ],
+    ids=["SurveyMonkey", "one question", "German", "units", "Qualtrics"],
+)
+def test_further_rows_of_a_header_are_skipped(save, more, rows, workbook):
+    def saved(text):
+        if not workbook:
+            return save(text)
+        cells = pd.read_csv(save(text), dtype=str)
+        cells.to_excel(path := save("", "t.xlsx"), index=False)
+        return path
+
+    clean, path = read_training(save("a,b,c\n" + rows)), saved("a,b,c\n" + more + rows)
+    data = read_training(path)
+    for found in (data, read_like(path, data.schema), read_like(path, clean.schema, labelled=True)):
+        pd.testing.assert_frame_equal(found.X, clean.X)
+        assert noted(found, "below the header")
+        assert found.lines[0] == 2 + more.count("\n")
+    assert data.schema.classes == ("no", "yes")
+    assert len(read_like(saved("a,b,c\n" + more + rows.split()[0]), data.schema).X) == 1
+
+
+@pytest.mark.parametrize(
+    "first", [",green,maybe", ",green,yes", "3,Response,Response", ",,maybe", ",red,Response"]
+)
+def test_a_first_row_with_rare_values_is_data(save, first):
+    path = save(f"a,b,c\n{first}\n{ANSWERS}")
+    data = read_training(path)
+    assert len(data.y) == len(read_like(path, data.schema).X) == 13
+
+
+def test_a_row_to_predict_is_not_taken_for_headings(save):
+    schema = read_training(save("a,b,c\n" + MEASURES)).schema
+    with pytest.raises(ValueError, match="Line 2 has 'old' in column 'a'"):
+        read_like(save("a,b\nold,heavy\n1,2\n"), schema)
+
+
+WEIGHTED = "x;label;n\n1;a;2\n2;b;0,5\n3;c;0\n4;;\n5;a;1\n"
+
+
+def test_weights_are_neither_a_feature_nor_the_target(save):
+    data = read_training(save(WEIGHTED), weight="N")
+    assert (data.X.to_dict("list"), list(data.y)) == ({"x": [1, 2, 5]}, ["a", "b", "a"])
+    assert (list(data.weights), data.schema.classes) == ([2, 0.5, 1], ("a", "b"))
+    assert noted(data, "1 row of weight 0, the first at line 4")
+    assert read_training(save(WEIGHTED), target="label").weights is None
+    with pytest.raises(ValueError, match="both the target and in --weight"):
+        read_training(save(WEIGHTED), weight="n", target="n")
+    with pytest.raises(ValueError, match="--weight and --time need a table"):
+        read_training(save("1 1:2\n0 1:3\n"), weight="n")
+
+
+@pytest.mark.parametrize(
+    ("text", "labelled", "weights"),
+    [
+        ("N,label,x\n3,a,7\n0,a,9\n1.5,b,8\n", True, [3, 1.5]),
+        ("7,a,3\n8,b,1.5\n", True, [3, 1.5]),
+        ("x,label\n7,a\n8,b\n", True, None),
+        ("7,a\n8,b\n", True, None),
+        ("x,n\n7,0\n8,many\n", False, None),
+        ("x\n7\n8\n", False, None),
+        ("7\n8\n", False, None),
+    ],
+)
+def test_only_a_test_file_uses_its_weights(save, text, labelled, weights):
+    schema = read_training(save(WEIGHTED), weight="n").schema
+    data = read_like(save(text), schema, labelled=labelled)
+    assert data.X.to_dict("list") == {"x": [7, 8]}
+    assert (None if data.weights is None else list(data.weights)) == weights
+    assert noted(data, "each row counts once") == (labelled and not weights)
+
+
+@pytest.mark.parametrize(
+    ("weight", "message"),
+    [("-1", "the weight -1"), ("", "no weight"), ("two", "'two'"), ("inf", "'inf'")],
+)
+def test_a_bad_weight_is_named_with_its_line(save, weight, message):
+    path = save(f"x,label,n\n1,a,2\n2,b,{weight}\n3,b,1\n")
+    with pytest.raises(ValueError, match=f"Line 3 has {message} in column 'n'"):
+        read_training(path, weight="n")
+    with pytest.raises(ValueError, match=f"Line 3 has {message} in column 'n'"):
+        read_like(path, read_training(save(WEIGHTED), weight="n").schema, labelled=True)
+
+
+def test_weights_must_leave_a_row(save):
+    with pytest.raises(ValueError, match="Every weight in column 'n' is 0"):
+        read_training(save("x,label,n\n1,a,0\n2,b,0\n"), weight="n")
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M", "%d.%m.%Y %H:%M"])
+def test_a_last_column_of_times_does_not_look_like_libsvm(table, form):
+    times = pd.date_range("2024-01-13 10:30", periods=4).strftime(form)
+    data = read_training(table(label=list("abab"), day=times))
+    assert [column.kind for column in data.schema.features] == ["number", "date"]

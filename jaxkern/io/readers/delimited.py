@@ -74,7 +74,7 @@ def read_delimited(
     check_shape(1, max(len(record.cells) for record in head))
     sample = _with_row_names([[cell.strip() for cell in r.cells] for r in head], head, separator)
     start = layout(sample)
-    above = start.titles + start.header + start.underlined
+    above = start.rows
     # Empty rows below a header are part of the data.
     last = head[above - 1]
     first_line = last.line + len(last.source) if start.header else head[above].line

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from jaxkern.io.cells import Cells
-from jaxkern.io.columns import case_twins, holds_numbers, infer_kind, parse, with_gaps_merged
-from jaxkern.io.names import choose, count, listing, locate, numbered, quote
+from jaxkern.io.columns import case_twins, holds_numbers, infer_kind, level, parse, with_gaps_merged
+from jaxkern.io.names import choose, count, fold, listing, locate, numbered, quote
 from jaxkern.io.numerals import decimal_marks, is_number
 from jaxkern.io.readers import leaks, rows
 from jaxkern.io.readers.source import MAX_COLUMNS
 from jaxkern.io.readers.table import Table
 from jaxkern.io.readers.target import choose_target, later_target, training_target
+from jaxkern.io.readers.weights import read_weights, without_weightless
 from jaxkern.io.schema import Column, Dataset, Key, Kind, Schema
 
 MAX_CATEGORIES = 1000
@@ -34,6 +35,7 @@ class Choices:
     categorical: Sequence[str]
     numeric: Sequence[str]
     group: str | None
+    weight: str | None
     time: str | bool
 
 
@@ -48,16 +50,18 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
     kinds |= {choose(name, names): "category" for name in given.categorical}
     group = given.group and choose(given.group, names)
     time = choose(given.time, names) if isinstance(given.time, str) else given.time
-    dropped |= {group} if group else set()
+    weight = choose(given.weight, names) if given.weight else ""
+    dropped |= {name for name in (group, weight) if name}
     if len(dropped) > len(names) - 2:
         raise ValueError("--drop leaves too little. Keep a target and at least one feature.")
     candidates = [name for name in names if given.target or name not in dropped | {time}]
     target, chosen = choose_target(candidates, given.target)
     if target in dropped or target == time:
-        option = {group: "--group", time: "--time"}.get(target, "--drop")
+        option = {group: "--group", weight: "--weight", time: "--time"}.get(target, "--drop")
         raise ValueError(f"{quote(target)} is both the target and in {option}. Remove it from one.")
+    dropped |= _unusable(table, target, dropped | kept | kinds.keys(), notes)
 
-    used = [cells for cells in table.columns if cells.name not in dropped]
+    used = [c for c in table.columns if c.name not in dropped or c.name == weight]
     numeric = [c for c in used if kinds.get(c.name, "number" * holds_numbers(c)) == "number"]
     marks = decimal_marks(numeric, decimal)
     if "," in marks.values():
@@ -66,8 +70,11 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
     task = given.task or {"category": "classification", "number": "regression"}.get(
         kinds.get(target, "")
     )
-    found = training_target(table.columns[names.index(target)], task, marks.get(target, "."))
+    if weight:
+        table = without_weightless(table, weight, marks.get(weight, "."), notes)
+    found = training_target(table.column(target), task, marks.get(target, "."))
     table = table if found.known.all() else table.take(found.known)
+    weights = read_weights(table.column(weight), marks.get(weight, ".")) if weight else None
 
     values: dict[str, Any] = {}
     columns = {name: Column(name, "unused") for name in names} | {target: Column(target, "target")}
@@ -91,6 +98,9 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
     for name in useless:
         del values[name]
         columns[name] = Column(name, "unused")
+    for name, levels in table.orders.items():
+        if columns[name].kind == "category":
+            values[name] = _in_order(values[name], levels)
 
     X = pd.DataFrame(values, copy=False)
     schema = Schema(
@@ -102,27 +112,37 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
         columns=tuple(columns.values()),
         header=table.header,
         decimal="," if "," in marks.values() else ".",
+        subheader=table.subheader,
+        weight=weight,
     )
     notes += chosen + found.notes + reasons + _describe(X, schema)
     notes += leaks.leak_notes(X, found.y, target, found.task == "regression")
-    groups = rows.given_groups(table.columns[names.index(group)]) if group else None
-    return Dataset(X, found.y, table.lines, schema, notes, time=order, group=groups)
+    groups = rows.given_groups(table.column(group)) if group else None
+    return Dataset(
+        X, found.y, table.lines, schema, notes, time=order, group=groups, weights=weights
+    )
 
 
 def later(table: Table, schema: Schema, labelled: bool, decimal: str | None) -> Dataset:
     features, notes = with_columns(schema).features, list(table.notes)
     picked = _picked(table, schema, labelled, notes)
     numeric = [cells for cells, c in zip(picked, features, strict=False) if c.kind == "number"]
-    if labelled and (schema.task == "regression" or holds_numbers(picked[-1])):
-        numeric.append(picked[-1])
     # Between commas, 1.234 is a decimal whatever the training file's mark was.
     commas = table.separator == "," and len(table.columns) > 1
+    table, y, weights = replace(table, columns=picked), None, None
+    weight = schema.weight if schema.weight in table.names else ""
+    if labelled and (schema.task == "regression" or holds_numbers(table.column(schema.target))):
+        numeric.append(table.column(schema.target))
+    if weight:
+        numeric.append(table.column(weight))
     marks = decimal_marks(numeric, decimal, "." if commas else schema.decimal)
-    table, y = replace(table, columns=picked), None
     if labelled:
-        *picked, labels = _without_totals(table, marks, notes).columns
-        found = later_target(labels, schema, marks.get(schema.target, "."))
-        table, y = Table(picked).take(found.known), found.y
+        table = _without_totals(table, marks, notes)
+        if weight:
+            table = without_weightless(table, weight, marks[weight], notes)
+        found = later_target(table.column(schema.target), schema, marks.get(schema.target, "."))
+        table, y = Table(table.columns).take(found.known), found.y
+        weights = read_weights(table.column(weight), marks[weight]) if weight else None
         notes += found.notes
     elif any(map(_ends_in_a_word, numeric)):
         # Any row that can be predicted is, since a company may be called Total.
@@ -130,12 +150,11 @@ def later(table: Table, schema: Schema, labelled: bool, decimal: str | None) -> 
     X = pd.DataFrame(
         {
             column.name: parse(cells, column, marks.get(column.name, ""), _LATER_REMEDY)[0]
-            for cells, column in zip(table.columns, features, strict=True)
+            for cells, column in zip(table.columns, features, strict=False)
         }
     )
-    return Dataset(
-        X if schema.columns else X.to_numpy(), y, table.lines, schema, notes, table.empty_lines
-    )
+    X = X if schema.columns else X.to_numpy()
+    return Dataset(X, y, table.lines, schema, notes, table.empty_lines, weights=weights)
 
 
 def with_columns(schema: Schema) -> Schema:
@@ -149,7 +168,7 @@ def with_columns(schema: Schema) -> Schema:
 
 
 def _picked(table: Table, schema: Schema, labelled: bool, notes: list[str]) -> list[Cells]:
-    """The model's columns under their names in training, and then any target."""
+    """The model's columns under their names in training, and then any target and weights."""
     described = with_columns(schema)
     wanted = [column.name for column in described.features] + [schema.target] * labelled
     if table.header and (schema.header or set(wanted) <= set(table.names)):
@@ -158,6 +177,12 @@ def _picked(table: Table, schema: Schema, labelled: bool, notes: list[str]) -> l
         names = _names_by_position(table, schema, labelled)
         if schema.header or table.header:
             notes.append("Columns are taken by position, in the order of the training file.")
+    if labelled and schema.weight:
+        spare_names = set(names) - {column.name for column in described.columns}
+        if schema.weight in names or fold(schema.weight) in map(fold, spare_names):
+            wanted.append(schema.weight)
+        else:
+            notes.append(f"There is no column {quote(schema.weight)}, so each row counts once.")
     # A column that training left out must not stand in for one with a similar name.
     others = {column.name for column in described.columns} - set(wanted)
     spare = [position for position, name in enumerate(names) if name not in others]
@@ -193,7 +218,7 @@ def _time(
     notes: list[str],
 ) -> Key | None:
     if isinstance(time, str):
-        return rows.given_time(table.columns[table.names.index(time)], marks.get(time, "."))
+        return rows.given_time(table.column(time), marks.get(time, "."))
     others = [cells for cells in table.columns if cells.name != target]
     if found := rows.find_time(others, days) if time else None:
         notes.append(
@@ -247,6 +272,27 @@ def _useless(
     return constant + identifiers, notes
 
 
+def _unusable(table: Table, target: str, settled: set[str], notes: list[str]) -> set[str]:
+    """The columns of lists or of binary data, apart from those whose use the user has `settled`."""
+    if target in table.unusable:
+        raise ValueError(
+            f"The target {quote(target)} holds {table.unusable[target]}. Choose a column with one "
+            "value in each row, with --target."
+        )
+    found = [name for name in table.names if name in table.unusable and name not in settled]
+    notes += [
+        f"Left out {quote(name)}, which holds {table.unusable[name]}. A feature needs one number, "
+        "date or category in each row."
+        for name in found
+    ]
+    return set(found)
+
+
+def _in_order(values: pd.Categorical, levels: Sequence[str]) -> pd.Categorical:
+    """With the file's order of categories, in which a missing value has no place."""
+    return values.set_categories(list(dict.fromkeys(filter(None, map(level, levels)))), True)
+
+
 def _is_constant(values: Any) -> bool:
     if isinstance(values, pd.Categorical):
         return not np.ptp(values.codes)
@@ -275,13 +321,16 @@ def _describe(X: pd.DataFrame, schema: Schema) -> list[str]:
 
 
 def _names_by_position(table: Table, schema: Schema, labelled: bool) -> list[str]:
-    """The training file's columns: all, all but the target, or only those in use."""
+    """The training file's columns: all, all but the target or the weights, or those in use."""
     described = with_columns(schema)
     everything = [column.name for column in described.columns]
     # After training on a matrix, nothing says which of one column too many is the target.
     layouts = [everything] if labelled or schema.columns else []
-    if not labelled:
+    if labelled:
+        layouts.append([name for name in everything if name != schema.weight])
+    else:
         layouts.append([name for name in everything if name != schema.target])
+        layouts.append([name for name in layouts[-1] if name != schema.weight])
         layouts.append([column.name for column in described.features])
     for width in range(len(table.columns), len(table.without_empty_end().columns) - 1, -1):
         for names in layouts:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +13,10 @@ from jaxkern.io.readers.target import USUAL_NAMES
 
 Row = list[str]
 
+# What SurveyMonkey writes under a question, and Qualtrics under each column's name.
+_SURVEY_HEADING = re.compile(r'(Open-Ended )?Response|\{"ImportId":.*')
+_MOST_SUBHEADERS = 2
+
 
 class Start(NamedTuple):
     """What stands above a table's data, in rows that are not empty."""
@@ -20,6 +24,11 @@ class Start(NamedTuple):
     titles: int
     header: bool
     underlined: bool
+    subheaders: int
+
+    @property
+    def rows(self) -> int:
+        return self.titles + self.header + self.underlined + self.subheaders
 
 
 def usual_width(rows: list[Row]) -> int:
@@ -38,13 +47,31 @@ def training_layout(rows: list[Row], header: bool | None, target: str | None) ->
         start += 1
     if header is None:
         header = _is_header(rows[start], rows[start + 1 :], target)
-    return _start(rows, start, header, "-*")
+    return _start(rows, start, header, "-*", _is_subheader)
 
 
 def prediction_layout(
-    rows: list[Row], header: bool | None, features: Sequence[str], numeric: bool, labelled: bool
+    rows: list[Row],
+    header: bool | None,
+    features: Sequence[str],
+    numeric: bool,
+    labelled: bool,
+    subheader: Sequence[str],
 ) -> Start:
-    """The same for a file that may have a single row, judged by the training file's columns."""
+    """The same for a file that may have a single row, judged by the training file's columns.
+
+    Args:
+        subheader: The words in the further rows of the training file's header.
+    """
+
+    def is_subheader(row: Row, below: list[Row]) -> bool:
+        words = [cell for cell in row if cell]
+        if all(word in subheader for word in words):
+            return True
+        # In a few rows to predict, any category may occur only once.
+        surveyed = len(words) > 1 and all(map(_SURVEY_HEADING.fullmatch, words))
+        return (labelled or surveyed) and _is_subheader(row, below)
+
     # In a file to predict, single dashes are a row of missing values.
     known, dashes = set(map(fold, features)), "-*" if labelled else "(--+)?"
     if header is not False:
@@ -53,7 +80,7 @@ def prediction_layout(
             # Names that are numbers could be data, unless all are there and in order.
             certain = matches == list(features) or not all(map(is_number, matches))
             if certain and 2 * len(set(matches)) > len(known):
-                return _start(rows, start, True, dashes)
+                return _start(rows, start, True, dashes, is_subheader)
             if any(map(is_number, row)) and len(row) == usual_width(rows):
                 break
     # A row of data must never pass for a title: each row is owed a prediction.
@@ -66,13 +93,48 @@ def prediction_layout(
             header = not any(resembles_number(cell) or cell in MISSING for cell in first)
         else:
             header = bool(known.intersection(map(fold, first)))
-    return _start(rows, start, header, dashes)
+    return _start(rows, start, header, dashes, is_subheader)
 
 
-def _start(rows: list[Row], titles: int, header: bool, dashes: str) -> Start:
+def _start(
+    rows: list[Row],
+    titles: int,
+    header: bool,
+    dashes: str,
+    is_subheader: Callable[[Row, list[Row]], bool],
+) -> Start:
     below = rows[titles + 1 :]
     underlined = header and len(below) > 1 and all(re.fullmatch(dashes, cell) for cell in below[0])
-    return Start(titles, header, underlined)
+    below, found = below[underlined:], 0
+    most = min(_MOST_SUBHEADERS, len(below) - 1) if header else 0
+    while found < most and is_subheader(below[found], below[found + 1 :]):
+        found += 1
+    return Start(titles, header, underlined, found)
+
+
+def _is_subheader(row: Row, below: list[Row]) -> bool:
+    """Whether a row under the header has more headings, such as units or a survey's questions.
+
+    A row of data may have gaps and rare categories too, so none of its cells may be a number or
+    recur in its column, and something more must show that they are headings.
+    """
+    words, above_numbers, above_categories = [], [], []
+    for position, cell in enumerate(row):
+        if cell in MISSING:
+            continue
+        column = Counter(other[position] for other in below if position < len(other))
+        if cell in column or cell[0].isdecimal() or resembles_number(cell):
+            return False
+        words.append(cell)
+        present = [text for text in column if text not in MISSING]
+        if 2 * sum(map(is_number, present)) > len(present):
+            above_numbers.append(cell)
+        elif len(below) >= 10 and 0 < len(present) <= len(below) / 5:
+            above_categories.append(cell)
+    usual = [word for word in words if _SURVEY_HEADING.fullmatch(word)]
+    surveyed = bool(usual) and (usual == words or "" in row)
+    repeated = "" in row and len(set(above_categories)) < len(above_categories)
+    return surveyed or repeated or len(above_numbers) > 1
 
 
 def _is_remark(row: Row) -> bool:

@@ -104,7 +104,7 @@ def _copies(X: pd.DataFrame, y: np.ndarray) -> list[str]:
     return [
         name
         for name, column in X.items()
-        if np.array_equal(pd.factorize(column.array[:50], use_na_sentinel=False)[0], first)
+        if np.array_equal(pd.factorize(column.iloc[:50], use_na_sentinel=False)[0], first)
         and np.array_equal(pd.factorize(column, use_na_sentinel=False)[0], pd.factorize(y)[0])
     ]
 

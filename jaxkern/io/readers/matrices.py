@@ -17,8 +17,11 @@ from jaxkern.io.readers.source import DAMAGED
 from jaxkern.io.readers.table import among_rows
 
 MAX_FEATURES = 5_000_000
-# An optional label and then index:value. The lookahead rules out times of day in a table.
-_LIBSVM_ROW = re.compile(r"\s*(?:[^\s:]+\s+)?(?:qid:\d+\s+)?\d+ ?:\s*[^\s:,;]+(?=\s+\d+ ?:|\s*$)")
+# An optional label and then index:value. The lookaheads rule out a table's dates and times of day.
+_LIBSVM_ROW = re.compile(
+    r"\s*(?:(?!\S*\d[-/.]\w+[-/.]\d)[^\s:]+\s+)?(?:qid:\d+\s+)?"
+    r"\d+ ?:\s*[^\s:,;]+(?=\s+\d+ ?:|\s*$)"
+)
 _SAMPLE_ROWS = 20
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxkern.io.cells import Cells
-from jaxkern.io.names import count, numbered
+from jaxkern.io.names import count, listing, numbered
 from jaxkern.io.readers.header import Row, Start
 
 # The rows from which a layout is judged.
@@ -23,6 +23,9 @@ class Table:
     Attributes:
         empty_lines: The empty rows among the data.
         unnamed: The columns whose cell in the header is empty, as that of an index is.
+        subheader: The words in any further rows of the header.
+        orders: The categories of the columns to which the file gives an order, from the lowest.
+        unusable: What some columns hold in place of a single value, such as "lists".
     """
 
     columns: list[Cells]
@@ -31,6 +34,9 @@ class Table:
     empty_lines: list[int] = field(default_factory=list)
     unnamed: frozenset[str] = frozenset()
     separator: str = ""
+    subheader: tuple[str, ...] = ()
+    orders: dict[str, list[str]] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def below(
@@ -41,6 +47,13 @@ class Table:
             raise ValueError("The file has a header but no rows. Add rows, or give --no-header.")
         notes = [f"Skipped {count(start.titles, 'line')} above the table."] if start.titles else []
         notes += ["Skipped the row of dashes below the header."] * start.underlined
+        further = sample[start.rows - start.subheaders : start.rows]
+        words = tuple(dict.fromkeys(cell for row in further for cell in row if cell))
+        if further:
+            notes.append(
+                f"Skipped {count(len(further), 'row')} below the header, with {listing(words, 3)}: "
+                "more headings, not data."
+            )
         first, named, unnamed = sample[start.titles], [], set()
         for cells, cell, name in zip(columns, first, numbered(len(first)), strict=True):
             if start.header and not cell:
@@ -50,7 +63,7 @@ class Table:
                     name += "'"
                 unnamed.add(name)
             named.append(replace(cells, name=cell if start.header and cell else name))
-        return cls(named, start.header, notes, empty_lines, frozenset(unnamed))
+        return cls(named, start.header, notes, empty_lines, frozenset(unnamed), subheader=words)
 
     @property
     def names(self) -> list[str]:
@@ -59,6 +72,9 @@ class Table:
     @property
     def lines(self) -> np.ndarray:
         return self.columns[0].lines
+
+    def column(self, name: str) -> Cells:
+        return self.columns[self.names.index(name)]
 
     def take(self, rows: Any) -> "Table":
         return replace(self, columns=[cells.take(rows) for cells in self.columns])
