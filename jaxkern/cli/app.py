@@ -1,6 +1,7 @@
 """The commands and their help. Each imports its work only when it runs."""
 
 import contextlib
+import functools
 import re
 import signal
 import sys
@@ -42,9 +43,10 @@ def program() -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Bad input ends in one line on standard error."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    say_once = functools.cache(say)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {message}")
             status = app(list(arguments) or ["--help"], "jaxkern", standalone_mode=False) or 0
         # Typer turns Ctrl-C into this status, unless another one follows at once.
         if status == _INTERRUPTED:
@@ -103,6 +105,7 @@ def tune(
     categorical: o.Categorical = None,
     numeric: o.Numeric = None,
     group: o.Group = None,
+    weight: o.Weight = None,
     time: o.Time = None,
     no_time: o.NoTime = False,
     header: o.Header = None,
@@ -131,7 +134,16 @@ def tune(
             test,
             o.Dialect(header, decimal, encoding, sheet),
             o.Roles(
-                target, task and task.value, drop, keep, categorical, numeric, group, time, no_time
+                target,
+                task and task.value,
+                drop,
+                keep,
+                categorical,
+                numeric,
+                group,
+                time,
+                no_time,
+                weight,
             ),
             o.Design(kernel, scale, balanced, probability, landmarks),
             o.Search(cv, loss, max_time, max_samples, checkpoint),
@@ -152,6 +164,7 @@ def fit(
     categorical: o.Categorical = None,
     numeric: o.Numeric = None,
     group: o.Group = None,
+    weight: o.Weight = None,
     time: o.Time = None,
     no_time: o.NoTime = False,
     header: o.Header = None,
@@ -177,7 +190,16 @@ def fit(
             test,
             o.Dialect(header, decimal, encoding, sheet),
             o.Roles(
-                target, task and task.value, drop, keep, categorical, numeric, group, time, no_time
+                target,
+                task and task.value,
+                drop,
+                keep,
+                categorical,
+                numeric,
+                group,
+                time,
+                no_time,
+                weight,
             ),
             o.Design(kernel, scale, balanced, probability, landmarks, price, epsilon),
             None,

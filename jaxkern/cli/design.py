@@ -17,7 +17,7 @@ from jaxkern.estimators.auto import (
 )
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
-from jaxkern.io.names import listing, locate
+from jaxkern.io.names import listing, locate, quote
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.schema import Dataset
 from jaxkern.kernels.base import Columns, Kernel, Mapped
@@ -27,8 +27,8 @@ from jaxkern.kernels.parse import parse
 # LIBSVM's and scikit-learn's words.
 _NAMED = {"rbf": "RBF()", "linear": "Linear()", "poly": "Polynomial()", "sigmoid": "Tanh()"}
 DEFAULT_KERNEL = "Gaussian()"
-# The automatic estimators make a sparse table dense.
-_WIDEST_SPARSE = 1000
+# One SVM has a dense feature for each category of a column.
+_MOST_CATEGORIES = 1000
 
 
 def read_kernel(text: str, scale: bool) -> Kernel:
@@ -44,16 +44,33 @@ def read_kernel(text: str, scale: bool) -> Kernel:
 def obstacle(job: Job, data: Dataset) -> str | None:
     """What keeps `tune` from the automatic estimators, if it is given no kernel."""
     assert job.search is not None
-    widest = _WIDEST_SPARSE if scipy.sparse.issparse(data.X) else MAX_COLUMNS
+    wide = data.schema.width > MAX_COLUMNS and not scipy.sparse.issparse(data.X)
     found = {
         "--no-scale": not job.design.scale,
         "--landmarks": job.design.landmarks,
         "--loss": job.search.loss,
         "--checkpoint": job.search.checkpoint,
-        f"more than {widest:,} columns": data.schema.width > widest,
+        f"more than {MAX_COLUMNS:,} columns": wide,
         f"more than {MAX_CLASSES} classes": len(data.schema.classes or ()) > MAX_CLASSES,
     }
     return next((name for name, applies in found.items() if applies), None)
+
+
+def too_many_categories(data: Dataset) -> dict[str, int]:
+    """The columns with more categories than one SVM takes, and their numbers."""
+    names = (column.name for column in data.schema.features if column.kind == "category")
+    sizes = {name: len(data.X[name].cat.categories) for name in names}
+    return {name: size for name, size in sizes.items() if size > _MOST_CATEGORIES}
+
+
+def preprocessor(data: Dataset, scale: bool) -> Preprocessor:
+    """That of one SVM, fitted to all rows."""
+    for name, size in too_many_categories(data).items():
+        raise ValueError(
+            f"Column {quote(name)} has {size:,} categories, and one SVM takes at most "
+            f"{_MOST_CATEGORIES:,}. Use tune without --kernel, or leave it out with --drop."
+        )
+    return Preprocessor(scale).fit(data.X)
 
 
 def automatic(design: Design, data: Dataset) -> AutoEstimator:
@@ -82,11 +99,14 @@ def pipeline(design: Design, kernel: Kernel, data: Dataset) -> Pipeline:
     return Pipeline([("prepare", Preprocessor(design.scale)), ("svm", estimator)])
 
 
-def untuned(design: Design, model: Pipeline, y: np.ndarray) -> dict[str, float]:
+def untuned(
+    design: Design, model: Pipeline, y: np.ndarray, weights: np.ndarray | None
+) -> dict[str, float]:
     """The values that `fit` uses. For regression they are LIBSVM's on a standardised target."""
     if isinstance(model[-1], SVC):
         return {"svm__C": 1.0 if design.C is None else design.C}
-    spread = float(np.std(y)) or 1.0
+    deviations = y - np.average(y, weights=weights)
+    spread = float(np.sqrt(np.average(deviations**2, weights=weights))) or 1.0
     return {
         "svm__C": spread if design.C is None else design.C,
         "svm__epsilon": spread / 10 if design.epsilon is None else design.epsilon,

@@ -1,6 +1,7 @@
 """The command `export`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from jaxkern.cli import files, terminal
@@ -53,7 +54,7 @@ def _rows(table: Path, schema: Schema, dialect: Dialect) -> Dataset:
     """Every row, with its target if each has one."""
     data = files.later_data(table, schema, dialect, labelled=False)
     try:
-        labelled = read_like(table, schema, labelled=True, **vars(dialect))
+        labelled = read_like(table, replace(schema, weight=""), labelled=True, **vars(dialect))
     except ValueError:
         labelled = None
     if labelled and len(labelled.lines) == len(data.lines):

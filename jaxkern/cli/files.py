@@ -47,6 +47,7 @@ def training_data(path: Path, dialect: Dialect, roles: Roles) -> Dataset:
         categorical=_names(roles.categorical),
         numeric=_names(roles.numeric),
         group=roles.group,
+        weight=roles.weight,
         time=roles.time or not roles.no_time,
         **dataclasses.asdict(dialect),
     )

@@ -6,7 +6,6 @@ from jaxkern.cli import design, files, report, terminal
 from jaxkern.cli.options import Dialect, Roles
 from jaxkern.cli.tables import for_terminal
 from jaxkern.estimators.sparse_input import dense
-from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.validity import check_kernel
 from jaxkern.machines.targets import subsample
 from jaxkern.saving.files import read_saved
@@ -25,7 +24,7 @@ def check(path: Path, dialect: Dialect, roles: Roles, text: str, scale: bool, js
     """Whether an SVM's dual is convex with this kernel on the features that training would see."""
     kernel = design.read_kernel(text, scale)
     data = files.training_data(path, dialect, roles)
-    prepared = Preprocessor(scale).fit(data.X)
+    prepared = design.preprocessor(data, scale)
     terminal.say(*prepared.notes(data.X))
     X, sources = prepared.transform(data.X), list(prepared.feature_sources())
     assert data.y is not None

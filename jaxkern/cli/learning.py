@@ -1,50 +1,54 @@
 """Training a model, and predicting rows that its training and its tuning did not see."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+import re
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
-from jaxkern.cli.design import untuned
+from jaxkern.cli.design import too_many_categories, untuned
 from jaxkern.cli.options import Job
-from jaxkern.cli.scores import guess
-from jaxkern.cli.splits import OUTER_FOLDS, Examples
+from jaxkern.cli.scores import Predictions, guess
+from jaxkern.cli.splits import OUTER_FOLDS, Examples, Split
 from jaxkern.cli.terminal import say, working
 from jaxkern.estimators.auto import AutoEstimator
 from jaxkern.estimators.search import GradientSearchCV
+from jaxkern.io.columns import with_dates
 from jaxkern.io.names import count
 from jaxkern.io.schema import Dataset
-from jaxkern.tuning.folds import Fold
 
 # Outer folds are run until they hold this many rows, for a standard error of at most 1.6 points.
 _ENOUGH = 1000
 _FEWEST_ROWS = 15
 _FOLDS = 5
+# How `AutoRegressor` names the row of a target that it leaves out.
+_POSITION = re.compile(r"at the positions \[(\d+)\]")
 
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A model, and what holds the history of its tuning."""
+    """A model, and what holds the history of its tuning.
+
+    Attributes:
+        warned: The sentences of the warnings that an automatic estimator gave about its data.
+        left_out: A lone target that it did not learn from.
+    """
 
     model: Pipeline | AutoEstimator
     search: GradientSearchCV | AutoEstimator | None = None
+    warned: tuple[str, ...] = ()
+    left_out: float | None = None
 
     @property
     def interrupted(self) -> bool:
         return self.search is not None and self.search.stop_reason_ == "interrupted"
-
-
-@dataclasses.dataclass(frozen=True)
-class Predictions:
-    """True targets, and the predictions of "model", "guess" and after tuning "untuned"."""
-
-    y: np.ndarray
-    predicted: dict[str, np.ndarray]
-    source: str
 
 
 class Learner:
@@ -58,7 +62,8 @@ class Learner:
         self, job: Job, model: Pipeline, automatic: AutoEstimator | None, data: Dataset
     ) -> None:
         self.job, self.model, self.automatic, self.rows = job, model, automatic, Examples.of(data)
-        self.classes = list(data.schema.classes or ())
+        self.schema = data.schema
+        self.has_baseline = job.search is not None and not too_many_categories(data)
         self.splits = self._splits() if job.estimate and not job.test else []
         # Many rows tune as well without the fifth that is held out.
         many = len(self.rows.y) >= _ENOUGH * OUTER_FOLDS and automatic is None
@@ -70,19 +75,31 @@ class Learner:
         search = self.job.search
         if not (self.tunes_once and search):
             return self._train(self.rows, "Tuning" if search else "Fitting", main=True)
-        part = self._held_out = self._train(self.rows.take(self.splits[0][0]), "Tuning", main=True)
+        part = self._held_out = self._train(
+            self.rows.weighted(self.splits[0][0]), "Tuning", main=True
+        )
         assert isinstance(part.search, GradientSearchCV)
         with working("Fitting on all rows"):
-            model = clone(self.model).set_params(**part.search.best_params_)
-            return Trained(model.fit(self.rows.X, self.rows.y), part.search)
+            return Trained(self._fitted(part.search.best_params_, self.rows), part.search)
+
+    def notes(self, trained: Trained) -> list[str]:
+        """The warnings of the fit to all rows, with a file's lines for positions."""
+
+        def line(position: re.Match[str]) -> str:
+            return f"at line {self.rows.lines[int(position[1])]}"
+
+        return [_POSITION.sub(line, sentence) for sentence in trained.warned]
 
     def score(self, trained: Trained, test: Dataset | None) -> Predictions | None:
         """Predictions by which to judge the model."""
         try:
-            if test is not None:
-                return self._predict(trained.model, self.rows, Examples.of(test), "test")
-            stopped = trained.interrupted and not self.tunes_once
-            return None if stopped or not self.splits else self._estimate()
+            # What these fits have to say of the data, the model's own has said.
+            with _data_warnings():
+                if test is not None:
+                    train = _without(self.rows, trained.left_out)
+                    return self._predict(trained.model, train, Examples.of(test), "test")
+                stopped = trained.interrupted and not self.tunes_once
+                return None if stopped or not self.splits else self._estimate(trained.left_out)
         except KeyboardInterrupt:
             say("Stopped scoring. The model is complete.")
         except ValueError as error:
@@ -90,41 +107,41 @@ class Learner:
             say(f"Warning: The model could not be scored. {error}")
         return None
 
-    def _splits(self) -> list[Fold]:
-        y = self.rows.y
+    def _splits(self) -> list[Split]:
+        y, sizes = self.rows.y, self.rows.observations()
+        rest = sizes.sum() - np.bincount(np.unique(y, return_inverse=True)[1], sizes).max()
         # Tuning holds out rows again, so two values must occur even without another fifth.
-        enough = len(y) >= _FEWEST_ROWS and len(y) - np.unique(y, return_counts=True)[1].max() >= 3
-        if splits := self.rows.for_scores() if enough else []:
+        if splits := self.rows.for_scores() if sizes.sum() >= _FEWEST_ROWS and rest >= 3 else []:
             if self.rows.times is None and self.rows.groups is None:
-                return splits[: math.ceil(_ENOUGH * OUTER_FOLDS / len(y))]
-            return splits[: 1 + np.searchsorted(np.cumsum([len(b) for _, b in splits]), _ENOUGH)]
+                return splits[: math.ceil(_ENOUGH * OUTER_FOLDS / sizes.sum())]
+            scored = np.cumsum([np.count_nonzero(held) for _, held in splits])
+            return splits[: 1 + np.searchsorted(scored, _ENOUGH)]
         say("There are too few rows, or too few of a second class, to hold some out for scores.")
         return []
 
-    def _estimate(self) -> Predictions:
+    def _estimate(self, left_out: float | None) -> Predictions:
         parts = []
         for number, split in enumerate(self.splits, 1):
-            train, held = map(self.rows.take, split)
+            train, held = (_without(self.rows.weighted(side), left_out) for side in split)
+            if not len(held.y):
+                continue
             title = f"Scoring fold {number} of {len(self.splits)}"
             trained = self._held_out or self._train(train, title)
             if trained.interrupted and not self.tunes_once:
                 raise KeyboardInterrupt
             parts.append(self._predict(trained.model, train, held, "held out"))
-        predicted = {
-            name: np.concatenate([part.predicted[name] for part in parts])
-            for name in parts[0].predicted
-        }
-        return Predictions(np.concatenate([part.y for part in parts]), predicted, "held out")
+        return Predictions.joined(parts)
 
     def _train(self, rows: Examples, title: str, main: bool = False) -> Trained:
-        options, X, y = self.job.search, rows.X, rows.y
-        with working(f"{title} ({count(len(y), 'row')})") as show:
+        options = self.job.search
+        with working(f"{title} ({count(len(rows.y), 'row')})") as show:
             if options is None:
                 return Trained(self._untuned(rows))
             if (cv := rows.for_tuning(options.cv or _FOLDS)) is None:
                 if main:
                     say("The earlier rows have only one target value, so tuning ignores time.")
-                cv = dataclasses.replace(rows, times=None).for_tuning(options.cv or _FOLDS)
+                rows = dataclasses.replace(rows, times=None)
+                cv = rows.for_tuning(options.cv or _FOLDS)
             searches = 1 if self.tunes_once else 1 + len(self.splits)
             shared: dict[str, Any] = {
                 "max_time": options.max_time and options.max_time / searches,
@@ -132,34 +149,71 @@ class Learner:
                 "callback": _reporter(show),
             }
             if self.automatic is not None:
-                # Rows that are independent need no folds, unless the user wants some.
-                folds = None if isinstance(cv, int) and not options.cv else cv
-                model = clone(self.automatic).set_params(cv=folds, **shared).fit(X, y)
+                # It knows how to hold out rows and groups, but not which rows come later.
+                folds = cv if options.cv or rows.times is not None else None
+                trained = self._automatic(
+                    clone(self.automatic).set_params(cv=folds, **shared), rows
+                )
                 # Row numbers would not suit a later fit to other rows.
-                return Trained(model.set_params(cv=options.cv), model)
+                trained.model.set_params(cv=options.cv)
+                return trained
             checkpoint = options.checkpoint if main else None
             search = GradientSearchCV(
                 self.model, cv=cv, loss=options.loss, checkpoint=checkpoint, **shared
             )
-            if options.loss == "f1" and len(self.classes) == 2:
+            if options.loss == "f1" and len(self.schema.classes) == 2:
                 # As text, "+1" sorts before "-1", which would make -1 the positive class.
-                search.set_params(refit=False).fit(X, y == self.classes[1])
-                return Trained(
-                    clone(self.model).set_params(**search.best_params_).fit(X, y), search
-                )
-            search.fit(X, y)
+                positive = rows.y == self.schema.classes[1]
+                search.set_params(refit=False).fit(rows.X, positive, **_weights(rows))
+                return Trained(self._fitted(search.best_params_, rows), search)
+            search.fit(rows.X, rows.y, **_weights(rows))
         return Trained(search.best_estimator_, search)
 
+    def _automatic(self, model: AutoEstimator, rows: Examples) -> Trained:
+        X = with_dates(rows.X, self.schema)
+        with _data_warnings() as warned:
+            model.fit(X, rows.y, groups=rows.groups, sample_weight=rows.weights)
+        lone = _POSITION.search(" ".join(warned))
+        return Trained(model, model, tuple(warned), rows.y[int(lone[1])] if lone else None)
+
+    def _fitted(self, values: dict[str, Any], rows: Examples) -> Pipeline:
+        return clone(self.model).set_params(**values).fit(rows.X, rows.y, **_weights(rows))
+
     def _untuned(self, rows: Examples) -> Pipeline:
-        values = untuned(self.job.design, self.model, rows.y)
-        return clone(self.model).set_params(**values).fit(rows.X, rows.y)
+        return self._fitted(untuned(self.job.design, self.model, rows.y, rows.weights), rows)
 
     def _predict(self, model: Any, train: Examples, new: Examples, source: str) -> Predictions:
         predicted = {"model": model.predict(new.X)}
-        if self.job.search:
+        if self.has_baseline:
             predicted["untuned"] = self._untuned(train).predict(new.X)
-        predicted["guess"] = guess(train.y, len(new.y), is_classifier(model))
-        return Predictions(new.y, predicted, source)
+        predicted["guess"] = guess(train.y, train.weights, len(new.y), is_classifier(model))
+        return Predictions(new.y, predicted, new.weights, new.lines, source)
+
+
+def _weights(rows: Examples) -> dict[str, Any]:
+    """The rows' weights, as a pipeline's `fit` takes them."""
+    return {} if rows.weights is None else {"svm__sample_weight": rows.weights}
+
+
+def _without(rows: Examples, target: float | None) -> Examples:
+    return rows if target is None else rows.take(np.flatnonzero(rows.y != target))
+
+
+@contextlib.contextmanager
+def _data_warnings() -> Iterator[list[str]]:
+    """Collect the sentences of any `UserWarning`, and pass on those of a numerical fault."""
+    sentences: list[str] = []
+    show = warnings.showwarning
+
+    def sort(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+        if not issubclass(category, UserWarning) or issubclass(category, ConvergenceWarning):
+            show(message, category, *place, **more)
+        elif str(message) not in sentences:
+            sentences.append(str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = sort
+        yield sentences
 
 
 def _reporter(show: Callable[[str], None]) -> Callable[[dict[str, Any]], None]:

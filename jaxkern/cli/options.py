@@ -36,6 +36,7 @@ class Roles:
     group: str | None = None
     time: str | None = None
     no_time: bool = False
+    weight: str | None = None
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,9 @@ Numeric = Annotated[
 ]
 Group = Annotated[
     str | None, _data("Keep rows with the same value here on one side.", metavar="COLUMN")
+]
+Weight = Annotated[
+    str | None, _data("Count each row as this many copies of itself.", metavar="COLUMN")
 ]
 Time = Annotated[
     str | None, _data("Look forward only, by this column. Default: inferred.", metavar="COLUMN")

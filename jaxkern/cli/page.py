@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 
 from jaxkern import plot
 from jaxkern.cli import tables
-from jaxkern.cli.learning import Predictions, Trained
+from jaxkern.cli.learning import Trained
 from jaxkern.cli.report import Report
+from jaxkern.cli.scores import Predictions
 from jaxkern.cli.terminal import printable
 from jaxkern.io.schema import Dataset
 
@@ -76,10 +77,11 @@ def _confusions(report: Report) -> Iterator[str]:
     if counts := report.get("scores", {}).get("confusion"):
         labels = [each["class"] for each in report["scores"]["classes"]]
         rows = [
-            [label, *map("{:,}".format, row)] for label, row in zip(labels, counts, strict=True)
+            [label, *map(tables.amount, row)] for label, row in zip(labels, counts, strict=True)
         ]
         remark = "Each row is a true class, and each column a predicted one."
-        shades = counts / np.sum(counts, axis=1, keepdims=True).clip(1)
+        totals = np.sum(counts, axis=1, keepdims=True)
+        shades = counts / np.where(totals > 0, totals, 1)
         table = _table(tables.TextTable("", ["", *labels], rows, remark), shades)
         yield _section("Confusions", table, wide=len(labels) > 8)
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpy as np
 
 from jaxkern.cli import files, report, terminal
 from jaxkern.cli.options import Dialect
+from jaxkern.cli.scores import Predictions
 from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import write_atomically
+from jaxkern.io.column_reader import UnknownCategoryWarning
 from jaxkern.io.names import count
 
 # A spreadsheet runs a cell that starts like this, unless it is a number.
@@ -37,16 +40,20 @@ def run(
     data = files.later_data(file, schema, dialect, labelled=score)
     X = files.as_given(model, data.X)
     terminal.say(*(f"{file}: {note}" for note in files.preprocessing_notes(model, X)))
-    predicted = model.predict(X)
+    # The notes have named the new categories.
+    with warnings.catch_warnings(action="ignore", category=UnknownCategoryWarning):
+        predicted = model.predict(X)
+        by_class = model.predict_proba(X).T if probabilities else []
     if data.y is not None:
-        found = report.of_predictions(data.y, {"model": predicted}, "test", schema.classes)
-        found = terminal.plain(found)
+        scored = Predictions(data.y, {"model": predicted}, data.weights, data.lines, "test")
+        terminal.say(*(f"{file}: {n}" for n in report.lone_target_notes(scored, schema.classes)))
+        found = terminal.plain(report.of_predictions(scored, schema.classes))
         terminal.write(terminal.as_json(found)) if json else terminal.show(for_terminal(found))
         return
     chances: dict[str, Any] = {}
     if probabilities:
-        by_class = dict(zip(map(str, model.classes_), model.predict_proba(X).T, strict=True))
-        chances = {label: by_class[label] for label in schema.classes}
+        columns = dict(zip(map(str, model.classes_), by_class, strict=True))
+        chances = {label: columns[label] for label in schema.classes}
     lines = np.sort(np.append(data.lines, data.empty_lines).astype(int))
     if data.empty_lines:
         terminal.say(

@@ -2,21 +2,22 @@
 
 import collections
 import contextlib
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
 
 from jaxkern.cli.design import on_columns
-from jaxkern.cli.scores import details, headline, scores
+from jaxkern.cli.scores import Predictions, details, headline, scores
 from jaxkern.estimators.auto import AutoEstimator
 from jaxkern.estimators.base import MachineEstimator
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inspection import relevance
 from jaxkern.estimators.pipelines import split_pipeline
-from jaxkern.io.names import numbered
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import unmark
+from jaxkern.machines.targets import dominant
 
 Report = dict[str, Any]
 
@@ -63,13 +64,15 @@ def of_pipeline(model: Pipeline) -> Report:
     return found
 
 
-def of_automatic(model: AutoEstimator, columns: list[str]) -> Report:
-    """As `of_model`, with the relevance. A file without `columns` numbers its features from 1."""
-    found, names = of_model(model), columns or numbered(model.n_features_in_)
-    renamed = dict(zip(model.encoder_.columns_ or (), names, strict=True))
+def of_automatic(model: AutoEstimator, warned: Collection[str]) -> Report:
+    """As `of_model`, with the relevance, and without the steps of which the fit has `warned`."""
+    found = of_model(model) | {"steps": [note for note in model.notes_ if note not in warned]}
     with contextlib.suppress(TypeError):
         shares = list(model.relevance_.items())[:_MOST_RELEVANT]
-        found["relevance"] = {renamed[name]: share for name, share in shares}
+        if not model.encoder_.named_:
+            # A file numbers its features from 1, and an array from 0.
+            shares = [(f"x{int(name[1:]) + 1}", share) for name, share in shares]
+        found["relevance"] = dict(shares)
     return found
 
 
@@ -86,13 +89,26 @@ def of_search(search: Any) -> Report:
     }
 
 
-def of_predictions(
-    y: np.ndarray, predicted: dict[str, np.ndarray], source: str, classes: tuple[str, ...]
-) -> Report:
-    """`predicted` holds the model's predictions under "model", and any baselines'."""
-    found = {name: scores(y, each, classes) for name, each in predicted.items()}
+def of_predictions(scored: Predictions, classes: tuple[str, ...]) -> Report:
+    y, predicted, weights = scored.y, scored.predicted, scored.weights
+    found = {name: scores(y, each, classes, weights) for name, each in predicted.items()}
+    size: Report = {"rows": len(np.unique(scored.lines))}
+    if weights is not None:
+        size["weight"] = float(weights.sum())
     return {
-        "test_score" if source == "test" else "held_out_score": headline(found["model"]),
-        "scores": {"source": source, "rows": len(y), **found}
-        | details(y, predicted["model"], classes),
+        "test_score" if scored.source == "test" else "held_out_score": headline(found["model"]),
+        "scores": {"source": scored.source, **size, **found}
+        | details(y, predicted["model"], classes, weights),
     }
+
+
+def lone_target_notes(scored: Predictions, classes: tuple[str, ...]) -> list[str]:
+    """A sentence on a scored row that decides the score by itself, with the score of the rest."""
+    y, weights = scored.y, np.ones(len(scored.y)) if scored.weights is None else scored.weights
+    if classes or not (lone := dominant(y, weights)).any():
+        return []
+    rest = scores(y[~lone], scored.predicted["model"][~lone], classes, weights[~lone])
+    return [
+        f"The target {y[lone][0]:g} at line {scored.lines[lone][0]} outweighs all other scored "
+        f"rows together. Without it, R² is {rest['r2']:z.3f} and RMSE {rest['rmse']:.4g}."
+    ]

@@ -1,44 +1,78 @@
-"""How well predictions match targets, as plain data."""
+"""How well predictions match targets, as plain data. A weight is that many copies of a row."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.special import ndtri
 from sklearn import metrics
 
 # A larger table of confusions would not be read.
 _MOST_CONFUSED = 30
 
 
-def scores(y: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True)
+class Predictions:
+    """True targets, and the predictions of "model" and of any baselines, "guess" and "untuned".
+
+    Attributes:
+        lines: Each row's line in its file. A row of counts has a part in several folds.
+        source: "test" or "held out".
+    """
+
+    y: np.ndarray
+    predicted: dict[str, np.ndarray]
+    weights: np.ndarray | None
+    lines: np.ndarray
+    source: str
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        first = parts[0]
+        predicted = {n: np.concatenate([p.predicted[n] for p in parts]) for n in first.predicted}
+        weights = [part.weights for part in parts if part.weights is not None]
+        return cls(
+            np.concatenate([part.y for part in parts]),
+            predicted,
+            np.concatenate(weights) if weights else None,
+            np.concatenate([part.lines for part in parts]),
+            first.source,
+        )
+
+
+def scores(
+    y: np.ndarray, predicted: np.ndarray, classes: Sequence[str], weights: np.ndarray | None = None
+) -> dict[str, Any]:
     """Accuracy with precision, recall and F1, or without `classes` R² with RMSE and MAE.
 
     The three are means over the classes that occur in `y` or are predicted.
     """
     if not classes:
+        weighted = {"sample_weight": weights}
         return {
-            "r2": float(metrics.r2_score(y, predicted)) if np.ptp(y) else math.nan,
-            "rmse": float(metrics.root_mean_squared_error(y, predicted)),
-            "mae": float(metrics.mean_absolute_error(y, predicted)),
+            "r2": float(metrics.r2_score(y, predicted, **weighted)) if np.ptp(y) else math.nan,
+            "rmse": float(metrics.root_mean_squared_error(y, predicted, **weighted)),
+            "mae": float(metrics.mean_absolute_error(y, predicted, **weighted)),
         }
-    _, table = _confusion(y, predicted, classes)
+    _, table = _confusion(y, predicted, classes, weights)
     precision, recall, f1 = _per_class(table).mean(axis=1).tolist()
     accuracy = float(np.trace(table) / table.sum())
     return {"accuracy": accuracy, "precision": precision, "recall": recall, "f1": f1}
 
 
-def details(y: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
-    """For classes: each one's scores, their confusions, and Wilson's 95 % interval of accuracy."""
+def details(
+    y: np.ndarray, predicted: np.ndarray, classes: Sequence[str], weights: np.ndarray | None
+) -> dict[str, Any]:
+    """For classes: each one's scores, their confusions, and a 95 % interval of accuracy."""
     if not classes:
         return {}
-    labels, table = _confusion(y, predicted, classes)
+    labels, table = _confusion(y, predicted, classes, weights)
     rows = zip(labels, *_per_class(table).tolist(), table.sum(axis=1).tolist(), strict=True)
-    interval = binomtest(int(np.trace(table)), len(y)).proportion_ci(method="wilson")
     names = ("class", "precision", "recall", "f1", "rows")
     return {
-        "interval": [float(interval.low), float(interval.high)],
+        "interval": _wilson(float(np.trace(table)), float(table.sum())),
         "classes": [dict(zip(names, row, strict=True)) for row in rows],
         "confusion": table.tolist() if len(labels) <= _MOST_CONFUSED else None,
     }
@@ -48,25 +82,35 @@ def headline(found: dict[str, Any]) -> float:
     return found["accuracy" if "accuracy" in found else "r2"]
 
 
-def guess(y: np.ndarray, count: int, classifies: bool) -> np.ndarray:
+def guess(y: np.ndarray, weights: np.ndarray | None, count: int, classifies: bool) -> np.ndarray:
     """What needs no model: the commonest class, or the mean."""
     if not classifies:
-        return np.full(count, y.mean())
-    labels, counts = np.unique(y, return_counts=True)
-    return np.full(count, labels[counts.argmax()], dtype=object)
+        return np.full(count, np.average(y, weights=weights))
+    labels, codes = np.unique(y, return_inverse=True)
+    return np.full(count, labels[np.bincount(codes, weights).argmax()], dtype=object)
 
 
-def _confusion(y: Any, predicted: Any, classes: Sequence[str]) -> tuple[list[str], np.ndarray]:
+def _wilson(right: float, total: float) -> list[float]:
+    """Wilson's score interval. SciPy's takes only whole counts."""
+    z = float(ndtri(0.975))
+    middle = right + z**2 / 2
+    radius = z * math.sqrt(right * max(1 - right / total, 0) + z**2 / 4)
+    return [min(max((middle + side) / (total + z**2), 0.0), 1.0) for side in (-radius, radius)]
+
+
+def _confusion(
+    y: Any, predicted: Any, classes: Sequence[str], weights: np.ndarray | None
+) -> tuple[list[str], np.ndarray]:
     """The labels that occur, and the counts with a row for each true one."""
     y, predicted = list(map(str, y)), list(map(str, predicted))
     present = {*y, *predicted}
     labels = [label for label in classes if label in present] + sorted(present - set(classes))
-    position = {label: k for k, label in enumerate(labels)}
-    table = np.zeros((len(labels), len(labels)), int)
-    np.add.at(table, ([position[a] for a in y], [position[b] for b in predicted]), 1)
-    return labels, table
+    position, size = {label: k for k, label in enumerate(labels)}, len(labels)
+    cells = [position[a] * size + position[b] for a, b in zip(y, predicted, strict=True)]
+    return labels, np.bincount(cells, weights, size**2).reshape(size, size)
 
 
 def _per_class(table: np.ndarray) -> np.ndarray:
     right, predicted, true = np.diag(table), table.sum(axis=0), table.sum(axis=1)
-    return right / np.maximum([predicted, true, (predicted + true) / 2], 0.5)
+    totals = np.array([predicted, true, (predicted + true) / 2])
+    return right / np.where(totals > 0, totals, 1)

@@ -1,43 +1,73 @@
 """Folds of a file's rows in which no row, no group and no later time helps to predict a row."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse.csgraph import connected_components
+import pandas as pd
 from sklearn.utils import _safe_indexing
 
+from jaxkern.io.numerals import are_whole
 from jaxkern.io.schema import Dataset
-from jaxkern.tuning.copies import copies, first_equal
 from jaxkern.tuning.folds import Fold, folds
 
 OUTER_FOLDS = 5
 
+# The weight with which each row is trained on, and that with which it is scored.
+Split: TypeAlias = tuple[np.ndarray, np.ndarray]
+
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Rows with their targets, and any times and groups. A time that is missing is the earliest."""
+    """Rows with their targets, and any times, groups and weights.
+
+    A time that is missing is the earliest.
+    """
 
     X: Any
     y: np.ndarray
+    lines: np.ndarray
     times: np.ndarray | None = None
     groups: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
         assert data.y is not None
         times = None if data.time is None else np.nan_to_num(data.time.values, nan=-np.inf)
-        groups = None if data.group is None else _with_copies(data.group.values, data.X, data.y)
-        return cls(data.X, data.y, times, groups)
+        groups = None if data.group is None else data.group.values
+        return cls(data.X, data.y, data.lines, times, groups, data.weights)
 
     def take(self, rows: np.ndarray) -> Self:
-        parts = (self.X, self.y, self.times, self.groups)
+        parts = (self.X, self.y, self.lines, self.times, self.groups, self.weights)
         taken: Any = (None if part is None else _safe_indexing(part, rows) for part in parts)
         return type(self)(*taken)
 
-    def for_scores(self) -> list[Fold]:
-        """Fifths of the rows or the groups. In time, only the latest fifth is held out."""
+    def weighted(self, side: np.ndarray) -> Self:
+        """One side of a `Split`."""
+        whole = self if self.weights is None else dataclasses.replace(self, weights=side)
+        return whole.take(np.flatnonzero(side))
+
+    def observations(self) -> np.ndarray:
+        """How many parts of each row can be held out apart: one, or in a table of counts all."""
+        if self.weights is None or self._cases() is None or not are_whole(self.weights):
+            return np.ones(len(self.y), np.int64)
+        return self.weights.astype(np.int64)
+
+    def for_scores(self) -> list[Split]:
+        """Fifths of the rows, the groups or the counts. In time, only the latest is held out."""
+        if (counts := self.observations()).max() > 1:
+            # Without all its yeses, a case would teach a model that it is always no.
+            shares = np.full(OUTER_FOLDS, 1 / OUTER_FOLDS)
+            fifths = np.random.default_rng(0).multinomial(counts, shares).T.astype(float)
+            return [(counts - held, held) for held in fifths]
+        weights = np.ones(len(self.y)) if self.weights is None else self.weights
+        rows = np.arange(len(weights))
+        return [
+            (weights * np.isin(rows, a), weights * np.isin(rows, b)) for a, b in self._outer_folds()
+        ]
+
+    def _outer_folds(self) -> list[Fold]:
         if self.times is None:
             return self._usable(self._at_random(OUTER_FOLDS))
         late = self.times >= self._cuts(OUTER_FOLDS)[-1]
@@ -47,7 +77,8 @@ class Examples:
     def for_tuning(self, count: int) -> int | list[Fold] | None:
         """The `cv` of a search. None means that no fold in time has two targets to train on."""
         if self.times is None:
-            return min(count, len(self.y)) if self.groups is None else self._at_random(count)
+            independent = self.groups is None and self._cases() is None
+            return min(count, len(self.y)) if independent else self._at_random(count)
         times, cuts, found = self.times, self._cuts(count + 1), []
         sides = self._at_random(count) if self.groups is not None else [self._all()]
         for k, (start, end) in enumerate(zip(cuts, [*cuts[1:], np.inf], strict=True)):
@@ -61,11 +92,26 @@ class Examples:
         return np.arange(len(self.y)), np.arange(len(self.y))
 
     def _at_random(self, count: int) -> list[Fold]:
-        if self.groups is None:
+        if (groups := self._cases() if self.groups is None else self.groups) is None:
             return folds(self.y, count, X=self.X)
-        if (n_groups := len(np.unique(self.groups))) < 2:
+        if (n_groups := len(np.unique(groups))) < 2:
             raise ValueError("Tuning needs two groups beside those that are held out. Add groups.")
-        return folds(self.y, min(count, n_groups), self.groups)
+        return folds(self.y, min(count, n_groups), groups)
+
+    def _cases(self) -> np.ndarray | None:
+        """A number for each row's features, if the rows are a contingency table.
+
+        That has one weighted row for each combination of features and target, a target that
+        recurs, and most of its weight in features that have several targets.
+        """
+        if self.weights is None or self.times is not None or self.groups is not None:
+            return None
+        cases = pd.factorize(pd.util.hash_pandas_object(self.X, index=False))[0]
+        outcomes = pd.factorize(self.y)[0]
+        once = not pd.MultiIndex.from_arrays([cases, outcomes]).has_duplicates
+        shared = np.average(np.bincount(cases)[cases] > 1, weights=self.weights) > 0.5
+        recurs = 2 * (outcomes.max() + 1) <= len(outcomes)
+        return cases if once and shared and recurs and cases.any() else None
 
     def _cuts(self, count: int) -> np.ndarray:
         """The times at which all but the first of `count` equal periods start."""
@@ -74,13 +120,3 @@ class Examples:
 
     def _usable(self, found: list[Fold]) -> list[Fold]:
         return [(a, b) for a, b in found if len(a) and len(b) and (self.y[a] != self.y[a[0]]).any()]
-
-
-def _with_copies(groups: np.ndarray, X: Any, y: np.ndarray) -> np.ndarray:
-    """The groups, joined where they share copies of a row, unless that would join most rows."""
-    if (first := copies(X, y)) is None:
-        return groups
-    rows, others = np.tile(np.arange(len(y)), 2), np.append(first, first_equal(groups))
-    links = scipy.sparse.coo_array((np.ones(len(rows)), (rows, others)), (len(y), len(y)))
-    joined = connected_components(links, directed=False)[1]
-    return joined if 2 * np.bincount(joined).max() <= len(y) else groups

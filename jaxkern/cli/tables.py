@@ -39,6 +39,8 @@ def facts(report: Report) -> list[tuple[str, str]]:
         found["Data"] = f"{count(report['rows'], 'row')}, {count(columns, 'column')}"
         if report["features"] != columns:
             found["Data"] += f" as {count(report['features'], 'feature')}"
+        if weight := report.get("weight"):
+            found["Weights"] = f"{weight!r}, {amount(report['total_weight'])} in all"
     elif "estimator" in report:
         width = report["features"]
         found["Model"] = report["estimator"] + (f" of {count(width, 'feature')}" if width else "")
@@ -80,18 +82,20 @@ def score_tables(report: Report) -> Iterator[TextTable]:
     yield TextTable(f"Scores on {scored_rows(report)}", header, rows, remark)
     if classes:
         rows = [
-            [each["class"], *(figure(n, each[n]) for n in metrics[1:]), f"{each['rows']:,}"]
+            [each["class"], *(figure(n, each[n]) for n in metrics[1:]), amount(each["rows"])]
             for each in classes[:_MOST_CLASSES]
         ]
         more = len(classes) - len(rows)
         remark = f"--json has the other {more}." if more else ""
-        yield TextTable("Classes", ["", "Precision", "Recall", "F1", "Rows"], rows, remark)
+        size = "Weight" if "weight" in scores else "Rows"
+        yield TextTable("Classes", ["", "Precision", "Recall", "F1", size], rows, remark)
 
 
 def scored_rows(report: Report) -> str:
     scores = report["scores"]
+    weight = f" (total weight {amount(scores['weight'])})" if "weight" in scores else ""
     if scores["source"] == "test":
-        return count(scores["rows"], "test row")
+        return count(scores["rows"], "test row") + weight
     origin = "tuning" if "tuning" in report else "training"
     if time := report.get("time"):
         how = f", the latest by {time!r}"
@@ -99,7 +103,7 @@ def scored_rows(report: Report) -> str:
         how = ", a fifth at a time" * (scores["rows"] > report["rows"] / 4)
     if group := report.get("group"):
         how += f", in whole groups by {group!r}"
-    return f"{scores['rows']:,} rows held out from {origin}{how}"
+    return f"{scores['rows']:,} rows{weight} held out from {origin}{how}"
 
 
 def figure(metric: str, value: float | None) -> str:
@@ -108,6 +112,11 @@ def figure(metric: str, value: float | None) -> str:
     if metric in ("rmse", "mae"):
         return _number(value, "#")
     return f"{value:z.3f}" if metric == "r2" else f"{value:.1%}"
+
+
+def amount(value: float) -> str:
+    """A number of rows, or their weight."""
+    return f"{value:,.0f}" if value % 1 == 0 and value < 1e12 else _number(value)
 
 
 def for_terminal(report: Report) -> Iterator[Any]:

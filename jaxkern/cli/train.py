@@ -2,19 +2,16 @@
 
 import time
 
-import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from jaxkern.cli import design, files, report, terminal
-from jaxkern.cli.learning import Learner, Predictions, Trained
+from jaxkern.cli.learning import Learner, Trained
 from jaxkern.cli.options import Job
+from jaxkern.cli.scores import Predictions
 from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import is_stream, write_atomically
-from jaxkern.io.names import count
-from jaxkern.io.preprocess import Preprocessor
 from jaxkern.io.schema import Dataset
 from jaxkern.saving.files import Saved, write_saved
-from jaxkern.tuning.copies import copies
 
 
 def run(job: Job) -> None:
@@ -24,27 +21,31 @@ def run(job: Job) -> None:
     files.check_outputs([outputs.model, outputs.page, checkpoint], [job.train, job.test])
     kernel = design.read_kernel(job.design.kernel or design.DEFAULT_KERNEL, job.design.scale)
     data = files.training_data(job.train, job.dialect, job.roles)
-    prepared, automatic, notes = Preprocessor(job.design.scale).fit(data.X), None, []
-    if not job.design.kernel and (obstacle := design.obstacle(job, data)):
+    obstacle, notes = None if job.design.kernel else design.obstacle(job, data), []
+    automatic = None if job.design.kernel or obstacle else design.automatic(job.design, data)
+    if obstacle:
         notes.append(f"With {obstacle}, one SVM is tuned, with the kernel {design.DEFAULT_KERNEL}.")
-    elif not job.design.kernel:
-        automatic = design.automatic(job.design, data)
-    terminal.say(*(notes := notes + prepared.notes(data.X)))
+    if automatic is None:
+        prepared = design.preprocessor(data, job.design.scale)
+        kernel = design.on_features(kernel, list(prepared.feature_sources()))
+        notes += prepared.notes(data.X)
+    terminal.say(*notes)
     test = files.later_data(job.test, data.schema, job.dialect, True) if job.test else None
-    if test is not None:
-        terminal.say(*(f"{job.test}: {note}" for note in prepared.notes(test.X)))
-    kernel = design.on_features(kernel, list(prepared.feature_sources()))
     learner = Learner(job, design.pipeline(job.design, kernel, data), automatic, data)
 
     trained = learner.train()
     # Scoring can take five times as long, and a kill must not cost the model.
     if outputs.model and not is_stream(outputs.model):
         write_saved(Saved(trained.model, data.schema), outputs.model)
+    terminal.say(*(own := learner.notes(trained)))
+    if test is not None:
+        terminal.say(
+            *(f"{job.test}: {n}" for n in files.preprocessing_notes(trained.model, test.X))
+        )
     held_out = learner.score(trained, test)
+    terminal.say(*(cautions := _cautions(data, trained, held_out) if held_out else []))
 
-    if held_out and test is None:
-        terminal.say(*(cautions := _cautions(data)))
-        notes += cautions
+    notes += own + cautions
     found = _report(job, data, trained, held_out) | {"notes": data.notes + notes}
     found = terminal.plain(found | {"seconds": time.perf_counter() - began})
     if outputs.model:
@@ -76,33 +77,30 @@ def _report(
         "columns": [column.name for column in schema.features],
         "time": data.time and data.time.name,
         "group": data.group and data.group.name,
+        "weight": schema.weight or None,
+        "total_weight": None if data.weights is None else data.weights.sum(),
     }
     if isinstance(trained.model, Pipeline):
         found |= report.of_pipeline(trained.model)
     else:
-        found |= report.of_automatic(trained.model, [column.name for column in schema.features])
+        found |= report.of_automatic(trained.model, trained.warned)
     if trained.search:
         found |= report.of_search(trained.search)
     if held_out:
-        found |= report.of_predictions(
-            held_out.y, held_out.predicted, held_out.source, schema.classes
-        )
+        found |= report.of_predictions(held_out, schema.classes)
     return found
 
 
-def _cautions(data: Dataset) -> list[str]:
-    """Why rows that were held out at random may be easier than new ones."""
-    notes = []
+def _cautions(data: Dataset, trained: Trained, scored: Predictions) -> list[str]:
+    """What a reader of the scores must know of the rows that gave them."""
+    notes = report.lone_target_notes(scored, data.schema.classes)
+    if scored.source == "test":
+        return notes
+    if trained.left_out is not None:
+        notes.append(f"The scores leave out the target {trained.left_out:g}, as the model does.")
     if not data.time and any(column.kind == "date" for column in data.schema.features):
         notes.append(
             "Rows were held out at random, which flatters a forecast. To judge one, name the "
             "column of dates with --time."
         )
-    if isinstance(data.X, pd.DataFrame):
-        repeats = int(data.X.duplicated().sum())
-        if repeats > len(data.X) / 50 and copies(data.X, data.y) is None:
-            notes.append(
-                f"{count(repeats, 'row')} repeat earlier ones, and look like new cases that "
-                "agree. If they are copies, the scores are too high: remove them."
-            )
     return notes

@@ -45,6 +45,11 @@ def run():
     return command
 
 
+@pytest.fixture
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def table():
     """Three features, as in the saved fixtures, so that compiled programs are shared."""

@@ -17,12 +17,7 @@ from jaxkern.cli import learning, train
 from jaxkern.cli.splits import Examples
 from jaxkern.io.preprocess import Preprocessor
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("quick_compilation", "in_a_folder")
 
 
 def noise(n_rows=120):
@@ -75,9 +70,11 @@ def test_no_fold_shares_a_group_or_looks_back(seed):
     random = np.random.default_rng(seed)
     times = random.integers(0, 30, 200).astype(float) if seed % 3 else None
     groups = random.integers(0, 25, 200) if seed % 3 != 1 else None
-    rows = Examples(random.normal(size=(200, 2)), random.integers(0, 2, 200), times, groups)
+    X, y = random.normal(size=(200, 2)), random.integers(0, 2, 200)
+    rows = Examples(X, y, np.arange(200), times, groups)
+    outer = [map(np.flatnonzero, split) for split in rows.for_scores()]
     assert len(rows.for_tuning(4)) == 4
-    for fitted, held in [*rows.for_scores(), *rows.for_tuning(4)]:
+    for fitted, held in [*outer, *rows.for_tuning(4)]:
         assert times is None or times[fitted].max() < times[held].min()
         assert groups is None or not set(groups[fitted]) & set(groups[held])
 
@@ -169,7 +166,7 @@ def easy():
 
 @pytest.mark.usefixtures("easy")
 def test_the_model_is_saved_before_it_is_scored(run, monkeypatch):
-    def killed(self):
+    def killed(self, left_out):
         raise SystemExit
 
     monkeypatch.setattr(learning.Learner, "_estimate", killed)

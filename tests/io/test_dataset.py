@@ -149,12 +149,6 @@ def test_ticks_among_empty_cells_are_kept(table):
     )
 
 
-def test_too_many_categories(table):
-    codes = [f"c{i}" for i in range(1001)]
-    with pytest.raises(ValueError, match="1,001 categories"):
-        read_training(table(code=codes, label=list("ab") * 500 + ["a"]), keep=["code"])
-
-
 @pytest.mark.parametrize(
     "form",
     ["%Y-%m-%d", "%Y/%m/%d", "%d-%m-%Y", "%m/%d/%y", "%d.%m.%Y", "%d %b %Y", "%m/%d/%Y %H:%M"],
@@ -381,3 +375,54 @@ def test_a_last_column_of_times_does_not_look_like_libsvm(table, form):
     times = pd.date_range("2024-01-13 10:30", periods=4).strftime(form)
     data = read_training(table(label=list("abab"), day=times))
     assert [column.kind for column in data.schema.features] == ["number", "date"]
+
+
+def every_twelfth(values, code):
+    return np.where(np.arange(len(values)) % 12 == 5, code, values)
+
+
+@pytest.mark.parametrize(
+    ("values", "code"),
+    [
+        (NOISE[:120], -200),
+        (1000 * abs(NOISE[:120]), -200),
+        (10 * abs(NOISE[:120]), -1),
+        (40 + 10 * NOISE[:120], 999),
+        (NOISE[:120], -999.9),
+    ],
+)
+def test_a_code_for_a_gap_is_named_and_kept(table, values, code):
+    path = table(label=every_twelfth(values, code))
+    data = read_training(path)
+    for found in (data, read_like(path, data.schema, labelled=True)):
+        assert noted(found, f"'label' is {code} in 10 rows")
+        assert noted(found, "a code for a gap")
+        assert np.count_nonzero(found.y == code) == 10
+
+
+NO_CODES = {
+    "zero-inflated": np.where(NOISE[200:400] < 1, 0, 1000 + NOISE[:200]),
+    "a cap": np.minimum(NOISE[:200] * 100 + 900, 999),
+    "a cap on a heavy tail": every_twelfth(np.exp(NOISE[:200]), 100),
+    "a floor": np.maximum(NOISE[:200], -1),
+    "large losses": every_twelfth(NOISE[:200], -60 + NOISE[200:400]),
+    "a scale from -1": np.arange(200) % 30 - 1,
+}
+
+
+@pytest.mark.parametrize("kind", NO_CODES)
+def test_real_extremes_are_no_codes(table, kind):
+    assert not noted(read_training(table(label=NO_CODES[kind]), task="regression"), "code")
+
+
+def test_whole_doses_with_two_outcomes_each_do_not_number_the_rows(table):
+    doses = np.repeat(np.arange(1, 26), 2)
+    assert "dose" in read_training(table(dose=doses, label=["no", "yes"] * 25)).X
+    assert "dose" not in read_training(table(dose=doses, label=["no"] * 24 + ["yes"] * 26)).X
+
+
+def test_a_heavy_row_makes_its_word_a_category(save):
+    path = save("doors,label,n\n2,a,30\n3,b,20\n5more,a,25\n")
+    assert list(read_training(path, weight="n").X.doors) == ["2", "3", "5more"]
+    with pytest.raises(ValueError, match="Line 4 has '5more'"):
+        read_training(path, drop=["n"])

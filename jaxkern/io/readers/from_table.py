@@ -10,6 +10,7 @@ import pandas as pd
 
 from jaxkern.io.cells import Cells
 from jaxkern.io.columns import case_twins, holds_numbers, infer_kind, level, parse, with_gaps_merged
+from jaxkern.io.dates import ISO, join_format
 from jaxkern.io.names import choose, count, fold, listing, locate, numbered, quote
 from jaxkern.io.numerals import decimal_marks, is_number
 from jaxkern.io.readers import leaks, rows
@@ -19,7 +20,6 @@ from jaxkern.io.readers.target import choose_target, later_target, training_targ
 from jaxkern.io.readers.weights import read_weights, without_weightless
 from jaxkern.io.schema import Column, Dataset, Key, Kind, Schema
 
-MAX_CATEGORIES = 1000
 _TRAINING_REMEDY = "Correct or empty it, or name the column in --drop or --categorical."
 _LATER_REMEDY = "Correct it, or empty it if the value is unknown."
 
@@ -76,11 +76,16 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
     table = table if found.known.all() else table.take(found.known)
     weights = read_weights(table.column(weight), marks.get(weight, ".")) if weight else None
 
+    # The rules for a column's kind presume that no row counts for less than one.
+    copies = None if weights is None else weights / min(weights.min(), 1)
     values: dict[str, Any] = {}
     columns = {name: Column(name, "unused") for name in names} | {target: Column(target, "target")}
     for cells in table.columns:
         if (name := cells.name) != target and name not in dropped:
-            column = Column(name, kinds.get(name) or infer_kind(cells))
+            counted = cells if copies is None else replace(cells, weights=copies)
+            column = Column(name, kinds.get(name) or infer_kind(counted))
+            if column.kind == "date" and name in table.zones:
+                column = replace(column, date_format=join_format(ISO, table.zones[name]))
             if column.kind == "number" and name not in marks:
                 marks |= decimal_marks([*numeric, cells], decimal)
             values[name], columns[name] = parse(
@@ -305,18 +310,13 @@ def _describe(X: pd.DataFrame, schema: Schema) -> list[str]:
         notes.append(f"Read as categories: {listing(names, most=20)}.")
     for name in names:
         levels = X[name].cat.categories
-        if len(levels) > MAX_CATEGORIES:
-            raise ValueError(
-                f"Column {quote(name)} has {len(levels):,} categories, over the limit of "
-                f"{MAX_CATEGORIES:,}. Group them, or leave it out with --drop."
-            )
-        words = [level for level in levels if level and not is_number(level)]
+        words = [text for text in levels if text and not is_number(text)]
         if words and any(map(is_number, levels)):
             notes.append(f"{quote(name)} has numbers, but also {listing(words, most=3)}.")
         notes += case_twins(name, levels)
     for column in schema.features:
         if column.kind == "date":
-            notes.append(f"Read {quote(column.name)} as dates ({column.date_format}), in days.")
+            notes.append(f"Read {quote(column.name)} as dates ({column.date_format}).")
     return notes
 
 

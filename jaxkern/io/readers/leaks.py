@@ -61,11 +61,12 @@ def _could_count(values: np.ndarray) -> bool:
 
 def _numbers_rows(name: str, values: np.ndarray, y: np.ndarray, first: bool) -> bool:
     """Whether whole numbers count the rows. A measurement that sorts them looks similar."""
-    distinct, places, counts = np.unique(values, return_index=True, return_counts=True)
+    distinct, places, which, counts = np.unique_all(values)
     if y.dtype == object and _is_sorted(y) and ((np.diff(values) == 1) == (y[1:] == y[:-1])).all():
         return True
-    # A few rows may have been copied, or all of them.
-    if len(distinct) < 0.85 * len(values) / (np.gcd.reduce(counts) if counts.max() <= 3 else 1):
+    # A few rows may have been copied, or all of them. Rows whose targets differ are no copies.
+    copied = counts.max() <= 3 and (y == y[places][which]).all()
+    if len(distinct) < 0.85 * len(values) / (np.gcd.reduce(counts) if copied else 1):
         return False
     gaps, steps = np.diff(distinct), np.diff(values[np.sort(places)])
     if np.ptp(distinct) < 2 * len(distinct):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from jaxkern.io.cells import Cells, as_text
+from jaxkern.io.dates import is_zone
 from jaxkern.io.readers.source import check_shape, check_size
 from jaxkern.io.readers.table import Table
 from jaxkern.io.readers.typed import as_table, library, reading
@@ -50,7 +51,9 @@ def read_parquet(data: bytes) -> Table:
         elif (declared.get(cells.name) or {}).get("ordered"):
             orders[cells.name] = list(map(as_text, sorted(_shortest(values).dropna().unique())))
         columns.append(_spelled_shortest(cells, values) if _is_narrow(values) else cells)
-    return Table(columns, orders=orders, unusable=unusable)
+    times = (field for field in content.schema if arrow.types.is_timestamp(field.type))
+    zones = {as_text(f.name): f.type.tz for f in times if f.type.tz and is_zone(f.type.tz)}
+    return Table(columns, orders=orders, zones=zones, unusable=unusable)
 
 
 def _plain(values: pd.Series) -> pd.Series:

@@ -25,6 +25,7 @@ class Table:
         unnamed: The columns whose cell in the header is empty, as that of an index is.
         subheader: The words in any further rows of the header.
         orders: The categories of the columns to which the file gives an order, from the lowest.
+        zones: The time zone of each column to which the file gives one by name.
         unusable: What some columns hold in place of a single value, such as "lists".
     """
 
@@ -36,6 +37,7 @@ class Table:
     separator: str = ""
     subheader: tuple[str, ...] = ()
     orders: dict[str, list[str]] = field(default_factory=dict)
+    zones: dict[str, str] = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)
 
     @classmethod

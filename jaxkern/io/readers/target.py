@@ -15,6 +15,8 @@ from jaxkern.io.schema import Schema, Task
 
 USUAL_NAMES = ("label", "target", "class", "y")
 _FEW_CLASSES, _MANY_CLASSES = 20, 100
+# Fewer other values do not show where a target's range ends.
+_FEWEST_VALUES = 5
 _PLAIN = r"[+-]?\d+\.?\d*"
 
 
@@ -52,7 +54,9 @@ def training_target(cells: Cells, task: str | None, mark: str) -> Target:
         notes.append(f"The task is {task}: {name} {reason}.{override}")
     if task == "regression":
         y, known = _values(cells, mark)
-        target = Target(y, known, "regression", (), notes + _lost(cells, known))
+        target = Target(
+            y, known, "regression", (), notes + _lost(cells, known) + _gap_codes(cells.name, y)
+        )
     else:
         target = _classes(cells, mark, notes)
     if len(target.classes) < 2 and not (task == "regression" and len(y) and np.ptp(y)):
@@ -67,7 +71,7 @@ def later_target(cells: Cells, schema: Schema, mark: str) -> Target:
     """The target of a test file, with its labels spelled as in training."""
     if schema.task == "regression":
         y, known = _values(cells, mark)
-        notes = _lost(cells, known)
+        notes = _lost(cells, known) + _gap_codes(cells.name, y)
     else:
         spelling = dict(zip(_meanings(schema.classes, schema.decimal), schema.classes, strict=True))
         pairs = zip(cells.texts, _meanings(cells.texts, mark), strict=True)
@@ -154,6 +158,34 @@ def _classes(cells: Cells, mark: str, notes: list[str]) -> Target:
     if doubtful := [label for label in classes if label in MISSING - {"-"}]:
         notes.append(f"{listing(doubtful)} counts as a class. Empty such cells if it means none.")
     return Target(labels[cells.codes[known]], known, "classification", tuple(classes), notes)
+
+
+def _gap_codes(name: str, y: np.ndarray) -> list[str]:
+    """Notes on a least or greatest target that probably stands for a missing one.
+
+    Such a code is nines, or a negative whole number that recurs, and lies apart from the other
+    targets. A cap has values just below it, and zeros are real.
+    """
+    values, counts = np.unique(y, return_counts=True)
+    ends = [0, len(values) - 1] if len(values) > _FEWEST_VALUES else []
+    codes = [
+        k
+        for k in ends
+        if re.match(r"-?9\.?9", str(values[k]))
+        or (values[k] < 0 and values[k] % 1 == 0 and counts[k] > 2)
+    ]
+    others, notes = np.delete(values, codes), []
+    for k in codes:
+        distances = np.sort(np.abs(others - values[k]))
+        # Below targets that are never negative, it need only be well beyond their lowest few.
+        reach = distances[:_FEWEST_VALUES] if values[k] < 0 <= others[0] else distances
+        if distances[0] > np.ptp(reach):
+            notes.append(
+                f"{quote(name)} is {values[k]:.12g} in {count(int(counts[k]), 'row')}, apart from "
+                "its other values, which is likely a code for a gap. It counts as a real target: "
+                "empty those cells if it means unknown."
+            )
+    return notes
 
 
 def _lost(cells: Cells, known: np.ndarray) -> list[str]:
