@@ -150,13 +150,14 @@ class Learner:
             }
             if self.automatic is not None:
                 # It knows how to hold out rows and groups, but not which rows come later.
-                folds = cv if options.cv or rows.times is not None else None
-                trained = self._automatic(
-                    clone(self.automatic).set_params(cv=folds, **shared), rows
-                )
+                if rows.times is None:
+                    cv = options.cv and (cv if isinstance(cv, int) else len(cv or ()))
+                trained = self._automatic(clone(self.automatic).set_params(cv=cv, **shared), rows)
                 # Row numbers would not suit a later fit to other rows.
                 trained.model.set_params(cv=options.cv)
                 return trained
+            if rows.observations().max() > 1:
+                rows, cv = rows.counts_in_folds(options.cv or _FOLDS)
             checkpoint = options.checkpoint if main else None
             search = GradientSearchCV(
                 self.model, cv=cv, loss=options.loss, checkpoint=checkpoint, **shared

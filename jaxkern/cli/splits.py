@@ -57,10 +57,7 @@ class Examples:
     def for_scores(self) -> list[Split]:
         """Fifths of the rows, the groups or the counts. In time, only the latest is held out."""
         if (counts := self.observations()).max() > 1:
-            # Without all its yeses, a case would teach a model that it is always no.
-            shares = np.full(OUTER_FOLDS, 1 / OUTER_FOLDS)
-            fifths = np.random.default_rng(0).multinomial(counts, shares).T.astype(float)
-            return [(counts - held, held) for held in fifths]
+            return [(counts - held, held) for held in _divided(counts, OUTER_FOLDS)]
         weights = np.ones(len(self.y)) if self.weights is None else self.weights
         rows = np.arange(len(weights))
         return [
@@ -87,6 +84,13 @@ class Examples:
             held = held[(times[held] >= start) & (times[held] < end)]
             found.append((train[times[train] < start], held))
         return self._usable(found) or None
+
+    def counts_in_folds(self, count: int) -> tuple[Self, list[Fold]]:
+        """A table of counts with a row for each fold's part of a count, and those folds."""
+        parts = _divided(self.observations(), count)
+        fold, rows = np.nonzero(parts)
+        pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+        return dataclasses.replace(self.take(rows), weights=parts[fold, rows]), pairs
 
     def _all(self) -> Fold:
         return np.arange(len(self.y)), np.arange(len(self.y))
@@ -120,3 +124,13 @@ class Examples:
 
     def _usable(self, found: list[Fold]) -> list[Fold]:
         return [(a, b) for a, b in found if len(a) and len(b) and (self.y[a] != self.y[a[0]]).any()]
+
+
+def _divided(counts: np.ndarray, n_folds: int) -> np.ndarray:
+    """Each fold's random share of each count.
+
+    Holding out a whole row would take all of one outcome from its features, and a model would then
+    learn from the other rows that it never occurs.
+    """
+    shares = np.full(n_folds, 1 / n_folds)
+    return np.random.default_rng(0).multinomial(counts, shares).T.astype(float)

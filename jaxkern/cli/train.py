@@ -39,9 +39,8 @@ def run(job: Job) -> None:
         write_saved(Saved(trained.model, data.schema), outputs.model)
     terminal.say(*(own := learner.notes(trained)))
     if test is not None:
-        terminal.say(
-            *(f"{job.test}: {n}" for n in files.preprocessing_notes(trained.model, test.X))
-        )
+        for note in files.preprocessing_notes(trained.model, test.X):
+            terminal.say(f"{job.test}: {note}")
     held_out = learner.score(trained, test)
     terminal.say(*(cautions := _cautions(data, trained, held_out) if held_out else []))
 

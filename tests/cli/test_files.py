@@ -160,7 +160,7 @@ def test_a_frame_with_dates_is_fitted_as_its_file_is(run):
 
 
 @pytest.fixture
-def easy():
+def easy(in_a_folder):
     noise(60).assign(y=noise(60).a > 0).to_csv("t.csv", index=False)
 
 

@@ -77,12 +77,13 @@ def test_a_weighted_row_does_not_help_to_predict_itself(run):
     assert found["held_out_score"] < 0.65
 
 
-def test_a_contingency_table_scores_as_its_observations(run):
+@pytest.mark.parametrize("command", [("fit",), ("tune", "--kernel", "rbf")])
+def test_a_contingency_table_scores_as_its_observations(run, command):
     """Each case has its own rate, so neither whole rows nor whole cases may be held out."""
     cases = pd.DataFrame({"a": list("ppqq") * 2, "b": list("rsrs") * 2})
     table = cases.assign(y=["yes"] * 4 + ["no"] * 4, n=[80, 20, 20, 80, 20, 80, 80, 20])
     table.to_csv("t.csv", index=False)
-    found = run("fit", "t.csv", "--weight", "n", "--json").json
+    found = run(command[0], "t.csv", *command[1:], "--weight", "n", "--json").json
     assert found["held_out_score"] == pytest.approx(0.8)
     assert (found["scores"]["rows"], found["scores"]["weight"]) == (8, 400)
 

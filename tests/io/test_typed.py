@@ -366,3 +366,14 @@ def test_parquet_keeps_the_order_of_categories(save, levels, ordered):
     if ordered:
         assert list(found.cat.categories) == list(map(str, levels))
         assert list(found.cat.codes) == [3, 0, -1, 1, 2, 0]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", ["csv", "parquet", "xlsx", "arff", "jsonl"])
+def test_reading_gives_no_warning(save, form):
+    table = pd.concat([TABLE] * 2)
+    content = {
+        "csv": table.to_csv(index=False),
+        "parquet": written("to_parquet", table, index=False),
+    }
+    assert read_training(save((FORMS | content)[form], "data")).schema.classes == ("0", "1")
