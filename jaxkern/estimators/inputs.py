@@ -40,7 +40,6 @@ from jaxkern.kernels.base import (
     bind_columns,
     bind_shape,
     check_integers,
-    columns_read,
     has_any_length,
 )
 from jaxkern.kernels.catalogue.custom import Given, Precomputed
@@ -52,7 +51,6 @@ from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.nystrom.landmarks import check_definite, checked_count
 from jaxkern.machines.problems import Problem, Rows, padded_size
 from jaxkern.solver.tiled import Tiled
-from jaxkern.tuning.copies import copies
 
 ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
 
@@ -277,17 +275,6 @@ def on_wide(kernel: Kernel, X: Any, store: bool) -> SparseRows:
     if not needs_only_products(kernel):
         _check_points(kernel, X)
     return SparseRows.of(kernel, X, store)
-
-
-def copies_among(estimator: Any, training: Training) -> np.ndarray | None:
-    """The `copies` among the training rows, in the columns that the kernel reads."""
-    kernel, data = decode(estimator, training.kernel), training.data
-    if uses_given(kernel):
-        data = data.reshape(len(data), -1)
-    elif isinstance(kernel, Kernel):
-        columns = columns_read(kernel, data.shape[1])
-        data = data if len(columns) == data.shape[1] else data[:, columns]
-    return copies(data, training.y, is_precomputed(kernel))
 
 
 def copyable_rows(weights: Float[np.ndarray, " n"], n_features: int) -> np.ndarray:

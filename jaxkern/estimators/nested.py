@@ -66,7 +66,7 @@ def nested_score(
     search = clone(search).set_params(checkpoint=None, refit=True)
     y, _, _ = indexable(y, sample_weight, groups)
     metadata = {"sample_weight": sample_weight, "groups": groups, **params}
-    # On all rows this only finds the observations and the machine's weights. No score comes from it.
+    # On all rows this only finds the observations and the machine's weights, and no score.
     model = SplitModel.of(
         search.estimator, X, y, metadata, cv if hasattr(cv, "split") else search.cv
     )

@@ -144,8 +144,10 @@ class SplitModel:
         return (lone & (self.observations.counts == 1))[equal]
 
     def for_loss(self, loss: Any) -> Self:
-        """For a robust loss, without a lone target that would ruin any least-squares fit."""
-        if not (isinstance(self.estimator, KernelRidge) and is_robust(loss)):
+        """For a robust loss or the evidence, without a lone target that ruins least squares."""
+        if not (
+            isinstance(self.estimator, KernelRidge) and (is_robust(loss) or loss == "evidence")
+        ):
             return self
         ruinous, weights = self.lone_outliers(), self.training.weights
         if not len(rows := np.flatnonzero(ruinous)):
@@ -190,11 +192,11 @@ class SplitModel:
         )
 
     def arguments(self, setting: Setting, names: Sequence[str]) -> dict[str, Any]:
-        """Some of a setting's values, as `set_params` takes them."""
-        known = setting.parameters()
+        """Some of a setting's values, as `set_params` takes them. It takes no random effect."""
+        known = Setting.parameters(setting)
         values = {n: getattr(setting.machine, n) for n in setting.machine.hyperparameters}
         values = {n: value for n, value in values.items() if setting.source(n) in names}
-        values |= {name: known[name].value for name in names}
+        values |= {name: known[name].value for name in names if name in known}
         renamed = {} if isinstance(self.estimator.kernel, Kernel) else ARGUMENTS
         return {self.prefix + renamed.get(n, n): plain(value) for n, value in values.items()}
 

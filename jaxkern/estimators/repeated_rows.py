@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from jaxkern.estimators.given import uses_given
 from jaxkern.estimators.inputs import Training, decode, is_precomputed
 from jaxkern.kernels.base import Kernel, columns_read
@@ -16,4 +18,7 @@ def observations_in(estimator: Any, training: Training) -> Observations:
     elif isinstance(kernel, Kernel):
         columns = columns_read(kernel, data.shape[1])
         data = data if len(columns) == data.shape[1] else data[:, columns]
-    return Observations.of(data, training.y, training.weights, is_precomputed(kernel))
+    if is_precomputed(kernel):
+        # The rows of a Gram matrix differ by rounding where those of the table are identical.
+        data = data.astype(np.float32)
+    return Observations.of(data, training.y, training.weights)

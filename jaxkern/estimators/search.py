@@ -44,7 +44,7 @@ from jaxkern.machines.model import Model
 from jaxkern.solver.state import Status
 from jaxkern.tuning.checkpoint import Checkpoint
 from jaxkern.tuning.held_out import HeldOut
-from jaxkern.tuning.objective import Evaluation, Objective, TuningFailed
+from jaxkern.tuning.objective import Evaluation, Objective, TuningFailed, history_entry
 from jaxkern.tuning.optimizers import LBFGS, Optax
 from jaxkern.tuning.stages import found_nothing, run_stages
 
@@ -145,7 +145,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
         Args:
             sample_weight: It weights the machine's fits and the loss.
-            groups: Rows of one group stay in one fold.
+            groups: Rows of one group stay in one fold. In the evidence they share a random effect.
             params: For a pipeline's steps, as `GridSearchCV` takes them.
         """
         objective = self._fit(X, y, {"sample_weight": sample_weight, "groups": groups, **params})
@@ -288,19 +288,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
     ) -> str | None:
         """Add an evaluation to `history_`, and give any reason to stop."""
         arguments = model.arguments(found.setting, list(objective.space.axes))
-        step = {
-            "params": arguments,
-            "loss": found.measure.loss,
-            "loss_name": objective.criterion.names[0],
-            "metric": found.measure.metric,
-            "metric_name": objective.criterion.names[1],
-            "accepted": found is objective.best and not found.failed,
-            "status": found.measure.status,
-            "stage": objective.stage,
-            "rows": objective.criterion.count,
-            "seconds": time.perf_counter() - began,
-            "scores": {},
-        }
+        step = history_entry(objective, found, arguments, time.perf_counter() - began)
         if step["accepted"]:
             self.best_index_ = len(self.history_)
         self.history_.append(step)

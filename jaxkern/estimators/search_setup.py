@@ -25,19 +25,21 @@ from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.duals import SoftMargin
 from jaxkern.machines.gaussian_process import GaussianProcess
 from jaxkern.machines.problems import Problem, Rows, TrainingSet
+from jaxkern.machines.repeats import Points
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import is_outlier, squared_deviations, subsample
 from jaxkern.solver.host import Options
 from jaxkern.tuning.checkpoint import fingerprint
 from jaxkern.tuning.criteria import ALIGNED_ROWS, Alignment, Criterion, RadiusMargin
 from jaxkern.tuning.equal_rows import first_equal
-from jaxkern.tuning.evidence import Evidence
+from jaxkern.tuning.evidence import Evidence, MixedModel
 from jaxkern.tuning.folds import (
     Fold,
     FoldData,
     deal,
     folds,
     folds_among,
+    group_numbers,
     make_tasks,
     merged,
     restrict,
@@ -51,6 +53,7 @@ from jaxkern.tuning.stages import Stage, run_stages, stages_for, untied_stages
 from jaxkern.tuning.start import is_length, natural_start, variance_ratio, with_equal_lengths
 from jaxkern.tuning.unit_free import UnitFree
 
+_FOLDS = 5
 # A problem of more than three times this many rows is first tuned on this many. For a smaller one,
 # compiling for a second shape costs more than it saves.
 _SUBSAMPLE = 2048
@@ -104,8 +107,11 @@ class Setup(NamedTuple):
 
 def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
     """The search by this loss and on these folds, with the other arguments of `search`."""
-    by_evidence = isinstance(loss, str) and loss == "evidence"
-    data = _tuning_rows(model, cv, search.max_samples, by_evidence)
+    points = None
+    if isinstance(loss, str) and loss == "evidence":
+        data, points = _tuning_points(model, cv, search.max_samples)
+    else:
+        data = _tuning_rows(model, cv, search.max_samples)
     model, estimator = data.model, model.estimator
     machine = with_landmarks(estimator, estimator._machine(), data.y, data.weights)
     marks = {name: unmark(getattr(estimator, name))[1] for name in machine.hyperparameters}
@@ -118,11 +124,14 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
     kept = copyable_rows(data.weights, X.shape[1]) if isinstance(X, Rows) else slice(None)
     sample = Problem(*(part[kept] for part in whole)).data(X)
     centre = natural_start(given, sample)
+    if points is not None:
+        centre = MixedModel.starting(centre, points).for_plain_fit(points)
     space, unlike = Space(centre.parameters()), variance_ratio(sample)
     everything = space.mask(space.axes)
     # The evidence moves each length by itself, and so needs no start with equal ones.
-    candidates = [] if by_evidence else [with_equal_lengths(centre)]
-    starts = _starts(space, candidates + _own_starts(estimator, given, sample))
+    candidates = [with_equal_lengths(centre)] if points is None else []
+    candidates += [centre.values() | own for own in _own_starts(estimator, given, sample)]
+    starts = _starts(space, candidates)
 
     criteria: list[Criterion]
     if isinstance(loss, str) and loss == "alignment":
@@ -135,8 +144,9 @@ def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
         stages = stages_for(criteria[:1], starts, of_kernel, unlike)
         stages += stages_for(criteria[1:], [], ~of_kernel, unlike)
         return Setup(data, given, centre, criteria, stages)
-    if by_evidence:
-        criteria = _evidence(model, data, machine, cv, search.n_jobs)
+    if points is not None:
+        smaller = partial(subsample, data.y, classifies=machine.classifies)
+        criteria = Evidence.growing(data.X, points, smaller, search.n_jobs)
         return Setup(data, given, centre, criteria, untied_stages(criteria, starts, everything))
     if isinstance(loss, str) and loss == "radius_margin":
         if type(machine) is not SoftMargin:
@@ -199,27 +209,26 @@ def _outliers_error(problems: list[Problem]) -> float:
     return float(outliers / sum(p.weights.sum() for p in problems)) if outliers > rest else 0.0
 
 
-def _tuning_rows(
-    model: SplitModel, cv: Any, max_samples: int | None, by_evidence: bool
-) -> TuningRows:
-    # Rows with one number in `same` become one with their total weight, which gives the same fits.
-    same, counts = np.arange(len(model.training.y)), np.ones(len(model.training.y))
+def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningRows:
+    """The rows for a loss on folds. Equal rows of a fold become one, which gives the same fits."""
+    same: np.ndarray = np.arange(len(model.training.y))
+    counts: np.ndarray = np.ones(len(same))
     splits: Callable[[], list[Fold]] = partial(splits_of, model, cv)
-    single = _has_closed_form(model, cv)
-    if by_evidence:
-        same = model.observations.equal if _chooses_folds(model, cv) else same
-    elif _chooses_folds(model, cv):
-        observations = model.observations
-        count = None if single or isinstance(cv, LeaveOneOut) else 5 if cv is None else int(cv)
-        pieces = deal(observations, _targets(model), count)
-        # Least squares sees only the mean target of a group, so there the targets may differ.
-        keys = pieces.folds + (not single) * len(pieces.rows) * observations.equal[pieces.rows]
+    closed_form = _has_closed_form(model, cv)
+    if _chooses_folds(model, cv):
+        singly = closed_form or isinstance(cv, LeaveOneOut)
+        count = None if singly else _FOLDS if cv is None else int(cv)
+        pieces = deal(model.observations, _targets(model), count)
+        keys = pieces.folds
+        # The closed form sees only the mean target of a fold, so there the targets may differ.
+        if not closed_form:
+            keys = keys + len(keys) * model.observations.equal[pieces.rows]
         if pieces.cuts_rows:
             model, pieces = model.in_pieces(pieces), pieces.as_rows()
         same, splits = np.arange(len(model.training.y)), pieces.splits
         same[pieces.rows] = pieces.rows[first_equal(keys)]
         counts = np.bincount(same[pieces.rows], pieces.counts, len(same)).round()
-        counts = counts.clip(max=1 if single else None)
+        counts = counts.clip(max=1) if closed_form else counts
     training, classifies = model.training, model.estimator._machine().classifies
     targets, problems = _targets(model), [merged(problem, same) for problem in training.problems]
     weights = np.bincount(same, training.weights, len(same))
@@ -229,7 +238,51 @@ def _tuning_rows(
     problems = [p._replace(rows=np.searchsorted(rows, p.rows)) for p in restrict(problems, rows)]
     X = training.X if len(rows) == len(targets) else training.X[rows]
     per_row = X, targets[rows], weights[rows], problems, counts[rows]
-    return TuningRows(model, rows, *per_row, splits, single)
+    return TuningRows(model, rows, *per_row, splits, closed_form)
+
+
+def _tuning_points(
+    model: SplitModel, cv: Any, max_samples: int | None
+) -> tuple[TuningRows, Points]:
+    """The distinct rows for the evidence, and the same as `Points` that are numbered from zero."""
+    training, machine = model.training, model.estimator._machine()
+    exact = getattr(model.estimator, "n_landmarks", None) is None
+    penalised = not isinstance(machine, Ridge) or machine.alpha > 0
+    if not (isinstance(machine, GaussianProcess) and exact and penalised):
+        raise ValueError(
+            "Only KernelLogistic has an evidence, and KernelRidge with a positive alpha and no "
+            "landmarks. Use the default loss."
+        )
+    if cv is not None:
+        raise ValueError("The evidence has no folds. Remove cv, or use another loss.")
+    points, strata = _points(model), _targets(model)
+    if max_samples:
+        points = points.take(subsample(strata[points.rows], max_samples, machine.classifies))
+    rows, points = points.rows, dataclasses.replace(points, rows=np.arange(len(points)))
+    y = strata[rows] if machine.classifies else points.means[:, 0]
+    per_row = training.X[rows], y, points.weights, points.problems(), points.counts
+    return TuningRows(model, rows, *per_row, partial(splits_of, model, cv), False), points
+
+
+def _points(model: SplitModel) -> Points:
+    """Those of the rows that have weight. Their `rows` are positions among the training rows."""
+    observations, problems, groups = (
+        model.observations,
+        model.training.problems,
+        model.metadata.groups,
+    )
+    rows, _, weights = problems[0]
+    identical, targets = observations.identical[rows], np.column_stack([p.y for p in problems])
+    if groups is not None:
+        groups = group_numbers(groups, len(model.training.y))[rows]
+    # Weights that are all below one, such as shares, give only proportions.
+    unit = min(np.bincount(identical, weights).max(), 1)
+    points, _ = Points.of(identical, targets, weights / unit, groups)
+    rows, counts = rows[points.rows], points.counts
+    if "repeats" not in points.effects and np.median(observations.counts[rows]) > 1:
+        # The repeats agree because there is no noise, and not because they are copies.
+        counts = observations.counts[rows].astype(float)
+    return dataclasses.replace(points, rows=rows, weights=unit * points.weights, counts=counts)
 
 
 def _own_starts(estimator: Any, given: Setting, sample: TrainingSet) -> list[dict[str, Any]]:
@@ -254,22 +307,6 @@ def _alignment(data: TuningRows, classifies: bool) -> Alignment:
         # Alignment is a sum of squares, so even clipped outliers could decide it.
         problems = [restrict([p], p.rows[~is_outlier(p.y, p.weights)])[0] for p in problems]
     return Alignment(data.X, problems)
-
-
-def _evidence(
-    model: SplitModel, data: TuningRows, machine: Any, cv: Any, n_jobs: int | None
-) -> list[Criterion]:
-    """The evidence of all rows that are used, after that of a subsample if they are many."""
-    if not isinstance(machine, GaussianProcess) or not getattr(machine, "alpha", 1):
-        raise ValueError(
-            "Only KernelLogistic has an evidence, and KernelRidge with a positive alpha and no "
-            "landmarks. Use the default loss."
-        )
-    if cv is not None or model.metadata.groups is not None:
-        raise ValueError("The evidence has no folds. Remove cv and groups, or use another loss.")
-    sizes = [_SUBSAMPLE] * (len(data.y) > 1.5 * _SUBSAMPLE) + [len(data.y)]
-    samples = (subsample(data.y, size, machine.classifies) for size in sizes)
-    return [Evidence(data.X, restrict(data.problems, rows), n_jobs) for rows in samples]
 
 
 def _held_out(
@@ -304,7 +341,7 @@ def _held_out(
 
 def splits_of(model: SplitModel, cv: Any) -> list[Fold]:
     """The folds of all rows, by the user's splitter or groups."""
-    cv, targets = 5 if cv is None else cv, _targets(model)
+    cv, targets = _FOLDS if cv is None else cv, _targets(model)
     # A splitter is given the user's own labels.
     y = targets if isinstance(cv, numbers.Integral) else model.y
     return folds(y, cv, model.metadata.groups, model.X)

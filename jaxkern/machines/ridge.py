@@ -43,7 +43,7 @@ class Ridge(PrimalMachine, GaussianProcess):
     def train_one(
         self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
     ) -> Fit:
-        with enough_memory(np.count_nonzero(data.weights)):
+        with enough_memory(int(np.count_nonzero(data.weights))):
             coef, values, violation, status = jax.device_get(_train(self, kernel, data))
         return Fit(coef, 0.0, values, Status(int(status)), float(violation), 0.0, 1, None)
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxkern.tuning.equal_rows import as_matrix, columns, first_equal, first_equal_row
+from jaxkern.tuning.equal_rows import as_numbers, columns, first_equal, first_equal_row
 
 # Identical rows are replicates if they disagree this often, relative to any two rows.
 _DISAGREEMENT = 1 / 5
@@ -21,6 +21,8 @@ _COMMON = 1 / 10
 # The share of rows that occur once, below which a new row is expected to be a known one.
 _UNSEEN = 0.05
 _NEIGHBOURS = 5
+# The limit of NumPy's hypergeometric sampler. Weights with a larger total are not counts.
+_MOST_REPEATS = 10**9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,13 +32,15 @@ class Observations:
     Attributes:
         repeats: The repeats that each row stands for: its weight if all are whole, and otherwise
             one for any positive weight.
-        equal: For each row, the position of the first with its features and its target.
+        identical: For each row, the position of the first with its features.
+        equal: The same for its features and its target.
         counts: For each row, the observations among all those that it equals.
         groups: For each row, the position of the first in its group. A group has the `counts` of
             its first row. Identical rows that are no replicates are a group of one observation.
     """
 
     repeats: Int[np.ndarray, " n"]
+    identical: Int[np.ndarray, " n"]
     equal: Int[np.ndarray, " n"]
     counts: Int[np.ndarray, " n"]
     groups: Int[np.ndarray, " n"]
@@ -45,46 +49,42 @@ class Observations:
     def single(cls, repeats: Int[np.ndarray, " n"]) -> Self:
         """Each row as one observation."""
         rows = np.arange(len(repeats))
-        return cls(repeats, rows, np.ones(len(rows), int), rows)
+        return cls(repeats, rows, rows, np.ones(len(rows), int), rows)
 
     @classmethod
-    def of(
-        cls, X: Any, y: Any, weights: Float[np.ndarray, " n"] | None = None, pairwise: bool = False
-    ) -> Self:
-        """Read a table.
-
-        Args:
-            X: An array, a sparse matrix, a DataFrame or a sequence of any objects.
-            pairwise: Whether `X` is a Gram matrix.
-        """
-        X, targets = as_matrix(X), first_equal_row(as_matrix(y))
-        repeats, alone = _repeats(weights, len(targets)), np.arange(len(targets))
+    def of(cls, X: Any, y: Any, weights: Float[np.ndarray, " n"] | None = None) -> Self:
+        """Read an array, a sparse matrix, a DataFrame or a sequence of any objects."""
+        X, targets = as_numbers(X), first_equal_row(as_numbers(y))
+        size, repeats = len(targets), _repeats(weights, len(targets))
         # A row without weight is absent, so it equals no other.
-        first = first_equal(np.where(repeats > 0, first_equal_row(X, pairwise), -1 - alone))
-        totals = np.bincount(first, repeats, len(first)).astype(int)
+        identical = first_equal(np.where(repeats > 0, first_equal_row(X), -1 - np.arange(size)))
+        totals = np.bincount(identical, repeats, size)
         if totals.max() < 2:
             return cls.single(repeats)
-        equal = first_equal(first * len(first) + targets)
-        given = np.bincount(equal, repeats, len(first)).astype(int)
+        equal = first_equal(identical * size + targets)
+        given = np.bincount(equal, repeats, size).astype(int)
         pairs, distinct = np.flatnonzero(given), np.flatnonzero(totals)
 
         # A factor that all counts of one target share is no chance. It comes from a table given
         # twice or an oversampled class, or is the whole count of a measurement that was copied.
-        divisors, reduced = np.zeros(len(first), int), np.zeros(len(first), int)
+        divisors = np.zeros(size, int)
         np.gcd.at(divisors, targets[pairs], given[pairs])
-        reduced[pairs] = given[pairs] // divisors[targets[pairs]]
-        measured = np.bincount(targets[pairs], minlength=len(first))[targets] == 1
+        reduced = given // divisors[targets].clip(1)
 
-        replicated, counts = np.ones(len(first), bool), reduced
-        if _disagreement(first[pairs], targets[pairs], reduced[pairs]) <= _DISAGREEMENT:
-            if variables := _covering_variables(X, distinct):
-                # One category alone says nothing of the others, so memorising costs nothing.
-                counts = given if variables == 1 else np.where(measured, 1, given)
-            elif not _are_revisits(X, distinct, targets, np.bincount(first, reduced)[distinct]):
-                replicated[:], counts = False, np.ones(len(first), int)
-        common = totals[first] > _COMMON * repeats.sum()
+        if _disagreement(identical[pairs], targets[pairs], reduced[pairs]) > _DISAGREEMENT:
+            counts, groups = reduced, equal
+        elif variables := _covering_variables(X, distinct):
+            # A target that no other row has is a measurement, which only copying repeats. But one
+            # category says nothing of the others, so with one variable memorising costs nothing.
+            measured = np.bincount(targets[pairs], minlength=size)[targets] == 1
+            counts, groups = np.where(measured & (variables > 1), 1, given), equal
+        elif _are_revisits(X, distinct, targets, np.bincount(identical, reduced)[distinct]):
+            counts, groups = reduced, equal
+        else:
+            counts, groups = np.ones(size, int), identical
+        common = totals[identical] > _COMMON * repeats.sum()
         counts = np.where(common, given, counts)[equal].clip(1)
-        return cls(repeats, equal, counts, np.where(replicated | common, equal, first))
+        return cls(repeats, identical, equal, counts, np.where(common, equal, groups))
 
     @property
     def leaders(self) -> Int[np.ndarray, " g"]:
@@ -95,28 +95,10 @@ class Observations:
         return int(self.counts[self.leaders].sum())
 
 
-def copies(X: Any, y: Any, pairwise: bool = False) -> Int[np.ndarray, " n"] | None:
-    """For each row, the position of the first that must share its fold. None if each is alone.
-
-    The arguments are those of `Observations.of`.
-    """
-    found = Observations.of(X, y, None, pairwise)
-    groups, order = found.groups, np.argsort(found.groups, kind="stable")
-    places = np.argsort(order) - np.searchsorted(groups[order], groups)
-    observation = places * found.counts[groups] // np.bincount(groups)[groups]
-    first = first_equal(groups * len(groups) + observation)
-    return None if (first == np.arange(len(first))).all() else first
-
-
-def with_equal_targets(first: Int[np.ndarray, " n"], y: Any) -> Int[np.ndarray, " n"]:
-    """For each row, the position of the first that is in its group and has its target."""
-    return first_equal(first * len(first) + first_equal_row(as_matrix(y)))
-
-
 def _repeats(weights: Float[np.ndarray, " n"] | None, n_rows: int) -> Int[np.ndarray, " n"]:
     if weights is None:
         return np.ones(n_rows, int)
-    whole = (weights == np.round(weights)).all() and weights.sum() < 2**53
+    whole = (weights == np.round(weights)).all() and weights.sum() < _MOST_REPEATS
     return (weights if whole else weights > 0).astype(int)
 
 
@@ -141,11 +123,9 @@ def _covering_variables(X: Any, distinct: Int[np.ndarray, " m"]) -> int:
     Neighbouring indicators that exclude each other are one variable. A lone column of other values
     always seems to be covered, and does not count.
     """
-    if X.shape[0] > len(distinct):
-        X = X[distinct]
     levels: list[int] = []
     last, indicators = np.zeros(len(distinct), int), False
-    for column in columns(X):
+    for column in columns(X, distinct):
         if (size := int(column.max()) + 1) == 1:
             continue
         joint = np.unique(last * size + column, return_inverse=True)[1]
@@ -167,19 +147,17 @@ def _are_revisits(
     unknown. It holds for random draws, whose counts have about the variance of Poisson's. A large
     bootstrap sample looks the same, so the nearest neighbours must also predict nothing.
     """
-    mean, targets = counts.mean(), targets[distinct]
-    drawn = mean >= 4 and 1 / 3 <= counts.var() / mean <= 3
+    # Fisher's test of the index of dispersion, at three standard errors.
+    drawn = abs(counts.var() / counts.mean() - 1) <= 3 * np.sqrt(2 / len(counts))
     if not drawn or np.count_nonzero(counts == 1) >= _UNSEEN * counts.sum():
         return False
-    if X.dtype.kind not in "biuf" or len(distinct) <= _NEIGHBOURS:
+    rows, targets = X[distinct].astype(float), targets[distinct]
+    if len(distinct) <= _NEIGHBOURS or not np.isfinite(rows.sum()):
         return False
     # Few tables get this far, and `cv_loss` does not wait for these imports.
     from sklearn.neighbors import NearestNeighbors
     from sklearn.preprocessing import StandardScaler
 
-    rows = X[distinct].astype(float)
-    if not np.isfinite(rows.sum()):
-        return False
     rows = StandardScaler(with_mean=False).fit_transform(rows)
     nearest = NearestNeighbors(n_neighbors=_NEIGHBOURS).fit(rows).kneighbors(return_distance=False)
     chance = np.mean(np.bincount(targets)[targets] - 1) / (len(targets) - 1)

@@ -9,18 +9,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Int
 
-# Entries that are read at once. The rows may be a mapped file that does not fit in memory.
-_PART = 2**20
-
-
-def first_equal_row(X: Any, rounded: bool = False) -> Int[np.ndarray, " n"]:
-    """For each row of an `as_matrix`, the position of the first that equals it.
-
-    Args:
-        rounded: Whether to compare in float32, as for a Gram matrix, whose equal rows differ by
-            rounding.
-    """
-    return first_equal(_hashes(X, rounded))
+from jaxkern.machines.repeats import row_keys
 
 
 def first_equal(keys: np.ndarray) -> Int[np.ndarray, " n"]:
@@ -29,22 +18,34 @@ def first_equal(keys: np.ndarray) -> Int[np.ndarray, " n"]:
     return first[key]
 
 
-def as_matrix(X: Any) -> Any:
-    """`X` as a canonical sparse matrix, a matrix of numbers, or a matrix of objects."""
+def first_equal_row(X: Any) -> Int[np.ndarray, " n"]:
+    """For each row of an `as_numbers`, the position of the first that equals it."""
+    return first_equal(row_keys(X)) if X.shape[1] else np.zeros(X.shape[0], int)
+
+
+def as_numbers(X: Any) -> Any:
+    """`X` as a dense or CSR matrix. Text, other objects and a frame's columns become ranks."""
     if scipy.sparse.issparse(X):
         X = scipy.sparse.csr_array(X, copy=True)
         X.sum_duplicates()
-        X.eliminate_zeros()
         return X
     if hasattr(X, "columns") and hasattr(X, "items"):
         # Column by column, the numbers of a mixed table need not become objects.
         return np.column_stack([_ranks(np.asarray(column)) for _, column in X.items()])
-    if not hasattr(X, "shape"):
-        numbers = all(np.isscalar(row) or _is_vector(row, X[0]) for row in X)
-        text = any(isinstance(row, str | bytes) for row in X)
-        X = X if numbers and not text else np.fromiter(X, object, len(X))
-    X = np.asarray(X)
-    return X.reshape(len(X), -1)
+    if not hasattr(X, "shape") and not all(_is_vector(row, X[0]) for row in X):
+        X = np.fromiter(X, object, len(X))
+    X = np.asarray(X).reshape(len(X), -1)
+    return X if X.dtype.kind in "biuf" else np.column_stack(list(columns(X)))
+
+
+def columns(X: Any, rows: Any = slice(None)) -> Iterator[Int[np.ndarray, " n"]]:
+    """Each column of some rows as ranks. Empty sparse ones are left out."""
+    if scipy.sparse.issparse(X):
+        X = X[rows].tocsc()
+        filled = np.flatnonzero(np.diff(X.indptr))
+        yield from (_ranks(X[:, [j]].toarray()[:, 0]) for j in filled)
+    else:
+        yield from (_ranks(X[rows, j]) for j in range(X.shape[1]))
 
 
 def _is_vector(row: Any, like: Any) -> bool:
@@ -52,21 +53,12 @@ def _is_vector(row: Any, like: Any) -> bool:
     return isinstance(row, kinds) and len(row) == len(like) and all(map(np.isscalar, row))
 
 
-def _hashes(X: Any, rounded: bool = False) -> Int[np.ndarray, " n"]:
-    if scipy.sparse.issparse(X):
-        parts = (np.split(each, X.indptr[1:-1]) for each in (X.indices, X.data))
-        return np.array([hash((i.tobytes(), v.tobytes())) for i, v in zip(*parts, strict=True)])
-    found, step = [], max(1, _PART // max(1, X.shape[1]))
-    for start in range(0, len(X), step):
-        part = X[start : start + step]
-        if part.dtype == object:
-            found += [hash(tuple(map(_key, row))) for row in part]
-            continue
-        if part.dtype.kind == "f":
-            # Adding zero gives −0.0 the bits of 0.0.
-            part = (part.astype(np.float32) if rounded else part) + 0.0
-        found += [hash(row.tobytes()) for row in part]
-    return np.array(found)
+def _ranks(column: np.ndarray) -> Int[np.ndarray, " n"]:
+    """Objects get theirs in the order in which they first occur."""
+    if column.dtype != object:
+        return np.unique(column, return_inverse=True)[1]
+    seen: dict[str, int] = {}
+    return np.array([seen.setdefault(_key(value), len(seen)) for value in column])
 
 
 def _key(value: Any) -> str:
@@ -77,19 +69,3 @@ def _key(value: Any) -> str:
         return joblib.hash(value)
     except (pickle.PicklingError, TypeError):
         return str(id(value))
-
-
-def columns(X: Any) -> Iterator[Int[np.ndarray, " n"]]:
-    """Each column of an `as_matrix` as ranks. Empty sparse ones are left out."""
-    if scipy.sparse.issparse(X):
-        X = X.tocsc()
-        filled = np.flatnonzero(np.diff(X.indptr))
-        yield from (_ranks(X[:, [j]].toarray()[:, 0]) for j in filled)
-    else:
-        yield from (_ranks(X[:, j]) for j in range(X.shape[1]))
-
-
-def _ranks(column: np.ndarray) -> Int[np.ndarray, " n"]:
-    """Objects get theirs in the order in which they first occur."""
-    keys = first_equal_row(column[:, None]) if column.dtype == object else column
-    return np.unique(keys, return_inverse=True)[1]

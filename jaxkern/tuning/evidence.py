@@ -31,26 +31,37 @@ class MixedModel(Setting):
     """A kernel and a machine, with the variances of the `Points`' random effects by name.
 
     Attributes:
-        coupling: The kernel is multiplied by one plus this times the variance of the repeats. For
-            ridge it is the points' mean count. `alpha` is then all the noise of such a point, as a
-            fit without random effects needs it.
+        scale: With the `couplings`, a change of variables that makes `alpha` or `C` the value that
+            a fit without random effects needs. The kernel is multiplied by `gain`.
+        couplings: By the name of an effect, the factor on its variance in `gain`.
     """
 
     variances: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    coupling: float = 0.0
+    scale: float = 1.0
+    couplings: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def starting(cls, setting: Setting, points: Points) -> Self:
         """`setting`, with effects so large that the kernel need not stand in for them at first."""
-        variances = dict.fromkeys(points.effects, 1.0)
+        variances, couplings = dict.fromkeys(points.effects, 1.0), {}
         if "repeats" in variances and not setting.machine.classifies:
+            couplings["repeats"] = float(points.counts.mean())
             within = points.squares.sum() / max(points.counts.sum() - len(points), 1)
             if within > 0:
                 variances["repeats"] += points.means.var(axis=0).sum() / within / 10
         most = _MOST_VARIANCE / 1000 / points.counts.max()
         variances = {name: min(value, most) for name, value in variances.items()}
-        coupling = 0.0 if setting.machine.classifies else float(points.counts.mean())
-        return cls(setting.kernel, setting.machine, setting.marks, variances, coupling)
+        return cls(setting.kernel, setting.machine, setting.marks, variances, 1.0, couplings)
+
+    def for_plain_fit(self, points: Points) -> Self:
+        """The model whose `alpha` or `C` suits a fit with the points' full weights and no effects.
+
+        That fit takes a point's noise to be `1 / weight`. Here it is `1 / count` plus the effects'
+        variances, and `gain` is the ratio of the two for the average point.
+        """
+        couplings = dict.fromkeys(self.variances, points.weights.mean() / self.process.noise)
+        scale = float(points.weights.sum() / points.counts.sum())
+        return dataclasses.replace(self, scale=scale, couplings=couplings)
 
     def parameters(self) -> dict[str, Parameter]:
         own = {n: Parameter(v, Declaration(POSITIVE), Mark()) for n, v in self.variances.items()}
@@ -59,7 +70,9 @@ class MixedModel(Setting):
     def with_values(self, values: Mapping[str, Any]) -> Self:
         variances = {name: values.get(name, old) for name, old in self.variances.items()}
         found = super().with_values(values)
-        return dataclasses.replace(found, variances=variances, coupling=self.coupling)
+        return dataclasses.replace(
+            found, variances=variances, scale=self.scale, couplings=self.couplings
+        )
 
     def by_name(self, kernel: Kernel, machine: Machine, variances: Any = ()) -> dict[str, Any]:
         return super().by_name(kernel, machine) | dict(variances)
@@ -72,7 +85,7 @@ class MixedModel(Setting):
     @property
     def gain(self) -> float:
         """The factor on the kernel, beside the machine's amplitude."""
-        return 1 + self.coupling * float(self.variances.get("repeats", 0))
+        return self.scale + sum(c * float(self.variances[n]) for n, c in self.couplings.items())
 
     def correlation(self, name: str) -> float:
         """The share of a row's noise and effects that is one effect's."""
@@ -134,10 +147,11 @@ class Evidence(Criterion):
         # It becomes the lower triangle of the derivative in A.
         lower /= 2
         slopes = {name: _shared_sum(lower, points.effects[name]) for name in setting.variances}
-        if "repeats" in slopes:
+        if setting.couplings:
             whole = 2 * np.vdot(lower.T, A) - lower.diagonal() @ A.diagonal()
             of_kernel = whole - sum(setting.variances[name] * slopes[name] for name in slopes)
-            slopes["repeats"] += of_kernel / gain * setting.coupling
+            for name, coupling in setting.couplings.items():
+                slopes[name] += of_kernel / gain * coupling
         lower *= gain
         gradient = machine.covariance_back(matrix, points.rows, lower, self.n_jobs)
         return [_Found(nats, (*gradient, slopes), coef)]

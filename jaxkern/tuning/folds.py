@@ -53,7 +53,7 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
 
 
 class Pieces(NamedTuple):
-    """The rows that have weight, each with its fold. One whose repeats part is there for each fold.
+    """The rows that have weight, with their folds. A weight shared among folds has a piece in each.
 
     Attributes:
         shares: The piece's share of its row's weight.
@@ -87,11 +87,9 @@ def deal(observations: Observations, y: np.ndarray, count: int | None, seed: int
         sizes = np.ones(len(fold), int)
     else:
         _check_count(count, max(int(repeats.sum()), len(repeats)), "rows")
-        # Even shares of a group would make every fold a small copy of the training rows.
-        table = np.random.default_rng(seed).multinomial(counts - 1, np.full(count, 1 / count))
-        table[np.arange(len(leaders)), _deal(y[leaders], count, seed)] += 1
+        table = _deal_counts(y[leaders], counts, count, seed)
         (group, fold), sizes = np.nonzero(table), table[table > 0]
-    # The repeats stand in a line, group by group. The folds' ends and the rows' ends both cut it.
+    # Number all repeats, group by group. A piece is a run of them within one row and one fold.
     rows = np.flatnonzero(repeats)
     rows = rows[np.argsort(observations.groups[rows], kind="stable")]
     per_observation = np.bincount(observations.groups, repeats)[leaders].astype(int) // counts
@@ -122,11 +120,34 @@ def _deal(y: np.ndarray, count: int, seed: int = 0) -> Int[np.ndarray, " n"]:
     return fold
 
 
+def _deal_counts(
+    y: np.ndarray, counts: Int[np.ndarray, " g"], count: int, seed: int
+) -> Int[np.ndarray, "g count"]:
+    """Each group's observations in each fold. Its first is dealt by target, the rest at random.
+
+    Even shares of each group would make every fold a small copy of its training rows.
+    """
+    table, left = np.zeros((len(y), count), int), counts - 1
+    table[np.arange(len(y)), _deal(y, count, seed)] = 1
+    random = np.random.default_rng(seed)
+    for fold in range(count if left.any() else 0):
+        drawn = random.multivariate_hypergeometric(left, left.sum() // (count - fold))
+        table[:, fold] += drawn
+        left -= drawn
+    return table
+
+
+def group_numbers(groups: Any, n_rows: int) -> Int[np.ndarray, " n"]:
+    """Each row's group as a number from zero."""
+    if np.shape(groups) != (n_rows,):
+        raise ValueError(f"groups must have one entry per row, {n_rows}, not {np.shape(groups)}.")
+    return np.unique(groups, return_inverse=True)[1]
+
+
 def _deal_groups(y: np.ndarray, count: int, groups: Any) -> Int[np.ndarray, " n"]:
     """Each row's fold, from dealing out whole groups by the target of their first row."""
-    if np.shape(groups) != (len(y),):
-        raise ValueError(f"groups must have one entry per row, {len(y)}, not {np.shape(groups)}.")
-    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+    group = group_numbers(groups, len(y))
+    first = np.unique(group, return_index=True)[1]
     _check_count(count, len(first), "groups")
     return _deal(y[first], count)[group]
 

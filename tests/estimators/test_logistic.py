@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
+from scipy.stats import multivariate_normal
 from sklearn.datasets import make_classification
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
@@ -44,8 +45,8 @@ def test_an_indefinite_kernel_is_an_error():
         jk.KernelLogistic(kernel="precomputed", C=100).fit(-X @ X.T, TWO)
 
 
-def objective_of(estimator, y, loss, X=X):
-    model = SplitModel.of(estimator, X, y, {}, None)
+def objective_of(estimator, y, loss, X=X, **metadata):
+    model = SplitModel.of(estimator, X, y, metadata, None)
     setup = set_up(model, jk.GradientSearchCV(estimator), None, loss)
     objective = Objective(setup.centre, lambda *_: None)
     objective.restart(setup.criteria[-1], objective.space.centre)
@@ -96,6 +97,43 @@ def test_gradients_match_finite_differences(kind, rows, y, loss):
     slope = objective.gradient(at) @ way
     up, down = (objective.evaluate(at.point + h * way, at).measure.nats for h in (1e-3, -1e-3))
     assert slope == pytest.approx((up - down) / 2e-3, rel=1e-3)
+
+
+# Thirty rows, each three times with different targets, in groups that cut across them.
+REPEATED, GROUPS = np.tile(X[:30], (3, 1)), np.arange(90) // 7
+
+
+@pytest.mark.parametrize(
+    ("kind", "y"), [(jk.KernelLogistic, TWO), (jk.KernelLogistic, THREE), (jk.KernelRidge, NUMBERS)]
+)
+@pytest.mark.parametrize("groups", [None, GROUPS], ids=["repeats", "groups"])
+@jax.enable_x64(True)
+def test_each_slope_with_random_effects_matches_finite_differences(kind, y, groups):
+    model = kind(kernel=jk.Gaussian())
+    objective = objective_of(model, y, "evidence", REPEATED, sample_weight=WEIGHTS, groups=groups)
+    at, size = objective.best, 3 if groups is None else 4
+    up, down = (
+        np.array(
+            [objective.evaluate(at.point + step, at).measure.nats for step in h * np.eye(size)]
+        )
+        for h in (0.01, -0.01)
+    )
+    assert objective.gradient(at) == pytest.approx((up - down) / 0.02, rel=1e-3, abs=1e-4)
+
+
+@jax.enable_x64(True)
+def test_the_evidence_of_weights_and_effects_is_the_normal_density_of_all_copies():
+    model, rows = jk.KernelRidge(kernel=jk.Gaussian()), np.arange(90).repeat(WEIGHTS)
+    given = {"sample_weight": WEIGHTS, "groups": GROUPS}
+    best = objective_of(model, NUMBERS, "evidence", REPEATED, **given).best
+    setting, y = best.setting, NUMBERS[rows]
+    covariance = setting.gain / setting.machine.alpha * RBF(setting.kernel.sigma)(REPEATED[rows])
+    for name, codes in [("repeats", rows % 30), ("groups", GROUPS[rows])]:
+        covariance += setting.variances[name] * (codes[:, None] == codes)
+    covariance += np.eye(len(y))
+    covariance *= y @ np.linalg.solve(covariance, y) / len(y)
+    expected = -multivariate_normal(cov=covariance).logpdf(y) - len(y) * (1 + np.log(2 * np.pi)) / 2
+    assert best.measure.nats == pytest.approx(expected, abs=1e-6)
 
 
 def test_values_without_a_row_are_near_those_of_refits():

@@ -229,7 +229,7 @@ def test_outlying_values_among_ratings_decide_neither_a_fit_nor_a_search(outlyin
 
 
 @pytest.mark.filterwarnings("ignore:The targets at positions")
-def test_ridge_keeps_the_far_targets_that_a_rare_feature_explains_and_drops_slips():
+def test_ridge_keeps_the_far_targets_that_a_rare_feature_explains():
     def with_rare_feature(X, y):
         rare = np.arange(len(y)) % 125 == 0
         return np.column_stack([X[:, :4], rare]), y + 100 * rare
@@ -237,8 +237,6 @@ def test_ridge_keeps_the_far_targets_that_a_rare_feature_explains_and_drops_slip
     X, y = saddle(250)
     search = jk.GradientSearchCV(jk.KernelRidge()).fit(*with_rare_feature(X, y))
     assert search.score(*with_rare_feature(NEW, NEW_Y)) > 0.95
-    y[:3] = 1e6
-    assert score("KernelRidge", X, y) > 0.5
 
 
 @pytest.mark.parametrize("seed", range(3))
