@@ -25,10 +25,17 @@ for _name, _value in [("numpy_rank_promotion", "raise"), ("numpy_dtype_promotion
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the slow, full crossings")
+    parser.addoption("--jitter", type=int, metavar="SEED", help="disturb the data's last bits")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "exhaustive: runs only with --exhaustive")
+    if (seed := config.getoption("--jitter")) is not None:
+        from tests import jitter
+
+        patch = pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
+        jitter.install(patch, seed)
 
 
 def pytest_collection_modifyitems(config, items):

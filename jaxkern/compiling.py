@@ -27,7 +27,9 @@ _MOST_PROGRAMS = 48
 
 
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    """Whether new arrays and programs go to a CPU, which `jax.default_device` can decide."""
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
 
 
 def full_precision(function: Function) -> Function:

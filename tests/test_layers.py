@@ -10,8 +10,9 @@ import jaxkern as jk
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / "jaxkern").rglob("*.py"))
 LEVELS = {
-    "compiling": 0,
-    "fork": 0,
+    "cache": -1,
+    "compiling": -1,
+    "fork": -1,
     "kernels": 0,
     "solver": 1,
     "machines": 2,
@@ -20,6 +21,7 @@ LEVELS = {
     "estimators": 4,
     "saving": 5,
     "plot": 5,
+    "cli": 6,
 }
 
 
@@ -31,15 +33,21 @@ def imported_modules(file):
             yield from (alias.name for alias in node.names)
 
 
+def level(module):
+    """That of a module's layer. The package's own names come from every layer but the command."""
+    return LEVELS.get([*module.split("."), ""][1], 6)
+
+
 def test_imports_only_go_down():
+    modules = {".".join(file.relative_to(ROOT).with_suffix("").parts): file for file in FILES}
     upward = [
-        (file.relative_to(ROOT).as_posix(), module)
-        for layer, level in LEVELS.items()
-        for file in (ROOT / "jaxkern" / layer).rglob("*.py")
+        (name, module)
+        for name, file in modules.items()
         for module in imported_modules(file)
-        if module.startswith("jaxkern.") and LEVELS.get(module.split(".")[1], 6) > level
+        if module.split(".")[0] == "jaxkern" and level(module) > level(name)
     ]
     assert not upward
+    assert {name.split(".")[1] for name in modules} - {"__init__", "__main__"} == LEVELS.keys()
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -68,11 +68,13 @@ def nested_score(
     metadata = {"sample_weight": sample_weight, "groups": groups, **params}
     # On all rows this only finds the observations and the machine's weights, and no score.
     model = SplitModel.of(
-        search.estimator, X, y, metadata, cv if hasattr(cv, "split") else search.cv
+        search.estimator, X, y, metadata, cv if hasattr(cv, "split") else search.cv, search.scoring
     )
     sample_weight = model.metadata.sample_weight if sample_weight is None else sample_weight
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}
     scorer = _scorer(search, scoring, weights)
+    if scoring is None:
+        weights |= model.metadata.scores
     groups = metadata.get(requested(cv, "split", "groups"))
     if isinstance(cv, numbers.Integral) and groups is None:
         pieces = deal(model.observations, np.asarray(y), int(cv))

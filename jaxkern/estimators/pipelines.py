@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Bool
 from sklearn import get_config
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -45,7 +45,7 @@ from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.problems import Problem
 from jaxkern.machines.targets import dominant
 from jaxkern.tuning.copies import Observations
-from jaxkern.tuning.folds import Fold, FoldData, Pieces, merged
+from jaxkern.tuning.folds import Fold, FoldData, FoldPieces, merged
 from jaxkern.tuning.losses import is_robust
 from jaxkern.tuning.space import Setting
 
@@ -59,11 +59,12 @@ WRAPPERS = {
 
 
 class Metadata(NamedTuple):
-    """The machine's weights, the folds' groups, and the arguments of a pipeline's earlier steps."""
+    """The machine's weights, the folds' groups, and what earlier steps and the scores request."""
 
     sample_weight: Any
     groups: Any
     steps: dict[str, Any]
+    scores: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +92,7 @@ class SplitModel:
     @property
     def fit_params(self) -> dict[str, Any]:
         """What the whole model's `fit` takes beside `X` and `y`."""
-        weights, _, steps = self.metadata
+        weights, _, steps, _ = self.metadata
         if weights is None:
             return steps
         if get_config()["enable_metadata_routing"]:
@@ -112,8 +113,10 @@ class SplitModel:
         return (own or wrapped) and len(self.training.problems) > 1
 
     @classmethod
-    def of(cls, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any) -> Self:
-        """Check the model and its data. `cv` may have a request for some of the `metadata`."""
+    def of(
+        cls, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any, scoring: Any = None
+    ) -> Self:
+        """Check the model and its data. `cv` and `scoring` may request some of the `metadata`."""
         model = with_our_estimator(model)
         (head, estimator, prefix), wrappers = split_pipeline(model, WRAPPERS), _wrappers(model)
         if not (
@@ -125,7 +128,8 @@ class SplitModel:
             )
         if uses_given(estimator.kernel):
             X = stacked(estimator.kernel, X)
-        routed, features = route(metadata, head, estimator, _path(model), cv), X
+        scored = score_keys(scoring, model)
+        routed, features = route(metadata, head, estimator, _path(model), cv, scored), X
         targets = functools.reduce(_inner_targets, wrappers, y)
         if head is not None:
             features = head.fit_transform(X, y, **routed.steps)
@@ -158,7 +162,9 @@ class SplitModel:
             "out. Correct them, or pass loss='squared_error' to keep them.",
             stacklevel=4,
         )
-        metadata = self.metadata._replace(sample_weight=np.where(ruinous, 0, weights))
+        kept, (before, *_, scores) = np.where(ruinous, 0, weights), self.metadata
+        scores = {key: kept if value is before else value for key, value in scores.items()}
+        metadata = self.metadata._replace(sample_weight=kept, scores=scores)
         given = self.estimator, self.features, self.training.y, metadata.sample_weight
         training = _training(*given, self.wrappers)
         return dataclasses.replace(self, metadata=metadata, training=training)
@@ -178,15 +184,15 @@ class SplitModel:
             found.append(Observations.of(self.X, self.training.y, self.training.weights))
         return min(found, key=lambda each: len(np.unique(each.equal)))
 
-    def in_pieces(self, pieces: Pieces) -> Self:
+    def in_pieces(self, pieces: FoldPieces) -> Self:
         """The same fitted steps and estimator, with a row for each piece."""
         rows, weights = pieces.rows, self.training.weights[pieces.rows] * pieces.shares
-        steps = on_pieces(self.metadata.steps, pieces, self.metadata.sample_weight)
+        whole, _, *others = self.metadata
         X, y = self.part(rows, rows)
         features = X if self.head is None else _safe_indexing(indexable(self.features)[0], rows)
         targets = _safe_indexing(functools.reduce(_inner_targets, self.wrappers, self.y), rows)
         training = _training(self.estimator, features, targets, weights, self.wrappers)
-        metadata = Metadata(weights, None, steps)
+        metadata = Metadata(weights, None, *(on_pieces(each, pieces, whole) for each in others))
         return dataclasses.replace(
             self, X=X, y=y, metadata=metadata, features=features, training=training
         )
@@ -200,11 +206,15 @@ class SplitModel:
         renamed = {} if isinstance(self.estimator.kernel, Kernel) else ARGUMENTS
         return {self.prefix + renamed.get(n, n): plain(value) for n, value in values.items()}
 
+    def unfitted(self) -> Any:
+        """A copy of the whole model, whose `fit` accepts the `fit_params`."""
+        return _with_default_requests(clone(self.model))
+
     def refit(self, arguments: dict[str, Any]) -> Any:
         """The model with these arguments, fitted on all rows."""
         self.model.set_params(**arguments)
         if self.wrappers:
-            return clone(self.model).fit(self.X, self.y, **self.fit_params)
+            return self.unfitted().fit(self.X, self.y, **self.fit_params)
         self.estimator.fit(self.features, self.y, sample_weight=self.metadata.sample_weight)
         return self.model
 
@@ -303,7 +313,9 @@ def with_our_estimator(model: Any) -> Any:
     ours = {kind.__name__: kind for kind in (SVC, NuSVC, SVR, NuSVR, KernelRidge)}
     if not (type(last).__module__.startswith("sklearn.") and type(last).__name__ in ours):
         return model
-    last = ours[type(last).__name__](**last.get_params(deep=False))
+    theirs, last = last, ours[type(last).__name__](**last.get_params(deep=False))
+    if hasattr(theirs, "_metadata_request"):
+        last._metadata_request = theirs._metadata_request
     return model.set_params(**{prefix.removesuffix("__"): last}) if prefix else last
 
 
@@ -361,9 +373,18 @@ def feature_names(model: Any) -> list[str] | None:
 
 
 def route(
-    given: Mapping[str, Any], head: Pipeline | None, estimator: Any, prefix: str, cv: Any
+    given: Mapping[str, Any],
+    head: Pipeline | None,
+    estimator: Any,
+    prefix: str,
+    cv: Any,
+    scored: set[str],
 ) -> Metadata:
-    """Share out what was `given` to `fit`, among the parts from `split_pipeline` and the folds."""
+    """Share out what was `given` to `fit`, among the parts from `split_pipeline` and the folds.
+
+    Args:
+        scored: The keys that the scores request.
+    """
     given = {name: value for name, value in given.items() if value is not None}
     weights, groups = requested(estimator, "fit", "sample_weight"), requested(cv, "split", "groups")
     if get_config()["enable_metadata_routing"]:
@@ -375,13 +396,14 @@ def route(
             weights = prefix + "sample_weight"
         known = {} if head is None else head.get_params()
         steps = {name for name in given if name.rpartition("__")[0] in known}
-    if unknown := given.keys() - steps - {weights, groups, "sample_weight", "groups"}:
+    if unknown := given.keys() - steps - scored - {weights, groups, "sample_weight", "groups"}:
         raise TypeError(
             f"fit got {', '.join(sorted(unknown))}, which nothing in the model takes. Name a "
             "pipeline's step, as in svc__sample_weight, or with metadata routing let the step "
             "request it."
         )
-    return Metadata(given.get(weights), given.get(groups), {name: given[name] for name in steps})
+    others = ({name: given[name] for name in names} for names in (steps, scored & given.keys()))
+    return Metadata(given.get(weights), given.get(groups), *others)
 
 
 def requested(consumer: Any, method: str, name: str) -> str:
@@ -390,6 +412,39 @@ def requested(consumer: Any, method: str, name: str) -> str:
         return name
     request = getattr(get_routing_for_object(consumer), method).requests.get(name)
     return request if isinstance(request, str) else "" if request is False else name
+
+
+def score_requests(scorer: Any, model: Any) -> dict[str, Any]:
+    """Under metadata routing, the requests of a metric's scorer, or else of the model's `score`."""
+    if not get_config()["enable_metadata_routing"]:
+        return {}
+    owner = scorer if hasattr(scorer, "_score_func") else split_pipeline(model)[1]
+    # A wrapper's routing holds its own requests privately. One that has none gets no weights.
+    routing = get_routing_for_object(owner)
+    own = getattr(routing, "_self_request", routing)
+    return {"sample_weight": False} if own is None else dict(own.score.requests)
+
+
+def score_keys(scoring: Any, model: Any) -> set[str]:
+    """The keys of the metadata that a `scoring` argument asks for."""
+    several = scoring.values() if isinstance(scoring, dict) else [scoring]
+    requests = (pair for scorer in several for pair in score_requests(scorer, model).items())
+    return {name if request is True else request for name, request in requests if request}
+
+
+def _with_default_requests(model: Any) -> Any:
+    """Set each open request for weights in `fit`: the machine takes them, and no other step does.
+
+    scikit-learn's own `fit` of the whole model then routes them as the search does.
+    """
+    if get_config()["enable_metadata_routing"]:
+        machine = split_pipeline(model, WRAPPERS)[1]
+        for part in [model, *model.get_params().values()]:
+            if isinstance(part, BaseEstimator) and hasattr(part, "set_fit_request"):
+                requests = part._get_metadata_request().fit.requests
+                if requests.get("sample_weight", False) is None:
+                    part.set_fit_request(sample_weight=part is machine or part in _wrappers(model))
+    return model
 
 
 def on_rows(metadata: Mapping[str, Any], rows: np.ndarray, n_rows: int) -> dict[str, Any]:
@@ -402,7 +457,7 @@ def on_rows(metadata: Mapping[str, Any], rows: np.ndarray, n_rows: int) -> dict[
     return {n: _safe_indexing(v, rows) if per_row(v) else v for n, v in metadata.items()}
 
 
-def on_pieces(metadata: Mapping[str, Any], pieces: Pieces, weights: Any) -> dict[str, Any]:
+def on_pieces(metadata: Mapping[str, Any], pieces: FoldPieces, weights: Any) -> dict[str, Any]:
     """The metadata with a row for each piece. Where it holds the `weights`, they are shared out."""
     found = on_rows(metadata, pieces.rows, len(weights))
     return found | {n: found[n] * pieces.shares for n, v in metadata.items() if v is weights}

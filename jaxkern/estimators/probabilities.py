@@ -16,7 +16,7 @@ from jaxkern.estimators.one_vs_one import pairs
 from jaxkern.machines.machine import Fit
 from jaxkern.solver.state import Status
 from jaxkern.tuning.copies import Observations
-from jaxkern.tuning.folds import Pieces, deal
+from jaxkern.tuning.folds import FoldPieces, deal
 from jaxkern.tuning.losses import smoothed_targets
 
 _FOLDS = 5
@@ -37,7 +37,7 @@ def calibrate(
     for k, (problem, fit) in enumerate(zip(training.problems, fits, strict=True)):
         places = np.full(len(training.y), -1)
         places[problem.rows] = np.arange(len(problem.rows))
-        own = Pieces(*(part[places[pieces.rows] >= 0] for part in pieces))
+        own = FoldPieces(*(part[places[pieces.rows] >= 0] for part in pieces))
         rows = places[own.rows]
         values, weights = fit.values[rows], problem.weights[rows] * own.shares
         held_out.append((values, problem.y[rows], weights, own.counts))

@@ -4,14 +4,15 @@ import inspect
 import numbers
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+import scipy.sparse
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from jaxkern.estimators.inputs import count_rows
-from jaxkern.estimators.pipelines import SplitModel, on_rows, requested
+from jaxkern.estimators.pipelines import SplitModel, on_rows, score_requests, split_pipeline
 from jaxkern.solver.threads import serial_blas
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.held_out import HeldOut
@@ -29,6 +30,14 @@ _NEAREST = {
     "absolute_error": "mean_absolute_error median_absolute_error d2_absolute_error_score",
 }
 Scores = dict[str, list[float]]
+
+
+def default_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    """The accuracy or R². Unlike a pipeline's own `score`, it needs no request for the weights."""
+    if is_classifier(model) and not scipy.sparse.issparse(y) and np.shape(y)[1:] > (1,):
+        return float(np.average((model.predict(X) == np.asarray(y)).all(1), weights=sample_weight))
+    mixin = ClassifierMixin if is_classifier(model) else RegressorMixin
+    return mixin.score(model, X, y, sample_weight)
 
 
 def scorers(model: Any, scoring: Any) -> dict[str, Any]:
@@ -74,27 +83,43 @@ def refitted_scores(
 ) -> Scores:
     """What `GridSearchCV` gives the model with these arguments, by the names of its results."""
     found, n_rows = defaultdict(list), count_rows(model.y)
-    weights = {name: _weights_for(scorer, model) for name, scorer in named.items()}
+    metadata = {name: _metadata_for(scorer, model) for name, scorer in named.items()}
     for fitted, held_out in folds:
-        began, candidate = time.perf_counter(), clone(model.model).set_params(**arguments)
+        began, candidate = time.perf_counter(), model.unfitted().set_params(**arguments)
         candidate.fit(*model.part(fitted, fitted), **on_rows(model.fit_params, fitted, n_rows))
         found["fit_time"].append(time.perf_counter() - began)
         for side, rows in [("test", held_out), ("train", fitted)][: 1 + train]:
             began, part = time.perf_counter(), model.part(rows, fitted)
             for name, scorer in named.items():
-                given = on_rows(weights[name], rows, n_rows)
+                given = on_rows(metadata[name], rows, n_rows)
                 found[f"{side}_{name}"].append(checked_score(scorer(candidate, *part, **given)))
             found["score_time"] += [time.perf_counter() - began] * (side == "test")
     return found
 
 
-def _weights_for(scorer: Any, model: SplitModel) -> dict[str, Any]:
-    """The weights as an argument, unless the metric, or else the estimator, declined them."""
-    weights = model.metadata.sample_weight
-    if weights is None or not takes_weights(scorer):
+def score_arguments(
+    scorer: Any, model: Any, weights: Any, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What a scorer requests of the `given` metadata. With no request it takes the `weights`."""
+    requests = {"sample_weight": None} | score_requests(scorer, model)
+    found = {n: given.get(n if key is True else key) for n, key in requests.items() if key}
+    if requests["sample_weight"] is None:
+        found["sample_weight"] = weights
+    if not takes_weights(scorer):
+        found.pop("sample_weight", None)
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def _metadata_for(scorer: Any, model: SplitModel) -> dict[str, Any]:
+    if scorer is default_score and not takes_weights(split_pipeline(model.model)[1].score):
         return {}
-    owner = scorer if hasattr(scorer, "_score_func") else model.estimator
-    return {"sample_weight": weights} if requested(owner, "score", "sample_weight") else {}
+    return score_arguments(scorer, model.model, model.metadata.sample_weight, model.metadata.scores)
+
+
+def scores_as_it_fits(model: SplitModel) -> bool:
+    """Whether the default score has the machine's weights."""
+    weights = _metadata_for(default_score, model).get("sample_weight")
+    return np.array_equal(weights, model.metadata.sample_weight)
 
 
 def takes_weights(scorer: Any) -> bool:

@@ -13,28 +13,28 @@ import numpy as np
 from joblib import wrap_non_picklable_objects
 from sklearn.base import (
     BaseEstimator,
-    ClassifierMixin,
     MetaEstimatorMixin,
-    RegressorMixin,
-    is_classifier,
 )
 from sklearn.model_selection import LeaveOneOut
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.inputs import forget_fit
 from jaxkern.estimators.inspection import relevance
-from jaxkern.estimators.pipelines import SplitModel, requested, split_pipeline
+from jaxkern.estimators.pipelines import SplitModel, score_keys
 from jaxkern.estimators.scoring import (
     Scores,
+    default_score,
     held_out_scores,
     nearest_loss,
     refitted_scores,
     results,
+    score_arguments,
     scorers,
+    scores_as_it_fits,
 )
 from jaxkern.estimators.search_setup import Setup, default_loss, digest, set_up, splits_of
 from jaxkern.kernels.domains import NON_NEGATIVE
@@ -167,7 +167,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self._check_arguments()
         # The folds may be needed twice.
         cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
-        model = SplitModel.of(self.estimator, X, y, metadata, cv)
+        model = SplitModel.of(self.estimator, X, y, metadata, cv, self.scoring)
         scoring = {} if self.scoring is None else scorers(model.model, self.scoring)
         if hasattr(cv, "split") and not isinstance(cv, LeaveOneOut):
             # A splitter without a seed must give the scores the same folds as the loss.
@@ -217,12 +217,11 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         """The function that scores an evaluation with its arguments on each fold."""
         model, last = setup.data.model, setup.criteria[-1]
         # The default scores can be had from the search's own fits.
-        own = not (scoring or self.return_train_score) and (
-            model.against_rest or not model.wrappers
-        )
+        own = not (scoring or self.return_train_score) and scores_as_it_fits(model)
+        own = own and (model.against_rest or not model.wrappers)
         folds = [] if own else setup.data.folds()
         if not (own or scoring):
-            scoring = scorers(model.model, None)
+            scoring = {"score": default_score}
         names = [f"test_{name}" for name in scoring or ["score"]]
         names += [name.replace("test", "train", 1) for name in names] * self.return_train_score
         names += ["fit_time", "score_time"] * (not own)
@@ -360,21 +359,28 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         """The logarithm of `predict_proba`."""
         return self._best().predict_log_proba(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The tuned model's `scoring`, or else its accuracy, or its R² for regression."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+        """The tuned model's `scoring`, or else its accuracy, or its R² for regression.
+
+        Args:
+            params: What the score requests under metadata routing, such as weights by an alias.
+        """
+        best, scorer = self._best(), default_score
         if self.scoring is not None:
-            found = scorers(self._best(), self.scoring)
-            if self._deciding not in found:
+            if self._deciding not in (found := scorers(best, self.scoring)):
                 raise ValueError("With several scores, score needs refit to name one.")
-            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-            return found[self._deciding](self._best(), X, y, **weights)
-        if not requested(split_pipeline(self._best())[1], "score", "sample_weight"):
-            sample_weight = None
-        mixin = ClassifierMixin if is_classifier(self) else RegressorMixin
-        return mixin.score(self, X, y, sample_weight)
+            scorer = found[self._deciding]
+        if unknown := params.keys() - score_keys(self.scoring, best):
+            raise TypeError(f"score got {', '.join(sorted(unknown))}, which no score requests.")
+        given = {"sample_weight": sample_weight, **params}
+        return scorer(best, X, y, **score_arguments(scorer, best, sample_weight, given))
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """What the search, the estimator and the splitter request."""
+        """What the search, the estimator, the splitter and the scores request."""
+        scores = MetadataRequest(owner=type(self).__name__)
+        for key in score_keys(self.scoring, self.estimator):
+            scores.score.add_request(param=key, alias=True)
+        to_scores = MethodMapping().add(caller="fit", callee="score")
         return (
             MetadataRouter(owner=self)
             .add_self_request(self)
@@ -383,6 +389,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
                 method_mapping=MethodMapping().add(caller="fit", callee="fit"),
             )
             .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+            .add(scorer=scores, method_mapping=to_scores.add(caller="score", callee="score"))
         )
 
     @property

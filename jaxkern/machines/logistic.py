@@ -165,7 +165,8 @@ class Logistic(GaussianProcess):
             lower = add_outer(np.zeros((len(rows),) * 2, order="F"), adjoint, found.coef)
             return self.covariance_back(matrix, rows, lower, options.n_jobs)
 
-        return summed(in_threads(one, range(len(problems)), options.n_jobs))
+        with enough_memory(len(problems[0].rows)):
+            return summed(in_threads(one, range(len(problems)), options.n_jobs))
 
 
 def against_rest(labels: np.ndarray, n_classes: int) -> Float[np.ndarray, "n k"]:

@@ -50,7 +50,8 @@ class Ridge(PrimalMachine, GaussianProcess):
     def pullback_one(
         self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
-        return values_back(Ridge.values, kernel, self, data, cotangent)
+        with enough_memory(int(np.count_nonzero(data.weights))):
+            return jax.device_get(values_back(Ridge.values, kernel, self, data, cotangent))
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"alpha": variance * weights.mean() / 10}

@@ -52,7 +52,7 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
     return pairs
 
 
-class Pieces(NamedTuple):
+class FoldPieces(NamedTuple):
     """The rows that have weight, with their folds. A weight shared among folds has a piece in each.
 
     Attributes:
@@ -73,12 +73,12 @@ class Pieces(NamedTuple):
         """The folds as row numbers, if no row is cut."""
         return [(self.rows[train], self.rows[tested]) for train, tested in _pairs(self.folds)]
 
-    def as_rows(self) -> "Pieces":
+    def as_rows(self) -> "FoldPieces":
         """The same, in a table that has a row for each piece."""
         return self._replace(rows=np.arange(len(self.rows)), shares=np.ones(len(self.rows)))
 
 
-def deal(observations: Observations, y: np.ndarray, count: int | None, seed: int = 0) -> Pieces:
+def deal(observations: Observations, y: np.ndarray, count: int | None, seed: int = 0) -> FoldPieces:
     """The observations in `count` folds, or fewer if they are too few. None gives each its own."""
     repeats, leaders = observations.repeats, observations.leaders
     counts = observations.counts[leaders]
@@ -99,7 +99,7 @@ def deal(observations: Observations, y: np.ndarray, count: int | None, seed: int
     fold = np.unique(fold[np.searchsorted(fold_ends, ends)], return_inverse=True)[1]
     equal = np.bincount(observations.equal, repeats)[observations.equal[rows]]
     found = rows, fold, lengths / repeats[rows], observations.counts[rows] * lengths / equal
-    return Pieces(*(part[np.argsort(rows, kind="stable")] for part in found))
+    return FoldPieces(*(part[np.argsort(rows, kind="stable")] for part in found))
 
 
 def folds_among(splits: Sequence[Fold], rows: Int[np.ndarray, " k"]) -> list[Fold]:

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int
 from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.dual_machine import DualMachine
+from jaxkern.machines.gaussian_process import enough_memory
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.ridge import Ridge, values_back
@@ -275,12 +276,14 @@ class _LeavingOut(Ridge):
     def train_one(
         self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
     ) -> Fit:
-        values = np.asarray(_left_out_values(self, kernel, data))
+        with enough_memory(int(np.count_nonzero(data.weights))):
+            values = np.asarray(_left_out_values(self, kernel, data))
         status = Status.CONVERGED if np.isfinite(values).all() else Status.NOT_FINITE
         return Fit(np.zeros(0), 0.0, values, status, 0.0, 0.0, 1, None)
 
     def pullback_one(self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Any) -> Any:
-        return values_back(Ridge.leave_one_out, kernel, self, data, cotangent)
+        with enough_memory(int(np.count_nonzero(data.weights))):
+            return jax.device_get(values_back(Ridge.leave_one_out, kernel, self, data, cotangent))
 
 
 _left_out_values = host_jit()(Ridge.leave_one_out)

@@ -158,6 +158,18 @@ def test_a_fit_leaves_blas_its_threads(table):
         assert threadpoolctl.threadpool_info()[: len(before)] == before
 
 
+def test_the_device_in_use_decides_which_code_runs(monkeypatch):
+    cpu = jax.devices("cpu")[0]
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert not compiling.on_cpu()
+    for device in (cpu, "cpu"):
+        with jax.default_device(device):
+            assert compiling.on_cpu()
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
+    with jax.default_device("gpu"):
+        assert not compiling.on_cpu()
+
+
 def test_compiled_programs_do_not_pile_up(monkeypatch):
     monkeypatch.setattr(compiling, "_MOST_PROGRAMS", 3)
     X, y, counts = np.random.default_rng(0).normal(size=(20, 60)), np.arange(20) % 2, []

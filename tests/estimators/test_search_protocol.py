@@ -9,7 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context, svm
 from sklearn.base import BaseEstimator, TransformerMixin, clone
-from sklearn.model_selection import GroupKFold, KFold, cross_val_score, cross_validate
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.metrics import accuracy_score, make_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -115,6 +119,73 @@ def test_an_outer_loop_routes_to_the_search(routing):
     inner, params = search(scaled(), GroupKFold(2)), {"groups": GROUPS, "sample_weight": WEIGHTS}
     theirs = cross_validate(inner, X, Y, cv=GroupKFold(2), params=params, error_score="raise")
     assert jk.nested_score(inner, X, Y, **params).scores == pytest.approx(theirs["test_score"])
+
+
+def weighing(estimator, score=True):
+    return estimator.set_fit_request(sample_weight=True).set_score_request(sample_weight=score)
+
+
+def assert_as_grid_search(model, y, scoring=None, **params):
+    """The scores of the candidates and of the best model are those that `GridSearchCV` gives."""
+    ours = search(model, KFold(3), scoring=scoring).fit(X, y, **params)
+    grid = [{name: [value] for name, value in step["params"].items()} for step in ours.history_]
+    theirs = GridSearchCV(model, grid, scoring=scoring, cv=KFold(3), error_score="raise")
+    theirs.set_params(refit=lambda _: ours.best_index_).fit(X, y, **params)
+    assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)), atol=1e-3)
+    params = {n: params[n] for n in theirs.get_metadata_routing().consumes("score", params)}
+    assert ours.score(X, y, **params) == pytest.approx(theirs.score(X, y, **params))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("wrapper", "kind", "y"),
+    [
+        (OneVsRestClassifier, jk.SVC, np.digitize(X[:, 0], [-0.5, 0.5])),
+        (MultiOutputClassifier, jk.SVC, np.digitize(X[:, :2], [-0.5, 0.5])),
+        (MultiOutputRegressor, jk.SVR, X[:, :2] ** 2),
+        (TransformedTargetRegressor, jk.SVR, X[:, 0] ** 2),
+    ],
+)
+def test_a_wrapper_is_scored_under_routing(routing, wrapper, kind, y, weighted):
+    model = wrapper(weighing(kind()) if weighted else kind())
+    if weighted and hasattr(model, "set_score_request"):
+        model.set_score_request(sample_weight=True)
+    assert_as_grid_search(model, y, **{"sample_weight": WEIGHTS} if weighted else {})
+    assert (cross_val_score(search(model), X, y, cv=2, error_score="raise") > 0).all()
+
+
+@pytest.mark.parametrize("kind", [jk.SVC, svm.SVC])
+@pytest.mark.parametrize("request_", [True, False, "alias"])
+@pytest.mark.parametrize("by_scorer", [False, True])
+def test_a_score_gets_the_weights_that_it_requests(routing, by_scorer, request_, kind):
+    machine = weighing(kind(), True if by_scorer else request_)
+    model = scaled(StandardScaler().set_fit_request(sample_weight=False), machine)
+    scorer = make_scorer(accuracy_score).set_score_request(sample_weight=request_)
+    params = {"sample_weight": WEIGHTS} | ({"alias": WEIGHTS**-2} if request_ == "alias" else {})
+    scoring = scorer if by_scorer else None
+    if kind is jk.SVC:
+        # scikit-learn's `Pipeline.score` fails unless its last step requests "sample_weight".
+        assert_as_grid_search(model if by_scorer else machine, Y, scoring, **params)
+    inner = search(model, scoring=scoring)
+    found = cross_validate(inner, X, Y, cv=KFold(2), params=params, return_estimator=True)
+    weights = {True: WEIGHTS[:60], False: None, "alias": WEIGHTS[:60] ** -2}[request_]
+    expected = accuracy_score(Y[:60], found["estimator"][0].predict(X[:60]), sample_weight=weights)
+    assert found["test_score"][0] == pytest.approx(expected)
+    assert jk.nested_score(inner, X, Y, cv=KFold(2), **params).scores[0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda model: model, OneVsRestClassifier], ids=["bare", "wrapped"]
+)
+@pytest.mark.parametrize(
+    "options", [{"scoring": "accuracy"}, {"return_train_score": True}], ids=str
+)
+def test_without_requests_the_machine_and_the_score_take_the_weights(routing, options, wrap):
+    found = search(wrap(scaled()), **options).fit(X, Y, WEIGHTS)
+    with config_context(enable_metadata_routing=False):
+        expected = search(scaled(), **options).fit(X, Y, WEIGHTS)
+    assert found.best_score_ == pytest.approx(expected.best_score_)
+    assert found.score(X, Y, WEIGHTS) == pytest.approx(expected.score(X, Y, WEIGHTS))
 
 
 @pytest.mark.parametrize(

@@ -77,12 +77,19 @@ def in_log_c(fit, kernel, X, y, C, x64, **arguments):
         return np.array(jax.value_and_grad(loss)(float(np.log(C))))
 
 
-@pytest.mark.parametrize("C", [1e-3, 0.1, 1.0])
-def test_float32_on_raw_features_gives_the_loss_of_float64_or_nan(C):
+@pytest.mark.parametrize(("scaled", "C"), [(False, 1e-3), (True, 0.1), (True, 1.0)])
+def test_float32_gives_the_loss_and_the_slope_of_float64(scaled, C):
     rows, y = load_breast_cancer(return_X_y=True)
+    rows = (rows - rows.mean(axis=0)) / rows.std(axis=0) if scaled else rows
     rough, exact = (in_log_c(jk.fit_svc, jk.Linear(), rows, 2 * y - 1, C, x) for x in (False, True))
+    assert rough == pytest.approx(exact, abs=0.002)
+
+
+def test_fits_that_rounding_defeats_give_nan_and_no_wrong_loss():
+    rows, y = load_breast_cancer(return_X_y=True)
+    rough, exact = (in_log_c(jk.fit_svc, jk.Linear(), rows, 2 * y - 1, 1, x) for x in (False, True))
+    assert np.isnan(rough).all()
     assert np.isfinite(exact).all()
-    assert rough == pytest.approx(exact, abs=0.002) or (C > 0.01 and np.isnan(rough).all())
 
 
 @pytest.mark.parametrize(("fit", "unit"), [(jk.fit_svc, 1.0), (jk.fit_svr, 1e3)])
