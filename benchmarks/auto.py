@@ -18,7 +18,7 @@ from datasets import arguments
 from sklearn.metrics import log_loss
 
 import jaxkern as jk
-from jaxkern.estimators import auto, recipe, table_kernel
+from jaxkern.estimators import means, recipe, table_kernel
 
 CLASSES = "crx contraceptive page-blocks hypothyroid spambase magic phoneme german pima vehicle"
 NUMBERS = "insurance compactiv puma32h airfoil concrete casp winequality-red"
@@ -123,10 +123,10 @@ def large(folder, names, splits):
 def with_kernel(change):
     """The recipe with `change(kernel, X)` in place of its starting kernel."""
 
-    def starting_kernel(X, labels, categorical):
-        return change(table_kernel.starting_kernel(X, labels, categorical), X)
+    def starting_kernel(X, *more):
+        return change(table_kernel.starting_kernel(X, *more), X)
 
-    return mock.patch.object(auto, "starting_kernel", starting_kernel)
+    return mock.patch.object(recipe, "starting_kernel", starting_kernel)
 
 
 def main_term(kernel):
@@ -167,7 +167,7 @@ ABLATIONS = {
     "No knots at thresholds": mock.patch.object(table_kernel, "thresholds", return_value=[]),
     "A Gaussian profile": with_main_term(lambda main, X: like(main, jk.Gaussian(jk.Fixed(1.0)))),
     "No second term": with_kernel(lambda kernel, X: main_term(kernel)),
-    "No square root": mock.patch.object(auto, "skew", return_value=0),
+    "No square root": mock.patch.object(means, "_is_skewed", return_value=False),
     "No SVM": mock.patch.object(recipe, "_FEWEST", np.inf),
     "An additive term": with_kernel(lambda k, X: k + like(main_term(k), jk.Linear())),
     "A metric of low rank": with_main_term(with_metric),

@@ -46,6 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     say_once = functools.cache(say)
     try:
         with warnings.catch_warnings():
+            # The commands say this in a note, with the file's name.
+            warnings.filterwarnings("ignore", ".*which training did not have", UserWarning)
             warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {message}")
             status = app(list(arguments) or ["--help"], "jaxkern", standalone_mode=False) or 0
         # Typer turns Ctrl-C into this status, unless another one follows at once.

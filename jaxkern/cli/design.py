@@ -74,9 +74,10 @@ def preprocessor(data: Dataset, scale: bool) -> Preprocessor:
 
 
 def automatic(design: Design, data: Dataset) -> AutoEstimator:
+    """It keeps every column, as the file's reader has left out those that number the rows."""
     if data.schema.task == "classification":
-        return AutoClassifier(class_weight="balanced" if design.balanced else None)
-    return AutoRegressor()
+        return AutoClassifier(class_weight="balanced" if design.balanced else None, keep=True)
+    return AutoRegressor(keep=True)
 
 
 def pipeline(design: Design, kernel: Kernel, data: Dataset) -> Pipeline:

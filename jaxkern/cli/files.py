@@ -107,6 +107,8 @@ def _schema_of(model: Any) -> Schema:
     known |= {
         name: Column(name, "date", form) for name, form in getattr(first, "dates_", {}).items()
     }
+    known |= {n: Column(n, "number", decimal=m) for n, m in getattr(first, "marks_", {}).items()}
+    known |= {names[j]: Column(names[j], "unused") for j in getattr(first, "ignored_", ()) if names}
     columns = [known.get(name, Column(name, "number")) for name in names]
     target = next(name for name in ("y" + "'" * n for n in itertools.count()) if name not in names)
     return Schema(

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import re
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,7 +17,7 @@ from jaxkern.cli.options import Job
 from jaxkern.cli.scores import Predictions, guess
 from jaxkern.cli.splits import OUTER_FOLDS, Examples, Split
 from jaxkern.cli.terminal import say, working
-from jaxkern.estimators.auto import AutoEstimator
+from jaxkern.estimators.auto import AutoEstimator, AutoRegressor
 from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.io.columns import with_dates
 from jaxkern.io.names import count
@@ -28,8 +27,6 @@ from jaxkern.io.schema import Dataset
 _ENOUGH = 1000
 _FEWEST_ROWS = 15
 _FOLDS = 5
-# How `AutoRegressor` names the row of a target that it leaves out.
-_POSITION = re.compile(r"at the positions \[(\d+)\]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,13 +35,13 @@ class Trained:
 
     Attributes:
         warned: The sentences of the warnings that an automatic estimator gave about its data.
-        left_out: A lone target that it did not learn from.
+        left_out: The position of a lone target that it did not learn from.
     """
 
     model: Pipeline | AutoEstimator
     search: GradientSearchCV | AutoEstimator | None = None
     warned: tuple[str, ...] = ()
-    left_out: float | None = None
+    left_out: int | None = None
 
     @property
     def interrupted(self) -> bool:
@@ -83,23 +80,23 @@ class Learner:
             return Trained(self._fitted(part.search.best_params_, self.rows), part.search)
 
     def notes(self, trained: Trained) -> list[str]:
-        """The warnings of the fit to all rows, with a file's lines for positions."""
-
-        def line(position: re.Match[str]) -> str:
-            return f"at line {self.rows.lines[int(position[1])]}"
-
-        return [_POSITION.sub(line, sentence) for sentence in trained.warned]
+        """The warnings of the fit to all rows, with a file's line for a position."""
+        if (at := trained.left_out) is None:
+            return list(trained.warned)
+        line = f"at line {self.rows.lines[at]}"
+        return [sentence.replace(f"at position {at}", line) for sentence in trained.warned]
 
     def score(self, trained: Trained, test: Dataset | None) -> Predictions | None:
         """Predictions by which to judge the model."""
+        lone = None if trained.left_out is None else self.rows.y[trained.left_out]
         try:
             # What these fits have to say of the data, the model's own has said.
             with _data_warnings():
                 if test is not None:
-                    train = _without(self.rows, trained.left_out)
+                    train = _without(self.rows, lone)
                     return self._predict(trained.model, train, Examples.of(test), "test")
                 stopped = trained.interrupted and not self.tunes_once
-                return None if stopped or not self.splits else self._estimate(trained.left_out)
+                return None if stopped or not self.splits else self._estimate(lone)
         except KeyboardInterrupt:
             say("Stopped scoring. The model is complete.")
         except ValueError as error:
@@ -174,8 +171,8 @@ class Learner:
         X = with_dates(rows.X, self.schema)
         with _data_warnings() as warned:
             model.fit(X, rows.y, groups=rows.groups, sample_weight=rows.weights)
-        lone = _POSITION.search(" ".join(warned))
-        return Trained(model, model, tuple(warned), rows.y[int(lone[1])] if lone else None)
+        lone = model.left_out_ if isinstance(model, AutoRegressor) else None
+        return Trained(model, model, tuple(warned), lone)
 
     def _fitted(self, values: dict[str, Any], rows: Examples) -> Pipeline:
         return clone(self.model).set_params(**values).fit(rows.X, rows.y, **_weights(rows))

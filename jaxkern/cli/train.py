@@ -96,7 +96,9 @@ def _cautions(data: Dataset, trained: Trained, scored: Predictions) -> list[str]
     if scored.source == "test":
         return notes
     if trained.left_out is not None:
-        notes.append(f"The scores leave out the target {trained.left_out:g}, as the model does.")
+        assert data.y is not None
+        lone = data.y[trained.left_out]
+        notes.append(f"The scores leave out the target {lone:g}, as the model does.")
     if not data.time and any(column.kind == "date" for column in data.schema.features):
         notes.append(
             "Rows were held out at random, which flatters a forecast. To judge one, name the "

@@ -6,7 +6,7 @@ import math
 import numbers
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -24,11 +24,12 @@ from jaxkern.estimators.inspection import column_effects
 from jaxkern.estimators.known_rows import known_chances, known_means
 from jaxkern.estimators.means import Link, lone_outlier, regress
 from jaxkern.estimators.recipe import Budget, Member, Recipe
-from jaxkern.estimators.sparse_input import is_wide
 from jaxkern.estimators.stacking import as_logits, blend_classes
 from jaxkern.estimators.table import Table
+from jaxkern.io.column_reader import as_table
 from jaxkern.io.encoder import TableEncoder
 from jaxkern.io.names import count
+from jaxkern.io.wide import is_wide
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
@@ -50,8 +51,10 @@ class AutoEstimator(BaseEstimator, abc.ABC):
     max_time: float | None
     max_samples: int | None
     cv: Any
+    keep: Sequence[str] | bool
     callback: Callable[[dict[str, Any]], Any] | None
     n_jobs: int | None
+    notes_: list[str]
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Learn a kernel and fit with it.
@@ -61,22 +64,22 @@ class AutoEstimator(BaseEstimator, abc.ABC):
                 and are held out together.
             sample_weight: A whole weight equals that many copies of its row.
         """
-        budget = Budget(
-            time.perf_counter() + self._checked_seconds(X), self.max_samples, self.n_jobs
-        )
+        began, X = time.perf_counter(), as_table(X, infer=True)
+        budget = Budget(began + self._checked_seconds(X), self.max_samples, self.n_jobs)
         forget_fit(self)
-        encoder = TableEncoder()
-        features = encoder.fit_transform(X)
-        given = checked_targets(self, _plain(y), features.shape[0])
+        given = checked_targets(self, _plain(y), X.shape[0])
         weights = checked_weights(sample_weight, len(given))
         y, codes = self._targets(given, weights), _group_codes(groups, weights)
-        cv = self._checked_folds(features, given, groups)
-        notes = []
+        encoder = TableEncoder(self.keep)
+        features = encoder.fit_features(X, y, weights)
+        for note in encoder.fit_notes_:
+            warnings.warn(note, stacklevel=2)
+        cv = self._checked_folds(features, y, groups)
         self._learn(Table.of(features, encoder.categorical_, cv, y, weights, codes), budget)
-        self.notes_ = notes + self.notes_
+        self.notes_ = encoder.fit_notes_ + self.notes_
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
-        if encoder.named_ and all(isinstance(name, str) for name in X.columns):
-            self.feature_names_in_ = np.array(encoder.columns_, dtype=object)
+        if hasattr(encoder, "feature_names_in_"):
+            self.feature_names_in_ = encoder.feature_names_in_
         return self
 
     @abc.abstractmethod
@@ -105,11 +108,10 @@ class AutoEstimator(BaseEstimator, abc.ABC):
             hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
         if self.max_samples is not None:
             whole_number("max_samples", self.max_samples, least=10, most=2**16)
-        shape: Any = getattr(X, "shape", ())
-        if len(shape) == 2 and shape[1] > MAX_COLUMNS and not is_wide(X):
+        if X.shape[1] > MAX_COLUMNS and not is_wide(X):
             raise ValueError(
                 f"{type(self).__name__} takes at most {MAX_COLUMNS:,} columns, but X has "
-                f"{shape[1]:,}. Use GradientSearchCV with a kernel of one length, or Linear()."
+                f"{X.shape[1]:,}. Use GradientSearchCV with a kernel of one length, or Linear()."
             )
         return math.inf if self.max_time is None else self.max_time
 
@@ -132,13 +134,15 @@ class AutoEstimator(BaseEstimator, abc.ABC):
         known: Callable[[Float[np.ndarray, "m k"]], Float[np.ndarray, "m k"]],
     ) -> None:
         """Keep the `known` outputs of the points, given the model's, if they differ."""
-        self.known_keys_, self.known_offsets_ = np.zeros(0, np.uint64), np.zeros((0, 1))
+        self.known_keys_: np.ndarray | None = None
+        self.known_offsets_: np.ndarray | None = None
         if points.weights.max() > 1:
             rows = table.features[points.rows]
             offsets = known(outputs := self._function(rows)) - outputs
             keys, used = row_keys(rows), np.flatnonzero(offsets.any(axis=1))
             order = used[np.argsort(keys[used])]
-            self.known_keys_, self.known_offsets_ = keys[order], offsets[order]
+            if len(order):
+                self.known_keys_, self.known_offsets_ = keys[order], offsets[order]
 
     @property
     def relevance_(self) -> dict[str, float]:
@@ -176,7 +180,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
 
     def _outputs(self, features: Any) -> Float[np.ndarray, "m k"]:
         outputs = self._function(features)
-        if len(self.known_keys_):
+        if self.known_keys_ is not None and self.known_offsets_ is not None:
             keys = row_keys(features)
             places = np.searchsorted(self.known_keys_[:-1], keys)
             outputs += (self.known_keys_[places] == keys)[:, None] * self.known_offsets_[places]
@@ -204,10 +208,11 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         max_time: The seconds within which to finish, if it can. One evaluation and one fit are made
             in any case.
         max_samples: The most rows on which the kernel is learned. None means about 2,000.
-        cv: Folds, as for `GradientSearchCV`, if rows are not independent, as in a time series. The
-            SVM is tuned on them, and the machines are blended by their values on them.
+        cv: Folds, as for `GradientSearchCV`, if rows are not independent, as in a time series. They
+            decide how the machines are validated, and not how the kernel is learned.
         class_weight: "balanced", or a weight for each class. The probabilities are then those of a
             world in which the classes are so weighted.
+        keep: The names of columns to use even if they look like row numbers, or True for all.
         callback: Is given each entry of `history_` as it is made. Returning True ends the search.
         n_jobs: Threads. None means one per core.
 
@@ -218,7 +223,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         notes_: Sentences on what was done, such as on how many rows.
         history_: The evaluations of the search for the kernel, as in `GradientSearchCV`.
         stop_reason_: Why that search ended.
-        known_keys_: Hashes of the training rows whose repeats say more than the kernel does.
+        known_keys_: Hashes of the training rows whose repeats say more than the kernel, or None.
         known_offsets_: What is added to the output for a row with one of those hashes.
 
     Examples:
@@ -236,6 +241,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         max_samples: int | None = None,
         cv: Any = None,
         class_weight: Any = None,
+        keep: Sequence[str] | bool = False,
         callback: Callable[[dict[str, Any]], Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -243,6 +249,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         self.max_samples = max_samples
         self.cv = cv
         self.class_weight = class_weight
+        self.keep = keep
         self.callback = callback
         self.n_jobs = n_jobs
 
@@ -263,6 +270,12 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         """The most probable class."""
         best = as_logits(self._values(X)).argmax(axis=1)
         return self.classes_[best]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        predicted = self.predict(X)
+        right = predicted == checked_targets(self, _plain(y), len(predicted))
+        return float(np.average(right, weights=checked_weights(sample_weight, len(right))))
 
     def _targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         self.classes_, labels = checked_classes(y, weights)
@@ -332,6 +345,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         polynomial_: With `root_`, it gives the target's mean from its root, in units of `scale_`.
         correction_: None, or the `kernel`, `centres`, `coef` and `intercept` of a second expansion
             that is added to the mean.
+        left_out_: The position of a lone target that outweighed all other rows together, or None.
         least_: No prediction is below it. It is zero if no target was negative.
     """
 
@@ -341,12 +355,14 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         max_time: float | None = None,
         max_samples: int | None = None,
         cv: Any = None,
+        keep: Sequence[str] | bool = False,
         callback: Callable[[dict[str, Any]], Any] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.max_time = max_time
         self.max_samples = max_samples
         self.cv = cv
+        self.keep = keep
         self.callback = callback
         self.n_jobs = n_jobs
 
@@ -368,9 +384,10 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             name: getattr(correction, name) for name in ("kernel", "centres", "coef", "intercept")
         }
         self.least_ = 0.0 if table.y[~lone].min() >= 0 else -math.inf
-        for entry in np.flatnonzero(lone):
+        self.left_out_ = int(table.rows[lone][0]) if lone.any() else None
+        if lone.any():
             note = (
-                f"Left out the target {table.y[entry]:g}, at the positions [{table.rows[entry]}]. "
+                f"Left out the target {table.y[lone][0]:g}, at position {self.left_out_}. "
                 "It alone would outweigh all other rows together. Correct it if it is an error."
             )
             self.notes_.insert(0, note)

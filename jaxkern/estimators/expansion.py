@@ -19,8 +19,9 @@ from jaxkern.estimators.inputs import (
     is_precomputed,
     on_wide,
 )
-from jaxkern.estimators.sparse_input import dense, dense_parts, is_wide, row_numbers
+from jaxkern.estimators.sparse_input import dense, dense_parts, row_numbers
 from jaxkern.fork import require_unforked
+from jaxkern.io.wide import is_wide
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.points import widened
 from jaxkern.machines.model import predict

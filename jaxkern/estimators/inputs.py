@@ -29,12 +29,12 @@ from jaxkern.estimators.sparse_input import (
     dense,
     dense_parts,
     initialize_wide,
-    is_wide,
     row_numbers,
 )
 from jaxkern.fork import require_unforked
 from jaxkern.io.frames import is_records
 from jaxkern.io.names import locate
+from jaxkern.io.wide import is_wide
 from jaxkern.kernels.base import (
     Kernel,
     bind_columns,

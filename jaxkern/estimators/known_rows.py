@@ -16,6 +16,9 @@ from jaxkern.machines.repeats import Points
 
 # The correlations among identical rows that are tried.
 _CORRELATIONS = np.append(0, expit(np.arange(-10, 20, 0.1)))
+# A point of this many rows has a variance of its own, which is drawn to the pooled one with these
+# degrees of freedom (Smyth, 2004). Fewer rows of a skewed target would mislead.
+_MANY, _POOLED = 30, 2
 
 
 def known_means(
@@ -28,21 +31,25 @@ def known_means(
     """
     repeated, residuals = points.weights > 1, points.means[:, 0] - fitted
     weights, squares = points.weights[repeated], residuals[repeated] ** 2
-    within = points.squares[repeated].sum()
+    within, precisions = points.squares[repeated].sum(), points.weights.copy()
     if not squares.any():
         return fitted
+    if within > 0:
+        own = points.squares[repeated, 0] * np.sum(weights - 1) / within
+        ratios = (_POOLED + weights - 1) / (_POOLED + own)
+        precisions[repeated] *= np.where(weights < _MANY, 1, ratios)
     # The prior is as many replicates as are expected to agree before one differs.
     prior = agreement / (1 - agreement) if agreement < 1 else 0
     within += prior * (within + weights @ squares) / weights.sum()
     replicates = np.sum(weights - 1) + prior
 
     def cost(correlation: float) -> float:
-        variances = correlation + (1 - correlation) / weights
+        variances = correlation + (1 - correlation) / precisions[repeated]
         total = np.sum(squares / variances) + within / (1 - correlation)
         spread = np.log(variances).sum() + replicates * np.log1p(-correlation)
         return spread + (replicates + len(weights)) * np.log(total)
 
-    return fitted + _shares(points, cost) * residuals
+    return fitted + _shares(points, precisions, cost) * residuals
 
 
 def known_chances(points: Points, fitted: Float[np.ndarray, "m c"]) -> Float[np.ndarray, "m c"]:
@@ -63,12 +70,18 @@ def known_chances(points: Points, fitted: Float[np.ndarray, "m c"]) -> Float[np.
         # The prior is one pair of identical rows that differ in class.
         return total.sum() - each.sum() - np.log1p(-correlation)
 
-    return fitted + _shares(points, cost)[:, None] * (points.means - fitted)
+    return fitted + _shares(points, points.weights, cost)[:, None] * (points.means - fitted)
 
 
-def _shares(points: Points, cost: Callable[[float], float]) -> Float[np.ndarray, " m"]:
-    """The weight of each point's own mean, at the correlation of least cost."""
+def _shares(
+    points: Points, precisions: Float[np.ndarray, " m"], cost: Callable[[float], float]
+) -> Float[np.ndarray, " m"]:
+    """The weight of each point's own mean, at the correlation of least cost.
+
+    Args:
+        precisions: Those of the means, in units of that of one row.
+    """
     correlation, weights = min(_CORRELATIONS, key=cost), points.weights
-    shares = weights * correlation / (1 + (weights - 1) * correlation)
+    shares = precisions * correlation / (1 + (precisions - 1) * correlation)
     repeated = weights[weights > 1].sum() / weights.sum()
     return shares * np.where(weights > 1, 1, repeated)

@@ -1,8 +1,8 @@
 """The conditional mean of a numeric target, however skewed it is or far its largest values lie.
 
 The model is fitted to a tamer target: its square root if it is skewed, and winsorized if outliers
-would drown the other rows. A second model, the correction, gives back the mean of what that left
-out, which is the variance of the root and the outliers' excess.
+would drown the other rows. A second model, the correction, is fitted to its leave-one-out
+residuals, and so gives back the variance of the root and the outliers' excess.
 """
 
 import dataclasses
@@ -35,8 +35,7 @@ class Link:
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray, may_take_root: bool) -> Self:
-        root = may_take_root and y.min() >= 0 and np.ptp(y) > 0
-        root = bool(root and _moments(np.sqrt(y), weights)[2] > 0)
+        root = may_take_root and _is_skewed(y, weights)
         center, scale, _ = _moments(np.sqrt(y) if root else y, weights)
         return cls(root, center, scale, np.zeros(3))
 
@@ -51,6 +50,11 @@ class Link:
         if not self.root:
             return values * self.scale + self.center
         return polyval(self.roots(values), self.polynomial) * self.scale**2
+
+
+def _is_skewed(y: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether even the target's square root is skewed to the right."""
+    return bool(y.min() >= 0 and np.ptp(y) > 0 and _moments(np.sqrt(y), weights)[2] > 0)
 
 
 def _moments(y: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
@@ -69,8 +73,6 @@ class Regression(NamedTuple):
         factors: Each member's in the blend.
         judged: The table's entries that have a left-out value.
         expected: Their targets' means according to those values.
-        unexplained: What is to be added to those means. Its mean given the features is smaller than
-            that of the residuals, or less noisy, and is zero without a root.
     """
 
     recipe: Recipe
@@ -80,7 +82,6 @@ class Regression(NamedTuple):
     link: Link
     judged: np.ndarray
     expected: np.ndarray
-    unexplained: np.ndarray
 
 
 def lone_outlier(table: Table) -> np.ndarray:
@@ -100,13 +101,12 @@ def regress(
         tamed = winsorize(table.y, table.weights)
         found, excess = _blend(table.with_targets(tamed), budget, callback), table.y - tamed
         found.recipe.notes.append("Modelled the excess of the outlying targets apart.")
-    rest = excess.copy()
-    rest[found.judged] += found.unexplained
-    table = table.with_targets(rest)
-    table = table if excess.any() else table.take(found.judged)
-    if not table.y.any():
+    if not (found.link.root or excess.any()):
         return found, None
-    correction = _blend(table, budget, brief=True)
+    residuals = excess.copy()
+    residuals[found.judged] = table.y[found.judged] - found.expected
+    table = table.with_targets(residuals)
+    correction = _blend(table if excess.any() else table.take(found.judged), budget, brief=True)
     if correction.recipe.stop_reason == "interrupted":
         found.recipe.stop_reason = "interrupted"
     fitted, link = correction.expansion, correction.link
@@ -148,17 +148,13 @@ def _blend(table: Table, budget: Budget, callback: Any = None, brief: bool = Fal
     left_out = factors.sum() * recipe.left_out[:, 0] if table.has_folds else factors @ held_out
     values[stored] = np.nan_to_num(left_out) + offset
     judged = np.flatnonzero(np.isfinite(values[recipe.places]))
-    values, unexplained = values[recipe.places[judged]], np.zeros(len(judged))
+    values = values[recipe.places[judged]]
     if link.root:
         roots, truth = link.roots(values), link.roots(targets[judged])
         polynomial = _mean_of_square(roots, truth, table.weights[judged])
         link = dataclasses.replace(link, polynomial=polynomial)
-        variances = polyval(roots, polynomial) - roots**2
-        unexplained = (truth - roots) ** 2 - variances
-        unexplained -= np.average(unexplained, weights=table.weights[judged])
-        unexplained *= link.scale**2
         recipe.notes.append("Modelled the square root of the target.")
-    return Regression(recipe, members, factors, expansion, link, judged, link(values), unexplained)
+    return Regression(recipe, members, factors, expansion, link, judged, link(values))
 
 
 def _mean_of_square(

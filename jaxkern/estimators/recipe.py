@@ -6,6 +6,7 @@ against the rest, or one column of standardised numbers.
 
 import dataclasses
 import math
+import operator
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
@@ -29,6 +30,7 @@ from jaxkern.estimators.table_kernel import sparse_kernel, starting_kernel
 from jaxkern.io.names import count
 from jaxkern.kernels.base import Kernel, weigh_terms
 from jaxkern.kernels.catalogue.tabular import Tabular
+from jaxkern.kernels.domains import Mark
 from jaxkern.kernels.parameters import plain
 from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.gaussian_process import Posterior
@@ -66,6 +68,14 @@ _ROWS_IN_A_SECOND, _FLOPS, _NEWTON_STEPS = 1500, 3e10, 20
 _EVALUATIONS, _TOLERANCE, _SVM_EVALUATIONS = 60, 1e-4, 4
 # The share of the time that is left which a search may take.
 _TIME_SHARE = 0.6
+# If discounting copies moves more than this share of the weight, a second kernel is learned.
+_MOVED_WEIGHT = 0.1
+# Ridge's `alpha` is raised by this factor at a time, until the loss is that much above its least.
+_ALPHA_STEP, _PAST_THE_LEAST = 8, 1.05
+# A correction's `alpha`. Residuals are mostly noise, however unequal its size.
+_BRIEF_ALPHA = 4.0
+_LEAST_ALPHA = 1e-9
+_LOSS = operator.attrgetter("loss")
 
 
 @dataclasses.dataclass
@@ -95,14 +105,32 @@ class Member(NamedTuple):
     held_out: Float[np.ndarray, "s k"]
 
 
+class _Fit(NamedTuple):
+    """A Gaussian process without its random effects, as a new row has it."""
+
+    coef: Float[np.ndarray, "m k"]
+    intercept: Float[np.ndarray, " k"]
+    left_out: Float[np.ndarray, "m k"]
+
+
+class _Candidate(NamedTuple):
+    """A model and a weighting of all points, with the `fit` to the stored ones and its loss."""
+
+    model: MixedModel
+    points: Points
+    gram: Float[np.ndarray, "s s"]
+    fit: _Fit
+    loss: float
+
+
 class Recipe:
     """A kernel and its machines for one table.
 
     Args:
         table: Its targets are class numbers, or standardised.
         n_classes: Zero for numbers.
-        brief: Whether to spend little, as on a correction to another model: a smaller sample, a
-            shorter search and no SVM.
+        brief: Whether to spend little, as on a correction to another model: a smaller sample,
+            one term, a fixed `alpha`, a shorter search and no SVM.
 
     Attributes:
         places: The point of each of the table's entries.
@@ -142,18 +170,26 @@ class Recipe:
         """Learn the kernel, and fit the machines with it on all points."""
         began, everything = time.perf_counter(), np.arange(len(self.points))
         start = self._starting_kernel()
-        self.model, self.stop_reason = self._learn(start, everything, self.history, callback)
-        self._note_search()
+        self._taught = self.points
+        self.model, self.stop_reason = self._learn(
+            start, self.points, everything, self.history, callback
+        )
         learning, left = time.perf_counter() - began, max(self.budget.seconds_left, 1)
         size = min(self._most_stored, _ROWS_IN_A_SECOND * math.sqrt(left))
         self.stored = self._sample(everything, int(size))
-        gram, splits = self._gram(self.model.kernel, self.stored), self._folds(self.stored)
+        chosen = self._candidate(self.model, self.points)
+        if np.ptp(np.log(self.points.weights / self._information(self.points))) > 1e-9:
+            chosen = self._best_weights(chosen, start, learning, callback)
+        self._note_search()
+        chosen = chosen if self.n_classes else self._best_alpha(chosen)
+        self.model, points, gram = chosen.model, chosen.points, chosen.gram
+        self.left_out, splits = chosen.fit.left_out, self._folds(self.stored)
 
-        points, (rows, columns) = self._weighted_points(gram, splits), self.points.means.shape
+        rows, columns = points.means.shape
         # Ridge regression holds a factor beside its matrix.
         fits = 8 * rows**2 * (1 if self.n_classes else 2) <= _MEMORY
         exact = rows == len(gram) or (fits and columns * rows**3 / 3 / _FLOPS < max(left, 3))
-        members = [self._gaussian_process(points, gram, splits, exact)]
+        members = [self._gaussian_process(chosen, splits, exact)]
         seconds = (len(gram) / _ROWS_IN_A_SECOND) ** 2 + exact * self._exact_seconds()
         try:
             useful = not self.brief and rows >= _FEWEST and splits and self.strata.std()
@@ -183,7 +219,7 @@ class Recipe:
     def evidential_weights(self, chosen: np.ndarray) -> np.ndarray:
         """The weights of some points, divided by Kish's design effect of the repeats."""
         weights = self.points.weights[chosen]
-        shared = self.model.correlation("repeats") if "repeats" in self.points.effects else 1
+        shared = self.model.correlation("repeats") if "repeats" in self.model.variances else 1
         return weights / (1 + shared * (weights @ weights / (weights.sum() or 1) - 1))
 
     def class_shares(self) -> Float[np.ndarray, "m c"]:
@@ -203,11 +239,12 @@ class Recipe:
         X, labels = self.table.features[self.points.rows], self.strata if self.n_classes else None
         if scipy.sparse.issparse(X):
             return initialize_wide(sparse_kernel(), X, np.ones(X.shape[0]))
-        return starting_kernel(X, labels, self.table.categorical, self.points.counts)
+        return starting_kernel(X, labels, self.table.categorical, self.points.counts, self.brief)
 
     def _learn(
         self,
         kernel: Kernel,
+        points: Points,
         chosen: np.ndarray,
         history: list[dict[str, Any]],
         callback: Callable[[dict[str, Any]], Any] | None = None,
@@ -215,12 +252,14 @@ class Recipe:
         """The model with the most evidence on a sample of some points, and why the search ended."""
         began, seconds = time.perf_counter(), _TIME_SHARE * self.budget.seconds_left
         sample = self._sample(chosen, self.sample_size)
-        matrix, points = self._matrix(kernel, sample), _renumbered(self.points.take(sample))
+        matrix, points = self._matrix(kernel, sample), _renumbered(points.take(sample))
         # A prior on log odds is as wide for many rows as for few, unlike one in units of the noise.
         weights = np.ones(len(points)) if self.n_classes else points.counts
-        machine = Logistic(1.0) if self.n_classes else Ridge(1.0)
+        machine = Logistic(1.0) if self.n_classes else Ridge(_BRIEF_ALPHA)
+        marks = {"alpha": Mark(fixed=True)} if self.brief else {}
         data = Problem(points.rows, points.means[:, 0], weights).data(matrix.X)
-        centre = natural_start(Setting(weigh_terms(matrix.kernel), machine), data)
+        given = Setting(weigh_terms(matrix.kernel), machine, marks)
+        centre = natural_start(given, data, keep_lengths=isinstance(matrix.kernel, SparseRows))
         centre = MixedModel.starting(centre, points)
 
         def observe(objective: Objective, found: Evaluation) -> str | None:
@@ -268,27 +307,58 @@ class Recipe:
         if self.stop_reason in ("interrupted", "callback", "max_time"):
             self.notes.append(f"That search was cut short ({self.stop_reason}).")
 
-    def _weighted_points(self, gram: np.ndarray, splits: list[Fold]) -> Points:
-        """The points as the machines are to weight them.
+    def _candidate(self, model: MixedModel, points: Points, gram: Any = None) -> _Candidate:
+        gram = self._gram(model.kernel, self.stored) if gram is None else gram
+        fit = self._fit(some := points.take(self.stored), gram, True, model)
+        losses = some.weights[:, None] * model.process.losses(some.means, fit.left_out)
+        return _Candidate(model, points, gram, fit, float(np.nansum(losses)))
+
+    def _best_weights(
+        self, discounted: _Candidate, start: Kernel, seconds: float, callback: Any
+    ) -> _Candidate:
+        """Whichever weights of the points give the least leave-one-out loss on all rows.
 
         The random effect discounts copies, which is efficient if they arose by chance. But if their
-        number depends on the target, only the full weights lead to the mean of all rows. The
-        weighted held-out loss decides.
+        number depends on the target, only the full weights lead to the mean of all rows.
         """
-        points, machine = self.points, self.model.process
-        discounts = np.log(points.weights / self._information(points))
-        if np.ptp(discounts) < 1e-9:
-            return points
+        points, weights, information = (
+            self.points,
+            self.points.weights,
+            self._information(self.points),
+        )
         effects = {name: codes for name, codes in points.effects.items() if name != "repeats"}
-        counts = points.weights / np.exp(discounts.mean())
+        counts = weights / np.exp(np.log(weights / information).mean())
+        full = dataclasses.replace(points, counts=counts, effects=effects)
+        best = min(discounted, self._candidate(self.model, full, discounted.gram), key=_LOSS)
+        moved = np.abs(weights / weights.sum() - information / information.sum()).sum() / 2
+        if moved < _MOVED_WEIGHT or self.budget.seconds_left < 3 * seconds:
+            return best
+        # The counts add up to Kish's effective sample size.
+        counts = weights * weights.sum() / (weights @ weights)
+        full = dataclasses.replace(full, counts=counts, squares=np.zeros_like(full.squares))
+        history: list[dict[str, Any]] = []
+        model, reason = self._learn(start, full, np.arange(len(full)), history, callback)
+        if (relearned := self._candidate(model, full)).loss >= best.loss:
+            return best
+        self._taught, self.history, self.stop_reason = full, history, reason
+        return relearned
 
-        def loss(candidate: Points) -> float:
-            some = candidate.take(self.stored)
-            values = self._held_out(some, gram, splits, self._fit(some, gram, True)[2])
-            losses = some.weights[:, None] * machine.losses(some.means, values)
-            return float(np.nansum(losses))
+    def _best_alpha(self, learned: _Candidate) -> _Candidate:
+        """Ridge regression with another `alpha`, if that lowers the leave-one-out loss.
 
-        return min(points, dataclasses.replace(points, counts=counts, effects=effects), key=loss)
+        Where the noise is far from equal, the evidence takes it for signal and interpolates it. So
+        larger values are tried, and smaller ones only if `alpha` was not learned.
+        """
+        best, variance = learned, learned.model.gain * learned.gram.diagonal().mean()
+        for step in (_ALPHA_STEP, 1 / _ALPHA_STEP) if self.brief else (_ALPHA_STEP,):
+            last, values = learned, learned.model.values()
+            while last.loss <= _PAST_THE_LEAST * best.loss and self.budget.seconds_left > 0:
+                values["alpha"] = step * values["alpha"]
+                if not _LEAST_ALPHA < values["alpha"] / variance < _ALPHA_STEP:
+                    break
+                last = self._candidate(learned.model.with_values(values), last.points, last.gram)
+                best = min(best, last, key=_LOSS)
+        return best
 
     def _information(self, points: Points) -> Float[np.ndarray, " m"]:
         """The counts at which the points would be as noisy without the effect of repeats."""
@@ -299,12 +369,8 @@ class Recipe:
 
     def _fit(
         self, points: Points, gram: Any, left_out: bool = False, model: MixedModel | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The Gaussian process's coefficients and intercepts, and if asked for its left-out values.
-
-        Those two give the function without the random effects, as a new row has it. Without
-        `left_out`, the matrix `gram` is overwritten.
-        """
+    ) -> _Fit:
+        """Without `left_out`, those values are NaN and the matrix `gram` is overwritten."""
         model = model or self.model
         amplitude = model.gain * float(model.process.amplitude)
         A = np.multiply(gram, amplitude, out=None if left_out else gram)
@@ -320,27 +386,24 @@ class Recipe:
             coef[:, k], intercept[k] = amplitude * found.coef, found.intercept
             if left_out and len(points) > 1:
                 values[:, k] = _left_out(found, points, amplitude, gram)
-        return coef, intercept, values
+        return _Fit(coef, intercept, values)
 
     def _held_out(
-        self, points: Points, gram: np.ndarray, splits: list[Fold], left_out: np.ndarray
+        self, points: Points, gram: np.ndarray, splits: list[Fold]
     ) -> Float[np.ndarray, "s k"]:
-        """The Gaussian process's values on the user's folds, if there are any."""
-        if not self.table.has_folds:
-            return left_out
-        values = np.full(left_out.shape, np.nan)
+        """The Gaussian process's values on some folds."""
+        values = np.full(points.means.shape, np.nan)
         for train, tested in splits:
             coef, intercept, _ = self._fit(points.take(train), gram[np.ix_(train, train)])
             values[tested] = gram[np.ix_(tested, train)] @ coef + intercept
         return values
 
-    def _gaussian_process(
-        self, points: Points, gram: np.ndarray, splits: list[Fold], exact: bool
-    ) -> Member:
+    def _gaussian_process(self, chosen: _Candidate, splits: list[Fold], exact: bool) -> Member:
         """It is validated on the stored points, and fitted on all if it can be `exact`."""
+        points, (coef, intercept, held_out) = chosen.points, chosen.fit
         some, name = points.take(self.stored), "KernelLogistic" if self.n_classes else "KernelRidge"
-        coef, intercept, self.left_out = self._fit(some, gram, True)
-        held_out = self._held_out(some, gram, splits, self.left_out)
+        if self.table.has_folds:
+            held_out = self._held_out(some, chosen.gram, splits)
         if len(some) < len(points):
             parts = [np.arange(len(points))] if exact else list(self._parts())
             coef, intercept = self._mean_fit(points, parts)
@@ -399,7 +462,7 @@ class Recipe:
             train, tested = np.union1d(train, needed).astype(int), np.setdiff1d(tested, needed)
             if self.n_classes and (np.abs(points.means[train].mean(axis=0)) == 1).any():
                 continue
-            model, reason = self._learn(start, train, [])
+            model, reason = self._learn(start, self._taught, train, [])
             if reason == "interrupted":
                 raise KeyboardInterrupt
             gram = self._gram(model.kernel, everything)

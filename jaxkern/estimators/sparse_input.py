@@ -15,14 +15,6 @@ from jaxkern.kernels.initialize import initialize
 PART = 2**22
 
 
-def is_wide(X: Any) -> bool:
-    """Whether `X` is sparse and better left so. Dense products are some 30 times faster a term."""
-    if not scipy.sparse.issparse(X):
-        return False
-    n_rows, width = X.shape
-    return width > np.clip(32 * X.nnz / max(n_rows, 1), 512, 4096)
-
-
 def dense(X: Any) -> np.ndarray:
     return X.toarray() if scipy.sparse.issparse(X) else X
 

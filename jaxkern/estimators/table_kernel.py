@@ -32,6 +32,7 @@ def starting_kernel(
     labels: np.ndarray | None,
     categorical: tuple[int, ...],
     counts: Float[np.ndarray, " n"],
+    one_term: bool = False,
 ) -> Kernel:
     """The kernel that the recipe tunes, with its knots from these rows of so many observations.
 
@@ -56,7 +57,7 @@ def starting_kernel(
         kernel = Tabular(profile, height=height, knots=knots, categorical=categorical)
         return kernel * Hamming().on(compared) if compared else kernel
 
-    if labels is not None and len(X) <= _MANY:
+    if one_term or (labels is not None and len(X) <= _MANY):
         return term(1.5, knots)
     ends = [own if j in categorical else own[[0, -1]] for j, own in enumerate(knots)]
     return Fixed(1.0) * term(1.5, knots) + term(Fixed(1.0), ends, height=0.0)

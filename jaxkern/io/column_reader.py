@@ -84,6 +84,7 @@ class ColumnReader(TransformerMixin, BaseEstimator):
     def follow(self, schema: Schema) -> Self:
         """Read a frame as the file was read that gave the training rows."""
         self.dates_ = {c.name: c.date_format for c in schema.features if c.kind == "date"}
+        self.marks_ = {c.name: c.decimal for c in schema.features if c.decimal}
         self.decimal_, self.from_file_ = schema.decimal, True
         return self
 
@@ -94,14 +95,14 @@ class ColumnReader(TransformerMixin, BaseEstimator):
 
     def _open_training(self, X: Any) -> Any:
         """Forget an earlier fit, and learn the columns' names. Gives a `Frame` or a matrix."""
-        table = _opened(X, infer=True)
+        table = as_table(X, infer=True)
         self.names_: list[str] | None = None
         self.categories_: dict[str, list[str]] = {}
         self.ordered_: list[str] = []
         self.dates_ = {}
-        self.marks_: dict[str, str] = {}
+        self.marks_ = {}
         self.decimal_, self.from_file_, self.ignored_ = ".", False, []
-        self.n_features_in_ = _width(table)
+        self.n_features_in_ = table.shape[1]
         self.__dict__.pop("feature_names_in_", None)
         if isinstance(table, Frame) and table.named:
             self.names_ = list(map(str, table.labels))
@@ -169,10 +170,10 @@ class ColumnReader(TransformerMixin, BaseEstimator):
     def _open(self, X: Any, estimator: Any) -> Any:
         """Later rows as a `Frame` or a matrix. An error names the `estimator`."""
         check_is_fitted(self)
-        table = _opened(X, infer=False, has_categories=bool(self.categories_))
-        if not self._goes_by_name(table) and _width(table) != self.n_features_in_:
+        table = as_table(X, infer=False, has_categories=bool(self.categories_))
+        if not self._goes_by_name(table) and table.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {_width(table)} features, but {type(estimator).__name__} is expecting "
+                f"X has {table.shape[1]} features, but {type(estimator).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
         return table
@@ -270,8 +271,10 @@ def varies(values: np.ndarray) -> np.ndarray:
     return np.fmax.reduce(values) > np.fmin.reduce(values)
 
 
-def _opened(X: Any, infer: bool, has_categories: bool = False) -> Any:
+def as_table(X: Any, infer: bool, has_categories: bool = False) -> Any:
     """A matrix of numbers as it is, and any other table as a `Frame`."""
+    if isinstance(X, Frame):
+        return X
     if sparse.issparse(X):
         return check_array(X, accept_sparse="csr", dtype=float, ensure_all_finite=False)
     if (
@@ -283,10 +286,6 @@ def _opened(X: Any, infer: bool, has_categories: bool = False) -> Any:
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         return check_array(X, dtype=None, ensure_all_finite=False)
     return Frame(X, infer)
-
-
-def _width(table: Any) -> int:
-    return len(table.labels) if isinstance(table, Frame) else table.shape[1]
 
 
 def _dense(matrix: Any) -> np.ndarray:

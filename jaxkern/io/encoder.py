@@ -14,7 +14,6 @@ from jaxkern.io import identifiers
 from jaxkern.io.column_reader import ColumnReader, Reading, UnknownCategoryWarning, varies
 from jaxkern.io.date_parts import PARTS, meaningful_parts
 from jaxkern.io.dates import local_times
-from jaxkern.io.frames import Frame
 from jaxkern.io.names import listing, locate, quote
 from jaxkern.io.wide import canonical, is_wide
 
@@ -71,8 +70,13 @@ class TableEncoder(ColumnReader):
             y: Classes, or a regression's floats. They tell a row number from a feature.
             sample_weight: A row counts as that many copies of itself.
         """
+        self.fit_features(X, y, sample_weight)
+        return self
+
+    def fit_features(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """`fit`, which gives the features as a matrix. A row without weight is not read."""
         table = self._open_training(X)
-        weights = _checked_weights(sample_weight, table)
+        weights = _checked_weights(sample_weight, table.shape[0])
         self.flagged_ = np.zeros(0, int)
         self.date_parts_: list[tuple[int, str]] = []
         self.free_text_: list[str] = []
@@ -80,14 +84,16 @@ class TableEncoder(ColumnReader):
         self.sparse_ = is_wide(table, weights)
         if self.sparse_:
             self._fit_sparse(canonical(table[weights > 0]))
+            features = self.features_for(self, table)
         else:
             values, present = self._fit_columns(table, weights), weights > 0
             y = _as_targets(y, len(weights))
-            self._fit_dense(values, None if y is None else y[present], weights[present])
+            values = self._fit_dense(values, None if y is None else y[present], weights[present])
+            features = self._features(values)[np.cumsum(present) - 1]
         for j in np.flatnonzero(np.abs(self.summary_).max(axis=0) > _LARGEST):
             name = quote(self.columns_[j])
             raise ValueError(f"Column {name} is too large. Correct its extremes.")
-        return self
+        return features
 
     def transform(self, X: Any) -> Any:
         return self.features_for(self, X)
@@ -95,8 +101,8 @@ class TableEncoder(ColumnReader):
     def features_for(self, estimator: Any, X: Any) -> Any:
         """`transform`, on behalf of the estimator that an error names, and always as a matrix."""
         table = self._open(X, estimator)
-        least, median, greatest = self.summary_
         if self.sparse_:
+            least, _, greatest = self.summary_
             rows = canonical(table if sparse.issparse(table) else self._read(table).values)
             at, ends = rows.indices, np.isinf(rows.data)
             rows.data[ends] = rows.data[ends].clip(least[at[ends]], greatest[at[ends]])
@@ -106,7 +112,10 @@ class TableEncoder(ColumnReader):
         reading = self._read(table)
         if notes := self._new_categories(reading):
             warnings.warn(" ".join(notes), UnknownCategoryWarning, stacklevel=3)
-        values = self._with_ranks(reading.values)
+        return self._features(self._with_ranks(reading.values))
+
+    def _features(self, values: np.ndarray) -> np.ndarray:
+        least, median, greatest = self.summary_
         values = np.where(np.isinf(values), values.clip(least, greatest), values)
         gaps, names = np.isnan(values), self.columns_ if self.date_parts_ else []
         dated = {j for j, _ in self.date_parts_}
@@ -149,7 +158,10 @@ class TableEncoder(ColumnReader):
         least, greatest = (end.toarray().ravel() for end in (rows.min(axis=0), rows.max(axis=0)))
         self.summary_ = np.stack([least, np.zeros_like(least), greatest])
 
-    def _fit_dense(self, values: np.ndarray, y: np.ndarray | None, weights: np.ndarray) -> None:
+    def _fit_dense(
+        self, values: np.ndarray, y: np.ndarray | None, weights: np.ndarray
+    ) -> np.ndarray:
+        """Gives the values as they will be read from now on."""
         values, names = self._with_ranks(values), self.columns_
         gaps = np.isnan(values)
         partly = gaps.any(axis=0) & ~gaps.all(axis=0)
@@ -180,6 +192,7 @@ class TableEncoder(ColumnReader):
                 "nothing of other rows. If they are quantities, such as $12 or 5 kg, convert them "
                 "to numbers."
             )
+        return np.where(used, values, np.nan)
 
     def _row_numbers(
         self, values: np.ndarray, y: np.ndarray | None, copies: np.ndarray, used: np.ndarray
@@ -245,8 +258,7 @@ class TableEncoder(ColumnReader):
         ]
 
 
-def _checked_weights(sample_weight: Any, table: Any) -> np.ndarray:
-    n_rows = table.n_rows if isinstance(table, Frame) else table.shape[0]
+def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(n_rows)
     weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")

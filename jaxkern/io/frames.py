@@ -62,9 +62,9 @@ class Frame:
             X = nw.from_native(X)
         self._frame = X.collect() if isinstance(X, nw.LazyFrame) else X
         self.labels, self.n_rows = list(self._frame.columns), len(self._frame)
-        if not (self.n_rows and self.labels):
-            shape = self.n_rows, len(self.labels)
-            raise ValueError(f"The table has shape {shape}. It needs a row and a column.")
+        self.shape = self.n_rows, len(self.labels)
+        if not all(self.shape):
+            raise ValueError(f"The table has shape {self.shape}. It needs a row and a column.")
 
     def column(self, position: int, name: str) -> FrameColumn:
         native, rows = self._native(position), np.arange(self.n_rows)

@@ -57,7 +57,7 @@ def numbers_rows(
     targets = y if regression else y.astype(object)
     along = targets[known][np.argsort(values[known], kind="stable")]
     return (
-        leaks._is_sorted(along)
+        leaks.is_sorted(along)
         and leaks.is_identifier(name, values, targets, first)
         and not (regression and _is_smooth(along))
         and not _is_time(name, values)

@@ -1,7 +1,7 @@
 """Numbers as people write them: either decimal mark, and digits in groups."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -42,21 +42,56 @@ def are_whole(values: np.ndarray) -> bool:
     return not any((part > np.floor(part)).any() for part in (values[:20], values))
 
 
-def decimal_marks(
-    columns: Sequence[Cells], given: str | None, trained: str = "."
-) -> dict[str, str]:
-    """Each numeric column's decimal mark: by its own cells, the other columns', or training's.
+def _has_commas(cells: Cells) -> bool:
+    return cells.mark == "," if cells.numbers is not None else "," in "".join(cells.texts)
+
+
+def decimal_marks(columns: Sequence[Cells], given: str | None) -> dict[str, str]:
+    """Each numeric column's decimal mark in training: by its own cells, or the other columns'.
 
     Without such evidence 1.234 has a decimal point, and 1,234 is refused.
     """
-    commas = (c.mark == "," if c.numbers is not None else "," in "".join(c.texts) for c in columns)
-    if given or (trained == "." and not any(commas)):
+    if given or not any(map(_has_commas, columns)):
         return {cells.name: given or "." for cells in columns}
-    own = {cells.name: marks_shown(cells)[:1] for cells in columns}
-    shown = {mark for marks in own.values() for mark in marks}
-    if len(shown) == 1:
-        return dict.fromkeys(own, *shown)
-    return {c.name: own[c.name][0] if own[c.name] else unless_doubtful(c, trained) for c in columns}
+    shown = _first_marks(columns)
+    return {c.name: shown[c.name] or unless_doubtful(c, ".") for c in columns}
+
+
+def needs_own_mark(cells: Cells, marks: Mapping[str, str]) -> bool:
+    """Whether a column's digits are grouped, or it has a point where others have a comma."""
+    mark = marks[cells.name]
+    grouped = cells.numbers is None and _OTHER[mark] in "".join(cells.texts)
+    return grouped or (mark == "." and "," in marks.values())
+
+
+def later_marks(
+    columns: Sequence[Cells], trained: Mapping[str, str], presumed: str
+) -> dict[str, str]:
+    """Each numeric column's decimal mark in a later file, so that no cell depends on the others.
+
+    A file may show another mark than training's, if no cell's number depends on that.
+
+    Args:
+        trained: The marks that training decided on. Other columns have the `presumed` one.
+    """
+    marks = {cells.name: trained.get(cells.name, presumed) for cells in columns}
+    if "," not in marks.values() and not any(map(_has_commas, columns)):
+        return marks
+    shown = _first_marks(columns)
+    for cells in columns:
+        if (own := shown[cells.name]) == _OTHER[marks[cells.name]]:
+            unless_doubtful(cells, marks[cells.name])
+            marks[cells.name] = unless_doubtful(cells, own)
+        elif not own and cells.name not in trained:
+            unless_doubtful(cells, presumed)
+    return marks
+
+
+def _first_marks(columns: Sequence[Cells]) -> dict[str, str]:
+    """The mark that each column shows, or that all others do, or else none."""
+    own = {cells.name: "".join(marks_shown(cells)[:1]) for cells in columns}
+    shown = set(own.values()) - {""}
+    return dict.fromkeys(own, *shown) if len(shown) == 1 else own
 
 
 def marks_shown(cells: Cells) -> list[str]:

@@ -11,9 +11,12 @@ Kind = Literal["number", "category", "date", "target", "unused"]
 
 @dataclass(frozen=True)
 class Column:
+    """`decimal` is set if the file's mark would not read this column's numbers beyond doubt."""
+
     name: str
     kind: Kind
     date_format: str = ""
+    decimal: str = ""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, nan_unless
 from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.kernels.parameters import whole_number
-from jaxkern.kernels.points import as_floats
+from jaxkern.kernels.points import as_floats, column_names
 from jaxkern.machines.arguments import (
     SHARE,
     accelerates,
@@ -243,7 +243,7 @@ def fit_ridge(
         _check_low_rank(data, None)
         loss = squares(machine.alpha, data.y, data.weights)
         return fit_low_rank(kernel, X, data, loss, n_landmarks)
-    return _fit_ridge(machine, kernel, data, tuple(X.columns) if hasattr(X, "columns") else None)
+    return _fit_ridge(machine, kernel, data, tuple(column_names(X) or ()) or None)
 
 
 @bounded_jit(3)

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel, bound_rows, same_width
 from jaxkern.kernels.domains import nan_unless
-from jaxkern.kernels.points import central_row, check_points, fresh_views
+from jaxkern.kernels.points import central_row, check_points, column_names, fresh_views
 from jaxkern.solver.arrays import joined
 from jaxkern.solver.mesh import automatically, kernel_matrix
 from jaxkern.solver.state import Status
@@ -75,10 +75,10 @@ class Model(eqx.Module):
 
     def __call__(self, X: ArrayLike) -> Float[Array, " m *k"]:
         """`f` on each row of `X`."""
-        if self.columns and hasattr(X, "columns") and tuple(X.columns) != self.columns:
+        if self.columns and (names := column_names(X)) and tuple(names) != self.columns:
             raise ValueError(
                 f"The model was fitted on the columns {list(self.columns)}, but is given "
-                f"{list(X.columns)}. Give the same names in the same order."
+                f"{names}. Give the same names in the same order."
             )
         kernel, X = bound_rows(self.kernel, X, width=self.X.shape[1])
         X, centres = same_width(kernel, X, self.X)

@@ -24,7 +24,7 @@ _WHOLE = 1 / 4
 
 
 def row_keys(X: Any) -> UInt64[np.ndarray, " n"]:
-    """A hash of each row of a dense or CSR matrix. Model files hold these, so it must not change."""
+    """A hash of each row of a dense or CSR matrix. Model files hold these: keep it as it is."""
     if scipy.sparse.issparse(X):
         sums = np.cumsum(np.append(np.uint64(0), _hashed(X.data, X.indices)))
         return np.diff(sums[X.indptr])

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
@@ -12,6 +13,7 @@ from jaxkern.estimators.auto import AutoClassifier
 from jaxkern.estimators.logistic import KernelLogistic
 from jaxkern.estimators.pipelines import split_pipeline
 from jaxkern.estimators.sparse_input import dense
+from jaxkern.kernels.points import column_names
 from jaxkern.machines.model import Model
 from jaxkern.plot.style import GREY, INK, SIDES, axes, colours, literal
 
@@ -104,7 +106,7 @@ def _grid(X: Any, points: np.ndarray, resolution: int) -> tuple[np.ndarray, np.n
     room = np.where(high > low, _MARGIN * (high - low), 1)
     u, v = np.meshgrid(*np.linspace(low - room, high + room, resolution).T)
     grid = np.column_stack([u.ravel(), v.ravel()])
-    return u, v, type(X)(grid, columns=X.columns) if hasattr(X, "columns") else grid
+    return u, v, pd.DataFrame(grid, columns=names) if (names := column_names(X)) else grid
 
 
 def _regresses(model: Any) -> bool:

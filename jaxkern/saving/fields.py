@@ -55,7 +55,10 @@ def _svm(more: str = "") -> Fields:
 
 
 _CLASSIFIER = _svm("classes_ class_weight_ probA_ probB_")
-_AUTO = "kernel_ encoder_ X_fit_ dual_coef_ intercept_ machines_ notes_ history_ stop_reason_"
+_AUTO = (
+    "kernel_ encoder_ X_fit_ dual_coef_ intercept_ known_keys_ known_offsets_ "
+    "machines_ notes_ history_ stop_reason_"
+)
 _COLUMNS = (
     "n_features_in_ names_ categories_ ordered_ dates_ marks_ decimal_ from_file_ ignored_ sparse_"
 )
@@ -69,7 +72,9 @@ FIELDS: dict[type, Fields] = {
     KernelRidge: Fields(_MACHINE, _INPUT, ("X_fit_ dual_coef_", f"{_LANDMARKS} {_SOLVED}")),
     KernelLogistic: Fields(f"{_MACHINE} classes_ X_fit_ dual_coef_ intercept_", _INPUT),
     AutoClassifier: Fields(f"{_AUTO} classes_", _INPUT),
-    AutoRegressor: Fields(f"{_AUTO} root_ center_ scale_ polynomial_", _INPUT),
+    AutoRegressor: Fields(
+        f"{_AUTO} root_ center_ scale_ polynomial_ correction_ least_ left_out_", _INPUT
+    ),
     TableEncoder: Fields(f"{_COLUMNS} summary_ flagged_ date_parts_ free_text_ fit_notes_", _INPUT),
     Preprocessor: Fields(f"{_COLUMNS} fill_ center_ factor_", _INPUT),
     KernelPCA: Fields(

@@ -4,6 +4,14 @@ from typing import Any
 
 from jaxkern.io.levels import shortened
 
+# The attributes that version 1 lacked, with the values that leave its predictions as they were.
+_KNOWN_ROWS = {"known_keys_": None, "known_offsets_": None}
+_NO_FLOOR = {"type": "float", "text": "-inf"}
+_ADDED: dict[str, dict[str, Any]] = {
+    "AutoClassifier": _KNOWN_ROWS,
+    "AutoRegressor": _KNOWN_ROWS | {"correction_": None, "least_": _NO_FLOOR, "left_out_": None},
+}
+
 
 def migrated(node: Any) -> Any:
     """A document's `model`, or any part of it, in the present layout."""
@@ -15,7 +23,10 @@ def migrated(node: Any) -> Any:
         return _preprocessor(node)
     if node.get("class") == "TableEncoder" and "named_" in node.get("fitted", {}):
         return node | {"fitted": _encoder(node["fitted"])}
-    return {key: migrated(value) for key, value in node.items()}
+    node = {key: migrated(value) for key, value in node.items()}
+    if node.get("type") == "estimator" and "fitted" in node:
+        node["fitted"] = _ADDED.get(node["class"], {}) | node["fitted"]
+    return node
 
 
 def _preprocessor(node: dict[str, Any]) -> dict[str, Any]:

@@ -52,9 +52,16 @@ def test_a_table_as_it_comes(regressor):
     assert regressor.score(NEW, NEW_TRUTH) > 0.98
     assert set(list(regressor.relevance_)[:3]) == {"income", "town", "age"}
     assert sum(regressor.relevance_[name] for name in ("noise", "day", "same")) < 0.01
-    assert jk.relevance(regressor) == regressor.relevance_
     assert regressor.machines_.keys() == {"KernelRidge", "SVR"}
     assert "age (missing)" in regressor.summary()
+
+
+def test_relevance_follows_the_variance_of_each_term():
+    rows = pd.DataFrame(np.random.default_rng(0).uniform(size=(300, 3)), columns=list("abc"))
+    model = jk.AutoRegressor().fit(rows, 2 * rows.b + rows.c)
+    for found in (model.relevance_, jk.relevance(model)):
+        assert list(found) == ["b", "c", "a"]
+        assert list(found.values()) == pytest.approx([0.8, 0.2, 0], abs=0.04)
 
 
 def test_probabilities_are_near_the_true_ones(classifier):
@@ -130,7 +137,7 @@ def test_a_skewed_target_is_predicted_by_its_mean():
 
 
 def test_a_code_for_missing_among_the_targets_is_left_out():
-    with pytest.warns(UserWarning, match=r"positions \[7\]"):
+    with pytest.warns(UserWarning, match=r"position 7"):
         model = jk.AutoRegressor().fit(X, np.where(np.arange(300) == 7, -99999, NUMBERS))
     assert model.score(NEW, NEW_TRUTH) > 0.98
 
@@ -152,7 +159,7 @@ def test_noise_that_grows_with_the_mean_sets_no_floor():
 def test_copies_of_the_rows_change_nothing(classifier):
     model = jk.AutoClassifier().fit(pd.concat([X, X]), np.tile(LABELS, 2))
     np.testing.assert_allclose(model.predict_proba(NEW), classifier.predict_proba(NEW), atol=1e-9)
-    assert "300 rows that repeat" in model.notes_[0]
+    assert "all 300 distinct rows" in model.notes_[0]
 
 
 def test_wide_noise_is_not_learned():
@@ -199,7 +206,7 @@ def test_with_groups_it_does_not_learn_them_by_heart():
 
 def test_folds_in_time():
     model = jk.AutoRegressor(cv=TimeSeriesSplit(3)).fit(X, NUMBERS)
-    assert model.machines_ == {"SVR": 1}
+    assert model.machines_.keys() == {"KernelRidge", "SVR"}
     assert model.score(NEW, NEW_TRUTH) > 0.95
 
 
@@ -238,7 +245,7 @@ def test_many_rows(kind, limits, machines, words, monkeypatch):
     model = kind().fit(NEW[:700], y[:700])
     assert "200 of the 700 rows" in model.notes_[0]
     assert words in " ".join(model.notes_)
-    assert len(model.machines_) == machines
+    assert len(model.machines_) == (machines if kind is jk.AutoRegressor else 2)
     assert model.score(X, truth) > 0.93
 
 

@@ -1,4 +1,4 @@
-"""Repeated rows, weights, groups and folds in the automatic estimators, where the truth is known."""
+"""Repeated rows, weights, groups and folds in the automatic estimators, on known truths."""
 
 import numpy as np
 import pandas as pd

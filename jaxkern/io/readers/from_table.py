@@ -12,7 +12,7 @@ from jaxkern.io.cells import Cells
 from jaxkern.io.columns import case_twins, holds_numbers, infer_kind, level, parse, with_gaps_merged
 from jaxkern.io.dates import ISO, join_format
 from jaxkern.io.names import choose, count, fold, listing, locate, numbered, quote
-from jaxkern.io.numerals import decimal_marks, is_number
+from jaxkern.io.numerals import decimal_marks, is_number, later_marks, needs_own_mark
 from jaxkern.io.readers import leaks, rows
 from jaxkern.io.readers.source import MAX_COLUMNS
 from jaxkern.io.readers.table import Table
@@ -88,6 +88,8 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
                 column = replace(column, date_format=join_format(ISO, table.zones[name]))
             if column.kind == "number" and name not in marks:
                 marks |= decimal_marks([*numeric, cells], decimal)
+            if column.kind == "number" and needs_own_mark(cells, marks):
+                column = replace(column, decimal=marks[name])
             values[name], columns[name] = parse(
                 cells, column, marks.get(name, ""), _TRAINING_REMEDY
             )
@@ -140,7 +142,13 @@ def later(table: Table, schema: Schema, labelled: bool, decimal: str | None) -> 
         numeric.append(table.column(schema.target))
     if weight:
         numeric.append(table.column(weight))
-    marks = decimal_marks(numeric, decimal, "." if commas else schema.decimal)
+    trained = {
+        c.name: c.decimal for c in features if c.decimal == "." or (c.decimal and not commas)
+    }
+    if decimal:
+        marks = decimal_marks(numeric, decimal)
+    else:
+        marks = later_marks(numeric, trained, "." if commas else schema.decimal)
     if labelled:
         table = _without_totals(table, marks, notes)
         if weight:

@@ -62,7 +62,7 @@ def _could_count(values: np.ndarray) -> bool:
 def _numbers_rows(name: str, values: np.ndarray, y: np.ndarray, first: bool) -> bool:
     """Whether whole numbers count the rows. A measurement that sorts them looks similar."""
     distinct, places, which, counts = np.unique_all(values)
-    if y.dtype == object and _is_sorted(y) and ((np.diff(values) == 1) == (y[1:] == y[:-1])).all():
+    if y.dtype == object and is_sorted(y) and ((np.diff(values) == 1) == (y[1:] == y[:-1])).all():
         return True
     # A few rows may have been copied, or all of them. Rows whose targets differ are no copies.
     copied = counts.max() <= 3 and (y == y[places][which]).all()
@@ -71,7 +71,7 @@ def _numbers_rows(name: str, values: np.ndarray, y: np.ndarray, first: bool) -> 
     gaps, steps = np.diff(distinct), np.diff(values[np.sort(places)])
     if np.ptp(distinct) < 2 * len(distinct):
         return True
-    ordered, follows = abs(np.sign(steps).mean()) > 0.9, _is_sorted(y[places])
+    ordered, follows = abs(np.sign(steps).mean()) > 0.9, is_sorted(y[places])
     if np.mean(gaps == np.median(gaps)) > 0.8:
         return follows or (ordered and (first or np.median(gaps) <= 2))
     # A sample of the rows has small gaps, or starts within a few gaps of zero.
@@ -79,7 +79,7 @@ def _numbers_rows(name: str, values: np.ndarray, y: np.ndarray, first: bool) -> 
     return ordered and (first or follows) and (sampled or bool(_COUNTER_NAME.fullmatch(name)))
 
 
-def _is_sorted(y: np.ndarray) -> bool:
+def is_sorted(y: np.ndarray) -> bool:
     """Whether the rows of each class stand together, or numeric targets are in order."""
     if y.dtype == object:
         return np.count_nonzero(y[1:] != y[:-1]) + 1 == len(pd.unique(y))

@@ -16,7 +16,7 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.kernels.matrix import KernelMatrix, pack
 from jaxkern.kernels.parameters import whole_number
-from jaxkern.kernels.points import central_row
+from jaxkern.kernels.points import central_row, column_names
 from jaxkern.machines.arguments import concrete, hyperparameter, in_dtype
 from jaxkern.machines.model import Model
 from jaxkern.machines.nystrom import newton
@@ -181,7 +181,7 @@ def fit_low_rank(
     if concrete(max_iter) is not None:
         max_iter = whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
     tol = None if tol is None else hyperparameter("tol", tol, POSITIVE)
-    names = tuple(given.columns) if hasattr(given, "columns") else None
+    names = tuple(column_names(given) or ()) or None
     return _fit(kernel, data.X, loss, tol, max_iter, count, bool(intercept), classifies, names)
 
 
