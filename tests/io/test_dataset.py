@@ -219,6 +219,22 @@ def test_files_that_do_not_match(save, text, message):
         read_like(save(text), read_training(save(TRAINING)).schema)
 
 
+def test_no_later_cell_changes_how_another_is_read(save):
+    def sizes(training, cells):
+        rows = [f"{size};{label}" for size, label in zip(training, "abab", strict=True)]
+        schema = read_training(save("\n".join(["size;label", *rows]))).schema
+        later = save("\n".join(["size;label", *(f"{size};a" for size in cells)]))
+        return read_like(later, schema).X["size"].tolist()
+
+    plain, grouped = ["1.5", "2.5", "7", "3.25"], ["1,234.5", "2,000", "3,000", "10"]
+    assert sizes(plain, ["1.250"]) == [1.25]
+    assert sizes(plain, ["1,25", "2,5"]) == [1.25, 2.5]
+    assert sizes(grouped, ["2,000"]) == [2000]
+    for training, cells in [(plain, ["1.250", "2,5"]), (grouped, ["2,000", "1,5"])]:
+        with pytest.raises(ValueError, match="--decimal"):
+            sizes(training, cells)
+
+
 def test_a_test_file_needs_its_target(save):
     with pytest.raises(ValueError, match="no column 'label'"):
         read_like(save("size,grade\n1,A\n"), read_training(save(TRAINING)).schema, labelled=True)
