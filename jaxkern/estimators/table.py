@@ -2,6 +2,7 @@
 on whether repeats came as rows or as weights."""
 
 import dataclasses
+import itertools
 import numbers
 from typing import Any, Self
 
@@ -50,7 +51,10 @@ class Table:
         used = np.flatnonzero(weights)
         keys = [distinct_rows(features[used]), y[used], *([] if groups is None else [groups[used]])]
         chosen, places = partition(*keys)
-        rows, totals = used[chosen], np.bincount(places, weights[used])
+        totals = np.bincount(places, weights[used])
+        if isinstance(cv, list):
+            chosen = _drawn(places, weights[used], _fold_keys(cv, len(weights))[used])
+        rows = used[chosen]
         # Weights that are all below one, such as shares, give only proportions.
         totals *= np.clip(totals.max(), 1, _HEAVIEST) / totals.max()
         groups = None if groups is None else groups[rows]
@@ -83,3 +87,19 @@ class Table:
     def has_folds(self) -> bool:
         """Whether a row may not be judged by all the others."""
         return self.cv is not None or self.groups is not None
+
+
+def _fold_keys(cv: list[Fold], n_rows: int) -> Int[np.ndarray, " n"]:
+    """A hash of the sides that each row is on."""
+    keys, random = np.zeros(n_rows, int), np.random.default_rng(0)
+    for side in itertools.chain.from_iterable(cv):
+        keys[side] ^= random.integers(2**62)
+    return keys
+
+
+def _drawn(places: np.ndarray, weights: np.ndarray, keys: np.ndarray) -> Int[np.ndarray, " m"]:
+    """A row for each place, drawn by weight. Its key does not depend on the order of the rows."""
+    order, totals = np.lexsort([keys, places]), np.bincount(places, weights)
+    ends = np.cumsum((weights / totals[places])[order])
+    draws = np.random.default_rng(0).uniform(0.001, 0.999, len(totals))
+    return order[np.searchsorted(ends, np.arange(len(totals)) + draws)]

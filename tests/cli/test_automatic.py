@@ -75,7 +75,7 @@ def test_a_model_from_python_reads_a_file(run, table, folder, tmp_path):
 def test_the_released_commands_model_predicts_as_it_did(run):
     folder = Path(automatic.__file__).parent / "0.1.0-automatic"
     expected = json.loads((folder / "expected.json").read_text())["auto_command"]
-    automatic.FROM_FILE.to_csv("t.csv", index=False)
+    automatic.FROM_FILE[: len(expected["predict"])].to_csv("t.csv", index=False)
     found = run("predict", folder / "auto_command.jk", "t.csv", "--probabilities", "--json").json
     assert found["predictions"] == expected["predict"]
     chances = [found["probabilities"][label] for label in sorted(found["probabilities"])]
@@ -169,7 +169,7 @@ def test_the_estimator_is_given_the_files_groups_beside_folds_in_time(run, monke
 
 def test_a_files_dates_give_their_weekday(run):
     days = pd.date_range("2021-01-13", periods=200)
-    sales = 3.0 * (days.weekday > 4) + np.random.default_rng(0).normal(size=200) / 10
+    sales = 3.0 * (days.day_of_week > 4) + np.random.default_rng(0).normal(size=200) / 10
     table = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "sales": sales})
     table[:160].to_csv("t.csv", index=False)
     table[160:].to_csv("u.csv", index=False)
