@@ -118,7 +118,7 @@ def _metadata_for(scorer: Any, model: SplitModel) -> dict[str, Any]:
 
 def scores_as_it_fits(model: SplitModel) -> bool:
     """Whether the default score has the machine's weights."""
-    weights = _metadata_for(default_score, model).get("sample_weight")
+    weights: Any = _metadata_for(default_score, model).get("sample_weight")
     return np.array_equal(weights, model.metadata.sample_weight)
 
 
