@@ -25,15 +25,15 @@ from jaxkern.estimators.known_rows import known_chances, known_means
 from jaxkern.estimators.means import Link, lone_outlier, regress
 from jaxkern.estimators.recipe import Budget, Member, Recipe
 from jaxkern.estimators.stacking import as_logits, blend_classes
-from jaxkern.estimators.table import Table
+from jaxkern.estimators.table import TrainingTable
 from jaxkern.io.column_reader import as_table
 from jaxkern.io.encoder import TableEncoder
 from jaxkern.io.names import count
-from jaxkern.io.wide import is_wide
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
 from jaxkern.kernels.parse import in_short
+from jaxkern.kernels.wide import is_wide
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.repeats import Points, row_keys
 from jaxkern.tuning.folds import Fold, folds
@@ -75,7 +75,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
         for note in encoder.fit_notes_:
             warnings.warn(note, stacklevel=2)
         cv = self._checked_folds(features, y, groups)
-        self._learn(Table.of(features, encoder.categorical_, cv, y, weights, codes), budget)
+        self._learn(TrainingTable.of(features, encoder.categorical_, cv, y, weights, codes), budget)
         self.notes_ = encoder.fit_notes_ + self.notes_
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         if hasattr(encoder, "feature_names_in_"):
@@ -87,7 +87,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
         """The checked targets as numbers."""
 
     @abc.abstractmethod
-    def _learn(self, table: Table, budget: Budget) -> None:
+    def _learn(self, table: TrainingTable, budget: Budget) -> None:
         """Set the attributes of the model."""
 
     @abc.abstractmethod
@@ -129,7 +129,7 @@ class AutoEstimator(BaseEstimator, abc.ABC):
 
     def _remember(
         self,
-        table: Table,
+        table: TrainingTable,
         points: Points,
         known: Callable[[Float[np.ndarray, "m k"]], Float[np.ndarray, "m k"]],
     ) -> None:
@@ -286,7 +286,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             )
         return labels
 
-    def _log_weights(self, table: Table) -> Float[np.ndarray, " k"]:
+    def _log_weights(self, table: TrainingTable) -> Float[np.ndarray, " k"]:
         """What `class_weight` adds to the outputs."""
         if self.class_weight == "balanced":
             # A class of a few rows says too little of where it lies to be given an equal share.
@@ -301,7 +301,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
         return _as_outputs(np.log(weights))
 
-    def _learn(self, table: Table, budget: Budget) -> None:
+    def _learn(self, table: TrainingTable, budget: Budget) -> None:
         shifts, indicators = self._log_weights(table), np.eye(len(self.classes_))[table.y]
         recipe = Recipe(table, len(self.classes_), budget)
         members = recipe.run(self.callback)
@@ -375,7 +375,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             raise ValueError("y must hold numbers. Convert it, or for classes use AutoClassifier.")
         return check_array(y, ensure_2d=False, dtype=float, input_name="y", ensure_min_samples=2)
 
-    def _learn(self, table: Table, budget: Budget) -> None:
+    def _learn(self, table: TrainingTable, budget: Budget) -> None:
         lone = lone_outlier(table)
         found, correction = regress(table.take(~lone), budget, self.callback)
         self._store(found.recipe, found.members, found.factors, found.expansion)

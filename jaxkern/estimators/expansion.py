@@ -21,9 +21,9 @@ from jaxkern.estimators.inputs import (
 )
 from jaxkern.estimators.sparse_input import dense, dense_parts, row_numbers
 from jaxkern.fork import require_unforked
-from jaxkern.io.wide import is_wide
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.points import widened
+from jaxkern.kernels.wide import is_wide
 from jaxkern.machines.model import predict
 from jaxkern.solver.arrays import joined
 

@@ -8,7 +8,7 @@ matrix. With `n_landmarks`, dense rows stay in their own dtype and place, such a
 import dataclasses
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -32,9 +32,6 @@ from jaxkern.estimators.sparse_input import (
     row_numbers,
 )
 from jaxkern.fork import require_unforked
-from jaxkern.io.frames import is_records
-from jaxkern.io.names import locate
-from jaxkern.io.wide import is_wide
 from jaxkern.kernels.base import (
     Kernel,
     bind_columns,
@@ -48,6 +45,7 @@ from jaxkern.kernels.parameters import parameters
 from jaxkern.kernels.points import spelled, widened
 from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
+from jaxkern.kernels.wide import is_wide
 from jaxkern.machines.nystrom.landmarks import check_definite, checked_count
 from jaxkern.machines.problems import Problem, Rows, padded_size
 from jaxkern.solver.tiled import Tiled
@@ -116,7 +114,7 @@ def checked_rows(estimator: Any, X: Any, fitted: bool = True, **options: Any) ->
     if is_callable(kernel) and not _calls_on_pairs(estimator):
         # Its points may be anything, such as strings or graphs.
         return validate_data(estimator, X, reset=not fitted, skip_check_array=True)
-    if is_records(X):
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         X = _from_records(X, getattr(estimator, "feature_names_in_", None) if fitted else None)
     if uses_given(kernel):
         X = stacked(kernel, X)
@@ -134,6 +132,9 @@ def checked_rows(estimator: Any, X: Any, fitted: bool = True, **options: Any) ->
 
 def _from_records(records: Any, names: np.ndarray | None) -> pd.DataFrame:
     """A list of dicts as a frame. Keys have no order, so they take that of training's `names`."""
+    # A fit to an array does not wait for this import.
+    from jaxkern.io.names import locate
+
     frame = pd.DataFrame(list(records))
     if names is None:
         return frame

@@ -19,9 +19,9 @@ from jaxkern.estimators.inputs import checked_rows
 from jaxkern.estimators.pipelines import feature_names, last_step, split_pipeline
 from jaxkern.estimators.sparse_input import dense, mean_squares
 from jaxkern.fork import require_unforked
-from jaxkern.io.wide import is_wide
 from jaxkern.kernels.base import Kernel, Mapped, Sum, Weighted
 from jaxkern.kernels.parameters import spread_shared
+from jaxkern.kernels.wide import is_wide
 from jaxkern.machines.model import Model, expansion, predict
 from jaxkern.machines.problems import pad, padded_size
 

@@ -16,7 +16,7 @@ from numpy.polynomial.polynomial import polyval
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.recipe import Budget, Member, Recipe
 from jaxkern.estimators.stacking import blend_numbers
-from jaxkern.estimators.table import Table
+from jaxkern.estimators.table import TrainingTable
 from jaxkern.machines.targets import dominant, is_outlier, winsorize
 
 _STEPS = 300
@@ -84,7 +84,7 @@ class Regression(NamedTuple):
     expected: np.ndarray
 
 
-def lone_outlier(table: Table) -> np.ndarray:
+def lone_outlier(table: TrainingTable) -> np.ndarray:
     """Marks the entry whose target outweighs all others, unless it recurs among other targets."""
     unit = np.abs(table.y).max() or 1
     alone = np.bincount(table.numbers)[table.numbers] == 1
@@ -93,7 +93,7 @@ def lone_outlier(table: Table) -> np.ndarray:
 
 
 def regress(
-    table: Table, budget: Budget, callback: Callable[[dict[str, Any]], Any] | None
+    table: TrainingTable, budget: Budget, callback: Callable[[dict[str, Any]], Any] | None
 ) -> tuple[Regression, Expansion | None]:
     """The model, and any correction to it in the target's units."""
     found, excess = _blend(table, budget, callback), np.zeros(len(table.y))
@@ -114,7 +114,7 @@ def regress(
     return found, dataclasses.replace(fitted, coef=coef, intercept=intercept)
 
 
-def _is_drowned(table: Table, found: Regression) -> bool:
+def _is_drowned(table: TrainingTable, found: Regression) -> bool:
     """Whether the outliers' squared errors exceed all the variation of the other rows."""
     unit = np.abs(table.y).max() or 1
     y, weights = table.y[found.judged] / unit, table.weights[found.judged]
@@ -126,7 +126,9 @@ def _is_drowned(table: Table, found: Regression) -> bool:
     return bool((weights * errors)[outlying].sum() > (weights * deviations)[~outlying].sum())
 
 
-def _blend(table: Table, budget: Budget, callback: Any = None, brief: bool = False) -> Regression:
+def _blend(
+    table: TrainingTable, budget: Budget, callback: Any = None, brief: bool = False
+) -> Regression:
     points, places = table.points(table.y[:, None] / (np.abs(table.y).max() or 1))
     link = Link.of(table.y, table.weights * (points.counts / points.weights)[places], not brief)
     targets = link.standardised(table.y)

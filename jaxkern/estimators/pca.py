@@ -24,9 +24,9 @@ from jaxkern.estimators.inputs import (
 from jaxkern.estimators.named_kernels import resolved_gamma
 from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.sparse_input import dense, dense_parts
-from jaxkern.io.wide import is_wide
 from jaxkern.kernels.catalogue.dot import Linear
 from jaxkern.kernels.parameters import whole_number
+from jaxkern.kernels.wide import is_wide
 from jaxkern.machines.pca import components, stored_gram
 
 

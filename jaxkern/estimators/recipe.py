@@ -25,7 +25,7 @@ from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.sparse_input import initialize_wide, row_numbers
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
-from jaxkern.estimators.table import Table
+from jaxkern.estimators.table import TrainingTable
 from jaxkern.estimators.table_kernel import sparse_kernel, starting_kernel
 from jaxkern.io.names import count
 from jaxkern.kernels.base import Kernel, weigh_terms
@@ -43,7 +43,7 @@ from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.evidence import Evidence, MixedModel
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.held_out import HeldOut
-from jaxkern.tuning.objective import Evaluation, Objective, TuningFailed
+from jaxkern.tuning.objective import Evaluation, Objective, TuningFailed, history_entry
 from jaxkern.tuning.optimizers import LBFGS
 from jaxkern.tuning.space import Setting, Space
 from jaxkern.tuning.stages import run_stages, untied_stages
@@ -146,7 +146,9 @@ class Recipe:
     stored: Int[np.ndarray, " s"]
     left_out: Float[np.ndarray, "s k"]
 
-    def __init__(self, table: Table, n_classes: int, budget: Budget, brief: bool = False) -> None:
+    def __init__(
+        self, table: TrainingTable, n_classes: int, budget: Budget, brief: bool = False
+    ) -> None:
         self.table, self.n_classes, self.budget, self.brief = table, n_classes, budget, brief
         targets = against_rest(table.y, n_classes) if n_classes else table.y[:, None]
         self.points, self.places = table.points(targets)
@@ -226,7 +228,7 @@ class Recipe:
         shares = (1 + self.points.means) / 2
         return np.hstack([1 - shares, shares]) if self.n_classes == 2 else shares
 
-    def distinct(self, table: Table, targets: Float[np.ndarray, "n k"]) -> Points:
+    def distinct(self, table: TrainingTable, targets: Float[np.ndarray, "n k"]) -> Points:
         """A table's distinct rows. Repeats within a group count less, as they share its effect."""
         if table.groups is not None:
             places = partition(table.numbers, table.groups)[1]
@@ -265,7 +267,7 @@ class Recipe:
         def observe(objective: Objective, found: Evaluation) -> str | None:
             values = found.setting.values()
             params = {name: plain(values[name]) for name in objective.space.axes}
-            history.append(_step(objective, found, params, time.perf_counter() - began))
+            history.append(history_entry(objective, found, params, time.perf_counter() - began))
             if callback and callback(history[-1]) in (True,):
                 return "callback"
             if len(history) >= _EVALUATIONS:
@@ -554,22 +556,6 @@ class Recipe:
             return None
         most = math.sqrt(seconds * _FLOPS / _NEWTON_STEPS / self.points.means.size)
         return int(np.clip(most, *_LANDMARKS))
-
-
-def _step(objective: Objective, found: Evaluation, params: Any, seconds: float) -> dict[str, Any]:
-    return {
-        "params": params,
-        "loss": found.measure.loss,
-        "loss_name": objective.criterion.names[0],
-        "metric": found.measure.metric,
-        "metric_name": objective.criterion.names[1],
-        "accepted": found is objective.best and not found.failed,
-        "status": found.measure.status,
-        "stage": objective.stage,
-        "rows": objective.criterion.count,
-        "seconds": seconds,
-        "scores": {},
-    }
 
 
 def _renumbered(points: Points) -> Points:

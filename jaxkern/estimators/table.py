@@ -18,7 +18,7 @@ _HEAVIEST = 1e6
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class TrainingTable:
     """An entry for each distinct combination of features, group and target, with its weight.
 
     Attributes:

@@ -15,7 +15,7 @@ from jaxkern.io.column_reader import ColumnReader, Reading, UnknownCategoryWarni
 from jaxkern.io.date_parts import PARTS, meaningful_parts
 from jaxkern.io.dates import local_times
 from jaxkern.io.names import listing, locate, quote
-from jaxkern.io.wide import canonical, is_wide
+from jaxkern.kernels.wide import canonical, is_wide
 
 # Beyond it, squares overflow.
 _LARGEST = 1e150

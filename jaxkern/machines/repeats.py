@@ -115,7 +115,12 @@ class Points:
         return len(self.rows)
 
     def take(self, chosen: np.ndarray) -> Self:
-        arrays = (self.rows, self.weights, self.means, self.squares, self.counts)
+        """Some points, with the pooled squares of all. Their own repeats might agree by chance."""
+        spare = (self.counts - 1).clip(0)
+        squares = self.squares
+        if spare.any():
+            squares = np.outer(spare / spare.sum(), squares.sum(axis=0))
+        arrays = (self.rows, self.weights, self.means, squares, self.counts)
         effects = {name: codes[chosen] for name, codes in self.effects.items()}
         rows, weights, means, squares, counts = (array[chosen] for array in arrays)
         return type(self)(rows, weights, means, squares, counts, effects)

@@ -49,8 +49,9 @@ class MixedModel(Setting):
             within = points.squares.sum() / max(points.counts.sum() - len(points), 1)
             if within > 0:
                 variances["repeats"] += points.means.var(axis=0).sum() / within / 10
-        most = _MOST_VARIANCE / 1000 / points.counts.max()
-        variances = {name: min(value, most) for name, value in variances.items()}
+        if "groups" in variances:
+            most = _MOST_VARIANCE / 1e4 / points.counts.max()
+            variances = {name: min(value, most) for name, value in variances.items()}
         return cls(setting.kernel, setting.machine, setting.marks, variances, 1.0, couplings)
 
     def for_plain_fit(self, points: Points) -> Self:
@@ -112,8 +113,9 @@ class Evidence(Criterion):
     # It charges for every length that it uses, so they need less shrinkage than on folds.
     width: ClassVar[float] = 2.0
 
-    def __init__(self, X: Any, points: Points, n_jobs: int | None) -> None:
+    def __init__(self, X: Any, points: Points, n_jobs: int | None, heaviest: float = 0) -> None:
         self.X, self.points, self.n_jobs, self.count = X, points, n_jobs, len(points)
+        self._heaviest = max(heaviest, points.counts.max())
 
     @classmethod
     def growing(
@@ -121,7 +123,8 @@ class Evidence(Criterion):
     ) -> list[Criterion]:
         """That of all the points, after that of a `sample` of them if they are many."""
         first = [points.take(sample(_SUBSAMPLE))] if len(points) > 1.5 * _SUBSAMPLE else []
-        return [cls(X, some, n_jobs) for some in [*first, points]]
+        # A setting that is allowed on the sample must be allowed on all points.
+        return [cls(X, some, n_jobs, points.counts.max()) for some in [*first, points]]
 
     def inputs(self) -> Any:
         return self.X, self.points.problems(), self.points.squares, dict(self.points.effects)
@@ -135,7 +138,7 @@ class Evidence(Criterion):
             points.add_effects(A, setting.variances)
             lower = np.zeros(A.shape, order="F")
             try:
-                if not A.diagonal().max() * points.counts.max() <= _MOST_VARIANCE:
+                if not A.diagonal().max() <= _MOST_VARIANCE * self._least_noise(setting):
                     raise np.linalg.LinAlgError
                 for k, problem in enumerate(points.problems()):
                     found = machine.posterior(A, problem, near[0].coef[k] if near else None)
@@ -155,6 +158,11 @@ class Evidence(Criterion):
         lower *= gain
         gradient = machine.covariance_back(matrix, points.rows, lower, self.n_jobs)
         return [_Found(nats, (*gradient, slopes), coef)]
+
+    def _least_noise(self, setting: MixedModel) -> float:
+        """The least variance that a point shares with no other."""
+        shared = "groups" in setting.variances
+        return 1 / self._heaviest + (0 if shared else setting.variances.get("repeats", 0))
 
     def measure(self, setting: Setting, fits: list[Any]) -> Measure:
         if not math.isfinite(nats := float(fits[0].nats)):

@@ -111,6 +111,16 @@ def test_a_bootstrap_sample_is_as_good_as_its_distinct_rows(once, conflicts):
         assert ours < 2 * error(kind().fit(X.iloc[distinct], truth(y[distinct])))
 
 
+def test_copies_that_agree_in_the_sample_do_not_stall_the_search():
+    X, random = table(600, 6)
+    y = np.asarray(smooth(X) + random.normal(0, 0.05, 600))
+    # Of 300 repeats, one differs, and hardly.
+    rows, targets = pd.concat([X, X[:300]]), np.append(y, y[:300] + 0.01 * np.eye(300)[0])
+    model, plain = (jk.AutoRegressor(max_samples=150).fit(*d) for d in [(rows, targets), (X, y)])
+    assert np.isfinite([step["loss"] for step in model.history_]).all()
+    assert 1 - model.score(NEW, smooth(NEW)) < 2 * (1 - plain.score(NEW, smooth(NEW)))
+
+
 def brier(model):
     chances = expit(1.7 * (smooth(NEW) - 0.5) / 0.5)
     return np.mean((model.predict_proba(NEW)[:, 1] - chances) ** 2)
