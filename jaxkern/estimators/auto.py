@@ -21,14 +21,15 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import checked_classes, checked_targets, checked_weights, forget_fit
 from jaxkern.estimators.inspection import column_effects
-from jaxkern.estimators.known_rows import known_chances, known_means
-from jaxkern.estimators.means import Link, lone_outlier, regress
+from jaxkern.estimators.known_rows import distinct_points, known_chances, known_means
+from jaxkern.estimators.means import Link, few_outliers_note, lone_outlier, regress
 from jaxkern.estimators.recipe import Budget, Member, Recipe
 from jaxkern.estimators.stacking import as_logits, blend_classes
 from jaxkern.estimators.table import TrainingTable
 from jaxkern.io.column_reader import as_table
 from jaxkern.io.encoder import TableEncoder
 from jaxkern.io.names import count
+from jaxkern.io.numerals import are_whole
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
@@ -278,6 +279,8 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         return float(np.average(right, weights=checked_weights(sample_weight, len(right))))
 
     def _targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:
+            raise ValueError("y mixes text with other labels. Convert it with astype(str).")
         self.classes_, labels = checked_classes(y, weights)
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(
@@ -307,6 +310,8 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         members = recipe.run(self.callback)
         held_out = np.array([member.held_out for member in members])
         known = np.isfinite(held_out).all(axis=(0, 2))
+        # Where each class is one row, no fit without it can know it.
+        known &= len(recipe.points) > len(self.classes_)
         judged = recipe.stored[known]
         counts = recipe.evidential_weights(judged)[:, None] * recipe.class_shares()[judged]
         # A sample favours rare classes, which must not make them seem more likely.
@@ -315,12 +320,17 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         factors, offsets = blend_classes(held_out[:, known], counts)
         self._store(recipe, members, factors, recipe.blended(members, factors, offsets))
 
+        drawn = dataclasses.replace(table, weights=table.draws)
+        points = distinct_points(drawn, indicators, recipe.model.correlation("groups"))
+        # The model's odds are those of the weights, which may favour a class.
+        favour = np.log((table.weights @ indicators) / (table.draws @ indicators))
+
         def outputs(values: np.ndarray) -> np.ndarray:
-            chances = softmax(as_logits(values), axis=1)
+            chances = softmax(as_logits(values) - favour, axis=1)
             moved = np.log(known_chances(points, chances).clip(1e-300) / chances.clip(1e-300))
             return values + _as_outputs(moved)
 
-        self._remember(table, points := recipe.distinct(table, indicators), outputs)
+        self._remember(table, points, outputs)
         self.intercept_ = self.intercept_ + shifts
 
     def _function(self, features: Any) -> Float[np.ndarray, "m k"]:
@@ -393,12 +403,18 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             self.notes_.insert(0, note)
             warnings.warn(note, stacklevel=3)
 
+        if note := few_outliers_note(table.take(~lone)) if found.is_winsorized else None:
+            self.notes_.insert(0, note)
+            warnings.warn(note, stacklevel=3)
+
         # A lone target that is repeated still holds for its own row.
-        table = table.take(~lone | (table.weights > 1))
+        table = table.take(~lone | (table.draws > 1))
         unit = np.abs(table.y).max() or 1
-        sizes = np.bincount(np.unique(table.y, return_inverse=True)[1], table.weights)
+        sizes = np.bincount(np.unique(table.y, return_inverse=True)[1], table.draws)
         agreement = sizes @ sizes / sizes.sum() ** 2
-        points = found.recipe.distinct(table, table.y[:, None] / unit)
+        points = distinct_points(
+            table, table.y[:, None] / unit, found.recipe.model.correlation("groups")
+        )
 
         def outputs(values: np.ndarray) -> np.ndarray:
             fitted = values[:, 0] / unit
@@ -426,11 +442,22 @@ def _plain(y: Any) -> Any:
 def _group_codes(groups: Any, weights: np.ndarray) -> np.ndarray | None:
     if groups is None:
         return None
-    if np.shape(groups) != weights.shape:
+    groups = np.asarray(groups)
+    if groups.shape != weights.shape:
         raise ValueError(
-            f"groups must have one entry per row, {len(weights)}, not {np.shape(groups)}."
+            f"groups must have one entry for each of the {len(weights)} rows, as X['patient'] has, "
+            f"but its shape is {groups.shape}."
         )
-    codes = pd.factorize(np.asarray(groups), sort=True, use_na_sentinel=False)[0]
+    codes = pd.factorize(groups, sort=True)[0]
+    for position in np.flatnonzero((codes < 0) & (weights > 0))[:1]:
+        raise ValueError(
+            f"groups is missing at position {position}. Give each such row its group, or a new one."
+        )
+    if groups.dtype.kind == "f" and not are_whole(groups):
+        warnings.warn(
+            "groups holds fractions. If they are weights, pass them as sample_weight=.",
+            stacklevel=3,
+        )
     if not np.ptp(codes[weights > 0]):
         raise ValueError("All rows are in one group, so none can be held out. Omit groups.")
     return codes

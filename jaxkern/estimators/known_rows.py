@@ -6,19 +6,80 @@ noisy mean of a few replicates is not. A row that occurs once gets the effect in
 share of the table that is repeated.
 """
 
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+import scipy.sparse
+from jaxtyping import Bool, Float
 from scipy.special import expit, gammaln
 
-from jaxkern.machines.repeats import Points
+from jaxkern.estimators.table import TrainingTable
+from jaxkern.machines.repeats import Points, partition
 
 # The correlations among identical rows that are tried.
 _CORRELATIONS = np.append(0, expit(np.arange(-10, 20, 0.1)))
 # A point of this many rows has a variance of its own, which is drawn to the pooled one with these
 # degrees of freedom (Smyth, 2004). Fewer rows of a skewed target would mislead.
 _MANY, _POOLED = 30, 2
+# A table is not taken for copies of fewer observations than this.
+_FEWEST_OBSERVATIONS = 100
+# Fewer observations of a row than this may owe their agreement to copying.
+_BEYOND_COPIES = 10
+
+
+def distinct_points(
+    table: TrainingTable, targets: Float[np.ndarray, "n k"], group_correlation: float
+) -> Points:
+    """A table's distinct rows, each weighted by the independent observations that it holds."""
+    weights, draws = table.weights, table.draws
+    if table.groups is not None:
+        # Repeats within a group count less, as they share its effect.
+        places = partition(table.numbers, table.groups)[1]
+        design_effect = 1 + (np.bincount(places, draws)[places] - 1) * group_correlation
+        weights, draws = weights / design_effect, draws / design_effect
+    points, places = dataclasses.replace(table, weights=weights, groups=None).points(targets)
+    # Kish's effective number, since an entry's weight may exceed its draws.
+    sizes = 1 / np.bincount(places, (weights / points.weights[places]) ** 2 / draws)
+    sizes = np.maximum(sizes.round(9) / _copies(places, table.y, draws), 1)
+    if points.squares.any():
+        # A few equal targets of a noisy row may be copies. The kernel's value is the safer one,
+        # if other rows could teach it.
+        doubtful = (np.bincount(places, draws > 1) > 0) & (sizes < _BEYOND_COPIES)
+        sizes[doubtful & _has_peers(table.features[points.rows])] = 1
+    squares = points.squares * (sizes / points.weights)[:, None]
+    return dataclasses.replace(points, weights=sizes, squares=squares)
+
+
+def _has_peers(X: Any) -> Bool[np.ndarray, " m"]:
+    """Which rows share each of their values with another. Sparse rows count as having none."""
+    found = np.full(X.shape[0], not scipy.sparse.issparse(X))
+    for column in X.T if found.any() else ():
+        _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+        found &= counts[which] > 1
+    return found
+
+
+def _copies(places: np.ndarray, y: np.ndarray, draws: np.ndarray) -> float:
+    """How many of the `draws` are one observation, as in a bootstrap sample.
+
+    The Gini impurity of `n` observations of a row is proportional to `1 − 1/n`. With copies it
+    rises later, as a function of the draws.
+    """
+    chosen, pairs = partition(places, y)
+    sizes = np.bincount(places, draws)
+    impurity = 1 - np.bincount(places[chosen], np.bincount(pairs, draws) ** 2) / sizes**2
+    most = min(sizes.max(), sizes.sum() / _FEWEST_OBSERVATIONS)
+    sizes, impurity = sizes[sizes > 1], impurity[sizes > 1]
+
+    def criterion(copies: float) -> float:
+        """Twice the negative log likelihood of a regression, and a price for the parameter."""
+        shape = 1 - 1 / np.maximum(sizes / copies, 1)
+        errors = impurity - shape * (shape @ impurity) / (shape @ shape or 1)
+        return len(sizes) * np.log(errors @ errors + 1e-9) + 2 * (copies > 1)
+
+    return min(np.geomspace(1, max(most, 1)), key=criterion)
 
 
 def known_means(

@@ -22,6 +22,8 @@ from jaxkern.machines.targets import dominant, is_outlier, winsorize
 _STEPS = 300
 # The weight, in rows, of the prior that a blend needs no offset.
 _NO_OFFSET = 10
+# Up to this many outliers may well be typing errors.
+_FEW = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Regression(NamedTuple):
         factors: Each member's in the blend.
         judged: The table's entries that have a left-out value.
         expected: Their targets' means according to those values.
+        is_winsorized: Whether that was done to the target.
     """
 
     recipe: Recipe
@@ -82,6 +85,7 @@ class Regression(NamedTuple):
     link: Link
     judged: np.ndarray
     expected: np.ndarray
+    is_winsorized: bool = False
 
 
 def lone_outlier(table: TrainingTable) -> np.ndarray:
@@ -92,6 +96,19 @@ def lone_outlier(table: TrainingTable) -> np.ndarray:
     return dominant(table.y / unit, np.minimum(table.weights, 1)) & (alone | once)
 
 
+def few_outliers_note(table: TrainingTable) -> str | None:
+    """A sentence on the outliers, if they are few enough to be typing errors."""
+    outlying = is_outlier(table.y, table.weights)
+    if np.count_nonzero(outlying) > _FEW:
+        return None
+    shift = np.average(table.y - winsorize(table.y, table.weights), weights=table.weights)
+    shown = ", ".join(f"{value:g}" for value in np.unique(table.y[outlying]))
+    return (
+        f"A few targets lie far out ({shown}), and move the mean prediction by about {shift:.3g}. "
+        "Correct them if they are errors."
+    )
+
+
 def regress(
     table: TrainingTable, budget: Budget, callback: Callable[[dict[str, Any]], Any] | None
 ) -> tuple[Regression, Expansion | None]:
@@ -100,18 +117,40 @@ def regress(
     if _is_drowned(table, found) and budget.seconds_left > 0:
         tamed = winsorize(table.y, table.weights)
         found, excess = _blend(table.with_targets(tamed), budget, callback), table.y - tamed
+        found = found._replace(is_winsorized=True)
         found.recipe.notes.append("Modelled the excess of the outlying targets apart.")
     if not (found.link.root or excess.any()):
         return found, None
     residuals = excess.copy()
     residuals[found.judged] = table.y[found.judged] - found.expected
     table = table.with_targets(residuals)
-    correction = _blend(table if excess.any() else table.take(found.judged), budget, brief=True)
-    if correction.recipe.stop_reason == "interrupted":
+    if excess.any():
+        recipe, fitted = _robust_correction(table, budget)
+    else:
+        correction = _blend(table.take(found.judged), budget, brief=True)
+        recipe, fitted = correction.recipe, _in_units(correction.expansion, correction.link)
+    if recipe.stop_reason == "interrupted":
         found.recipe.stop_reason = "interrupted"
-    fitted, link = correction.expansion, correction.link
+    return found, fitted
+
+
+def _robust_correction(table: TrainingTable, budget: Budget) -> tuple[Recipe, Expansion]:
+    """Ridge regression on heavy-tailed targets, with all settings from the roots of their sizes.
+
+    Among the targets themselves, the largest few would hide where the outliers occur.
+    """
+    tamed = _blend(table.with_targets(np.abs(table.y) ** 0.5), budget, brief=True)
+    link, recipe = Link.of(table.y, table.weights, may_take_root=False), tamed.recipe
+    targets = link.standardised(table.y)
+    fitted = recipe.blended([recipe.refitted(targets)], tamed.factors, np.zeros(1))
+    residuals = targets - recipe.values(fitted)[recipe.places, 0]
+    offset = np.average(residuals, weights=table.weights)
+    return recipe, _in_units(dataclasses.replace(fitted, intercept=fitted.intercept + offset), link)
+
+
+def _in_units(fitted: Expansion, link: Link) -> Expansion:
     coef, intercept = fitted.coef * link.scale, link(fitted.intercept)
-    return found, dataclasses.replace(fitted, coef=coef, intercept=intercept)
+    return dataclasses.replace(fitted, coef=coef, intercept=intercept)
 
 
 def _is_drowned(table: TrainingTable, found: Regression) -> bool:

@@ -36,7 +36,7 @@ from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.gaussian_process import Posterior
 from jaxkern.machines.logistic import Logistic, against_rest
 from jaxkern.machines.problems import Problem
-from jaxkern.machines.repeats import Points, partition
+from jaxkern.machines.repeats import Points
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import subsample
 from jaxkern.solver.tiled import Tiled
@@ -185,6 +185,7 @@ class Recipe:
         self._note_search()
         chosen = chosen if self.n_classes else self._best_alpha(chosen)
         self.model, points, gram = chosen.model, chosen.points, chosen.gram
+        self._weighted = points
         self.left_out, splits = chosen.fit.left_out, self._folds(self.stored)
 
         rows, columns = points.means.shape
@@ -228,14 +229,13 @@ class Recipe:
         shares = (1 + self.points.means) / 2
         return np.hstack([1 - shares, shares]) if self.n_classes == 2 else shares
 
-    def distinct(self, table: TrainingTable, targets: Float[np.ndarray, "n k"]) -> Points:
-        """A table's distinct rows. Repeats within a group count less, as they share its effect."""
-        if table.groups is not None:
-            places = partition(table.numbers, table.groups)[1]
-            sizes, shared = np.bincount(places, table.weights), self.model.correlation("groups")
-            weights = table.weights / (1 + (sizes - 1).clip(0) * shared)[places]
-            table = dataclasses.replace(table, weights=weights, groups=None)
-        return table.points(targets)[0]
+    def refitted(self, y: Float[np.ndarray, " n"]) -> Member:
+        """The Gaussian process on other targets of the table's entries, without held-out values."""
+        means = self.table.with_targets(y).points(y[:, None])[0].means
+        points = dataclasses.replace(self._weighted, means=means)
+        with jax.enable_x64(True):
+            coef, intercept = self._mean_fit(points, list(self._parts()))
+        return Member("KernelRidge", coef, intercept, np.full(self.left_out.shape, np.nan))
 
     def _starting_kernel(self) -> Kernel:
         X, labels = self.table.features[self.points.rows], self.strata if self.n_classes else None
@@ -312,8 +312,8 @@ class Recipe:
     def _candidate(self, model: MixedModel, points: Points, gram: Any = None) -> _Candidate:
         gram = self._gram(model.kernel, self.stored) if gram is None else gram
         fit = self._fit(some := points.take(self.stored), gram, True, model)
-        losses = some.weights[:, None] * model.process.losses(some.means, fit.left_out)
-        return _Candidate(model, points, gram, fit, float(np.nansum(losses)))
+        losses = model.process.losses(some.means, np.nan_to_num(fit.left_out))
+        return _Candidate(model, points, gram, fit, float(some.weights @ losses.sum(axis=1)))
 
     def _best_weights(
         self, discounted: _Candidate, start: Kernel, seconds: float, callback: Any
@@ -396,9 +396,20 @@ class Recipe:
         """The Gaussian process's values on some folds."""
         values = np.full(points.means.shape, np.nan)
         for train, tested in splits:
-            coef, intercept, _ = self._fit(points.take(train), gram[np.ix_(train, train)])
-            values[tested] = gram[np.ix_(tested, train)] @ coef + intercept
+            values[tested] = self._fold_values(points, gram, train, self.model)[tested]
         return values
+
+    def _fold_values(
+        self, points: Points, gram: np.ndarray, train: np.ndarray, model: MixedModel
+    ) -> Float[np.ndarray, "s k"]:
+        """Those of the stored points under a fit to some, moved to the level of the fit to all.
+
+        A fold whose test rows have more of a class has less of it to train on. That shift would
+        look like a kernel that misleads.
+        """
+        coef = self._fit(points.take(train), gram[np.ix_(train, train)], model=model).coef
+        values = gram[:, train] @ coef
+        return values - values.mean(axis=0) + np.nan_to_num(self.left_out).mean(axis=0)
 
     def _gaussian_process(self, chosen: _Candidate, splits: list[Fold], exact: bool) -> Member:
         """It is validated on the stored points, and fitted on all if it can be `exact`."""
@@ -468,10 +479,7 @@ class Recipe:
             if reason == "interrupted":
                 raise KeyboardInterrupt
             gram = self._gram(model.kernel, everything)
-            coef, intercept, _ = self._fit(
-                points.take(train), gram[np.ix_(train, train)], model=model
-            )
-            honest[tested] = gram[np.ix_(tested, train)] @ coef + intercept
+            honest[tested] = self._fold_values(points, gram, train, model)[tested]
         self.notes.append("Since the rows are few, learned it again on each fold to validate it.")
         return held_out - honest
 
@@ -499,9 +507,14 @@ class Recipe:
 
         held_out = np.full(self.left_out.shape, np.nan)
         tasks = cast(HeldOut, objective.criterion).tasks
-        for task, fit in zip(tasks, objective.best.fits, strict=True):
-            own = np.flatnonzero(task.held_out)
-            held_out[stored[task.problem.rows[own]], task.index] = fit.values[own]
+        fits, indices = objective.best.fits, np.array([task.index for task in tasks])
+        # The folds are moved to one level, as in `_fold_values`.
+        levels = np.array(
+            [fit.values[: len(task.held_out)].mean() for task, fit in zip(tasks, fits, strict=True)]
+        )
+        for task, fit, level in zip(tasks, fits, levels, strict=True):
+            own, shift = np.flatnonzero(task.held_out), levels[indices == task.index].mean() - level
+            held_out[stored[task.problem.rows[own]], task.index] = fit.values[own] + shift
         # A fold that lacks a class has no machine for it, and counts every row among the rest.
         held_out[np.isnan(held_out) & np.isfinite(held_out).any(axis=1, keepdims=True)] = -1
 

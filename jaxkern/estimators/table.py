@@ -15,6 +15,8 @@ from jaxkern.tuning.folds import Fold, folds
 _FOLDS = 5
 # Larger weights are scaled down together. They would leave a fit to rounding.
 _HEAVIEST = 1e6
+# An entry with a larger share of the table is no mere copy of one observation.
+_COMMON = 1 / 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,8 @@ class TrainingTable:
         cv: The user's folds of those rows, or a number of folds, or None.
         rows: For each entry, one of those rows.
         numbers: The same for entries with identical features.
+        weights: Their total weight, truncated so that no distinct row decides the whole model.
+        draws: The most independent observations that an entry can be.
     """
 
     features: Any
@@ -37,6 +41,7 @@ class TrainingTable:
     groups: Int[np.ndarray, " n"] | None
     y: np.ndarray
     weights: Float[np.ndarray, " n"]
+    draws: Float[np.ndarray, " n"]
 
     @classmethod
     def of(
@@ -51,17 +56,25 @@ class TrainingTable:
         used = np.flatnonzero(weights)
         keys = [distinct_rows(features[used]), y[used], *([] if groups is None else [groups[used]])]
         chosen, places = partition(*keys)
-        totals = np.bincount(places, weights[used])
         if isinstance(cv, list):
             chosen = _drawn(places, weights[used], _fold_keys(cv, len(weights))[used])
-        rows = used[chosen]
+        rows, distinct = used[chosen], keys[0][chosen]
+        draws = _draws(distinct, y[rows], places, weights[used])
+        totals = _truncated(distinct, np.bincount(places, weights[used]))
         # Weights that are all below one, such as shares, give only proportions.
         totals *= np.clip(totals.max(), 1, _HEAVIEST) / totals.max()
         groups = None if groups is None else groups[rows]
-        return cls(features, categorical, cv, rows, keys[0][chosen], groups, y[rows], totals)
+        return cls(features, categorical, cv, rows, distinct, groups, y[rows], totals, draws)
 
     def take(self, chosen: np.ndarray) -> Self:
-        names = ("rows", "numbers", "y", "weights", *["groups"] * (self.groups is not None))
+        names = (
+            "rows",
+            "numbers",
+            "y",
+            "weights",
+            "draws",
+            *["groups"] * (self.groups is not None),
+        )
         return dataclasses.replace(self, **{name: getattr(self, name)[chosen] for name in names})
 
     def with_targets(self, y: np.ndarray) -> Self:
@@ -87,6 +100,33 @@ class TrainingTable:
     def has_folds(self) -> bool:
         """Whether a row may not be judged by all the others."""
         return self.cv is not None or self.groups is not None
+
+
+def _truncated(distinct: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, " n"]:
+    """Weights of which none of `m` distinct rows has over √m times the mean (Ionides, 2008)."""
+    totals = kept = np.bincount(distinct, weights)
+    while kept.max() > 1.01 * (most := kept.sum() / np.sqrt(len(kept))):
+        kept = np.minimum(totals, most)
+    return weights * (kept / totals)[distinct]
+
+
+def _draws(
+    distinct: np.ndarray, y: np.ndarray, places: np.ndarray, weights: np.ndarray
+) -> Float[np.ndarray, " n"]:
+    """The entries' `draws`, given the entry and the weight of each row."""
+    totals = np.bincount(places, weights)
+    if (weights != weights.round()).any() or totals.max() > 2**53:
+        # Fractions are no repeats. This is Kish's effective number of rows.
+        return 1 / np.bincount(places, (weights / totals[places]) ** 2)
+    if len(partition(distinct, y)[0]) == distinct.max() + 1:
+        return totals
+    # The target is noisy, so a factor that all counts of one value share is no chance. It comes
+    # from a table given twice or an oversampled class, or is the count of one copied measurement.
+    values = np.unique(y, return_inverse=True)[1]
+    divisors = np.zeros(values.max() + 1, int)
+    np.gcd.at(divisors, values, totals.astype(int))
+    divisors[values[totals > _COMMON * totals.sum()]] = 1
+    return totals / divisors[values]
 
 
 def _fold_keys(cv: list[Fold], n_rows: int) -> Int[np.ndarray, " n"]:

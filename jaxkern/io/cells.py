@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import time, timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -147,10 +147,15 @@ def is_numeric(value: Any) -> bool:
 
 
 def quantity(value: Any) -> float | None:
-    """The number in a value that is no text, whatever the decimal mark. A duration is in days."""
+    """The number in a value that is no text, whatever the decimal mark.
+
+    A duration is in days, and so is a time of day, from midnight.
+    """
     if isinstance(value, timedelta | np.timedelta64):
         day = timedelta(days=1) if isinstance(value, timedelta) else np.timedelta64(1, "D")
         return float(value / day)  # type: ignore[operator]
+    if isinstance(value, time):
+        return (value.hour + value.minute / 60 + value.second / 3600) / 24
     if isinstance(value, int) and abs(value) > 1e308:
         return None
     return float(value) if is_numeric(value) or isinstance(value, Decimal) else None

@@ -4,7 +4,8 @@ The decisions are final, and each cell is read by itself, so no row depends on i
 """
 
 import contextlib
-from collections.abc import Collection
+import functools
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -17,9 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.io import dates
 from jaxkern.io.cells import MISSING, TRUTHS, Cells, as_text, quantity
 from jaxkern.io.columns import are_numerals, infer_kind, level
-from jaxkern.io.frames import Frame, FrameColumn
+from jaxkern.io.frames import Frame, FrameColumn, is_records
 from jaxkern.io.levels import match_levels, shortened
-from jaxkern.io.names import count, listing, locate, quote
+from jaxkern.io.names import count, fold, listing, locate, quote
 from jaxkern.io.numerals import (
     are_whole,
     decimal_marks,
@@ -142,7 +143,7 @@ class ColumnReader(TransformerMixin, BaseEstimator):
         cells = column.cells(counts)
         if declared is not None:
             listed, ordered = declared
-            self._fit_levels(name, [*map(as_text, listed), *cells.texts], ordered)
+            self._fit_levels(name, [*map(as_text, listed), *cells.texts], ordered, declared=True)
             return None
         found = infer_kind(cells)
         if cells.empty or (cells.numbers is not None and found == "number"):
@@ -157,9 +158,9 @@ class ColumnReader(TransformerMixin, BaseEstimator):
             self._fit_levels(name, cells.texts, ordered=False)
         return None
 
-    def _fit_levels(self, name: str, texts: Any, ordered: bool) -> None:
+    def _fit_levels(self, name: str, texts: Any, ordered: bool, declared: bool = False) -> None:
         levels = list(dict.fromkeys(shortened(level(text)) for text in texts))
-        if are_numerals(levels):
+        if not declared and are_numerals(levels):
             levels = list(dict.fromkeys("" if text in MISSING else text for text in levels))
         if ordered and self._takes_ranks:
             self.ordered_.append(name)
@@ -170,6 +171,7 @@ class ColumnReader(TransformerMixin, BaseEstimator):
     def _open(self, X: Any, estimator: Any) -> Any:
         """Later rows as a `Frame` or a matrix. An error names the `estimator`."""
         check_is_fitted(self)
+        X = self._with_training_keys(X) if self.named_ and is_records(X) else X
         table = as_table(X, infer=False, has_categories=bool(self.categories_))
         if not self._goes_by_name(table) and table.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -177,6 +179,25 @@ class ColumnReader(TransformerMixin, BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
         return table
+
+    def _with_training_keys(self, records: Sequence[Mapping[Any, Any]]) -> list[dict[str, Any]]:
+        """Each dict as it would be read alone. It may lack a key in which training had gaps."""
+        names = self.columns_
+        ignored = {names[j] for j in self.ignored_}
+        used, optional = [name for name in names if name not in ignored], self._had_gaps()
+
+        @functools.cache
+        def found(keys: tuple[Any, ...]) -> dict[str, Any]:
+            labels = ["" if str(key) in ignored else str(key) for key in keys]
+            folded = set(map(fold, labels))
+            wanted = [name for name in used if name not in optional or fold(name) in folded]
+            return {name: keys[at] for name, at in zip(wanted, locate(wanted, labels), strict=True)}
+
+        gaps = dict.fromkeys(names)
+        return [gaps | {n: row[key] for n, key in found(tuple(row)).items()} for row in records]
+
+    def _had_gaps(self) -> set[str]:
+        return {name for name, levels in self.categories_.items() if "" in levels}
 
     def _goes_by_name(self, table: Any) -> bool:
         return self.named_ and isinstance(table, Frame) and table.named

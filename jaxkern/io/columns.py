@@ -14,6 +14,8 @@ from jaxkern.io.numerals import is_number, parse_numbers, resembles_number
 from jaxkern.io.schema import Column, Kind, Schema
 
 _FEW_LEVELS = 12
+# A float holds this many.
+_EXACT_DIGITS = 15
 
 
 def holds_numbers(cells: Cells) -> bool:
@@ -39,10 +41,12 @@ def holds_numbers(cells: Cells) -> bool:
 
 
 def holds_codes(cells: Cells) -> bool:
-    """Whether a column is digits of which some start with a zero, as postcodes are."""
+    """Whether a column is digits that may start with a zero, or that floats would run together."""
     if cells.numbers is not None:
         return False
     texts = cells.texts[cells.present]
+    if min(map(len, texts), default=0) > _EXACT_DIGITS and all(map(str.isdecimal, texts)):
+        return len(set(map(float, texts))) < len(texts)
     # A code may have a letter or a dash, as in 2A or 02134-1234, but no decimal mark.
     if not any(map(is_code, texts)) or any("." in text or "," in text for text in texts):
         return False

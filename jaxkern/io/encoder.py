@@ -149,6 +149,10 @@ class TableEncoder(ColumnReader):
         derived, names = self._derived(), self.columns_
         return np.array(names + [names[j] for j, _ in derived], dtype=object)
 
+    def _had_gaps(self) -> set[str]:
+        names = self.columns_
+        return super()._had_gaps() | {names[j] for j in self.flagged_}
+
     def _derived(self) -> list[tuple[int, str]]:
         check_is_fitted(self)
         return [(j, "missing") for j in self.flagged_] + self.date_parts_

@@ -55,6 +55,7 @@ class Frame:
     """
 
     def __init__(self, X: Any, infer: bool = False) -> None:
+        X = _as_known_frame(X)
         self.named = _has_names(X)
         if is_records(X) or not self.named:
             X = _as_pandas(X).infer_objects() if infer else _as_pandas(X)
@@ -113,6 +114,16 @@ class Frame:
         # pandas may repeat a label, which Narwhals refuses in a whole frame.
         series = frame[label] if frame.columns.is_unique else frame.iloc[:, position]
         return series.array.__arrow_array__() if isinstance(series.dtype, pd.ArrowDtype) else series
+
+
+def _as_known_frame(X: Any) -> Any:
+    """Arrow's batches and NumPy's record arrays have names too, but Narwhals does not take them."""
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return pd.DataFrame(X)
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow and isinstance(X, arrow.RecordBatch | arrow.RecordBatchReader):
+        return arrow.table(X)
+    return X
 
 
 def _has_names(X: Any) -> bool:

@@ -69,7 +69,7 @@ def match_levels(
             unsure = len(equal) > 1 or (equal and abs(value) >= 2**53)
             if from_file and unsure and not _is_exact(value, positions):
                 raise _changed(name, f"the number {text}, and training had {listing(equal)}")
-            spellings = [category(text), *equal[: len(equal) == 1 and abs(value) < 2**53]]
+            spellings = [category(text), *([] if unsure else equal)]
         elif from_file and not isinstance(value, bool | np.bool_) and level(text) not in positions:
             raise _changed(name, f"a {type(value).__name__}, and training had text")
         else:

@@ -19,6 +19,8 @@ _FENCE, _BULK = 3, 0.9
 _LARGEST_DEVIATION = 1000
 # A subsample takes this many rows of every class before it takes more of any.
 _RARE = 25
+# The farthest targets from which the weight of their tail is estimated.
+_TAIL = 11
 
 
 def fence(y: Any, weights: Any) -> tuple[Any, Any]:
@@ -49,12 +51,15 @@ def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
 def dominant(y: Any, weights: Any) -> Any:
     """Marks a lone outlier that holds more squared deviation than all other targets together.
 
-    The end of a heavy tail may do that too, so it must also lie far beyond the next farthest.
+    The end of a heavy tail may do that too, so it must also lie far beyond the next farthest:
+    farther than a Pareto tail's end in 99 samples of 100, by Hill's estimate of its index.
     """
     outlying, squares = _squares(y, weights)
     distances = np.where(weights > 0, abs(y - fence(y, weights)[0]), 0)
     farthest = np.arange(len(y)) == distances.argmax()
-    apart = distances > _FENCE * distances[~farthest].max(initial=0)
+    tail = np.log(np.unique(distances[~farthest & (distances > 0)])[-_TAIL:])
+    spacing = np.log(100) * np.mean(tail[1:] - tail[0]) if len(tail) == _TAIL else 0
+    apart = distances / max(_FENCE, np.exp(spacing)) > distances[~farthest].max(initial=0)
     return farthest & apart & outlying & (squares > squares[~farthest].sum())
 
 

@@ -1,5 +1,6 @@
 """Each column gives the automatic estimators what a person would see in it."""
 
+import datetime
 import tracemalloc
 
 import numpy as np
@@ -115,3 +116,52 @@ def test_a_wide_table_has_a_short_summary():
     assert len(summary.splitlines()) < 45
     assert "970 more columns" in summary
     assert "x7 " in summary
+
+
+@pytest.fixture(scope="module")
+def stores():
+    X, random = table(120, 7)
+    X = X.assign(store=pd.Categorical(np.arange(120) % 3), b=X.b.mask(random.random(120) < 0.1))
+    return X, jk.AutoRegressor().fit(X, X.a + np.arange(120) % 3)
+
+
+def test_batches_record_arrays_and_numpy_scalars_are_read_by_name(stores):
+    pa, (X, model) = pytest.importorskip("pyarrow"), stores
+    turned = X.iloc[:5, ::-1]
+    records = [row | {"store": np.int64(row["store"])} for row in turned.to_dict("records")]
+    for rows in (pa.RecordBatch.from_pandas(turned), turned.to_records(), records):
+        np.testing.assert_array_equal(model.predict(rows), model.predict(X[:5]))
+
+
+def test_a_dict_is_read_as_it_would_be_alone(stores):
+    model, whole = stores[1], {"a": 1.0, "b": np.nan, "g": "risky", "store": 1}
+    spelled = {key.upper(): value for key, value in whole.items()}
+    without_b = {key: value for key, value in whole.items() if key != "b"}
+    assert np.ptp(model.predict([whole, spelled, without_b])) < 1e-9
+    assert model.predict([without_b]) == pytest.approx(model.predict([whole]))
+    with pytest.raises(ValueError, match="no column 'a'"):
+        model.predict([whole, {"b": 0.0, "g": "risky", "store": 1}])
+
+
+def test_declared_categories_stay_apart_beside_numerals():
+    levels = np.array(["None", "1", "2", None], object)
+    rows = pd.DataFrame({"rooms": pd.Categorical(np.tile(levels, 10))})
+    found = jk.AutoRegressor().fit(rows, np.tile([0, 10, 20, 30], 10)).predict(rows[:4])
+    np.testing.assert_allclose(found, [0, 10, 20, 30], atol=0.3)
+
+
+def test_codes_too_long_for_floats_stay_apart():
+    rows = pd.DataFrame({"sim": [f"894410001234567890{k % 4}" for k in range(8)], "a": range(8)})
+    assert jk.TableEncoder().fit_transform(rows)[:4, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_a_time_of_day_is_a_number():
+    rows = pd.DataFrame({"at": [datetime.time(6), datetime.time(18), None]})
+    assert jk.TableEncoder().fit_transform(rows)[:, 0].tolist() == [0.25, 0.75, 0.5]
+
+
+@pytest.mark.parametrize("name", ["invoice_no", "InvoiceNo", "invoice number"])
+def test_a_counter_with_gaps_is_a_row_number(name):
+    X, random = table(100, 8)
+    X[name] = 50_000 + np.cumsum(random.integers(1, 30, 100))
+    assert name in jk.TableEncoder().fit(X, np.arange(100) > 50).fit_notes_[0]

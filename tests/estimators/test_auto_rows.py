@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.metrics import r2_score, roc_auc_score
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import KFold, TimeSeriesSplit
 
 import jaxkern as jk
 
@@ -119,6 +119,58 @@ def test_copies_that_agree_in_the_sample_do_not_stall_the_search():
     model, plain = (jk.AutoRegressor(max_samples=150).fit(*d) for d in [(rows, targets), (X, y)])
     assert np.isfinite([step["loss"] for step in model.history_]).all()
     assert 1 - model.score(NEW, smooth(NEW)) < 2 * (1 - plain.score(NEW, smooth(NEW)))
+
+
+@pytest.mark.parametrize("copies", ["twice", "bootstrap", "oversampled", "survey", "fractions"])
+def test_copies_of_discrete_rows_do_not_pass_their_noise_to_new_ones(copies):
+    random = np.random.default_rng(7)
+    rows, new = (random.integers(0, [30, 2, 4], (count, 3)) for count in (300, 1000))
+    y = random.random(300) < expit(rows[:, 0] / 8 - 2)
+    weights = {
+        "twice": 2,
+        "bootstrap": random.poisson(1, 300),
+        "oversampled": np.where(y, 5, 1),
+        "survey": np.ceil(random.lognormal(6, 0.5, 300)),
+        "fractions": random.lognormal(0, 0.5, 300),
+    }[copies]
+    truth = expit(new[:, 0] / 8 - 2 + np.log(5) * (copies == "oversampled"))
+    found = jk.AutoClassifier().fit(rows, y, sample_weight=weights).predict_proba(new)[:, 1]
+    assert np.sqrt(np.mean((found - truth) ** 2)) < 0.11
+
+
+@pytest.mark.parametrize("replicates", [6, 100])
+def test_the_chance_of_each_category_is_learned_from_its_replicates(replicates):
+    random, count = np.random.default_rng(8), 600 // replicates
+    chances, shop = np.resize([0.1, 0.9], count), np.repeat(np.arange(count), replicates)
+    rows = pd.DataFrame({"shop": pd.Categorical(shop)})
+    found = jk.AutoClassifier().fit(rows, random.random(600) < chances[shop]).predict_proba(rows)
+    assert np.sqrt(np.mean((found[:, 1] - chances[shop]) ** 2)) < 0.4 / np.sqrt(replicates)
+
+
+def test_one_much_copied_row_does_not_spoil_the_others(once):
+    X, y, model = once
+    heavy = jk.AutoRegressor().fit(X, y, sample_weight=np.append(1000, np.ones(199)))
+    assert heavy.score(NEW, smooth(NEW)) > model.score(NEW, smooth(NEW)) - 0.03
+
+
+def test_folds_that_follow_the_classes_cost_nothing():
+    X, random = table(400, 9)
+    X = X.assign(y=random.random(400) < expit(2 * X.a)).sort_values("y")
+    found = jk.AutoClassifier(cv=KFold(3)).fit(X.drop(columns="y"), X.y).predict_proba(NEW)
+    assert np.sqrt(np.mean((found[:, 1] - expit(2 * NEW.a)) ** 2)) < 0.09
+
+
+def test_a_row_of_each_class_is_enough():
+    rows = [[0.0], [10.5], [20.0], [30.0]]
+    assert jk.AutoClassifier().fit(rows, list("abcd")).predict(rows).tolist() == list("abcd")
+
+
+def test_groups_that_are_missing_or_look_like_weights():
+    X, random = table(40, 0)
+    with pytest.raises(ValueError, match="groups is missing at position 3"):
+        jk.AutoRegressor().fit(X, X.a, np.where(np.arange(40) == 3, np.nan, np.arange(40) % 5))
+    with pytest.warns(UserWarning, match="sample_weight="):
+        jk.AutoRegressor(max_time=0).fit(X, X.a, random.random(40))
 
 
 def brier(model):

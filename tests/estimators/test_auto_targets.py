@@ -67,6 +67,24 @@ def test_one_mistyped_target_is_left_out(times):
     assert model.score(NEW, 50 + 3 * NEW.a) > 0.98
 
 
+def test_two_far_targets_stay_and_are_named():
+    X, _ = table(200, 3)
+    y = np.append([5000, 6000], X.a[2:])
+    with pytest.warns(UserWarning, match=r"far out \(5000, 6000\)"):
+        assert jk.AutoRegressor().fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_heavy_tail_does_not_leak_into_a_steady_group(seed):
+    X, random = table(500, seed + 10)
+    risky = (X.g == "risky").to_numpy()
+    claims = (random.random(500) < 0.1) * random.lognormal(6.5, 1.5, 500)
+    y = np.where(risky, claims, random.normal(100, 5, 500))
+    found = jk.AutoRegressor().fit(X, y).predict(X)
+    assert found[~risky].mean() == pytest.approx(100, rel=0.08)
+    assert found[risky].mean() == pytest.approx(y[risky].mean(), rel=0.08)
+
+
 def test_the_top_of_a_heavy_tail_is_kept():
     X, _ = table(200, 4)
     y = np.exp(3 * X.a.clip(upper=2.2)).to_numpy().copy()

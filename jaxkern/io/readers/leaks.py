@@ -17,7 +17,10 @@ _INDEX_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^(_*index(_level_\d+__)?|idx|level_\d|unnamed: [\d.]+"
     r"|row[\W_]?(names?|no|num|number|index)?|#)$)|[a-z]I[Dd]$"
 )
-_COUNTER_NAME = re.compile(r"(?i).*\b(n|no|nr|num|number|obs|case|serial|seq|ref|key|record)\W?")
+_COUNTER_NAME = re.compile(
+    r"(?i:(.*[\W_])?(n|no|nr|num|number|obs|case|serial|seq|ref|key|record))\W?"
+    r"|.*[a-z](No|Nr|Num|Number)"
+)
 # In fewer rows, distinct whole numbers can be in order or close together by chance.
 _FEWEST_ROWS = 20
 
