@@ -24,6 +24,8 @@ _STEPS = 300
 _NO_OFFSET = 10
 # Up to this many outliers may well be typing errors.
 _FEW = 5
+# A row is quiet if its residuals are within this factor of the lower quartile of their sizes.
+_QUIET = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,10 +144,18 @@ def _robust_correction(table: TrainingTable, budget: Budget) -> tuple[Recipe, Ex
     tamed = _blend(table.with_targets(np.abs(table.y) ** 0.5), budget, brief=True)
     link, recipe = Link.of(table.y, table.weights, may_take_root=False), tamed.recipe
     targets = link.standardised(table.y)
-    fitted = recipe.blended([recipe.refitted(targets)], tamed.factors, np.zeros(1))
+    first = recipe.refitted(targets)
+    fitted = recipe.blended([first], tamed.factors, np.zeros(1))
     residuals = targets - recipe.values(fitted)[recipe.places, 0]
-    offset = np.average(residuals, weights=table.weights)
-    return recipe, _in_units(dataclasses.replace(fitted, intercept=fitted.intercept + offset), link)
+    offset = np.average(residuals, weights=table.weights, keepdims=True)
+    # Shrinkage moves quiet rows by much more than their own noise. A second fit to the residuals
+    # (Tukey's twicing) undoes that. In it the noisy rows have only their mean residual.
+    sizes = tamed.link(recipe.values(tamed.expansion)[recipe.places, 0]).clip(1e-150)
+    precisions = (_QUIET * (np.quantile(sizes, 0.25) / sizes).clip(max=1) ** 2).clip(max=1) ** 2
+    noisy = np.average(residuals, weights=table.weights * (1 - precisions).clip(1e-9))
+    second = recipe.refitted(precisions * residuals + (1 - precisions) * noisy - offset)
+    fitted = recipe.blended([first, second], np.repeat(tamed.factors, 2), offset)
+    return recipe, _in_units(fitted, link)
 
 
 def _in_units(fitted: Expansion, link: Link) -> Expansion:

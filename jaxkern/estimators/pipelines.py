@@ -419,10 +419,14 @@ def score_requests(scorer: Any, model: Any) -> dict[str, Any]:
     if not get_config()["enable_metadata_routing"]:
         return {}
     owner = scorer if hasattr(scorer, "_score_func") else split_pipeline(model)[1]
-    # A wrapper's routing holds its own requests privately. One that has none gets no weights.
-    routing = get_routing_for_object(owner)
-    own = getattr(routing, "_self_request", routing)
+    own = _own_requests(owner)
     return {"sample_weight": False} if own is None else dict(own.score.requests)
+
+
+def _own_requests(owner: Any) -> Any:
+    """A router holds them privately, and may have none."""
+    routing = get_routing_for_object(owner)
+    return getattr(routing, "_self_request", routing)
 
 
 def score_keys(scoring: Any, model: Any) -> set[str]:
@@ -441,7 +445,7 @@ def _with_default_requests(model: Any) -> Any:
         machine = split_pipeline(model, WRAPPERS)[1]
         for part in [model, *model.get_params().values()]:
             if isinstance(part, BaseEstimator) and hasattr(part, "set_fit_request"):
-                requests = part._get_metadata_request().fit.requests
+                requests = (_own_requests(part) or part._get_metadata_request()).fit.requests
                 if requests.get("sample_weight", False) is None:
                     part.set_fit_request(sample_weight=part is machine or part in _wrappers(model))
     return model

@@ -80,7 +80,7 @@ def parse_dates(cells: Cells, remedy: str, trained: str = "") -> tuple[np.ndarra
         clock, pattern = _read_alike(cells, texts, remedy)
         zone = _zone_of(offsets[~np.isnat(offsets)])
     stated = ~np.isnat(offsets)
-    if zone == NAIVE and (shifted := stated & (offsets != np.timedelta64(0))).any():
+    if zone == NAIVE and (shifted := stated & (offsets != np.timedelta64(0, "s"))).any():
         raise no_zone(cells.cite(shifted))
     moments = np.where(stated, clock - offsets, to_utc(clock, zone))
     return as_days(moments)[cells.codes], join_format(pattern, zone)

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import config_context, svm
+from sklearn import config_context, get_config, svm
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.metrics import accuracy_score, make_scorer
@@ -181,7 +181,10 @@ def test_a_score_gets_the_weights_that_it_requests(routing, by_scorer, request_,
     "options", [{"scoring": "accuracy"}, {"return_train_score": True}], ids=str
 )
 def test_without_requests_the_machine_and_the_score_take_the_weights(routing, options, wrap):
-    found = search(wrap(scaled()), **options).fit(X, Y, WEIGHTS)
+    # From scikit-learn 1.10, a scaler requests the weights by itself.
+    automatic = get_config().keys() & {"enable_metadata_auto_requests"}
+    with config_context(**dict.fromkeys(automatic, False)):
+        found = search(wrap(scaled()), **options).fit(X, Y, WEIGHTS)
     with config_context(enable_metadata_routing=False):
         expected = search(scaled(), **options).fit(X, Y, WEIGHTS)
     assert found.best_score_ == pytest.approx(expected.best_score_)

@@ -74,9 +74,9 @@ def test_arc_cosine_is_a_wide_network(depth):
 
 def test_a_spectral_mixture_learns_a_frequency():
     t = np.random.default_rng(0).uniform(0, 10, (120, 1))
-    search = jk.GradientSearchCV(
-        jk.SVR(kernel=jk.SpectralMixture(frequencies=[0.67], sigma=jk.Fixed([30.0])))
-    )
+    kernel = jk.SpectralMixture(frequencies=[0.67], sigma=jk.Fixed([30.0]))
+    # The error on folds is flat from 0.68 to 0.72, since the envelope makes up the difference.
+    search = jk.GradientSearchCV(jk.KernelRidge(kernel=kernel), loss="evidence")
     noisy = np.sin(1.4 * np.pi * t[:, 0]) + 0.2 * np.random.default_rng(1).normal(size=120)
     assert search.fit(t, noisy).best_params_["kernel__frequencies"] == pytest.approx(0.7, abs=0.01)
 
