@@ -172,7 +172,7 @@ class Recipe:
         """Learn the kernel, and fit the machines with it on all points."""
         began, everything = time.perf_counter(), np.arange(len(self.points))
         start = self._starting_kernel()
-        self._taught = self.points
+        self._learned_on = self.points
         self.model, self.stop_reason = self._learn(
             start, self.points, everything, self.history, callback
         )
@@ -231,8 +231,8 @@ class Recipe:
 
     def refitted(self, y: Float[np.ndarray, " n"]) -> Member:
         """The Gaussian process on other targets of the table's entries, without held-out values."""
-        means = self.table.with_targets(y).points(y[:, None])[0].means
-        points = dataclasses.replace(self._weighted, means=means)
+        means = np.bincount(self.places, self.table.weights * y) / self.points.weights
+        points = dataclasses.replace(self._weighted, means=means[:, None])
         with jax.enable_x64(True):
             coef, intercept = self._mean_fit(points, list(self._parts()))
         return Member("KernelRidge", coef, intercept, np.full(self.left_out.shape, np.nan))
@@ -342,7 +342,7 @@ class Recipe:
         model, reason = self._learn(start, full, np.arange(len(full)), history, callback)
         if (relearned := self._candidate(model, full)).loss >= best.loss:
             return best
-        self._taught, self.history, self.stop_reason = full, history, reason
+        self._learned_on, self.history, self.stop_reason = full, history, reason
         return relearned
 
     def _best_alpha(self, learned: _Candidate) -> _Candidate:
@@ -475,7 +475,7 @@ class Recipe:
             train, tested = np.union1d(train, needed).astype(int), np.setdiff1d(tested, needed)
             if self.n_classes and (np.abs(points.means[train].mean(axis=0)) == 1).any():
                 continue
-            model, reason = self._learn(start, self._taught, train, [])
+            model, reason = self._learn(start, self._learned_on, train, [])
             if reason == "interrupted":
                 raise KeyboardInterrupt
             gram = self._gram(model.kernel, everything)
