@@ -442,7 +442,10 @@ def _plain(y: Any) -> Any:
 def _group_codes(groups: Any, weights: np.ndarray) -> np.ndarray | None:
     if groups is None:
         return None
-    groups = np.asarray(groups)
+    # NumPy would make text of a NaN in a list of names.
+    groups = np.asarray(
+        groups, object if isinstance(groups, list) and np.any(pd.isna(groups)) else None
+    )
     if groups.shape != weights.shape:
         raise ValueError(
             f"groups must have one entry for each of the {len(weights)} rows, as X['patient'] has, "

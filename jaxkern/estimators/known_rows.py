@@ -17,16 +17,17 @@ from scipy.special import expit, gammaln
 
 from jaxkern.estimators.table import TrainingTable
 from jaxkern.machines.repeats import Points, partition
+from jaxkern.tuning.copies import NOISELESS, copy_factor
 
 # The correlations among identical rows that are tried.
 _CORRELATIONS = np.append(0, expit(np.arange(-10, 20, 0.1)))
 # A point of this many rows has a variance of its own, which is drawn to the pooled one with these
 # degrees of freedom (Smyth, 2004). Fewer rows of a skewed target would mislead.
 _MANY, _POOLED = 30, 2
-# A table is not taken for copies of fewer observations than this.
-_FEWEST_OBSERVATIONS = 100
 # Fewer observations of a row than this may owe their agreement to copying.
 _BEYOND_COPIES = 10
+# A bootstrap sample has more than this share of distinct rows that occur once.
+_MANY_SINGLES = 1 / 5
 
 
 def distinct_points(
@@ -42,10 +43,12 @@ def distinct_points(
     points, places = dataclasses.replace(table, weights=weights, groups=None).points(targets)
     # Kish's effective number, since an entry's weight may exceed its draws.
     sizes = 1 / np.bincount(places, (weights / points.weights[places]) ** 2 / draws)
-    sizes = np.maximum(sizes.round(9) / _copies(places, table.y, draws), 1)
-    if points.squares.any():
-        # A few equal targets of a noisy row may be copies. The kernel's value is the safer one,
-        # if other rows could teach it.
+    chosen, pairs = partition(places, table.y)
+    sizes = np.maximum(sizes.round(9) / copy_factor(places[chosen], np.bincount(pairs, draws)), 1)
+    noisy = np.mean(points.squares.any(axis=1)) > NOISELESS
+    if noisy and np.mean(sizes < 1.5) > _MANY_SINGLES:
+        # Unlike an experiment, a sample has many rows that occur once. A few equal targets in it
+        # may be copies, so the kernel's value is the safer one, if other rows could teach it.
         doubtful = (np.bincount(places, draws > 1) > 0) & (sizes < _BEYOND_COPIES)
         sizes[doubtful & _has_peers(table.features[points.rows])] = 1
     squares = points.squares * (sizes / points.weights)[:, None]
@@ -59,27 +62,6 @@ def _has_peers(X: Any) -> Bool[np.ndarray, " m"]:
         _, which, counts = np.unique(column, return_inverse=True, return_counts=True)
         found &= counts[which] > 1
     return found
-
-
-def _copies(places: np.ndarray, y: np.ndarray, draws: np.ndarray) -> float:
-    """How many of the `draws` are one observation, as in a bootstrap sample.
-
-    The Gini impurity of `n` observations of a row is proportional to `1 − 1/n`. With copies it
-    rises later, as a function of the draws.
-    """
-    chosen, pairs = partition(places, y)
-    sizes = np.bincount(places, draws)
-    impurity = 1 - np.bincount(places[chosen], np.bincount(pairs, draws) ** 2) / sizes**2
-    most = min(sizes.max(), sizes.sum() / _FEWEST_OBSERVATIONS)
-    sizes, impurity = sizes[sizes > 1], impurity[sizes > 1]
-
-    def criterion(copies: float) -> float:
-        """Twice the negative log likelihood of a regression, and a price for the parameter."""
-        shape = 1 - 1 / np.maximum(sizes / copies, 1)
-        errors = impurity - shape * (shape @ impurity) / (shape @ shape or 1)
-        return len(sizes) * np.log(errors @ errors + 1e-9) + 2 * (copies > 1)
-
-    return min(np.geomspace(1, max(most, 1)), key=criterion)
 
 
 def known_means(

@@ -9,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxkern.io.numerals import are_whole
 from jaxkern.machines.repeats import Points, distinct_rows, partition
+from jaxkern.tuning.copies import NOISELESS
 from jaxkern.tuning.folds import Fold, folds
 
 _FOLDS = 5
@@ -59,8 +61,9 @@ class TrainingTable:
         if isinstance(cv, list):
             chosen = _drawn(places, weights[used], _fold_keys(cv, len(weights))[used])
         rows, distinct = used[chosen], keys[0][chosen]
+        totals = np.bincount(places, weights[used])
         draws = _draws(distinct, y[rows], places, weights[used])
-        totals = _truncated(distinct, np.bincount(places, weights[used]))
+        totals = _truncated(distinct, totals / _times_given(distinct, totals))
         # Weights that are all below one, such as shares, give only proportions.
         totals *= np.clip(totals.max(), 1, _HEAVIEST) / totals.max()
         groups = None if groups is None else groups[rows]
@@ -89,7 +92,7 @@ class TrainingTable:
         """Folds of some points, as positions among them. A point goes where its row does."""
         if isinstance(self.cv, list):
             sides = [[np.flatnonzero(np.isin(points.rows, s)) for s in fold] for fold in self.cv]
-            if found := [(train, tested) for train, tested in sides if len(train) and len(tested)]:
+            if found := [(a, b) for a, b in sides if _can_judge(strata[a], strata[b])]:
                 return found
         groups = points.effects.get("groups")
         available = len(points) if groups is None else len(np.unique(groups))
@@ -100,6 +103,16 @@ class TrainingTable:
     def has_folds(self) -> bool:
         """Whether a row may not be judged by all the others."""
         return self.cv is not None or self.groups is not None
+
+
+def _can_judge(train: np.ndarray, tested: np.ndarray) -> bool:
+    """Whether a fold has rows on both sides, and enough to train on for most of its test rows."""
+    if not (len(train) and len(tested)):
+        return False
+    if train.dtype.kind == "f":
+        return True
+    known, asked = (np.bincount(s, minlength=tested.max() + 1)[tested] for s in (train, tested))
+    return np.mean(known / len(train) < asked / len(tested) / 4) < 0.1
 
 
 def _truncated(distinct: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, " n"]:
@@ -115,18 +128,29 @@ def _draws(
 ) -> Float[np.ndarray, " n"]:
     """The entries' `draws`, given the entry and the weight of each row."""
     totals = np.bincount(places, weights)
-    if (weights != weights.round()).any() or totals.max() > 2**53:
+    mixed = np.bincount(distinct[partition(distinct, y)[0]]) > 1
+    is_contingency_table = len(totals) == len(weights) and mixed.mean() > 0.5
+    if totals.max() > 2**53 or not (are_whole(weights) or is_contingency_table):
         # Fractions are no repeats. This is Kish's effective number of rows.
         return 1 / np.bincount(places, (weights / totals[places]) ** 2)
-    if len(partition(distinct, y)[0]) == distinct.max() + 1:
+    totals = totals.round().clip(1)
+    if mixed.mean() <= NOISELESS:
         return totals
     # The target is noisy, so a factor that all counts of one value share is no chance. It comes
-    # from a table given twice or an oversampled class, or is the count of one copied measurement.
+    # from an oversampled class, or is the count of one copied measurement.
     values = np.unique(y, return_inverse=True)[1]
     divisors = np.zeros(values.max() + 1, int)
     np.gcd.at(divisors, values, totals.astype(int))
     divisors[values[totals > _COMMON * totals.sum()]] = 1
     return totals / divisors[values]
+
+
+def _times_given(distinct: np.ndarray, totals: np.ndarray) -> int:
+    """How often a noisy table was repeated. A few large entries may share a factor by chance."""
+    noisy = len(distinct) > distinct.max() + 1
+    if noisy and totals.max() <= min(_COMMON * totals.sum(), 2**53) and are_whole(totals):
+        return int(np.gcd.reduce(totals.astype(int)))
+    return 1
 
 
 def _fold_keys(cv: list[Fold], n_rows: int) -> Int[np.ndarray, " n"]:

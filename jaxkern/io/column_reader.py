@@ -191,7 +191,13 @@ class ColumnReader(TransformerMixin, BaseEstimator):
             labels = ["" if str(key) in ignored else str(key) for key in keys]
             folded = set(map(fold, labels))
             wanted = [name for name in used if name not in optional or fold(name) in folded]
-            return {name: keys[at] for name, at in zip(wanted, locate(wanted, labels), strict=True)}
+            try:
+                places = locate(wanted, labels)
+            except ValueError as error:
+                raise ValueError(
+                    f"{error} Each dict needs that key. Give None for a gap."
+                ) from None
+            return {name: keys[at] for name, at in zip(wanted, places, strict=True)}
 
         gaps = dict.fromkeys(names)
         return [gaps | {n: row[key] for n, key in found(tuple(row)).items()} for row in records]

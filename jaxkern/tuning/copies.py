@@ -21,6 +21,12 @@ _COMMON = 1 / 10
 # The share of rows that occur once, below which a new row is expected to be a known one.
 _UNSEEN = 0.05
 _NEIGHBOURS = 5
+# A table is not taken for copies of fewer observations than this.
+_FEWEST_OBSERVATIONS = 100
+# The coefficient of variation of the rows' counts, beyond which they were not designed.
+_UNEVEN = 0.4
+# Up to this share of the distinct rows may have several targets in a table that has no noise.
+NOISELESS = 0.05
 # The limit of NumPy's hypergeometric sampler. Weights with a larger total are not counts.
 _MOST_REPEATS = 10**9
 
@@ -71,14 +77,21 @@ class Observations:
         np.gcd.at(divisors, targets[pairs], given[pairs])
         reduced = given // divisors[targets].clip(1)
 
-        if _disagreement(identical[pairs], targets[pairs], reduced[pairs]) > _DISAGREEMENT:
+        sizes = np.bincount(identical, reduced)[distinct]
+        noisy = np.mean(np.bincount(identical[pairs])[distinct] > 1) > NOISELESS
+        disagreement = _disagreement(identical[pairs], targets[pairs], reduced[pairs])
+        copied = disagreement < 1 / 2 and copy_factor(identical[pairs], reduced[pairs]) > 1.5
+        if disagreement > _DISAGREEMENT and not copied:
             counts, groups = reduced, equal
+        elif noisy and sizes.std() > _UNEVEN * sizes.mean():
+            # The target varies, yet most repeats agree, and no design has fixed their number.
+            counts, groups = np.ones(size, int), identical
         elif variables := _covering_variables(X, distinct):
             # A target that no other row has is a measurement, which only copying repeats. But one
             # category says nothing of the others, so with one variable memorising costs nothing.
             measured = np.bincount(targets[pairs], minlength=size)[targets] == 1
             counts, groups = np.where(measured & (variables > 1), 1, given), equal
-        elif _are_revisits(X, distinct, targets, np.bincount(identical, reduced)[distinct]):
+        elif _are_revisits(X, distinct, targets, sizes):
             counts, groups = reduced, equal
         else:
             counts, groups = np.ones(size, int), identical
@@ -93,6 +106,25 @@ class Observations:
 
     def __len__(self) -> int:
         return int(self.counts[self.leaders].sum())
+
+
+def copy_factor(rows: np.ndarray, counts: np.ndarray) -> float:
+    """How many repeats are one observation, given the count of each pair of a row and a target.
+
+    The Gini impurity of `n` observations of a row is proportional to `1 − 1/n`. With copies it
+    rises later, as a function of the repeats.
+    """
+    sizes, squares = np.bincount(rows, counts), np.bincount(rows, np.square(counts, dtype=float))
+    most = min(sizes.max(), sizes.sum() / _FEWEST_OBSERVATIONS)
+    sizes, impurity = sizes[sizes > 1], 1 - squares[sizes > 1] / sizes[sizes > 1] ** 2
+
+    def criterion(copies: float) -> float:
+        """Twice the negative log likelihood of a regression, and a price for the parameter."""
+        shape = 1 - 1 / np.maximum(sizes / copies, 1)
+        errors = impurity - shape * (shape @ impurity) / (shape @ shape or 1)
+        return len(sizes) * np.log(errors @ errors + 1e-9) + 2 * (copies > 1)
+
+    return min(np.geomspace(1, max(most, 1)), key=criterion)
 
 
 def _repeats(weights: Float[np.ndarray, " n"] | None, n_rows: int) -> Int[np.ndarray, " n"]:

@@ -147,6 +147,35 @@ def test_the_chance_of_each_category_is_learned_from_its_replicates(replicates):
     assert np.sqrt(np.mean((found[:, 1] - chances[shop]) ** 2)) < 0.4 / np.sqrt(replicates)
 
 
+@pytest.mark.parametrize("noise", ["one slip", "ratings"])
+def test_the_cells_of_an_experiment_are_learned_from_few_replicates(noise):
+    random, cell = np.random.default_rng(10), np.repeat(np.arange(40), 8)
+    rows, means = np.column_stack(np.divmod(cell, 5)), random.normal(0, 2, 40)[cell]
+    y = means + np.eye(320)[0] if noise == "one slip" else random.normal(means, 0.3).round()
+    found = jk.AutoRegressor().fit(rows, y).predict(rows)
+    assert np.sqrt(np.mean((found - means) ** 2)) < 0.3
+
+
+def test_a_contingency_table_may_have_fractions():
+    rows, y = pd.DataFrame({"plan": list("aabbcc")}), [0, 1] * 3
+    model = jk.AutoClassifier().fit(rows, y, sample_weight=[90.5, 10.2, 50.1, 49.7, 20.3, 80.8])
+    np.testing.assert_allclose(model.predict_proba(rows[::2])[:, 1], [0.1, 0.5, 0.8], atol=0.04)
+
+
+def test_a_constant_weight_changes_nothing_among_replicates():
+    random = np.random.default_rng(11)
+    rows, new = random.integers(0, 5, (150, 3)), random.uniform(0, 4, (200, 3))
+    y = rows[:, 0] + random.normal(size=150)
+    plain, tripled = (jk.AutoRegressor().fit(rows, y, sample_weight=w) for w in (1, 3))
+    np.testing.assert_allclose(tripled.predict(new), plain.predict(new), atol=1e-9)
+
+
+def test_folds_that_lack_the_classes_they_test_are_skipped():
+    y = np.arange(150) // 50
+    rows = np.random.default_rng(12).normal(4 * np.eye(3)[y])
+    assert jk.AutoClassifier(cv=KFold(2)).fit(rows, y).score(rows, y) > 0.95
+
+
 def test_one_much_copied_row_does_not_spoil_the_others(once):
     X, y, model = once
     heavy = jk.AutoRegressor().fit(X, y, sample_weight=np.append(1000, np.ones(199)))

@@ -239,3 +239,16 @@ def test_the_evidence_with_effects_keeps_fixed_values_samples_and_resumes(tmp_pa
     assert search.history_[-1]["rows"] == 100
     search.set_params(checkpoint=tmp_path / "run.npz", max_iter=3).fit(DOSES, y, groups=groups)
     assert search.set_params(max_iter=100).fit(DOSES, y, groups=groups).best_params_ == expected
+
+
+@pytest.mark.parametrize("weights", ["constant", "survey"])
+def test_whole_weights_on_a_noisy_discrete_table_do_not_flatter(weights):
+    random = np.random.default_rng(21)
+    X, new = (random.integers(5, size=(count, 3)) for count in (150, 2000))
+    y, truth = (random.random(len(rows)) < 0.1 + 0.2 * rows[:, 0] for rows in (X, new))
+    w = np.full(150, 3) if weights == "constant" else np.ceil(random.lognormal(5, 0.5, 150))
+    search = jk.GradientSearchCV(jk.SVC())
+    accuracy = search.fit(X, y, w).score(new, truth)
+    # At best it is 0.74.
+    assert accuracy > 0.69
+    assert jk.nested_score(search, X, y, sample_weight=w, cv=3).mean < accuracy + 0.1

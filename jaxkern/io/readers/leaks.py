@@ -19,7 +19,7 @@ _INDEX_NAME = re.compile(
 )
 _COUNTER_NAME = re.compile(
     r"(?i:(.*[\W_])?(n|no|nr|num|number|obs|case|serial|seq|ref|key|record))\W?"
-    r"|.*[a-z](No|Nr|Num|Number)"
+    r"|.*[a-z](No|Nr|Num|Number)|.*#"
 )
 # In fewer rows, distinct whole numbers can be in order or close together by chance.
 _FEWEST_ROWS = 20
