@@ -403,9 +403,9 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             self.notes_.insert(0, note)
             warnings.warn(note, stacklevel=3)
 
-        if note := few_outliers_note(table.take(~lone)) if found.is_winsorized else None:
-            self.notes_.insert(0, note)
-            warnings.warn(note, stacklevel=3)
+        if found.is_winsorized and (few := few_outliers_note(table.take(~lone))):
+            self.notes_.insert(0, few)
+            warnings.warn(few, stacklevel=3)
 
         # A lone target that is repeated still holds for its own row.
         table = table.take(~lone | (table.draws > 1))

@@ -109,7 +109,9 @@ def test_the_landscape_is_the_loss_that_the_search_descended(ax, monkeypatch):
     C, sigma, losses, _ = grids[0]
     assert [C[1], sigma[1]] == pytest.approx(list(search.best_params_.values()))
     assert losses[1, 1] == pytest.approx(search.best_loss_, rel=0.01)
-    assert len(np.unique(losses)) == 9
+    # Both parameters move the loss. The two larger values of C may both give the hard margin.
+    assert np.abs(np.diff(losses, axis=0)).min() > 1e-4
+    assert np.abs(np.diff(losses[:, :2])).min() > 1e-4
     with pytest.raises(ValueError, match="two tuned parameters"):
         jk.plot.landscape(search, X, THREE, parameters=["svc__C", "gamma"])
 
