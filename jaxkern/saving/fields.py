@@ -8,6 +8,7 @@ release would misread the new ones.
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
@@ -139,6 +140,11 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
     if not fields.complete(state):
         raise ValueError(f"the {type(estimator).__name__} lacks some of its fields")
     vars(estimator).update(state)
+    if isinstance(estimator, Preprocessor):
+        # An array of one entry would be broadcast over all features in silence.
+        shapes = {np.shape(state[name]) for name in ("fill_", "center_", "factor_")}
+        if shapes != {estimator.feature_sources().shape}:
+            raise ValueError("the Preprocessor's arrays do not fit its columns")
     if isinstance(estimator, Nystroem):
         estimator._n_features_out = len(estimator.components_)
     if isinstance(estimator, RandomFourierFeatures):

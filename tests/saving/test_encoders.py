@@ -73,9 +73,10 @@ def test_a_preprocessor_of_version_1_opens(path):
     }
     tensors = {"fill": np.r_[5.0, 0, 0], "center": np.r_[1.0, 0, 0], "factor": np.r_[0.5, 1, 1]}
     arrays = {name: {"type": "tensor", "name": name} for name in tensors}
-    found = load_version_1(
-        {"type": "preprocessor", "state": state, "arrays": arrays}, tensors, path
-    )
+    node = {"type": "preprocessor", "state": state, "arrays": arrays}
+    with pytest.raises(ValueError, match="do not fit its columns"):
+        load_version_1(node, tensors | {"fill": np.r_[5.0]}, path)
+    found = load_version_1(node, tensors, path)
     assert found.transform([{"c": LONG, "x": None}]).tolist() == [[2, 0, 1]]
     unfitted = load_version_1({"type": "preprocessor", "scale": False}, {}, path)
     assert vars(unfitted) == {"scale": False}
