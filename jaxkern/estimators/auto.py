@@ -314,10 +314,8 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         known &= len(recipe.points) > len(self.classes_)
         judged = recipe.stored[known]
         counts = recipe.evidential_weights(judged)[:, None] * recipe.class_shares()[judged]
-        # A sample favours rare classes, which must not make them seem more likely.
-        shares, totals = table.weights @ indicators / table.weights.sum(), counts.sum(axis=0)
-        counts *= shares * totals.sum() / np.where(totals > 0, totals, 1)
-        factors, offsets = blend_classes(held_out[:, known], counts)
+        shares = table.weights @ indicators / table.weights.sum()
+        factors, offsets = blend_classes(held_out[:, known], counts, shares)
         self._store(recipe, members, factors, recipe.blended(members, factors, offsets))
 
         drawn = dataclasses.replace(table, weights=table.draws)

@@ -545,7 +545,7 @@ class Recipe:
         return chosen[subsample(self.strata[chosen], size, bool(self.n_classes))]
 
     def _folds(self, chosen: np.ndarray) -> list[Fold]:
-        return self.table.folds(self.points.take(chosen), self.strata[chosen])
+        return self.table.folds(self.points.take(chosen), self.strata[chosen], bool(self.n_classes))
 
     def _matrix(self, kernel: Kernel, chosen: np.ndarray) -> Tiled:
         X = self.table.features[self.points.rows[chosen]]

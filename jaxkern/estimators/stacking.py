@@ -28,29 +28,35 @@ def blend_numbers(
 
 
 def blend_classes(
-    held_out: Float[np.ndarray, "t m k"], counts: Float[np.ndarray, "m c"]
+    held_out: Float[np.ndarray, "t m k"],
+    counts: Float[np.ndarray, "m c"],
+    shares: Float[np.ndarray, " c"],
 ) -> tuple[Float[np.ndarray, " t"], Float[np.ndarray, " k"]]:
     """A factor for each member and an offset for each class, whose sum is calibrated logits.
 
-    `counts` has the weight of each class at each point.
+    Args:
+        counts: The weight of each class at each point.
+        shares: Those of the classes in the whole table. A sample favours rare classes, and folds may
+            test some hardly or never. The prior correction of case-control studies undoes that.
     """
-    alone = [_softmax_fit(each[None], counts, np.ones(1), 1)[0] for each in held_out]
-    return _softmax_fit(held_out, counts, np.concatenate(alone) / len(alone), _EQUAL)
+    size, even = counts.sum(), 1 / len(shares)
+    # Label smoothing, as in Platt scaling, keeps the factors finite where classes are separated.
+    targets = (counts * size + even * counts.sum(axis=1, keepdims=True)) / (size + 1)
+    shift = np.log((counts.sum(axis=0) + even) / (size * shares + even))
+    alone = [_softmax_fit(each[None], targets, shift, np.ones(1), 1)[0] for each in held_out]
+    return _softmax_fit(held_out, targets, shift, np.concatenate(alone) / len(alone), _EQUAL)
 
 
 def _softmax_fit(
-    values: np.ndarray, counts: np.ndarray, centre: np.ndarray, precision: float
+    values: np.ndarray, targets: np.ndarray, shift: np.ndarray, centre: np.ndarray, precision: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Multinomial logistic regression with factors that are not negative, drawn to `centre`."""
     count, _, width = values.shape
-    weights, unit = counts.sum(axis=1, keepdims=True), np.where(centre > 0, centre * count, 1)
-    # Label smoothing, as in Platt scaling, keeps the factors finite where classes are separated.
-    size = counts.sum()
-    targets = (counts * size + weights / counts.shape[1]) / (size + 1)
+    weights, unit = targets.sum(axis=1, keepdims=True), np.where(centre > 0, centre * count, 1)
 
     def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
         factors, offsets = point[:count], point[count:]
-        logs = log_softmax(as_logits(np.tensordot(factors, values, 1) + offsets), axis=1)
+        logs = log_softmax(as_logits(np.tensordot(factors, values, 1) + offsets) + shift, axis=1)
         slopes = (weights * np.exp(logs) - targets)[:, -width:]
         away = precision * (factors - centre) / unit**2
         value = (away @ (factors - centre) + offsets @ offsets) / 2 - np.sum(targets * logs)

@@ -11,14 +11,14 @@ from jaxtyping import Float, Int
 
 from jaxkern.io.numerals import are_whole
 from jaxkern.machines.repeats import Points, distinct_rows, partition
-from jaxkern.tuning.copies import NOISELESS
+from jaxkern.tuning.copies import COMMON, NOISELESS, mixed_share, without_copies
 from jaxkern.tuning.folds import Fold, folds
 
 _FOLDS = 5
 # Larger weights are scaled down together. They would leave a fit to rounding.
 _HEAVIEST = 1e6
-# An entry with a larger share of the table is no mere copy of one observation.
-_COMMON = 1 / 10
+# Proportions are taken for those of at most 1 / this many observations.
+_FINEST = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,9 +61,8 @@ class TrainingTable:
         if isinstance(cv, list):
             chosen = _drawn(places, weights[used], _fold_keys(cv, len(weights))[used])
         rows, distinct = used[chosen], keys[0][chosen]
-        totals = np.bincount(places, weights[used])
-        draws = _draws(distinct, y[rows], places, weights[used])
-        totals = _truncated(distinct, totals / _times_given(distinct, totals))
+        totals, draws = _totals_and_draws(distinct, y[rows], places, weights[used])
+        totals = _truncated(distinct, totals)
         # Weights that are all below one, such as shares, give only proportions.
         totals *= np.clip(totals.max(), 1, _HEAVIEST) / totals.max()
         groups = None if groups is None else groups[rows]
@@ -88,11 +87,12 @@ class TrainingTable:
         points, places = Points.of(self.numbers, targets, self.weights, self.groups)
         return dataclasses.replace(points, rows=self.rows[points.rows]), places
 
-    def folds(self, points: Points, strata: np.ndarray) -> list[Fold]:
+    def folds(self, points: Points, strata: np.ndarray, classifies: bool) -> list[Fold]:
         """Folds of some points, as positions among them. A point goes where its row does."""
         if isinstance(self.cv, list):
             sides = [[np.flatnonzero(np.isin(points.rows, s)) for s in fold] for fold in self.cv]
-            if found := [(a, b) for a, b in sides if _can_judge(strata[a], strata[b])]:
+            found = [(train, tested) for train, tested in sides if len(train) and len(tested)]
+            if found := _judging_classes(found, strata) if classifies else found:
                 return found
         groups = points.effects.get("groups")
         available = len(points) if groups is None else len(np.unique(groups))
@@ -105,14 +105,15 @@ class TrainingTable:
         return self.cv is not None or self.groups is not None
 
 
-def _can_judge(train: np.ndarray, tested: np.ndarray) -> bool:
-    """Whether a fold has rows on both sides, and enough to train on for most of its test rows."""
-    if not (len(train) and len(tested)):
-        return False
-    if train.dtype.kind == "f":
-        return True
-    known, asked = (np.bincount(s, minlength=tested.max() + 1)[tested] for s in (train, tested))
-    return np.mean(known / len(train) < asked / len(tested) / 4) < 0.1
+def _judging_classes(splits: list[Fold], labels: Int[np.ndarray, " m"]) -> list[Fold]:
+    """The folds that train on enough of the classes that they test. Together they must test two."""
+
+    def is_fair(train: np.ndarray, tested: np.ndarray) -> bool:
+        known, asked = (np.bincount(s, minlength=tested.max() + 1)[tested] for s in (train, tested))
+        return np.mean(known / len(train) < asked / len(tested) / 4) < 0.1
+
+    fair = [(train, tested) for train, tested in splits if is_fair(labels[train], labels[tested])]
+    return fair if len({label for _, tested in fair for label in labels[tested]}) > 1 else []
 
 
 def _truncated(distinct: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, " n"]:
@@ -123,34 +124,28 @@ def _truncated(distinct: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, "
     return weights * (kept / totals)[distinct]
 
 
-def _draws(
+def _totals_and_draws(
     distinct: np.ndarray, y: np.ndarray, places: np.ndarray, weights: np.ndarray
-) -> Float[np.ndarray, " n"]:
-    """The entries' `draws`, given the entry and the weight of each row."""
-    totals = np.bincount(places, weights)
-    mixed = np.bincount(distinct[partition(distinct, y)[0]]) > 1
-    is_contingency_table = len(totals) == len(weights) and mixed.mean() > 0.5
-    if totals.max() > 2**53 or not (are_whole(weights) or is_contingency_table):
+) -> tuple[Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
+    """The entries' total weights and `draws`, given the entry and the weight of each row."""
+    totals, mixed = np.bincount(places, weights), mixed_share(distinct, y)
+    values, whole = np.unique(y, return_inverse=True)[1], are_whole(weights)
+    is_contingency_table = len(totals) == len(weights) > 2 * values.max() + 2 and mixed > 0.5
+    if is_contingency_table and not whole:
+        # Its cells may hold proportions, and even the lightest stands for an observation.
+        totals = totals / min(1, max(totals.min(), _FINEST * totals.max()))
+    if totals.max() > 2**53 or not (whole or is_contingency_table):
         # Fractions are no repeats. This is Kish's effective number of rows.
-        return 1 / np.bincount(places, (weights / totals[places]) ** 2)
-    totals = totals.round().clip(1)
-    if mixed.mean() <= NOISELESS:
-        return totals
-    # The target is noisy, so a factor that all counts of one value share is no chance. It comes
-    # from an oversampled class, or is the count of one copied measurement.
-    values = np.unique(y, return_inverse=True)[1]
-    divisors = np.zeros(values.max() + 1, int)
-    np.gcd.at(divisors, values, totals.astype(int))
-    divisors[values[totals > _COMMON * totals.sum()]] = 1
-    return totals / divisors[values]
-
-
-def _times_given(distinct: np.ndarray, totals: np.ndarray) -> int:
-    """How often a noisy table was repeated. A few large entries may share a factor by chance."""
-    noisy = len(distinct) > distinct.max() + 1
-    if noisy and totals.max() <= min(_COMMON * totals.sum(), 2**53) and are_whole(totals):
-        return int(np.gcd.reduce(totals.astype(int)))
-    return 1
+        return totals, 1 / np.bincount(places, (weights / totals[places]) ** 2)
+    counts = totals.round().clip(1).astype(int)
+    common = totals > COMMON * totals.sum()
+    if whole and mixed and not common.any():
+        # A noisy table was given this often. A few large entries may share a factor by chance.
+        totals = totals / np.gcd.reduce(counts)
+    if mixed > NOISELESS:
+        kept = np.isin(values, values[common])
+        counts = np.where(kept, counts, without_copies(distinct, values, counts))
+    return totals, counts.astype(float)
 
 
 def _fold_keys(cv: list[Fold], n_rows: int) -> Int[np.ndarray, " n"]:

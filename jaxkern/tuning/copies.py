@@ -12,12 +12,13 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxkern.machines.repeats import partition
 from jaxkern.tuning.equal_rows import as_numbers, columns, first_equal, first_equal_row
 
 # Identical rows are replicates if they disagree this often, relative to any two rows.
 _DISAGREEMENT = 1 / 5
 # A row with a larger share of the table would fill half a fold. It is sure to occur again.
-_COMMON = 1 / 10
+COMMON = 1 / 10
 # The share of rows that occur once, below which a new row is expected to be a known one.
 _UNSEEN = 0.05
 _NEIGHBOURS = 5
@@ -71,19 +72,18 @@ class Observations:
         given = np.bincount(equal, repeats, size).astype(int)
         pairs, distinct = np.flatnonzero(given), np.flatnonzero(totals)
 
-        # A factor that all counts of one target share is no chance. It comes from a table given
-        # twice or an oversampled class, or is the whole count of a measurement that was copied.
-        divisors = np.zeros(size, int)
-        np.gcd.at(divisors, targets[pairs], given[pairs])
-        reduced = given // divisors[targets].clip(1)
-
+        reduced = np.zeros(size, int)
+        reduced[pairs] = without_copies(identical[pairs], targets[pairs], given[pairs])
         sizes = np.bincount(identical, reduced)[distinct]
-        noisy = np.mean(np.bincount(identical[pairs])[distinct] > 1) > NOISELESS
+        noisy = mixed_share(identical[pairs], targets[pairs]) > NOISELESS
         disagreement = _disagreement(identical[pairs], targets[pairs], reduced[pairs])
         copied = disagreement < 1 / 2 and copy_factor(identical[pairs], reduced[pairs]) > 1.5
-        if disagreement > _DISAGREEMENT and not copied:
+        uneven = sizes.std() > _UNEVEN * sizes.mean()
+        # A design fixes the number of replicates. Copies of a whole table would never disagree.
+        designed = noisy and not uneven and np.median(sizes) > 2
+        if designed or (disagreement > _DISAGREEMENT and not copied):
             counts, groups = reduced, equal
-        elif noisy and sizes.std() > _UNEVEN * sizes.mean():
+        elif noisy and uneven:
             # The target varies, yet most repeats agree, and no design has fixed their number.
             counts, groups = np.ones(size, int), identical
         elif variables := _covering_variables(X, distinct):
@@ -95,7 +95,7 @@ class Observations:
             counts, groups = reduced, equal
         else:
             counts, groups = np.ones(size, int), identical
-        common = totals[identical] > _COMMON * repeats.sum()
+        common = totals[identical] > COMMON * repeats.sum()
         counts = np.where(common, given, counts)[equal].clip(1)
         return cls(repeats, identical, equal, counts, np.where(common, equal, groups))
 
@@ -106,6 +106,27 @@ class Observations:
 
     def __len__(self) -> int:
         return int(self.counts[self.leaders].sum())
+
+
+def mixed_share(rows: Int[np.ndarray, " p"], targets: np.ndarray) -> float:
+    """The share of the distinct rows that occur with several targets."""
+    sizes = np.bincount(rows[partition(rows, targets)[0]])
+    return float(np.mean(sizes[sizes > 0] > 1))
+
+
+def without_copies(
+    rows: Int[np.ndarray, " p"], targets: Int[np.ndarray, " p"], counts: Int[np.ndarray, " p"]
+) -> Int[np.ndarray, " p"]:
+    """The counts of pairs of a row and a target, without a factor that those of a target share.
+
+    Such a factor comes from a table given twice or an oversampled class, or is the whole count of a
+    measurement that was copied. But it is also the number of an experiment's replicates, where they
+    agree. Removing copies makes the rows' totals more even, and removing replicates less so.
+    """
+    divisors = np.zeros(targets.max() + 1, int)
+    np.gcd.at(divisors, targets, counts)
+    readings = counts // divisors[targets], counts // np.gcd.reduce(divisors)
+    return min(readings, key=lambda each: np.bincount(rows, each)[np.unique(rows)].var())
 
 
 def copy_factor(rows: np.ndarray, counts: np.ndarray) -> float:

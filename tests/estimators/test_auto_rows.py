@@ -156,6 +156,24 @@ def test_the_cells_of_an_experiment_are_learned_from_few_replicates(noise):
     assert np.sqrt(np.mean((found - means) ** 2)) < 0.3
 
 
+@pytest.mark.parametrize(("seed", "replicates"), [(27, 6), (21, 4), (2, 3)])
+def test_replicates_that_agree_by_rounding_are_no_copies(seed, replicates):
+    random, cell = np.random.default_rng(seed), np.repeat(np.arange(30), replicates)
+    rows, means = np.column_stack(np.divmod(cell, 6)).astype(str), random.integers(1, 8, 30)[cell]
+    rows = pd.DataFrame(np.char.add("level ", rows), columns=["a", "b"])
+    found = jk.AutoRegressor().fit(rows, random.normal(means, 0.25).round()).predict(rows)
+    assert np.sqrt(np.mean((found - means) ** 2)) < 0.2
+
+
+@pytest.mark.parametrize("total", [0.1, 1, 2.5])
+def test_a_contingency_table_may_hold_proportions(total):
+    rows, chances = pd.DataFrame({"plan": list("abcdef") * 2}), np.array([1, 3, 5, 7, 9, 2]) / 10
+    weights = total * np.append(chances, 1 - chances)
+    model = jk.AutoClassifier().fit(rows, np.arange(12) < 6, sample_weight=weights)
+    # They are the shares of ten trials, which leave a standard error of 0.15.
+    np.testing.assert_allclose(model.predict_proba(rows[:6])[:, 1], chances, atol=0.15)
+
+
 def test_a_contingency_table_may_have_fractions():
     rows, y = pd.DataFrame({"plan": list("aabbcc")}), [0, 1] * 3
     model = jk.AutoClassifier().fit(rows, y, sample_weight=[90.5, 10.2, 50.1, 49.7, 20.3, 80.8])
@@ -174,6 +192,14 @@ def test_folds_that_lack_the_classes_they_test_are_skipped():
     y = np.arange(150) // 50
     rows = np.random.default_rng(12).normal(4 * np.eye(3)[y])
     assert jk.AutoClassifier(cv=KFold(2)).fit(rows, y).score(rows, y) > 0.95
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_a_class_that_no_fold_tests_is_still_predicted(count):
+    random, y = np.random.default_rng(8), np.repeat([0, 1, 2], [90, 55, 35])
+    centres = np.array([[0, 0, 0], [2.5, 0, 1], [0, 2.5, -1]])
+    model = jk.AutoClassifier(cv=KFold(count)).fit(random.normal(centres[y]), y)
+    assert np.mean(model.predict(random.normal(centres[2], 1, (500, 3))) == 2) > 0.65
 
 
 def test_one_much_copied_row_does_not_spoil_the_others(once):

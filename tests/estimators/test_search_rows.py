@@ -47,6 +47,15 @@ def test_replicates_of_a_class_give_its_chance(name):
     assert rms(np.array(errors)) < (0.12 if "SVC" in name else 0.07)
 
 
+@pytest.mark.parametrize("seed", [64, 85])
+def test_sites_whose_replicates_seldom_disagree_are_learned(seed):
+    random, site = np.random.default_rng(seed), np.repeat(np.arange(20), 8)
+    places, chances = random.normal(size=(20, 2)), random.choice([0.1, 0.9], 20)
+    cases, counts = np.unique(2 * site + (random.random(160) < chances[site]), return_counts=True)
+    search = jk.GradientSearchCV(jk.SVC()).fit(places[cases // 2], cases % 2, sample_weight=counts)
+    assert search.score(places, chances > 0.5) >= 0.9
+
+
 def test_replicates_are_scored_and_ranked_as_new_rows():
     y = np.random.default_rng(0).random(500) < CHANCES
     best = np.mean(y == (CHANCES > 0.5))
