@@ -5,7 +5,7 @@ import os
 import jax
 import pytest
 
-from jaxkern.compiling import OPTIONS
+from jaxkern.runtime.compiling import OPTIONS
 
 # Compiling is most of the suite's time. The pure functions get the estimators' options, which
 # halve it, and one thread, since the tests themselves fill the cores.

@@ -19,8 +19,9 @@ import scipy.optimize
 from timing import best_time, describe_machine, geometric_mean
 
 import jaxkern as jk
-from jaxkern.estimators import search, search_setup
 from jaxkern.machines.nystrom.machine import LowRank, LowRankTube
+from jaxkern.search import gradient_search as search
+from jaxkern.search import setup as search_setup
 from jaxkern.solver.working_set import Growth
 from jaxkern.tuning import stages
 from jaxkern.tuning.held_out import HeldOut

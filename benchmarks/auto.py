@@ -18,7 +18,9 @@ from datasets import arguments
 from sklearn.metrics import log_loss
 
 import jaxkern as jk
-from jaxkern.estimators import means, recipe, table_kernel
+from jaxkern.auto import kernels as table_kernel
+from jaxkern.auto import recipe
+from jaxkern.auto import targets as means
 
 CLASSES = "crx contraceptive page-blocks hypothyroid spambase magic phoneme german pima vehicle"
 NUMBERS = "insurance compactiv puma32h airfoil concrete casp winequality-red"

@@ -190,7 +190,7 @@ def limit(folder):
     import jax
 
     import jaxkern as jk
-    from jaxkern.solver.tiled import Tiled
+    from jaxkern.operators.tiled import Tiled
 
     def seconds(function, *arguments):
         compiled, arguments = jax.jit(function), jax.device_put(arguments)

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from jaxkern import fork
+from jaxkern.runtime import fork
 
 fork.watch_forks()
 

@@ -1,4 +1,7 @@
+import types
+
 import jax
+import numpy as np
 import pytest
 
 # Importing these scripts for doctests would run them, and change JAX's settings for other tests.
@@ -20,3 +23,19 @@ def quick_compilation():
     yield
     jax.config.update(name, before)
     _QUICK.set_global(False)
+
+
+@pytest.fixture
+def table():
+    """Rows of four features, with a target of each kind. One width keeps compilations few."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(150, 4))
+    target = np.sin(X[:, 0]) + X[:, 1] + 0.3 * random.normal(size=150)
+    return types.SimpleNamespace(
+        X=X,
+        target=target,
+        two=(target > 0).astype(int),
+        three=np.array(["low", "mid", "high"])[np.digitize(target, [-0.5, 0.5])],
+        weights=random.uniform(0.5, 2, 150),
+        new=random.normal(size=(30, 4)),
+    )

@@ -10,18 +10,21 @@ import jaxkern as jk
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / "jaxkern").rglob("*.py"))
 LEVELS = {
-    "cache": -1,
-    "compiling": -1,
-    "fork": -1,
-    "kernels": 0,
-    "solver": 1,
-    "machines": 2,
-    "tuning": 3,
-    "io": 3,
-    "estimators": 4,
-    "saving": 5,
-    "plot": 5,
-    "cli": 6,
+    "runtime": 0,
+    "kernels": 1,
+    "operators": 2,
+    "solver": 3,
+    "machines": 4,
+    "tuning": 5,
+    "tables": 5,
+    "io": 6,
+    "estimators": 6,
+    "inspection": 7,
+    "search": 8,
+    "auto": 8,
+    "saving": 9,
+    "plot": 9,
+    "cli": 10,
 }
 
 
@@ -35,7 +38,7 @@ def imported_modules(file):
 
 def level(module):
     """That of a module's layer. The package's own names come from every layer but the command."""
-    return LEVELS.get([*module.split("."), ""][1], 6)
+    return LEVELS.get([*module.split("."), ""][1], LEVELS["cli"])
 
 
 def test_imports_only_go_down():

@@ -7,22 +7,22 @@ import numpy as np
 import scipy.sparse
 from sklearn.pipeline import Pipeline
 
-from jaxkern.cli.options import Design, Job
-from jaxkern.estimators.auto import (
+from jaxkern.auto.estimators import (
     MAX_CLASSES,
     MAX_COLUMNS,
     AutoClassifier,
     AutoEstimator,
     AutoRegressor,
 )
+from jaxkern.cli.options import Design, Job
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
-from jaxkern.io.names import listing, locate, quote
 from jaxkern.io.preprocess import Preprocessor
-from jaxkern.io.schema import Dataset
 from jaxkern.kernels.base import Columns, Kernel, Mapped
 from jaxkern.kernels.catalogue.featurewise import Periodic
 from jaxkern.kernels.parse import parse
+from jaxkern.tables.names import listing, locate, quote
+from jaxkern.tables.schema import Dataset
 
 # LIBSVM's and scikit-learn's words.
 _NAMED = {"rbf": "RBF()", "linear": "Linear()", "poly": "Polynomial()", "sigmoid": "Tanh()"}

@@ -8,8 +8,8 @@ from jaxkern.cli import files, terminal
 from jaxkern.cli.options import Dialect
 from jaxkern.io.atomic import write_atomically
 from jaxkern.io.dataset import read_like
-from jaxkern.io.schema import Dataset, Schema
 from jaxkern.saving.libsvm import Export
+from jaxkern.tables.schema import Dataset, Schema
 
 
 def run(path: Path, output: Path, table: Path | None, dialect: Dialect, json: bool) -> None:

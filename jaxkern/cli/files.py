@@ -12,13 +12,13 @@ from sklearn.base import is_classifier
 
 from jaxkern.cli.options import Dialect, Roles
 from jaxkern.cli.terminal import say
-from jaxkern.estimators.pipelines import split_pipeline
+from jaxkern.estimators.wrappers import split_pipeline
 from jaxkern.io.atomic import check_writable
 from jaxkern.io.dataset import read_like, read_training
-from jaxkern.io.encoder import TableEncoder
 from jaxkern.io.preprocess import Preprocessor
-from jaxkern.io.schema import Column, Dataset, Schema
 from jaxkern.saving.files import Saved, read_saved
+from jaxkern.tables.encoder import TableEncoder
+from jaxkern.tables.schema import Column, Dataset, Schema
 
 # LIBSVM text of more features than this is kept sparse.
 _WIDE = 1000

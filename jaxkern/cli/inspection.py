@@ -5,7 +5,7 @@ from pathlib import Path
 from jaxkern.cli import design, files, report, terminal
 from jaxkern.cli.options import Dialect, Roles
 from jaxkern.cli.tables import for_terminal
-from jaxkern.estimators.sparse_input import dense
+from jaxkern.kernels.sparse_input import dense
 from jaxkern.kernels.validity import check_kernel
 from jaxkern.machines.targets import subsample
 from jaxkern.saving.files import read_saved

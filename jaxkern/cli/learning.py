@@ -12,16 +12,16 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
+from jaxkern.auto.estimators import AutoEstimator, AutoRegressor
 from jaxkern.cli.design import too_many_categories, untuned
 from jaxkern.cli.options import Job
 from jaxkern.cli.scores import Predictions, guess
 from jaxkern.cli.splits import OUTER_FOLDS, Examples, Split
 from jaxkern.cli.terminal import say, working
-from jaxkern.estimators.auto import AutoEstimator, AutoRegressor
-from jaxkern.estimators.search import GradientSearchCV
-from jaxkern.io.columns import with_dates
-from jaxkern.io.names import count
-from jaxkern.io.schema import Dataset
+from jaxkern.search.gradient_search import GradientSearchCV
+from jaxkern.tables.columns import with_dates
+from jaxkern.tables.names import count
+from jaxkern.tables.schema import Dataset
 
 # Outer folds are run until they hold this many rows, for a standard error of at most 1.6 points.
 _ENOUGH = 1000

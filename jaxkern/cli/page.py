@@ -18,7 +18,7 @@ from jaxkern.cli.learning import Trained
 from jaxkern.cli.report import Report
 from jaxkern.cli.scores import Predictions
 from jaxkern.cli.terminal import printable
-from jaxkern.io.schema import Dataset
+from jaxkern.tables.schema import Dataset
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_POINTS = 5000

@@ -14,8 +14,8 @@ from jaxkern.cli.options import Dialect
 from jaxkern.cli.scores import Predictions
 from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import write_atomically
-from jaxkern.io.column_reader import UnknownCategoryWarning
-from jaxkern.io.names import count
+from jaxkern.tables.column_reader import UnknownCategoryWarning
+from jaxkern.tables.names import count
 
 # A spreadsheet runs a cell that starts like this, unless it is a number.
 _FORMULA = re.compile(r"(?![+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+@-]|[\t\r])")

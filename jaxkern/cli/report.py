@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.cli.design import on_columns
 from jaxkern.cli.scores import Predictions, details, headline, scores
-from jaxkern.estimators.auto import AutoEstimator
 from jaxkern.estimators.base import MachineEstimator
-from jaxkern.estimators.expansion import Expansion
-from jaxkern.estimators.inspection import relevance
-from jaxkern.estimators.pipelines import split_pipeline
+from jaxkern.estimators.wrappers import split_pipeline
+from jaxkern.inspection.relevance import relevance
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import unmark
 from jaxkern.machines.targets import dominant
@@ -41,7 +40,7 @@ def of_model(model: Any) -> Report:
     }
     if isinstance(estimator, MachineEstimator) and kernel:
         name = "landmarks" if settings.get("n_landmarks") else "support_vectors"
-        found[name] = Expansion.of(estimator).coef.shape[0]
+        found[name] = estimator.expansion().coef.shape[0]
     if isinstance(estimator, AutoEstimator) and kernel:
         found |= {"machines": estimator.machines_, "steps": estimator.notes_}
     return found | (of_search(model) if hasattr(model, "history_") else {})

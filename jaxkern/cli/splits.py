@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import _safe_indexing
 
-from jaxkern.io.numerals import are_whole
-from jaxkern.io.schema import Dataset
+from jaxkern.tables.numerals import are_whole
+from jaxkern.tables.schema import Dataset
 from jaxkern.tuning.folds import Fold, folds
 
 OUTER_FOLDS = 5

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from jaxkern.cli.report import Report
 from jaxkern.cli.terminal import printable
-from jaxkern.io.names import count
 from jaxkern.kernels.parse import in_short
+from jaxkern.tables.names import count
 
 _METRICS = {"accuracy": "Accuracy", "precision": "Precision", "recall": "Recall", "f1": "F1"}
 _METRICS |= {"r2": "R²", "rmse": "RMSE", "mae": "MAE"}

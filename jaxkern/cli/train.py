@@ -10,8 +10,8 @@ from jaxkern.cli.options import Job
 from jaxkern.cli.scores import Predictions
 from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import is_stream, write_atomically
-from jaxkern.io.schema import Dataset
 from jaxkern.saving.files import Saved, write_saved
+from jaxkern.tables.schema import Dataset
 
 
 def run(job: Job) -> None:

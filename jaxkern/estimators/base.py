@@ -13,9 +13,9 @@ from jax.sharding import Mesh
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_array
+from sklearn.utils.validation import check_array, check_is_fitted
 
-from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.expansion import Expansion, KernelModel
 from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.given import uses_given
 from jaxkern.estimators.inputs import (
@@ -26,25 +26,26 @@ from jaxkern.estimators.inputs import (
     count_rows,
     decode,
     encode,
+    gram_function,
     is_callable,
     is_low_rank,
     is_precomputed,
     start_fit,
 )
-from jaxkern.estimators.sparse_input import dense
 from jaxkern.kernels.base import Kernel, with_parameters
 from jaxkern.kernels.parameters import parameters
+from jaxkern.kernels.sparse_input import dense
 from jaxkern.machines.arguments import refuse_mesh
 from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.model import Model, survives_float32
 from jaxkern.machines.nystrom.landmarks import choose_landmarks
 from jaxkern.machines.problems import Problem, Rows
-from jaxkern.solver.arrays import joined
+from jaxkern.operators.mesh import checked_mesh
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.arrays import joined
 from jaxkern.solver.host import Options
-from jaxkern.solver.mesh import checked_mesh
 from jaxkern.solver.state import Status
-from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.space import KERNEL
 
 # Values of machines that a prediction holds at once.
@@ -97,6 +98,11 @@ class KernelEstimator(BaseEstimator):
         """The kernel that this value of the argument stands for."""
         return kernel
 
+    def fitted_kernel(self) -> Any:
+        """`kernel_`, as an `Expansion` takes it."""
+        check_is_fitted(self)
+        return gram_function(self, self.kernel_) if is_callable(self.kernel_) else self.kernel_
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "kernel_")
 
@@ -106,7 +112,7 @@ class KernelEstimator(BaseEstimator):
         return tags
 
 
-class MachineEstimator(KernelEstimator, abc.ABC):
+class MachineEstimator(KernelEstimator, KernelModel):
     """An estimator that fits a `Machine` to each of its problems, and predicts by an `Expansion`.
 
     A subclass writes `fit` from the steps in this module. A search calls `_machine`, `_options` and
@@ -115,10 +121,32 @@ class MachineEstimator(KernelEstimator, abc.ABC):
 
     n_jobs: int | None
     status_: Status
+    X_fit_: Any
+    dual_coef_: Any
+    intercept_: np.ndarray
+    landmarks_: Any
+    landmark_coef_: np.ndarray
+    landmark_indices_: np.ndarray
 
     @abc.abstractmethod
     def _machine(self) -> Machine:
         """The exact machine, with its hyperparameters checked."""
+
+    @property
+    def has_landmarks(self) -> bool:
+        """Whether its last fit was of low rank, whatever `n_landmarks` has become since."""
+        return "landmarks_" in vars(self)
+
+    def expansion(self) -> Expansion:
+        kernel = self.fitted_kernel()
+        if not self.has_landmarks:
+            return self._exact_expansion(kernel)
+        coef = self.landmark_coef_.reshape(len(self.landmark_coef_), -1)
+        return Expansion(kernel, self.landmarks_, coef, self.intercept_, self.landmark_indices_)
+
+    @abc.abstractmethod
+    def _exact_expansion(self, kernel: Any) -> Expansion:
+        """That of a fit without landmarks."""
 
     @property
     def model_(self) -> Model:
@@ -127,7 +155,7 @@ class MachineEstimator(KernelEstimator, abc.ABC):
         With two classes it is `decision_function`, and with more it has a column for each pair.
         If JAX is in float32 and that is too coarse for this model, an error says so.
         """
-        fitted = Expansion.of(self)
+        fitted = self.expansion()
         if is_precomputed(fitted.kernel) or is_callable(fitted.kernel):
             raise AttributeError("model_ needs a kernel object or name, on rows of features.")
         coef, names = dense(fitted.coef), getattr(self, "feature_names_in_", None)
@@ -177,7 +205,7 @@ class MachineEstimator(KernelEstimator, abc.ABC):
 
         It is given some rows at a time, since many classes have thousands of values for each row.
         """
-        expansion, X = Expansion.of(self), checked_rows(self, X)
+        expansion, X = self.expansion(), checked_rows(self, X)
         n_rows, step = count_rows(X), max(256, _VALUES // len(expansion.intercept))
         parts = [X] if n_rows <= step else (X[k : k + step] for k in range(0, n_rows, step))
         values = (

@@ -1,31 +1,27 @@
 """A fitted estimator as a function, whether it rests on support vectors, landmarks or all rows."""
 
+import abc
 import dataclasses
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import scipy.sparse
 from jax.sharding import Mesh
-from jaxtyping import Float
-from sklearn.utils.validation import check_is_fitted
+from jaxtyping import Float, Int
 
-from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.finite import finite_values
 from jaxkern.estimators.given import combined, uses_given
 from jaxkern.estimators.inputs import (
     count_rows,
-    gram_function,
-    is_callable,
     is_precomputed,
     on_wide,
 )
-from jaxkern.estimators.sparse_input import dense, dense_parts, row_numbers
-from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.points import widened
-from jaxkern.kernels.wide import is_wide
+from jaxkern.kernels.sparse_input import dense, dense_parts, is_wide, row_numbers
 from jaxkern.machines.model import predict
-from jaxkern.solver.arrays import joined
+from jaxkern.runtime.arrays import joined
+from jaxkern.runtime.fork import require_unforked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,35 +30,17 @@ class Expansion:
 
     Attributes:
         kernel: A `Kernel`, "precomputed", or a function from two sets of rows to their Gram matrix.
-        positions: Where the centres are among the columns of a Gram matrix that is no `Kernel`'s.
         coef: With many classes it is sparse, since a centre is only in the pairs of its own class.
+        positions: Where the centres are among the columns of a Gram matrix that is no `Kernel`'s.
     """
 
     kernel: Any
     centres: Any
-    positions: Any
     coef: Any
     intercept: Float[np.ndarray, " k"]
-
-    @classmethod
-    def of(cls, estimator: Any) -> Self:
-        """The function that an estimator's fitted attributes describe, with their signs.
-
-        It is read from them each time, since they alone are saved, and a user may change them.
-        """
-        check_is_fitted(estimator)
-        kernel = kernel_of(estimator)
-        if hasattr(estimator, "landmarks_"):
-            centres, coef = estimator.landmarks_, estimator.landmark_coef_
-            coef = coef.reshape(len(coef), -1)
-            return cls(kernel, centres, estimator.landmark_indices_, coef, estimator.intercept_)
-        if hasattr(estimator, "support_"):
-            centres = estimator.X_fit_ if is_callable(kernel) else estimator.support_vectors_
-            coef = one_vs_one.unpack(dense(estimator.dual_coef_), estimator.n_support_)
-            return cls(kernel, centres, estimator.support_, coef, estimator.intercept_)
-        coef = estimator.dual_coef_.reshape(len(estimator.dual_coef_), -1)
-        intercept = getattr(estimator, "intercept_", np.zeros(coef.shape[1]))
-        return cls(kernel, estimator.X_fit_, slice(None), coef, intercept)
+    positions: Int[np.ndarray, " s"] | slice = dataclasses.field(
+        default_factory=lambda: slice(None)
+    )
 
     def __call__(
         self, X: Any, n_jobs: int | None = None, mesh: Mesh | None = None, first: int = 0
@@ -101,7 +79,12 @@ class Expansion:
         return matrix
 
 
-def kernel_of(estimator: Any) -> Any:
-    """A fitted estimator's kernel, as an `Expansion` takes it."""
-    kernel = estimator.kernel_
-    return gram_function(estimator, kernel) if is_callable(kernel) else kernel
+class KernelModel(abc.ABC):
+    """A model whose values are a weighted sum of kernel values."""
+
+    @abc.abstractmethod
+    def expansion(self) -> Expansion:
+        """The function that the fitted attributes describe.
+
+        It is read from them each time, since they alone are saved, and a user may change them.
+        """

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxkern.estimators.sparse_input import dense
 from jaxkern.kernels.base import Combination, Constant, Elementwise, Kernel
 from jaxkern.kernels.catalogue.custom import Given, Precomputed
 from jaxkern.kernels.parameters import resolve
+from jaxkern.kernels.sparse_input import dense
 
 
 def uses_given(kernel: Any) -> bool:

@@ -24,31 +24,34 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from jaxkern.estimators.finite import require_finite_gram
 from jaxkern.estimators.given import stacked, uses_given, with_matrices
 from jaxkern.estimators.named_kernels import named_kernel
-from jaxkern.estimators.sparse_input import (
-    PART,
-    dense,
-    dense_parts,
-    initialize_wide,
-    row_numbers,
-)
-from jaxkern.fork import require_unforked
 from jaxkern.kernels.base import (
     Kernel,
     bind_columns,
     bind_shape,
     check_integers,
+    columns_read,
     has_any_length,
 )
 from jaxkern.kernels.catalogue.custom import Given, Precomputed
 from jaxkern.kernels.initialize import complete, settle
 from jaxkern.kernels.parameters import parameters
 from jaxkern.kernels.points import spelled, widened
+from jaxkern.kernels.sparse_input import (
+    PART,
+    dense,
+    dense_parts,
+    initialize_wide,
+    is_wide,
+    row_numbers,
+)
 from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
-from jaxkern.kernels.wide import is_wide
 from jaxkern.machines.nystrom.landmarks import check_definite, checked_count
-from jaxkern.machines.problems import Problem, Rows, padded_size
-from jaxkern.solver.tiled import Tiled
+from jaxkern.machines.problems import Problem, Rows
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.arrays import padded_size
+from jaxkern.runtime.fork import require_unforked
+from jaxkern.tuning.copies import Observations
 
 ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
 
@@ -133,7 +136,7 @@ def checked_rows(estimator: Any, X: Any, fitted: bool = True, **options: Any) ->
 def _from_records(records: Any, names: np.ndarray | None) -> pd.DataFrame:
     """A list of dicts as a frame. Keys have no order, so they take that of training's `names`."""
     # A fit to an array does not wait for this import.
-    from jaxkern.io.names import locate
+    from jaxkern.tables.names import locate
 
     frame = pd.DataFrame(list(records))
     if names is None:
@@ -348,3 +351,17 @@ def _lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
     # On the device, it is not copied again for every compiled call.
     with jax.enable_x64(True):
         return kernel.replace(matrix=jax.device_put(padded))
+
+
+def observations_in(estimator: Any, training: Training) -> Observations:
+    """Rows are identical if they agree in the columns that the kernel reads."""
+    kernel, data = decode(estimator, training.kernel), training.data
+    if uses_given(kernel):
+        data = data.reshape(len(data), -1)
+    elif isinstance(kernel, Kernel):
+        columns = columns_read(kernel, data.shape[1])
+        data = data if len(columns) == data.shape[1] else data[:, columns]
+    if is_precomputed(kernel):
+        # The rows of a Gram matrix differ by rounding where those of the table are identical.
+        data = data.astype(np.float32)
+    return Observations.of(data, training.y, training.weights)

@@ -8,6 +8,7 @@ from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 
 from jaxkern.estimators.base import MachineEstimator, check_fits, finish_fit, store_rows
+from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import checked_classes, checked_flag
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import hyperparameter
@@ -88,6 +89,9 @@ class KernelLogistic(ClassifierMixin, MachineEstimator):
     def _log_odds(self, X: Any) -> Float[np.ndarray, "m c"]:
         values = self._values(X)
         return np.hstack([-values, values]) if values.shape[1] == 1 else values
+
+    def _exact_expansion(self, kernel: Any) -> Expansion:
+        return Expansion(kernel, self.X_fit_, self.dual_coef_, self.intercept_)
 
     def _machine(self) -> Machine:
         intercept = checked_flag("fit_intercept", self.fit_intercept)

@@ -7,13 +7,13 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float
 
-from jaxkern.estimators.sparse_input import mean_squares
 from jaxkern.kernels.base import Kernel, ScaledInput, Validity
 from jaxkern.kernels.catalogue.counts import ChiSquared, OnCounts, chi_squared
 from jaxkern.kernels.catalogue.derived import Normalized
 from jaxkern.kernels.catalogue.dot import Linear, Polynomial, Tanh
 from jaxkern.kernels.catalogue.radial import RBF
 from jaxkern.kernels.parameters import length
+from jaxkern.kernels.sparse_input import mean_squares
 
 # The estimator's argument behind each parameter of these kernels.
 ARGUMENTS = {"kernel__gamma": "gamma", "kernel__scale": "gamma", "kernel__c": "coef0"}

@@ -11,7 +11,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from jaxkern.estimators.base import KernelEstimator
-from jaxkern.estimators.expansion import Expansion, kernel_of
+from jaxkern.estimators.expansion import Expansion, KernelModel
 from jaxkern.estimators.finite import require_finite_gram
 from jaxkern.estimators.inputs import (
     checked_flag,
@@ -23,14 +23,13 @@ from jaxkern.estimators.inputs import (
 )
 from jaxkern.estimators.named_kernels import resolved_gamma
 from jaxkern.estimators.ridge import KernelRidge
-from jaxkern.estimators.sparse_input import dense, dense_parts
 from jaxkern.kernels.catalogue.dot import Linear
 from jaxkern.kernels.parameters import whole_number
-from jaxkern.kernels.wide import is_wide
+from jaxkern.kernels.sparse_input import dense, dense_parts, is_wide
 from jaxkern.machines.pca import components, stored_gram
 
 
-class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
+class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator, KernelModel):
     """Kernel PCA with scikit-learn's arguments and attributes. With "linear" it is PCA.
 
     Args:
@@ -124,19 +123,20 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
     def transform(self, X: Any) -> Float[np.ndarray, "m k"]:
         """Each row's coordinates."""
         check_is_fitted(self)
-        rows, roots = checked_rows(self, X), np.sqrt(self.eigenvalues_)
-        coef = self.eigenvectors_ / np.where(roots > 0, roots, np.inf)
-        # Coefficients that sum to zero centre a new row's kernel values.
-        coef = coef - coef.mean(axis=0)
+        rows, fitted = checked_rows(self, X), self.expansion()
         if type(self.kernel_) is Linear and not is_wide(self.X_fit_):
             known = dense(self.X_fit_)
             mean = known.mean(axis=0)
-            axes = (known - mean).T @ coef
+            axes = (known - mean).T @ fitted.coef
             return np.vstack([(part - mean) @ axes for part in dense_parts(rows)]).astype(_dtype(X))
-        found = Expansion(
-            kernel_of(self), self.X_fit_, slice(None), coef, -self.kernel_means_ @ coef
-        )
-        return found(rows, self.n_jobs).astype(_dtype(X))
+        return fitted(rows, self.n_jobs).astype(_dtype(X))
+
+    def expansion(self) -> Expansion:
+        kernel, roots = self.fitted_kernel(), np.sqrt(self.eigenvalues_)
+        coef = self.eigenvectors_ / np.where(roots > 0, roots, np.inf)
+        # Coefficients that sum to zero centre a new row's kernel values.
+        coef = coef - coef.mean(axis=0)
+        return Expansion(kernel, self.X_fit_, coef, -self.kernel_means_ @ coef)
 
     def inverse_transform(self, X: Any) -> Float[np.ndarray, "m d"]:
         """Rows that have about these coordinates, by kernel ridge regression."""

@@ -15,6 +15,7 @@ from jaxkern.estimators.base import (
     store_rows,
     with_landmarks,
 )
+from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import Training
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
 from jaxkern.machines.arguments import hyperparameter
@@ -38,8 +39,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         >>> jk.KernelRidge(alpha=1.0).fit([[1.0]], [4.0]).predict([[1.0]]).round(6).tolist()
         [2.0]
     """
-
-    landmark_coef_: np.ndarray
 
     def __init__(
         self,
@@ -80,8 +79,12 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
     def predict(self, X: Any) -> Float[np.ndarray, " m *k"]:
         """The fitted function on each row."""
         values = self._values(X)
-        coef = getattr(self, "landmark_coef_" if hasattr(self, "landmarks_") else "dual_coef_")
+        coef = self.landmark_coef_ if self.has_landmarks else self.dual_coef_
         return values if coef.ndim == 2 else values[:, 0]
+
+    def _exact_expansion(self, kernel: Any) -> Expansion:
+        coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+        return Expansion(kernel, self.X_fit_, coef, np.zeros(coef.shape[1]))
 
     def _alphas(self) -> list[Any]:
         given = np.ravel(self.alpha) if np.ndim(unmark(self.alpha)[0]) else [self.alpha]

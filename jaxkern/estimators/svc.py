@@ -16,9 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import check_fits, finish_fit, with_landmarks
-from jaxkern.estimators.inputs import checked_classes, checked_flag
+from jaxkern.estimators.inputs import checked_classes, checked_flag, observations_in
 from jaxkern.estimators.probabilities import calibrate, probabilities
-from jaxkern.estimators.repeated_rows import observations_in
 from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter

@@ -12,9 +12,9 @@ from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import MachineEstimator, store_landmarks
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import Training, is_callable, is_precomputed
-from jaxkern.estimators.sparse_input import dense
 from jaxkern.kernels.catalogue.dot import Linear
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
+from jaxkern.kernels.sparse_input import dense
 from jaxkern.machines.arguments import accelerates, hyperparameter
 from jaxkern.machines.dual_machine import DualMachine, Summary
 from jaxkern.machines.machine import Fit, Machine
@@ -34,12 +34,13 @@ class SupportVectorMachine(MachineEstimator):
     shrinking: Any
     cache_size: Any
     solver: Any
-    intercept_: np.ndarray
+    support_: np.ndarray
+    n_support_: np.ndarray
 
     @property
     def coef_(self) -> Any:
         """With the linear kernel, each machine's weights on the features."""
-        expansion = Expansion.of(self)
+        expansion = self.expansion()
         if type(self.kernel_) is not Linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
         signed, vectors = dense(expansion.coef).T, expansion.centres
@@ -48,6 +49,11 @@ class SupportVectorMachine(MachineEstimator):
         # It is computed anew each time, so a change to it would be lost.
         (coef.data if sparse else coef).flags.writeable = False
         return coef
+
+    def _exact_expansion(self, kernel: Any) -> Expansion:
+        centres = self.X_fit_ if is_callable(kernel) else self.support_vectors_
+        coef = one_vs_one.unpack(dense(self.dual_coef_), self.n_support_)
+        return Expansion(kernel, centres, coef, self.intercept_, self.support_)
 
     def _options(self) -> Options:
         if self.shrinking not in (True, False):

@@ -18,7 +18,7 @@ from jaxkern.io.readers.parquet import read_parquet
 from jaxkern.io.readers.source import as_utf8, is_plain, members, read_bytes
 from jaxkern.io.readers.table import Layout, Table
 from jaxkern.io.readers.workbook import WORKBOOK_PART, read_workbook
-from jaxkern.io.schema import Dataset, Schema
+from jaxkern.tables.schema import Dataset, Schema
 
 _UNREAD = {
     b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password",

@@ -15,10 +15,10 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.io.column_reader import ColumnReader, varies
-from jaxkern.io.frames import Frame
-from jaxkern.io.names import listing, locate, quote
-from jaxkern.io.schema import Schema
+from jaxkern.tables.column_reader import ColumnReader, varies
+from jaxkern.tables.frames import Frame
+from jaxkern.tables.names import listing, locate, quote
+from jaxkern.tables.schema import Schema
 
 
 class Preprocessor(ColumnReader):

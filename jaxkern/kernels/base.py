@@ -17,7 +17,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.compiling import full_precision
 from jaxkern.kernels.domains import NON_NEGATIVE, SIGNED, Marker, show
 from jaxkern.kernels.parameters import (
     Parametrized,
@@ -39,6 +38,7 @@ from jaxkern.kernels.points import (
     spelled,
     widened,
 )
+from jaxkern.runtime.compiling import full_precision
 
 # Whatever `Kernel.prepare` returns: a pytree of arrays with one leading entry per row.
 Points: TypeAlias = Any

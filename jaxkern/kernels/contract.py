@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel, Validity
 from jaxkern.kernels.gram import arguments, by_definition, gram
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import describe, resolve, substitute
 from jaxkern.kernels.validity import examine, validity
+from jaxkern.runtime.compiling import bounded_jit
 
 _ROWS = 24
 _STEP = 1e-6

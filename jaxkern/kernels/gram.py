@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.compiling import bounded_jit, full_precision
 from jaxkern.kernels.base import Kernel, bind_columns, bound_rows, same_width
 from jaxkern.kernels.parameters import describe, resolve
 from jaxkern.kernels.points import (
@@ -15,6 +14,7 @@ from jaxkern.kernels.points import (
     fresh_views,
     longest_text,
 )
+from jaxkern.runtime.compiling import bounded_jit, full_precision
 
 
 def gram(kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None) -> Float[Array, "n m"]:

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.compiling import bounded_jit, full_precision
 from jaxkern.kernels.base import Columns, Kernel, Mapped
 from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.parameters import Parameter, resolve, spread_shared, store
 from jaxkern.kernels.points import is_hidden
+from jaxkern.runtime.compiling import bounded_jit, full_precision
 
 
 def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -> Kernel:

@@ -9,8 +9,8 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.fork import require_unforked
 from jaxkern.kernels.domains import nan_unless
+from jaxkern.runtime.fork import require_unforked
 
 
 def fresh_views(tree: Any) -> Any:

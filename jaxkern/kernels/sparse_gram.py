@@ -15,12 +15,12 @@ import scipy.sparse
 from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.spatial import KDTree
 
-from jaxkern.compiling import bounded_jit, full_precision
 from jaxkern.kernels.base import Kernel, Mapped, Power, Product, Sum, Weighted
 from jaxkern.kernels.catalogue.compact import Compact
 from jaxkern.kernels.catalogue.derived import Normalized
 from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.parameters import resolve
+from jaxkern.runtime.compiling import bounded_jit, full_precision
 
 Region: TypeAlias = list[tuple[Array, Array]]
 

@@ -8,12 +8,12 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Constant, Kernel, Validity
 from jaxkern.kernels.catalogue.dot import Linear
 from jaxkern.kernels.gram import arguments, by_definition, require_kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import spread_shared
+from jaxkern.runtime.compiling import bounded_jit
 
 
 def validity(kernel: Kernel, n_features: int) -> Validity:

@@ -19,8 +19,9 @@ from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import store
 from jaxkern.kernels.points import as_floats, is_hidden, spelled
 from jaxkern.kernels.validity import require_valid
-from jaxkern.machines.problems import TrainingSet, pad
-from jaxkern.solver.mesh import by_rows, checked_mesh
+from jaxkern.machines.problems import TrainingSet
+from jaxkern.operators.mesh import by_rows, checked_mesh
+from jaxkern.runtime.arrays import pad
 
 SHARE = Domain("above 0 and at most 1", lower=0.0, upper=1.0, open_below=True)
 

@@ -11,19 +11,20 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.machine import Fit, Machine, summed
-from jaxkern.machines.problems import Problem, Stack, dual_sizes, first_uses, pad, stacks
+from jaxkern.machines.problems import Problem, Stack, dual_sizes, first_uses, stacks
+from jaxkern.operators.stored import Operator, Separate
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.arrays import pad
+from jaxkern.runtime.compiling import host_jit
+from jaxkern.runtime.threads import count_threads, host_settings, in_threads, serial_blas
 from jaxkern.solver import host
 from jaxkern.solver.arrays import namespace
 from jaxkern.solver.derivative import pull_back
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host import task_capacity
-from jaxkern.solver.operators import Operator, Separate
 from jaxkern.solver.state import Solution, Status
-from jaxkern.solver.threads import count_threads, host_settings, in_threads, serial_blas
-from jaxkern.solver.tiled import Tiled
 from jaxkern.solver.working_set import fits_whole
 
 # Duals with fewer kernel values than this in all are solved before threads would have paid.

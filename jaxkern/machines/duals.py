@@ -8,21 +8,21 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.arguments import SHARE
 from jaxkern.machines.dual_machine import DualMachine, box_size, zero_totals
 from jaxkern.machines.machine import Fit, Hyperparameter
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.radius import radius_margin_bound
 from jaxkern.machines.targets import spread
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.stored import Operator
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.compiling import bounded_jit
 from jaxkern.solver.arrays import namespace, where_tasks
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.operators import Operator
 from jaxkern.solver.state import Solution, Status
-from jaxkern.solver.tiled import Tiled
 
 # Each refinement divides the tolerance by at most 100.
 _REFINEMENTS = 4

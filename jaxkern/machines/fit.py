@@ -13,10 +13,8 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, nan_unless
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.kernels.parameters import whole_number
 from jaxkern.kernels.points import as_floats, column_names
 from jaxkern.machines.arguments import (
@@ -40,10 +38,12 @@ from jaxkern.machines.problems import TrainingSet
 from jaxkern.machines.radius import Ball, ball_data
 from jaxkern.machines.ridge import Ridge, assess
 from jaxkern.machines.targets import tolerance_unit
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.mesh import automatically, checked_mesh, everywhere, kernel_matrix
+from jaxkern.runtime.compiling import bounded_jit
 from jaxkern.solver import pure
 from jaxkern.solver.derivative import moving
 from jaxkern.solver.dual import per_row, per_variable
-from jaxkern.solver.mesh import automatically, checked_mesh, everywhere, kernel_matrix
 from jaxkern.solver.state import counts
 
 MAX_ITER = 20_000

@@ -19,13 +19,14 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.linalg import blas, lapack, solve_triangular
 
-from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.machine import Machine, summed
-from jaxkern.machines.problems import Problem, pad
-from jaxkern.solver.threads import in_threads, serial_blas
-from jaxkern.solver.tiled import Tiled
+from jaxkern.machines.problems import Problem
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.arrays import pad
+from jaxkern.runtime.compiling import host_jit
+from jaxkern.runtime.threads import in_threads, serial_blas
 
 # One copy of the matrix takes 34 GB in float64.
 MAX_ROWS = 2**16

@@ -21,10 +21,10 @@ from jaxkern.machines.gaussian_process import (
 )
 from jaxkern.machines.machine import Fit, Hyperparameter, summed
 from jaxkern.machines.problems import Problem
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.threads import in_threads, stop_if_cancelled
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
-from jaxkern.solver.threads import in_threads, stop_if_cancelled
-from jaxkern.solver.tiled import Tiled
 
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 # Newton's method ends with the step that promises less than this, in nats.

@@ -11,11 +11,12 @@ from jaxtyping import Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
-from jaxkern.machines.problems import Problem, TrainingSet, pad
+from jaxkern.machines.problems import Problem, TrainingSet
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.arrays import pad
+from jaxkern.runtime.threads import in_threads
 from jaxkern.solver import host
 from jaxkern.solver.state import Status
-from jaxkern.solver.threads import in_threads
-from jaxkern.solver.tiled import Tiled
 
 
 class Fit(NamedTuple):

@@ -10,15 +10,15 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel, bound_rows, same_width
 from jaxkern.kernels.domains import nan_unless
 from jaxkern.kernels.points import central_row, check_points, column_names, fresh_views
-from jaxkern.solver.arrays import joined
-from jaxkern.solver.mesh import automatically, kernel_matrix
+from jaxkern.operators.mesh import automatically, kernel_matrix
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.arrays import joined
+from jaxkern.runtime.compiling import bounded_jit
+from jaxkern.runtime.threads import in_threads, serial_blas
 from jaxkern.solver.state import Status
-from jaxkern.solver.threads import in_threads, serial_blas
-from jaxkern.solver.tiled import Tiled
 
 # Rows that one thread takes at a time.
 _ROWS = 8192

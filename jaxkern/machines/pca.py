@@ -7,11 +7,11 @@ import scipy.linalg
 import scipy.sparse.linalg
 from jaxtyping import Array, Float
 
-from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.gaussian_process import check_size
-from jaxkern.machines.problems import pad, padded_size
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.runtime.arrays import pad, padded_size
+from jaxkern.runtime.compiling import host_jit
 
 
 def stored_gram(kernel: Kernel, X: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n n"]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxkern.runtime.arrays import pad, padded_size
 from jaxkern.solver.host import task_capacity
 from jaxkern.solver.working_set import fits_whole
 
@@ -22,19 +23,6 @@ _STACK_ENTRIES = 2**20
 # Many problems of more rows than the first, and without folds, are not stacked: they take float32
 # values, which cost half as much. The second is how many share a batch.
 _STACKED, _SEPARATE = 512, 12
-
-
-def padded_size(n_rows: int) -> int:
-    """The next of 256, 512, 768, 1024, 1280 and so on, in steps of at most a quarter."""
-    step = max(256, 2 ** ((n_rows - 1).bit_length() - 3))
-    return max(1, -(-n_rows // step)) * step
-
-
-def pad(values: np.ndarray, size: int, filler: np.ndarray | float = 0) -> np.ndarray:
-    """`values` with `filler` appended until it has `size` rows."""
-    padded = np.empty((size, *values.shape[1:]), values.dtype)
-    padded[: len(values)], padded[len(values) :] = values, filler
-    return padded
 
 
 class TrainingSet(NamedTuple):

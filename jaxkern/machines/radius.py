@@ -13,17 +13,17 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.dual_machine import DualMachine, zero_totals
 from jaxkern.machines.machine import Fit
 from jaxkern.machines.problems import Problem, TrainingSet
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.compiling import host_jit
+from jaxkern.runtime.threads import in_threads
 from jaxkern.solver.arrays import namespace
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.host import Options
-from jaxkern.solver.threads import in_threads
-from jaxkern.solver.tiled import Tiled
 
 
 class Ball(DualMachine):

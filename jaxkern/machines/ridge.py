@@ -15,10 +15,8 @@ from jax import lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Float
 
-from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.gaussian_process import (
     LAPACK_ROWS,
     Curvature,
@@ -29,6 +27,8 @@ from jaxkern.machines.gaussian_process import (
 )
 from jaxkern.machines.machine import Fit, Hyperparameter, PrimalMachine
 from jaxkern.machines.problems import Problem, TrainingSet
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.runtime.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 

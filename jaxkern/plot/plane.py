@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from sklearn.base import is_regressor
 
-from jaxkern.estimators.auto import AutoClassifier
+from jaxkern.auto.estimators import AutoClassifier
 from jaxkern.estimators.logistic import KernelLogistic
-from jaxkern.estimators.pipelines import split_pipeline
-from jaxkern.estimators.sparse_input import dense
+from jaxkern.estimators.wrappers import split_pipeline
 from jaxkern.kernels.points import column_names
+from jaxkern.kernels.sparse_input import dense
 from jaxkern.machines.model import Model
 from jaxkern.plot.style import GREY, INK, SIDES, axes, colours, literal
 

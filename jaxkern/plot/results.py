@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from jaxkern.estimators.inspection import relevance as shares_of
+from jaxkern.inspection.relevance import relevance as shares_of
 from jaxkern.plot.style import BLUE, GREY, axes, literal, open_frame
 
 

@@ -12,9 +12,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.pipelines import SplitModel
-from jaxkern.estimators.search_setup import Setup, set_up
 from jaxkern.plot.style import BLUE, GREY, INK, ORANGE, axes, literal, open_frame
+from jaxkern.search.pipelines import SplitModel
+from jaxkern.search.setup import Setup, set_up
 
 # The factor by which the landscape reaches beyond the path.
 _REACH = 6.0

@@ -8,16 +8,16 @@ import jax
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from jaxkern.estimators.expansion import kernel_of
-from jaxkern.estimators.pipelines import WRAPPERS, split_pipeline, with_our_estimator
-from jaxkern.estimators.search import GradientSearchCV
-from jaxkern.estimators.sparse_input import dense
+from jaxkern.estimators.wrappers import WRAPPERS, split_pipeline
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import gram
+from jaxkern.kernels.sparse_input import dense
 from jaxkern.machines.model import Model
 from jaxkern.saving import fields
 from jaxkern.saving.kernels import KernelReader, KernelWriter, WrongCode, build
 from jaxkern.saving.values import Writer
+from jaxkern.search.gradient_search import GradientSearchCV
+from jaxkern.search.pipelines import with_our_estimator
 from jaxkern.solver.state import Status
 
 _PROBED_ROWS = 4
@@ -132,7 +132,7 @@ def _probe(estimator: Any) -> np.ndarray | None:
     if rows is None or not callable(kernel):
         return None
     if not isinstance(kernel, Kernel):
-        return kernel_of(estimator)(rows[:_PROBED_ROWS], rows[:_PROBED_ROWS])
+        return estimator.fitted_kernel()(rows[:_PROBED_ROWS], rows[:_PROBED_ROWS])
     with jax.enable_x64(True):
         return np.asarray(gram(kernel, dense(rows[:_PROBED_ROWS])))
 

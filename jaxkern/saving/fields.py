@@ -12,18 +12,18 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
-from jaxkern.estimators.auto import AutoClassifier, AutoRegressor
+from jaxkern.auto.estimators import AutoClassifier, AutoRegressor
 from jaxkern.estimators.feature_maps import Nystroem, RandomFourierFeatures
 from jaxkern.estimators.logistic import KernelLogistic
 from jaxkern.estimators.one_class import OneClassSVM
 from jaxkern.estimators.pca import KernelPCA
 from jaxkern.estimators.ridge import KernelRidge
-from jaxkern.estimators.search import GradientSearchCV
 from jaxkern.estimators.svc import SVC, NuSVC
 from jaxkern.estimators.svr import SVR, NuSVR
-from jaxkern.io.encoder import TableEncoder
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.saving.values import Unknown
+from jaxkern.search.gradient_search import GradientSearchCV
+from jaxkern.tables.encoder import TableEncoder
 
 
 class Fields(NamedTuple):

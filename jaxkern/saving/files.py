@@ -9,10 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.auto import AutoEstimator
-from jaxkern.io.names import listing
+from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.io.preprocess import Preprocessor
-from jaxkern.io.schema import Schema
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.model import Model
 from jaxkern.saving import container
@@ -20,6 +18,8 @@ from jaxkern.saving.estimators import ModelReader, ModelWriter
 from jaxkern.saving.kernels import WrongCode, name_of
 from jaxkern.saving.migration import migrated
 from jaxkern.saving.values import Unknown
+from jaxkern.tables.names import listing
+from jaxkern.tables.schema import Schema
 
 
 class Saved(NamedTuple):

@@ -12,19 +12,18 @@ from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.estimators import one_vs_one
-from jaxkern.estimators.auto import AutoEstimator
 from jaxkern.estimators.base import MachineEstimator
-from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.logistic import KernelLogistic
 from jaxkern.estimators.one_vs_one import pairs
-from jaxkern.estimators.pipelines import split_pipeline
-from jaxkern.estimators.sparse_input import dense
+from jaxkern.estimators.wrappers import split_pipeline
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.base import Columns, Weighted
 from jaxkern.kernels.catalogue.dot import Linear, Polynomial, Tanh
 from jaxkern.kernels.catalogue.radial import RBF, Gaussian
 from jaxkern.kernels.parameters import spread_shared
+from jaxkern.kernels.sparse_input import dense
 
 # Six digits of a value this many lengths from zero are wrong by a two-thousandth of a length.
 _FAR = 100
@@ -81,7 +80,7 @@ class Export:
     def model(self) -> str:
         """The model file. It takes rows that were scaled by `ranges`, or written by `rows`."""
         estimator, form = self.estimator, self.form
-        fitted, sign = Expansion.of(estimator), one_vs_one.sign(len(self.labels))
+        fitted, sign = estimator.expansion(), one_vs_one.sign(len(self.labels))
         centres, coef, intercept = (
             fitted.centres,
             sign * dense(fitted.coef),
@@ -120,7 +119,7 @@ class Export:
     @property
     def needs_digits(self) -> bool:
         """Whether the six digits that `svm-scale` writes are too few for the scaled rows."""
-        centres = Expansion.of(self.estimator).centres
+        centres = self.estimator.expansion().centres
         if not centres.shape[0]:
             return False
         low, high = (

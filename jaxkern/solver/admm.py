@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxkern.compiling import on_cpu
+from jaxkern.runtime.compiling import on_cpu
 from jaxkern.solver.arrays import dot
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.projection import Bracket, project

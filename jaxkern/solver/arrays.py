@@ -3,8 +3,7 @@
 Compiling costs about 15 ms for each reduction, so the host driver compiles only the heavy work.
 """
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -12,29 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxkern.compiling import on_cpu
+from jaxkern.runtime.compiling import on_cpu
 
 Carry = TypeVar("Carry")
-# XLA reads a NumPy array in place if its address is a multiple of this, and otherwise copies it.
-_ALIGNMENT = 64
 
 
 def namespace(array: Any) -> Any:
     """`numpy` for a NumPy array, and otherwise `jax.numpy`."""
     return np if isinstance(array, np.ndarray | np.generic) else jnp
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """`numpy.empty`, for an array that compiled code will read."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % _ALIGNMENT
-    return room[start : start + size].view(dtype).reshape(shape)
-
-
-def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """`numpy.concatenate`, which does not copy a single part."""
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def at(array: jax.Array, position: jax.Array) -> jax.Array:

@@ -16,10 +16,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.stored import Operator
 from jaxkern.solver.dual import Dual, per_row, per_variable
 from jaxkern.solver.free_system import FreeSystem
-from jaxkern.solver.operators import Operator
 from jaxkern.solver.state import Solution
 
 # A fit leaves a direction undecided if its curvature is below about the violation over the size of

@@ -17,8 +17,8 @@ from jax import lax
 from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.compiling import on_cpu
-from jaxkern.kernels.matrix import KernelMatrix, pack
+from jaxkern.operators.matrix import KernelMatrix, pack
+from jaxkern.runtime.compiling import on_cpu
 from jaxkern.solver.arrays import dot, while_loop
 from jaxkern.solver.dual import Dual, per_row, per_variable
 

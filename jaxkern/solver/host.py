@@ -17,12 +17,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.compiling import host_jit, on_cpu
+from jaxkern.operators.stored import Operator, Stored
+from jaxkern.runtime.arrays import padded_rows
+from jaxkern.runtime.compiling import host_jit, on_cpu
+from jaxkern.runtime.threads import stop_if_cancelled
 from jaxkern.solver import working_set
 from jaxkern.solver.active_set import MOST_FREE, active_set_steps
 from jaxkern.solver.arrays import at, where_tasks
 from jaxkern.solver.dual import Dual, per_row, per_variable
-from jaxkern.solver.operators import Operator, Stored
 from jaxkern.solver.rounds import recorded
 from jaxkern.solver.state import (
     ADMM,
@@ -35,8 +37,6 @@ from jaxkern.solver.state import (
     refresh,
     unsolved,
 )
-from jaxkern.solver.threads import stop_if_cancelled
-from jaxkern.solver.tiles import padded_rows
 from jaxkern.solver.working_set import Descent, Growth, Method, Progress, Subproblem
 
 # The violation, as a multiple of the outputs' rounding error, at which they are refreshed early.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxkern.compiling import on_cpu
+from jaxkern.runtime.compiling import on_cpu
 from jaxkern.solver.arrays import dot
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.projection import Bracket, project

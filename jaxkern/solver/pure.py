@@ -1,19 +1,22 @@
 """The driver for pure functions: one `while_loop`, under `jit`, `vmap` and every derivative."""
 
+import dataclasses
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxtyping import Array, Float
 
-from jaxkern.compiling import on_cpu
-from jaxkern.kernels.matrix import KernelMatrix
+from jaxkern.kernels.distance import without_raw
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.mesh import MeshMatrix
+from jaxkern.runtime.compiling import on_cpu
 from jaxkern.solver import working_set
 from jaxkern.solver.derivative import differentiable
 from jaxkern.solver.dual import Dual
-from jaxkern.solver.mesh import MeshMatrix
 from jaxkern.solver.rounds import advance
 from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, refresh, unsolved
 
@@ -67,7 +70,7 @@ def _iterate(
         state, best, stalls = carry
         # Aiming below `tol` leaves room for what the refresh finds.
         if isinstance(matrix, MeshMatrix):
-            state = matrix.advance(dual, state, (0.9 * tol, max_rounds), accelerate)
+            state = _advance_on_mesh(matrix, dual, state, (0.9 * tol, max_rounds), accelerate)
         else:
             state = advance(matrix, dual, state, 0.9 * tol, max_rounds, accelerate)
         state = refresh(matrix, dual, state)
@@ -89,3 +92,36 @@ def _iterate(
     # A traced `tol` that was refused is NaN, and ends the loop at its start.
     violation = jnp.where(jnp.isnan(tol), jnp.nan, state.violation)
     return conclude(dual, state._replace(violation=violation), tol, max_rounds)
+
+
+def _advance_on_mesh(
+    matrix: MeshMatrix, dual: Dual, state: State, limits: tuple, accelerate: bool
+) -> State:
+    """`advance`, with each device keeping only its own variables and outputs."""
+    multiplicity, chosen = len(dual) // len(matrix), state.working_set
+    if len(chosen) == len(dual):
+        padded = multiplicity * (len(matrix) + -len(matrix) % matrix.mesh.size)
+        state = state._replace(working_set=jnp.arange(padded, dtype=chosen.dtype))
+
+    def split(values: Array) -> Array:
+        return matrix.share(values.reshape(-1, len(matrix)).T).T.ravel()
+
+    def join(values: Array, multiplicity: int) -> Array:
+        joined = lax.all_gather(values.reshape(multiplicity, -1), matrix.axis, axis=1, tiled=True)
+        return joined[:, : len(matrix)].ravel()
+
+    def on_device(whole: tuple, points: Any) -> State:
+        kernel, dual, state, (tol, until) = whole
+        # Padding gets a box without width.
+        own = jax.tree.map(split, dataclasses.replace(dual, totals=None))
+        own = dataclasses.replace(own, totals=dual.totals, axis=matrix.axis)
+        state = state._replace(variables=split(state.variables), outputs=split(state.outputs))
+        state = advance(KernelMatrix(kernel, points), own, state, tol, until, accelerate)
+        variables, outputs = join(state.variables, multiplicity), join(state.outputs, 1)
+        return state._replace(variables=variables, outputs=outputs)
+
+    # Raw rows would double what a round exchanges. The refresh that follows has them.
+    state = matrix.on_devices(
+        on_device, (matrix.kernel, dual, state, limits), without_raw(matrix.points)
+    )
+    return state._replace(working_set=chosen) if len(chosen) == len(dual) else state

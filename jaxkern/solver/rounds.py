@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.kernels.distance import lenient
-from jaxkern.kernels.matrix import KernelMatrix, pack
+from jaxkern.operators.matrix import KernelMatrix, pack
 from jaxkern.solver import shards, working_set
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.state import State, checked_violation, judged, unsolved

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxkern.compiling import on_cpu
+from jaxkern.runtime.compiling import on_cpu
 from jaxkern.solver import shards
 from jaxkern.solver.admm import admm
 from jaxkern.solver.dual import Dual

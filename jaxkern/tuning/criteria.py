@@ -13,17 +13,18 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.duals import SoftMargin
 from jaxkern.machines.machine import Fit, Machine
-from jaxkern.machines.problems import Problem, TrainingSet, pad
+from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.radius import enclosing_balls
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.arrays import pad
+from jaxkern.runtime.compiling import host_jit
+from jaxkern.runtime.threads import in_threads
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status, counts
-from jaxkern.solver.threads import in_threads
-from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.space import Setting
 
 Gradient: TypeAlias = tuple[Kernel, Machine]

@@ -12,12 +12,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel, bind_columns
 from jaxkern.kernels.points import as_floats, fresh_views, spelled
 from jaxkern.machines.arguments import concrete
 from jaxkern.machines.model import Model
 from jaxkern.machines.targets import spread
+from jaxkern.runtime.compiling import bounded_jit
 from jaxkern.solver.state import counts
 from jaxkern.tuning.folds import folds as checked_folds
 from jaxkern.tuning.losses import Loss, as_loss, log_loss

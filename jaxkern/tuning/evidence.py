@@ -14,8 +14,8 @@ from jaxkern.kernels.parameters import Declaration, Parameter
 from jaxkern.machines.gaussian_process import GaussianProcess, add_outer, enough_memory
 from jaxkern.machines.machine import Machine
 from jaxkern.machines.repeats import Points
+from jaxkern.operators.tiled import Tiled
 from jaxkern.solver.state import Status
-from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.criteria import Criterion, Measure
 from jaxkern.tuning.space import Setting
 

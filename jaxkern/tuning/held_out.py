@@ -13,23 +13,26 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.parameters import describe, substitute
 from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.gaussian_process import enough_memory
 from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.polish import polished
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.ridge import Ridge, values_back
 from jaxkern.machines.targets import spread, winsorize
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.compiling import host_jit
+from jaxkern.runtime.threads import in_threads
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status, counts
-from jaxkern.solver.threads import in_threads
-from jaxkern.solver.tiled import Tiled
 from jaxkern.tuning.criteria import Criterion, Gradient, Measure, with_round_limit
 from jaxkern.tuning.folds import Task
 from jaxkern.tuning.losses import Loss, as_loss
-from jaxkern.tuning.polish import polished
 from jaxkern.tuning.space import Setting
+
+_GRID = 2.0**30
 
 # The fewest rows from which a standard error is trusted.
 _LEAST_RACED = 30
@@ -287,3 +290,37 @@ class _LeavingOut(Ridge):
 
 
 _left_out_values = host_jit()(Ridge.leave_one_out)
+
+
+class UnitFree(HeldOut):
+    """For the machines with a tube. Only a fit's values and violation are in the target's units."""
+
+    def _standard(self, setting: Setting) -> tuple[Machine, Kernel]:
+        """In standard units, and without the last digits, which the division disturbs."""
+        values = {name: _rounded(found.value) for name, found in describe(setting.kernel).items()}
+        machine = jax.tree.map(_rounded, self._divided(setting.machine))
+        return machine, substitute(setting.kernel, values)
+
+    def _problem(self, position: int) -> Problem:
+        problem = self.tasks[position].problem
+        return problem._replace(y=np.round(problem.y / self._unit * _GRID) / _GRID)
+
+    def _train(self, machine: Machine, *arguments: Any) -> list[Fit]:
+        return [
+            fit._replace(values=fit.values * self._unit, violation=fit.violation * self._unit)
+            for fit in super()._train(machine, *arguments)
+        ]
+
+    def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
+        found = jax.tree.map(lambda leaf: leaf * self._unit, machine.pullback(*arguments))
+        return found[0], self._divided(found[1])
+
+    def _divided(self, machine: Machine) -> Machine:
+        names = [name for name, own in machine.hyperparameters.items() if own.has_target_units]
+        changes: dict[str, Any] = {n: np.float64(getattr(machine, n)) / self._unit for n in names}
+        return dataclasses.replace(machine, **changes)
+
+
+def _rounded(value: Any) -> Any:
+    mantissa, exponent = np.frexp(value)
+    return np.ldexp(np.round(mantissa * _GRID) / _GRID, exponent)

@@ -12,8 +12,8 @@ from jaxkern.kernels.coordinates import is_tuned
 from jaxkern.kernels.initialize import complete, inputs
 from jaxkern.kernels.parameters import Parameter, describe, spread_shared, substitute
 from jaxkern.machines.problems import TrainingSet
-from jaxkern.solver.threads import host_settings
-from jaxkern.solver.tiled import Tiled
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.threads import host_settings
 from jaxkern.tuning.space import KERNEL, Setting
 
 # Rows on which the size of a kernel's values is estimated.

@@ -15,7 +15,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 import jaxkern as jk
 from jaxkern.cli import learning
 from tests.cli.conftest import LABELS, SIZE
-from tests.io.fixtures import automatic
+from tests.saving.fixtures import automatic
 
 pytestmark = pytest.mark.usefixtures("quick_compilation", "in_a_folder")
 

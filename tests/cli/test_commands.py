@@ -17,7 +17,7 @@ from jaxkern.cli.scores import scores
 from jaxkern.cli.terminal import printable
 from jaxkern.kernels.parse import in_short
 from tests.cli.conftest import LABELS, SIZE
-from tests.io.fixtures import generate
+from tests.saving.fixtures import generate
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 FIRST = Path(generate.__file__).parent / "0.1.0"

@@ -16,7 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import jaxkern as jk
-from jaxkern.estimators import inputs, sparse_input
+from jaxkern.estimators import inputs
+from jaxkern.kernels import sparse_input
 from jaxkern.machines.nystrom import host, matrix
 from jaxkern.machines.problems import Rows
 from jaxkern.tuning.checkpoint import fingerprint

@@ -13,10 +13,10 @@ from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross
 from sklearn.multiclass import OneVsRestClassifier
 
 import jaxkern as jk
-from jaxkern.estimators.pipelines import SplitModel
-from jaxkern.estimators.search_setup import set_up
 from jaxkern.machines.logistic import Logistic
 from jaxkern.machines.problems import Problem
+from jaxkern.search.pipelines import SplitModel
+from jaxkern.search.setup import set_up
 from jaxkern.tuning.objective import Objective
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

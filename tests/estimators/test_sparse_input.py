@@ -10,7 +10,7 @@ from sklearn import svm
 from sklearn.base import clone
 
 import jaxkern as jk
-from jaxkern.estimators.sparse_input import initialize_wide
+from jaxkern.kernels.sparse_input import initialize_wide
 from jaxkern.kernels.sparse_rows import SparseRows
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from jaxkern.io.dataset import read_like, read_training
-from jaxkern.io.schema import Schema
+from jaxkern.tables.schema import Schema
 
 RNG = np.random.default_rng(0)
 NOISE = RNG.normal(size=2000).round(3)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
-from jaxkern.solver.tiled import Tiled
+from jaxkern.operators.tiled import Tiled
 
 X = np.random.default_rng(0).normal(size=(6, 3))
 K = X @ X.T

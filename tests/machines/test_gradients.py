@@ -11,8 +11,8 @@ from jaxkern.machines.duals import EpsilonTube, NuMargin, NuTube, OneClass, Soft
 from jaxkern.machines.problems import Problem
 from jaxkern.machines.radius import enclosing_balls
 from jaxkern.machines.ridge import Ridge
+from jaxkern.operators.tiled import Tiled
 from jaxkern.solver.host import Options
-from jaxkern.solver.tiled import Tiled
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxkern as jk
-from tests.io.fixtures.generate import THREE, TWO, VALUES, X
+from tests.saving.fixtures.generate import THREE, TWO, VALUES, X
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 PLANE = pd.DataFrame(X[:, :2] * [1, 50], columns=["$x^$", "_y"])

@@ -6,7 +6,7 @@ import pytest
 
 import jaxkern as jk
 from jaxkern.saving import container
-from tests.io.fixtures import automatic
+from tests.saving.fixtures import automatic
 from tests.saving.test_saved import FIXTURES, assert_same
 
 LONG = "ж" * 1000

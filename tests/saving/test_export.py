@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import jaxkern as jk
 from jaxkern.saving.libsvm import Export
-from tests.io.fixtures import generate
+from tests.saving.fixtures import generate
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 FIRST = Path(generate.__file__).parent / "0.1.0"

@@ -19,8 +19,8 @@ import jaxkern as jk
 from jaxkern.saving import container
 from jaxkern.saving.fields import FIELDS
 from jaxkern.saving.files import read_saved
-from tests.io.fixtures import automatic, generate
-from tests.io.fixtures.generate import TWO, X, cases, code, outputs
+from tests.saving.fixtures import automatic, generate
+from tests.saving.fixtures.generate import TWO, X, cases, code, outputs
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 FIXTURES = Path(generate.__file__).parent

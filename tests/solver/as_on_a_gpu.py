@@ -13,7 +13,7 @@ jax.default_backend = lambda: "gpu"
 
 import jaxkern as jk  # noqa: E402
 from jaxkern.kernels.catalogue.counts import ChiSquared  # noqa: E402
-from jaxkern.kernels.matrix import KernelMatrix  # noqa: E402
+from jaxkern.operators.matrix import KernelMatrix  # noqa: E402
 from jaxkern.solver import working_set  # noqa: E402
 from jaxkern.solver.dual import Dual  # noqa: E402
 

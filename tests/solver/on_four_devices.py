@@ -11,9 +11,9 @@ from sklearn.base import clone
 import jaxkern as jk
 from jaxkern.machines.duals import SoftMargin
 from jaxkern.machines.problems import Problem
-from jaxkern.solver.mesh import checked_mesh, kernel_matrix
+from jaxkern.operators.mesh import checked_mesh, kernel_matrix
+from jaxkern.operators.tiled import Tiled
 from jaxkern.solver.state import blank
-from jaxkern.solver.tiled import Tiled
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)

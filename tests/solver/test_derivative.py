@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import jaxkern as jk
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.machines.duals import NuTube, SoftMargin
 from jaxkern.machines.problems import Problem
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.tiled import Tiled
 from jaxkern.solver import free_system
 from jaxkern.solver.derivative import differentiable
 from jaxkern.solver.host import Options
-from jaxkern.solver.tiled import Tiled
 
 # Every closed-form case has four rows, so that all share one compiled program.
 KERNEL_CASES = {

@@ -7,13 +7,13 @@ from sklearn import svm
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.threads import in_threads
 from jaxkern.solver import admm, free_system, host
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.free_system import FreeSystem
 from jaxkern.solver.projection import Bracket, project, repair
 from jaxkern.solver.smo import smo
-from jaxkern.solver.threads import in_threads
-from jaxkern.solver.tiled import Tiled
 from jaxkern.solver.working_set import Growth, Progress
 
 

@@ -6,10 +6,10 @@ from datetime import datetime
 
 import pandas as pd
 
-from jaxkern.io.names import quote
 from jaxkern.io.readers.source import check_shape
 from jaxkern.io.readers.table import Table
 from jaxkern.io.readers.typed import as_table, library, reading
+from jaxkern.tables.names import quote
 
 _START = re.compile(rb"\s*+(?:%[^\n\r]*+\s*+)*+@relation\s", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""(?im)^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)(.*)""")

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from jaxkern.io.names import choose, count, listing, numbered, quote
-from jaxkern.io.readers.leaks import is_identifier
 from jaxkern.io.readers.matrices import Matrix
 from jaxkern.io.readers.target import later_target, training_target
-from jaxkern.io.schema import Dataset, Schema
+from jaxkern.tables.identifiers import is_identifier
+from jaxkern.tables.names import choose, count, listing, numbered, quote
+from jaxkern.tables.schema import Dataset, Schema
 
 # LIBSVM data is made dense if it is narrow and small, or if that takes little more memory.
 _NARROW, _SMALL, _FULL = 1000, 2**25, 1 / 3

@@ -8,17 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.cells import Cells
-from jaxkern.io.columns import case_twins, holds_numbers, infer_kind, level, parse, with_gaps_merged
-from jaxkern.io.dates import ISO, join_format
-from jaxkern.io.names import choose, count, fold, listing, locate, numbered, quote
-from jaxkern.io.numerals import decimal_marks, is_number, later_marks, needs_own_mark
 from jaxkern.io.readers import leaks, rows
 from jaxkern.io.readers.source import MAX_COLUMNS
 from jaxkern.io.readers.table import Table
 from jaxkern.io.readers.target import choose_target, later_target, training_target
 from jaxkern.io.readers.weights import read_weights, without_weightless
-from jaxkern.io.schema import Column, Dataset, Key, Kind, Schema
+from jaxkern.tables.cells import Cells
+from jaxkern.tables.columns import (
+    case_twins,
+    holds_numbers,
+    infer_kind,
+    level,
+    parse,
+    with_gaps_merged,
+)
+from jaxkern.tables.dates import ISO, join_format
+from jaxkern.tables.identifiers import is_identifier
+from jaxkern.tables.names import choose, count, fold, listing, locate, numbered, quote
+from jaxkern.tables.numerals import decimal_marks, is_number, later_marks, needs_own_mark
+from jaxkern.tables.schema import Column, Dataset, Key, Kind, Schema
+from jaxkern.tables.times import find_time
 
 _TRAINING_REMEDY = "Correct or empty it, or name the column in --drop or --categorical."
 _LATER_REMEDY = "Correct it, or empty it if the value is unknown."
@@ -233,7 +242,7 @@ def _time(
     if isinstance(time, str):
         return rows.given_time(table.column(time), marks.get(time, "."))
     others = [cells for cells in table.columns if cells.name != target]
-    if found := rows.find_time(others, days) if time else None:
+    if found := find_time(others, days) if time else None:
         notes.append(
             f"The rows are in time order by {quote(found.name)}, so tuning and scores look "
             "forward only. Override with --no-time."
@@ -263,11 +272,11 @@ def _useless(
     if not varying:
         raise ValueError("No column but the target varies, so there is nothing to learn from.")
 
-    def is_identifier(name: str) -> bool:
+    def names_rows(name: str) -> bool:
         first, unnamed = name == table.columns[0].name, name in table.unnamed
-        return leaks.is_identifier(name, values[name], y, first, unnamed)
+        return is_identifier(name, values[name], y, first, unnamed)
 
-    identifiers = [name for name in varying if name not in kept and is_identifier(name)]
+    identifiers = [name for name in varying if name not in kept and names_rows(name)]
     if identifiers == varying:
         # With nothing else to learn from, a count of the rows is the axis of a curve.
         identifiers = [name for name in varying if isinstance(values[name], pd.Categorical)]

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from jaxkern.io.cells import MISSING
-from jaxkern.io.names import fold, quote
-from jaxkern.io.numerals import is_number, resembles_number
 from jaxkern.io.readers.target import USUAL_NAMES
+from jaxkern.tables.cells import MISSING
+from jaxkern.tables.names import fold, quote
+from jaxkern.tables.numerals import is_number, resembles_number
 
 Row = list[str]
 

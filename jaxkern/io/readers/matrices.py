@@ -11,10 +11,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from jaxkern.io.cells import Cells
-from jaxkern.io.names import listing, quote
 from jaxkern.io.readers.source import DAMAGED
 from jaxkern.io.readers.table import among_rows
+from jaxkern.tables.cells import Cells
+from jaxkern.tables.names import listing, quote
 
 MAX_FEATURES = 5_000_000
 # An optional label and then index:value. The lookaheads rule out a table's dates and times of day.

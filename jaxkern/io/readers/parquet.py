@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.cells import Cells, as_text
-from jaxkern.io.dates import is_zone
 from jaxkern.io.readers.source import check_shape, check_size
 from jaxkern.io.readers.table import Table
 from jaxkern.io.readers.typed import as_table, library, reading
+from jaxkern.tables.cells import Cells, as_text
+from jaxkern.tables.dates import is_zone
 
 
 def read_parquet(data: bytes) -> Table:

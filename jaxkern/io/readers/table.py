@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxkern.io.cells import Cells
-from jaxkern.io.names import count, listing, numbered
 from jaxkern.io.readers.header import Row, Start
+from jaxkern.tables.cells import Cells
+from jaxkern.tables.names import count, listing, numbered
 
 # The rows from which a layout is judged.
 SAMPLE_ROWS = 200

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxkern.io.cells import BLANK, MISSING, Cells, category, is_code
-from jaxkern.io.columns import case_twins, holds_numbers
-from jaxkern.io.dates import holds_days
-from jaxkern.io.names import choose, count, fold, listing, quote
-from jaxkern.io.numerals import is_number, parse_numbers
-from jaxkern.io.schema import Schema, Task
+from jaxkern.tables.cells import BLANK, MISSING, Cells, category, is_code
+from jaxkern.tables.columns import case_twins, holds_numbers
+from jaxkern.tables.dates import holds_days
+from jaxkern.tables.names import choose, count, fold, listing, quote
+from jaxkern.tables.numerals import is_number, parse_numbers
+from jaxkern.tables.schema import Schema, Task
 
 USUAL_NAMES = ("label", "target", "class", "y")
 _FEW_CLASSES, _MANY_CLASSES = 20, 100

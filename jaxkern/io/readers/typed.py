@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from jaxkern.io.cells import Cells, as_text
 from jaxkern.io.readers.table import Table
+from jaxkern.tables.cells import Cells, as_text
 
 
 def as_table(frame: pd.DataFrame, declared: Collection[str] = (), lines: Any = None) -> Table:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jaxkern.io.cells import Cells
-from jaxkern.io.names import count, quote
-from jaxkern.io.numerals import as_numbers, parse_numbers
 from jaxkern.io.readers.table import Table
+from jaxkern.tables.cells import Cells
+from jaxkern.tables.names import count, quote
+from jaxkern.tables.numerals import as_numbers, parse_numbers
 
 _REMEDY = "A weight is the number of copies of its row: give 0 or more."
 

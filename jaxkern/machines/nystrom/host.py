@@ -13,7 +13,6 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int
 
-from jaxkern.compiling import host_jit
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss
 from jaxkern.machines.nystrom.matrix import LandmarkMatrix
 from jaxkern.machines.nystrom.newton import (
@@ -27,9 +26,10 @@ from jaxkern.machines.nystrom.newton import (
     step,
     violation,
 )
+from jaxkern.runtime.compiling import host_jit
+from jaxkern.runtime.threads import stop_if_cancelled
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
-from jaxkern.solver.threads import stop_if_cancelled
 
 # In rows per landmark: the smallest subsample, the fewest rows that stay active, the zone at which
 # a subsample has told what it can, and the sample of a wide zone that stands for it in the Hessian.

@@ -12,7 +12,6 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
-from jaxkern.compiling import host_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.duals import EpsilonTube, SoftMargin
 from jaxkern.machines.machine import Fit, Machine, PrimalMachine
@@ -24,6 +23,7 @@ from jaxkern.machines.nystrom.newton import Goal, hessian_factor
 from jaxkern.machines.problems import Problem, Rows, TrainingSet
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import spread
+from jaxkern.runtime.compiling import host_jit
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 

@@ -13,16 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxkern.compiling import host_jit, on_cpu
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import unguarded, within_reach
-from jaxkern.kernels.matrix import KernelMatrix
 from jaxkern.kernels.parameters import spread_shared
 from jaxkern.kernels.points import central_row
 from jaxkern.machines.nystrom.newton import curvature, whitening
-from jaxkern.machines.problems import Rows, pad
-from jaxkern.solver.threads import stop_if_cancelled
-from jaxkern.solver.tiled import split_parameters
+from jaxkern.machines.problems import Rows
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.tiled import split_parameters
+from jaxkern.runtime.arrays import pad
+from jaxkern.runtime.compiling import host_jit, on_cpu
+from jaxkern.runtime.threads import stop_if_cancelled
 
 # The most bytes of kernel values that one fit keeps between its steps.
 BUDGET = 2**28

@@ -11,10 +11,8 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.compiling import bounded_jit
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
-from jaxkern.kernels.matrix import KernelMatrix, pack
 from jaxkern.kernels.parameters import whole_number
 from jaxkern.kernels.points import central_row, column_names
 from jaxkern.machines.arguments import concrete, hyperparameter, in_dtype
@@ -25,6 +23,8 @@ from jaxkern.machines.nystrom.loss import Pieces, RowLoss
 from jaxkern.machines.nystrom.matrix import tile_height
 from jaxkern.machines.nystrom.newton import Goal, Iterate, Outcome
 from jaxkern.machines.problems import TrainingSet
+from jaxkern.operators.matrix import KernelMatrix, pack
+from jaxkern.runtime.compiling import bounded_jit
 
 
 class LandmarkTiles(eqx.Module):

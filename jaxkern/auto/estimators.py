@@ -1,0 +1,466 @@
+"""The estimators that take a table as it comes, and need no settings."""
+
+import abc
+import dataclasses
+import math
+import numbers
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from scipy.special import log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted
+
+from jaxkern.auto.ensemble import as_logits, blend_classes
+from jaxkern.auto.known_rows import distinct_points, known_chances, known_means
+from jaxkern.auto.recipe import Budget, Member, Recipe
+from jaxkern.auto.table import TrainingTable
+from jaxkern.auto.targets import Link, few_outliers_note, lone_outlier, regress
+from jaxkern.estimators.expansion import Expansion, KernelModel
+from jaxkern.estimators.inputs import checked_classes, checked_targets, checked_weights, forget_fit
+from jaxkern.inspection.relevance import column_effects
+from jaxkern.kernels.catalogue.tabular import Tabular
+from jaxkern.kernels.domains import NON_NEGATIVE
+from jaxkern.kernels.parameters import whole_number
+from jaxkern.kernels.parse import in_short
+from jaxkern.kernels.sparse_input import is_wide
+from jaxkern.machines.arguments import hyperparameter
+from jaxkern.machines.repeats import Points, row_keys
+from jaxkern.tables.column_reader import as_table
+from jaxkern.tables.encoder import TableEncoder
+from jaxkern.tables.names import count
+from jaxkern.tables.numerals import are_whole
+from jaxkern.tuning.folds import Fold, folds
+
+MAX_COLUMNS, MAX_CLASSES = 10_000, 500
+# The features that a summary lists.
+_SHOWN = 30
+# "balanced" counts a smaller class as this many rows, or as that part of the largest if it is less.
+_SMALLEST_CLASS = 10
+
+
+class AutoEstimator(BaseEstimator, KernelModel):
+    """What the two share. The fitted model is an expansion in the learned kernel."""
+
+    max_time: float | None
+    max_samples: int | None
+    cv: Any
+    keep: Sequence[str] | bool
+    callback: Callable[[dict[str, Any]], Any] | None
+    n_jobs: int | None
+    notes_: list[str]
+
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Learn a kernel and fit with it.
+
+        Args:
+            groups: Rows of one group, such as a patient, share an effect that a new group lacks,
+                and are held out together.
+            sample_weight: A whole weight equals that many copies of its row.
+        """
+        began, X = time.perf_counter(), as_table(X, infer=True)
+        budget = Budget(began + self._checked_seconds(X), self.max_samples, self.n_jobs)
+        forget_fit(self)
+        given = checked_targets(self, _plain(y), X.shape[0])
+        weights = checked_weights(sample_weight, len(given))
+        y, codes = self._targets(given, weights), _group_codes(groups, weights)
+        encoder = TableEncoder(self.keep)
+        features = encoder.fit_features(X, y, weights)
+        for note in encoder.fit_notes_:
+            warnings.warn(note, stacklevel=2)
+        cv = self._checked_folds(features, y, groups)
+        self._learn(TrainingTable.of(features, encoder.categorical_, cv, y, weights, codes), budget)
+        self.notes_ = encoder.fit_notes_ + self.notes_
+        self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
+        if hasattr(encoder, "feature_names_in_"):
+            self.feature_names_in_ = encoder.feature_names_in_
+        return self
+
+    @abc.abstractmethod
+    def _targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The checked targets as numbers."""
+
+    @abc.abstractmethod
+    def _learn(self, table: TrainingTable, budget: Budget) -> None:
+        """Set the attributes of the model."""
+
+    @abc.abstractmethod
+    def _function(self, features: Any) -> Float[np.ndarray, "m k"]:
+        """The model's outputs for rows that were not in training."""
+
+    def _checked_folds(self, features: Any, y: np.ndarray, groups: Any) -> list[Fold] | int | None:
+        if self.cv is None:
+            return None
+        found = folds(
+            y, self.cv, groups, None if isinstance(self.cv, numbers.Integral) else features
+        )
+        return int(self.cv) if isinstance(self.cv, numbers.Integral) else found
+
+    def _checked_seconds(self, X: Any) -> float:
+        """`max_time`, once the arguments and the size of `X` are checked."""
+        if self.max_time is not None:
+            hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
+        if self.max_samples is not None:
+            whole_number("max_samples", self.max_samples, least=10, most=2**16)
+        if X.shape[1] > MAX_COLUMNS and not is_wide(X):
+            raise ValueError(
+                f"{type(self).__name__} takes at most {MAX_COLUMNS:,} columns, but X has "
+                f"{X.shape[1]:,}. Use GradientSearchCV with a kernel of one length, or Linear()."
+            )
+        return math.inf if self.max_time is None else self.max_time
+
+    def _store(
+        self, recipe: Recipe, members: list[Member], factors: np.ndarray, fitted: Expansion
+    ) -> None:
+        self.kernel_, self.X_fit_ = fitted.kernel, fitted.centres
+        self.dual_coef_, self.intercept_ = fitted.coef, fitted.intercept
+        known = np.isfinite([member.held_out for member in members]).all(axis=0)
+        sizes = factors * [member.held_out[known].std() if known.any() else 0 for member in members]
+        shares = sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
+        self.machines_ = {m.name: float(share) for m, share in zip(members, shares, strict=True)}
+        self.notes_, self.history_ = recipe.notes, recipe.history
+        self.stop_reason_ = recipe.stop_reason
+
+    def _remember(
+        self,
+        table: TrainingTable,
+        points: Points,
+        known: Callable[[Float[np.ndarray, "m k"]], Float[np.ndarray, "m k"]],
+    ) -> None:
+        """Keep the `known` outputs of the points, given the model's, if they differ."""
+        self.known_keys_: np.ndarray | None = None
+        self.known_offsets_: np.ndarray | None = None
+        if points.weights.max() > 1:
+            rows = table.features[points.rows]
+            offsets = known(outputs := self._function(rows)) - outputs
+            keys, used = row_keys(rows), np.flatnonzero(offsets.any(axis=1))
+            order = used[np.argsort(keys[used])]
+            if len(order):
+                self.known_keys_, self.known_offsets_ = keys[order], offsets[order]
+
+    @property
+    def relevance_(self) -> dict[str, float]:
+        """Each column's share of the model's variation, by name, largest first."""
+        check_is_fitted(self)
+        shares = dict.fromkeys(sources := self.encoder_.feature_sources(), 0.0)
+        effects = column_effects(self.expansion(), self._outputs, self.encoder_.categorical_)
+        for name, effect in zip(sources, effects / (effects.sum() or 1), strict=True):
+            shares[name] += float(effect)
+        return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+    def summary(self) -> str:
+        """What was done, the kernel in short, and the leading columns' relevance and lengths."""
+        relevance, sources = self.relevance_, self.encoder_.feature_sources()
+        table = pd.DataFrame(index=self.encoder_.get_feature_names_out())
+        table["relevance"] = [f"{relevance[name]:.1%}" for name in sources]
+        table.iloc[self.n_features_in_ :] = ""
+        terms = [node for node in self.kernel_.walk() if isinstance(node, Tabular)]
+        for term in terms[:1]:
+            table["sigma"] = term.sigma
+            table["height"] = np.where(term.has_ramps(), term.height, np.nan)
+        for term in terms[1:]:
+            table["second sigma"] = term.sigma
+        leading = list(relevance)[:_SHOWN]
+        table = table.iloc[np.concatenate([np.flatnonzero(sources == name) for name in leading])]
+        shares = ", ".join(f"{name} {share:.0%}" for name, share in self.machines_.items())
+        head = [*self.notes_, f"Machines: {shares}", f"Kernel: {in_short(repr(self.kernel_))}", ""]
+        lines = [*head, table.to_string(float_format="{:.3g}".format, na_rep="")]
+        if rest := list(relevance.values())[_SHOWN:]:
+            lines.append(f"{sum(rest):.1%} is spread over {count(len(rest), 'more column')}.")
+        return "\n".join(lines)
+
+    def expansion(self) -> Expansion:
+        """On the features of `encoder_`, without a regressor's link or the known rows' offsets."""
+        check_is_fitted(self)
+        return Expansion(self.kernel_, self.X_fit_, self.dual_coef_, self.intercept_)
+
+    def _outputs(self, features: Any) -> Float[np.ndarray, "m k"]:
+        outputs = self._function(features)
+        if self.known_keys_ is not None and self.known_offsets_ is not None:
+            keys = row_keys(features)
+            places = np.searchsorted(self.known_keys_[:-1], keys)
+            outputs += (self.known_keys_[places] == keys)[:, None] * self.known_offsets_[places]
+        return outputs
+
+    def _values(self, X: Any) -> Float[np.ndarray, "m k"]:
+        check_is_fitted(self)
+        return self._outputs(self.encoder_.features_for(self, X))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "encoder_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+
+class AutoClassifier(ClassifierMixin, AutoEstimator):
+    """Learns a kernel for a table, and blends an SVM with logistic regression in that kernel.
+
+    It takes a data frame or an array with text, dates, missing values and any units.
+
+    Args:
+        max_time: The seconds within which to finish, if it can. One evaluation and one fit are made
+            in any case.
+        max_samples: The most rows on which the kernel is learned. None means about 2,000.
+        cv: Folds, as for `GradientSearchCV`, if rows are not independent, as in a time series. They
+            decide how the machines are validated, and not how the kernel is learned.
+        class_weight: "balanced", or a weight for each class. The probabilities are then those of a
+            world in which the classes are so weighted.
+        keep: The names of columns to use even if they look like row numbers, or True for all.
+        callback: Is given each entry of `history_` as it is made. Returning True ends the search.
+        n_jobs: Threads. None means one per core.
+
+    Attributes:
+        kernel_: The learned kernel, on the output of `encoder_`.
+        encoder_: The fitted `TableEncoder`.
+        machines_: Each machine's share of the blend.
+        notes_: Sentences on what was done, such as on how many rows.
+        history_: The evaluations of the search for the kernel, as in `GradientSearchCV`.
+        stop_reason_: Why that search ended.
+        known_keys_: Hashes of the training rows whose repeats say more than the kernel, or None.
+        known_offsets_: What is added to the output for a row with one of those hashes.
+
+    Examples:
+        >>> import jaxkern as jk
+        >>> rows = [[1.0, "red"], [2.0, "red"], [None, "blue"], [9.0, "blue"]] * 2
+        >>> model = jk.AutoClassifier().fit(rows, ["low", "low", "high", "high"] * 2)
+        >>> model.predict([[1.5, "red"]]).tolist()
+        ['low']
+    """
+
+    def __init__(
+        self,
+        *,
+        max_time: float | None = None,
+        max_samples: int | None = None,
+        cv: Any = None,
+        class_weight: Any = None,
+        keep: Sequence[str] | bool = False,
+        callback: Callable[[dict[str, Any]], Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.max_time = max_time
+        self.max_samples = max_samples
+        self.cv = cv
+        self.class_weight = class_weight
+        self.keep = keep
+        self.callback = callback
+        self.n_jobs = n_jobs
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
+        """The log odds of the second of two classes, or with more a logit for each."""
+        values = self._values(X)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The logarithm of `predict_proba`."""
+        return log_softmax(as_logits(self._values(X)), axis=1)
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The probability of each of `classes_`, calibrated on held-out rows."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
+        best = as_logits(self._values(X)).argmax(axis=1)
+        return self.classes_[best]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        predicted = self.predict(X)
+        right = predicted == checked_targets(self, _plain(y), len(predicted))
+        return float(np.average(right, weights=checked_weights(sample_weight, len(right))))
+
+    def _targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:
+            raise ValueError("y mixes text with other labels. Convert it with astype(str).")
+        self.classes_, labels = checked_classes(y, weights)
+        if len(self.classes_) > MAX_CLASSES:
+            raise ValueError(
+                f"AutoClassifier takes at most {MAX_CLASSES} classes, but y has "
+                f"{len(self.classes_):,}. If y holds quantities, use AutoRegressor."
+            )
+        return labels
+
+    def _log_weights(self, table: TrainingTable) -> Float[np.ndarray, " k"]:
+        """What `class_weight` adds to the outputs."""
+        if self.class_weight == "balanced":
+            # A class of a few rows says too little of where it lies to be given an equal share.
+            sizes = np.bincount(table.y, table.weights)
+            least = min(_SMALLEST_CLASS, sizes.max() / _SMALLEST_CLASS)
+            weights = sizes.mean() / np.maximum(sizes, least)
+        else:
+            weights = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=self.classes_
+            )
+        if not (np.isfinite(weights) & (weights > 0)).all():
+            raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
+        return _as_outputs(np.log(weights))
+
+    def _learn(self, table: TrainingTable, budget: Budget) -> None:
+        shifts, indicators = self._log_weights(table), np.eye(len(self.classes_))[table.y]
+        recipe = Recipe(table, len(self.classes_), budget)
+        members = recipe.run(self.callback)
+        held_out = np.array([member.held_out for member in members])
+        known = np.isfinite(held_out).all(axis=(0, 2))
+        # Where each class is one row, no fit without it can know it.
+        known &= len(recipe.points) > len(self.classes_)
+        judged = recipe.stored[known]
+        counts = recipe.evidential_weights(judged)[:, None] * recipe.class_shares()[judged]
+        shares = table.weights @ indicators / table.weights.sum()
+        factors, offsets = blend_classes(held_out[:, known], counts, shares)
+        self._store(recipe, members, factors, recipe.blended(members, factors, offsets))
+
+        drawn = dataclasses.replace(table, weights=table.draws)
+        points = distinct_points(drawn, indicators, recipe.model.correlation("groups"))
+        # The model's odds are those of the weights, which may favour a class.
+        favour = np.log((table.weights @ indicators) / (table.draws @ indicators))
+
+        def outputs(values: np.ndarray) -> np.ndarray:
+            chances = softmax(as_logits(values) - favour, axis=1)
+            moved = np.log(known_chances(points, chances).clip(1e-300) / chances.clip(1e-300))
+            return values + _as_outputs(moved)
+
+        self._remember(table, points, outputs)
+        self.intercept_ = self.intercept_ + shifts
+
+    def _function(self, features: Any) -> Float[np.ndarray, "m k"]:
+        return self.expansion()(features, self.n_jobs)
+
+
+def _as_outputs(logits: Float[np.ndarray, "*m c"]) -> Float[np.ndarray, "*m k"]:
+    return np.diff(logits) if logits.shape[-1] == 2 else logits
+
+
+class AutoRegressor(RegressorMixin, AutoEstimator):
+    """Learns a kernel for a table, and blends an SVM with ridge regression in that kernel.
+
+    Its arguments and attributes are those of `AutoClassifier`, but for `class_weight`. Like a
+    tree, it predicts no trend beyond the range of its training rows.
+
+    Attributes:
+        root_: Whether it models the target's square root, as it does if that is less skewed and
+            still skewed to the right. Predictions are means of the target itself in either case.
+        center_: The mean of what it models.
+        scale_: Its standard deviation.
+        polynomial_: With `root_`, it gives the target's mean from its root, in units of `scale_`.
+        correction_: None, or the `kernel`, `centres`, `coef` and `intercept` of a second expansion
+            that is added to the mean.
+        left_out_: The position of a lone target that outweighed all other rows together, or None.
+        least_: No prediction is below it. It is zero if no target was negative.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_time: float | None = None,
+        max_samples: int | None = None,
+        cv: Any = None,
+        keep: Sequence[str] | bool = False,
+        callback: Callable[[dict[str, Any]], Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.max_time = max_time
+        self.max_samples = max_samples
+        self.cv = cv
+        self.keep = keep
+        self.callback = callback
+        self.n_jobs = n_jobs
+
+    def predict(self, X: Any) -> Float[np.ndarray, " m"]:
+        """The expected target of each row."""
+        return np.maximum(self._values(X)[:, 0], self.least_)
+
+    def _targets(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if y.dtype.kind in "mM" or np.isnan(pd.to_numeric(y, errors="coerce")).any():
+            raise ValueError("y must hold numbers. Convert it, or for classes use AutoClassifier.")
+        return check_array(y, ensure_2d=False, dtype=float, input_name="y", ensure_min_samples=2)
+
+    def _learn(self, table: TrainingTable, budget: Budget) -> None:
+        lone = lone_outlier(table)
+        found, correction = regress(table.take(~lone), budget, self.callback)
+        self._store(found.recipe, found.members, found.factors, found.expansion)
+        self.root_, self.center_, self.scale_, self.polynomial_ = dataclasses.astuple(found.link)
+        self.correction_ = correction and {
+            name: getattr(correction, name) for name in ("kernel", "centres", "coef", "intercept")
+        }
+        self.least_ = 0.0 if table.y[~lone].min() >= 0 else -math.inf
+        self.left_out_ = int(table.rows[lone][0]) if lone.any() else None
+        if lone.any():
+            note = (
+                f"Left out the target {table.y[lone][0]:g}, at position {self.left_out_}. "
+                "It alone would outweigh all other rows together. Correct it if it is an error."
+            )
+            self.notes_.insert(0, note)
+            warnings.warn(note, stacklevel=3)
+
+        if found.is_winsorized and (few := few_outliers_note(table.take(~lone))):
+            self.notes_.insert(0, few)
+            warnings.warn(few, stacklevel=3)
+
+        # A lone target that is repeated still holds for its own row.
+        table = table.take(~lone | (table.draws > 1))
+        unit = np.abs(table.y).max() or 1
+        sizes = np.bincount(np.unique(table.y, return_inverse=True)[1], table.draws)
+        agreement = sizes @ sizes / sizes.sum() ** 2
+        points = distinct_points(
+            table, table.y[:, None] / unit, found.recipe.model.correlation("groups")
+        )
+
+        def outputs(values: np.ndarray) -> np.ndarray:
+            fitted = values[:, 0] / unit
+            return values + unit * (known_means(points, fitted, agreement) - fitted)[:, None]
+
+        self._remember(table, points, outputs)
+
+    def _function(self, features: Any) -> Float[np.ndarray, "m 1"]:
+        link = Link(self.root_, self.center_, self.scale_, self.polynomial_)
+        means = link(self.expansion()(features, self.n_jobs))
+        if self.correction_:
+            means += Expansion(**self.correction_)(features, self.n_jobs)
+        return means
+
+
+def _plain(y: Any) -> Any:
+    """A column of pandas in NumPy's nearest dtype. It must have no gaps."""
+    if not isinstance(y, pd.Series | pd.Categorical):
+        return y
+    for position in np.flatnonzero(y.isna())[:1]:
+        raise ValueError(f"y is missing (NaN) at position {position}. Drop the rows that lack it.")
+    return pd.Series(y).astype(object).infer_objects().to_numpy()
+
+
+def _group_codes(groups: Any, weights: np.ndarray) -> np.ndarray | None:
+    if groups is None:
+        return None
+    # NumPy would make text of a NaN in a list of names.
+    groups = np.asarray(
+        groups, object if isinstance(groups, list) and np.any(pd.isna(groups)) else None
+    )
+    if groups.shape != weights.shape:
+        raise ValueError(
+            f"groups must have one entry for each of the {len(weights)} rows, as X['patient'] has, "
+            f"but its shape is {groups.shape}."
+        )
+    codes = pd.factorize(groups, sort=True)[0]
+    for position in np.flatnonzero((codes < 0) & (weights > 0))[:1]:
+        raise ValueError(
+            f"groups is missing at position {position}. Give each such row its group, or a new one."
+        )
+    if groups.dtype.kind == "f" and not are_whole(groups):
+        warnings.warn(
+            "groups holds fractions. If they are weights, pass them as sample_weight=.",
+            stacklevel=3,
+        )
+    if not np.ptp(codes[weights > 0]):
+        raise ValueError("All rows are in one group, so none can be held out. Omit groups.")
+    return codes

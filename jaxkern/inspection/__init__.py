@@ -1,0 +1,1 @@
+"""What a fitted model depends on, and what theory says of it."""

@@ -1,0 +1,202 @@
+"""What a fitted model depends on: each column's share, and the part of each term of its kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from jaxtyping import Array, Float
+from sklearn.utils.validation import check_is_fitted
+
+from jaxkern.estimators.base import MachineEstimator
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.wrappers import feature_names, split_pipeline
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.sparse_input import dense, is_wide, mean_squares
+from jaxkern.machines.model import expansion, predict
+from jaxkern.runtime.arrays import pad, padded_size
+from jaxkern.runtime.compiling import bounded_jit
+from jaxkern.runtime.fork import require_unforked
+
+_ROWS = 512
+# The most columns of an automatic model that each get a prediction.
+_MEASURED = 40
+_MOST_ENTRIES = 50_000_000
+# Without slopes, each column takes a prediction. These are the most kernel values times features
+# in all of them, and the fewest rows that give a usable estimate.
+_MOST_WORK, _FEWEST_ROWS = 2e10, 32
+# A change that no slope explains counts from this share of the standard deviation of the values.
+_JUMP = 1e-3
+
+
+def relevance(model: Any) -> dict[str, float]:
+    """Each column's share of the model's variation, by name, largest first. They sum to one.
+
+    A column's variation is the mean square of the decision value's slope in it, times its
+    variance, over the support vectors. So it has no units. If the model changes in steps, as with
+    a Hamming kernel, it is half the mean squared change when the column is taken from another
+    support vector (Jansen's estimator of the total effect). For a linear model the two agree, and
+    for a constant one every share is zero.
+
+    For a pipeline the columns are those that reach the kernel. Unnamed ones are x0, x1 and so on.
+
+    Examples:
+        >>> import jaxkern as jk
+        >>> X = [[0.0, 0.0], [0.0, 1.0], [2.0, 0.0], [2.0, 1.0]]
+        >>> next(iter(jk.relevance(jk.SVC(kernel="linear").fit(X, [0, 0, 1, 1]))))
+        'x0'
+    """
+    require_unforked()
+    model = getattr(model, "best_estimator_", model)
+    estimator = split_pipeline(model)[1]
+    check_is_fitted(estimator)
+    # The automatic estimators know which of their features belong to one column.
+    if hasattr(estimator, "encoder_"):
+        return estimator.relevance_
+    if not isinstance(estimator, MachineEstimator) or not isinstance(estimator.kernel_, Kernel):
+        raise TypeError(
+            "Relevance needs one of jaxkern's machines, with a kernel that is neither precomputed "
+            "nor a Python callable."
+        )
+    fitted = estimator.expansion()
+    centres, coef = fitted.centres, dense(fitted.coef)
+    if is_wide(centres) and max(_ROWS, centres.shape[0]) * centres.shape[1] > _MOST_ENTRIES:
+        raise TypeError(
+            f"Relevance makes the support vectors dense, and takes at most {_MOST_ENTRIES:,} "
+            "entries. With the linear kernel, read coef_."
+        )
+    centres = dense(centres)
+    variation = np.zeros(estimator.n_features_in_)
+    if len(centres):
+        random = np.random.default_rng(0)
+        rows = centres[np.resize(random.permutation(len(centres)), _ROWS)]
+        signs = random.choice([-1.0, 1.0], (_ROWS, coef.shape[1]))
+        slopes = _slopes_at(estimator.kernel_, centres, coef, rows, signs)
+        variation = np.mean(slopes**2, axis=0) * centres.var(axis=0)
+
+        def values(X: np.ndarray) -> np.ndarray:
+            return predict(estimator.kernel_, centres, coef, np.zeros(coef.shape[1]), X)
+
+        others = centres[random.integers(len(centres), size=_ROWS)]
+        if _has_steps(values, rows, others, variation):
+            count = _affordable_rows(rows, others, len(centres))
+            variation = _total_effects(values, rows[:count], others[:count])
+    shares = variation / (variation.sum() or 1)
+    names = feature_names(model) or [f"x{j}" for j in range(len(shares))]
+    return {names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
+
+
+def column_effects(
+    fitted: Expansion, values: Callable[[Any], np.ndarray], categorical: tuple[int, ...]
+) -> Float[np.ndarray, " d"]:
+    """Jansen's estimate of each column's total effect on `values`, over an expansion's centres.
+
+    That takes a prediction for each column. If they are many, the expansion's slopes stand in for
+    the changes of the numbers, and correlations choose the categories that are measured. In a wide
+    sparse matrix, a column's effect is the variance that it explains by itself.
+    """
+    centres, random = fitted.centres, np.random.default_rng(0)
+    if scipy.sparse.issparse(centres):
+        return _explained(centres, values(centres))
+    rows, others = centres[random.integers(len(centres), size=(2, _ROWS))]
+    if centres.shape[1] <= _MEASURED:
+        # In this unit, squares neither overflow nor vanish.
+        unit = np.abs(values(rows)).max() or 1
+        return _total_effects(lambda X: values(X) / unit, rows, others)
+    is_number = ~np.isin(np.arange(centres.shape[1]), categorical)
+    changes = (others - rows) * is_number
+    signs = random.choice([-1.0, 1.0], (_ROWS, fitted.coef.shape[1]))
+    slopes = _slopes_at(fitted.kernel, centres, fitted.coef, rows + changes / 2, signs)
+    effects = np.mean((slopes * changes) ** 2, axis=0) / 2
+    if categorical:
+        found = fitted(rows)
+        explained = [_between_categories(rows[:, j], found) for j in categorical]
+        chosen = np.array(categorical)[np.argsort(explained)[-_MEASURED:]]
+        others = np.where(np.isin(np.arange(rows.shape[1]), chosen), others, rows)
+        effects += _total_effects(fitted, rows, others)
+    return effects
+
+
+def _explained(X: Any, values: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " d"]:
+    """The variance of the values that a line in each column of a sparse matrix explains."""
+    share = np.full(len(values), 1 / len(values))
+    values = values / (np.abs(values).max() or 1)
+    covariances, variances = X.T @ (values - share @ values), mean_squares(X, share @ X, share)
+    return np.sum(covariances**2, axis=1) / np.where(variances > 0, variances, np.inf)
+
+
+def _between_categories(codes: np.ndarray, values: Float[np.ndarray, "n k"]) -> float:
+    """The variance of the values that the categories explain, less what chance would give."""
+    means = pd.DataFrame(values).groupby(codes).transform("mean").to_numpy()
+    chance = (len(np.unique(codes)) - 1) / len(codes)
+    return means.var(axis=0).sum() - chance * values.var(axis=0).sum()
+
+
+def _slopes_at(
+    kernel: Kernel, centres: np.ndarray, coef: np.ndarray, rows: np.ndarray, signs: np.ndarray
+) -> Float[np.ndarray, "m d"]:
+    """Random `signs` add up the squared slopes of all machines in one pass, without bias."""
+    size = padded_size(len(centres))
+    with jax.enable_x64(True):
+        padded = pad(centres, size, centres[0]), pad(coef, size)
+        return np.asarray(_slopes(kernel, *padded, rows, signs))
+
+
+def _has_steps(
+    values: Callable[[np.ndarray], np.ndarray],
+    rows: Float[np.ndarray, "m d"],
+    others: Float[np.ndarray, "m d"],
+    variation: Float[np.ndarray, " d"],
+) -> bool:
+    """Whether slopes miss a change: they are not finite, or the model jumps at the rows, or it
+    depends on columns in which it has none."""
+    if not np.isfinite(variation).all():
+        return True
+    found, nudged = values(rows), np.nextafter(rows + 1e-12 * rows.std(axis=0), np.inf)
+    moves = nudged, np.where(variation == 0, others, rows)
+    return any(np.abs(values(X) - found).mean() > _JUMP * found.std() for X in moves)
+
+
+def _affordable_rows(rows: np.ndarray, others: np.ndarray, n_centres: int) -> int:
+    """On how many rows `_total_effects` may work."""
+    width, varying = rows.shape[1], np.flatnonzero((rows != others).any(axis=0))
+    count = int(_MOST_WORK / (max(len(varying), 1) * n_centres * width))
+    if count < _FEWEST_ROWS:
+        raise TypeError(
+            "This model changes in steps, so relevance needs a prediction for each column, and "
+            f"{len(varying):,} columns with {n_centres:,} support vectors are too many. Use "
+            "sklearn.inspection.permutation_importance on the columns of interest."
+        )
+    return count
+
+
+def _total_effects(
+    values: Callable[[np.ndarray], np.ndarray],
+    rows: Float[np.ndarray, "m d"],
+    others: Float[np.ndarray, "m d"],
+) -> Float[np.ndarray, " d"]:
+    """Half the mean squared change in the values as each column is taken from the `others`."""
+    width, effects, found = rows.shape[1], np.zeros(rows.shape[1]), values(rows)
+    for column in np.flatnonzero((rows != others).any(axis=0)):
+        changed = values(np.where(np.arange(width) == column, others, rows))
+        effects[column] = np.sum((changed - found) ** 2) / (2 * len(rows))
+    if not np.isfinite(effects).all():
+        raise TypeError(
+            "This model has no relevance: its kernel has no slope, and gives NaN or infinity on "
+            "rows that mix the columns of two support vectors."
+        )
+    return effects
+
+
+@bounded_jit()
+def _slopes(
+    kernel: Kernel, centres: Array, coef: Array, X: Array, signs: Array
+) -> Float[Array, "m d"]:
+    def total(X: Array) -> Array:
+        zero = jnp.zeros(coef.shape[1])
+        return jnp.sum(signs * expansion(kernel, centres, coef, coef.any(axis=1), zero, X))
+
+    return jax.grad(total)(X)

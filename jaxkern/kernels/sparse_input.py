@@ -1,0 +1,82 @@
+"""Sparse matrices that are too wide to be made dense."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float
+from scipy import sparse
+
+from jaxkern.kernels.base import Columns, Kernel, Mapped
+from jaxkern.kernels.initialize import initialize
+
+# Entries that are copied at once.
+PART = 2**22
+
+
+def is_wide(X: Any, weights: np.ndarray | None = None) -> bool:
+    """Whether `X` is sparse and better left so. Dense products are some 30 times faster a term."""
+    if not sparse.issparse(X):
+        return False
+    n_rows, width = X.shape
+    if weights is None:
+        per_row = X.nnz / max(n_rows, 1)
+    else:
+        per_row = np.average(np.diff(X.tocsr().indptr), weights=weights)
+    return bool(width > np.clip(32 * per_row, 512, 4096))
+
+
+def canonical(X: Any) -> sparse.csr_array:
+    """A copy with sorted indices and one entry for each, in which a missing number is zero."""
+    rows = sparse.csr_array(X, dtype=float, copy=True)
+    rows.sum_duplicates()
+    rows.data[np.isnan(rows.data)] = 0
+    rows.eliminate_zeros()
+    return rows
+
+
+def dense(X: Any) -> np.ndarray:
+    return X.toarray() if scipy.sparse.issparse(X) else X
+
+
+def dense_parts(X: Any) -> Iterator[Float[np.ndarray, "k d"]]:
+    """The rows of `X` as dense float64 arrays. Those that are copies have a bounded size."""
+    ready = isinstance(X, np.ndarray) and X.dtype == float and X.flags.c_contiguous
+    step = len(X) if ready else max(256, PART // X.shape[1])
+    for start in range(0, X.shape[0], step):
+        yield np.ascontiguousarray(dense(X[start : start + step]), float)
+
+
+def row_numbers(start: int, stop: int) -> Float[np.ndarray, "n 1"]:
+    """The points of a kernel that looks its rows up."""
+    return np.arange(start, stop, dtype=float)[:, None]
+
+
+def mean_squares(
+    X: Any, centre: Float[np.ndarray, " d"], share: Float[np.ndarray, " n"]
+) -> Float[np.ndarray, " d"]:
+    """Each column's weighted mean of `(X − centre)²`, in which a large offset does not cancel."""
+    entries = scipy.sparse.coo_array(X, copy=True)
+    entries.sum_duplicates()
+    columns, shares, width = entries.col, share[entries.row], X.shape[1]
+    filled = np.bincount(columns, shares * (entries.data - centre[columns]) ** 2, width)
+    # Counting makes the share of zeros exact where there are none.
+    full = np.bincount(columns, shares > 0, width) == np.count_nonzero(share)
+    zeros = np.where(full, 0, 1 - np.bincount(columns, shares, width)).clip(0)
+    return filled + zeros * centre**2
+
+
+def initialize_wide(kernel: Kernel, X: Any, weights: Float[np.ndarray, " n"]) -> Kernel:
+    """`initialize`, on a few dense rows that stand for all."""
+    share = weights / weights.sum()
+    if any(isinstance(node, Mapped) and not isinstance(node, Columns) for node in kernel.walk()):
+        rows = dense(X[np.random.default_rng(0).choice(len(share), 256, p=share)])
+    else:
+        # These two have every column's mean and variance, which is all that lengths depend on.
+        mean = share @ X
+        deviation = np.sqrt(mean_squares(X, mean, share))
+        rows = np.stack([mean - deviation, mean + deviation])
+    with jax.enable_x64(True):
+        return initialize(kernel, rows)

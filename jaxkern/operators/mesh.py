@@ -1,0 +1,125 @@
+"""A kernel matrix whose rows are spread over the devices of a mesh.
+
+Each device holds its own rows' features and computes their kernel values. Vectors, which are
+smaller by the number of features, are whole on every device, except during rounds.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.points import central_row
+from jaxkern.operators.matrix import KernelMatrix
+
+
+def checked_mesh(mesh: Any) -> Mesh | None:
+    """The same devices along one automatic axis, whatever the type of the user's."""
+    if mesh is None:
+        return None
+    if not isinstance(mesh, Mesh) or len(mesh.axis_names) != 1:
+        raise ValueError(
+            "mesh must be a JAX mesh with one axis, such as "
+            f"jax.make_mesh((jax.device_count(),), ('rows',)), but it is {mesh!r}."
+        )
+    return Mesh(mesh.devices, mesh.axis_names)
+
+
+def automatically(mesh: Mesh | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function` of traced arguments on automatic axes, although the caller's may be explicit."""
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
+    explicit = [each for each in (jax.sharding.get_abstract_mesh(), *meshes) if each.explicit_axes]
+    if mesh is None or not explicit:
+        return function(*arguments)
+    with jax.sharding.use_abstract_mesh(explicit[0]):
+        return jax.sharding.auto_axes(function, out_sharding=PartitionSpec())(*arguments)
+
+
+def by_rows(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
+
+
+def everywhere(tree: Any, mesh: Mesh | None) -> Any:
+    """Traced arrays, whole on every device."""
+    if mesh is None:
+        return tree
+    return lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def kernel_matrix(
+    kernel: Kernel, X: Float[Array, "n d"], mesh: Mesh | None, origin: Array | None = None
+) -> Any:
+    """The matrix over `X`: a `KernelMatrix`, or with a mesh a `MeshMatrix`."""
+    if mesh is None:
+        return KernelMatrix.of(kernel, X, origin)
+    padded = jnp.pad(X, ((0, -len(X) % mesh.size), (0, 0)), mode="edge")
+    origin = central_row(X) if origin is None else origin
+    whole = KernelMatrix.of(kernel, lax.with_sharding_constraint(padded, by_rows(mesh)), origin)
+    return MeshMatrix(whole.kernel, whole.points, len(X), mesh)
+
+
+class MeshMatrix(eqx.Module):
+    """The methods of `KernelMatrix` on rows that are padded to a multiple of the devices."""
+
+    kernel: Kernel
+    points: Any
+    n_rows: int = eqx.field(static=True)
+    mesh: Mesh = eqx.field(static=True)
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    @property
+    def axis(self) -> str:
+        return self.mesh.axis_names[0]
+
+    def take(self, rows: Int[Array, " k"]) -> KernelMatrix:
+        return everywhere(KernelMatrix(self.kernel, self.points).take(rows), self.mesh)
+
+    def times(
+        self,
+        vector: Float[Array, " m *k"],
+        support: Bool[Array, " m"],
+        columns: "MeshMatrix | None" = None,
+        wanted: Bool[Array, " n"] | None = None,
+    ) -> Float[Array, " n *k"]:
+        """The devices pass their columns round a ring, so none holds more than two shares."""
+        columns = self if columns is None else columns
+        wanted = jnp.ones(len(self), bool) if wanted is None else wanted
+        ring = [(i, (i + 1) % self.mesh.size) for i in range(self.mesh.size)]
+
+        def on_device(whole: tuple, shares: tuple) -> Array:
+            (kernel, vector, support, wanted), (points, visiting) = whole, shares
+            rows, needed = KernelMatrix(kernel, points), self.share(wanted)
+
+            def add(carry: tuple, _: None) -> tuple[tuple, None]:
+                total, (visiting, part, used) = carry
+                total = total + rows.times(part, used, KernelMatrix(kernel, visiting), needed)
+                return (total, lax.ppermute((visiting, part, used), self.axis, ring)), None
+
+            zeros = jnp.zeros((len(rows), *vector.shape[1:]), vector.dtype)
+            first = (visiting, columns.share(vector), columns.share(support))
+            total = lax.scan(add, (zeros, first), length=len(ring))[0][0]
+            return lax.all_gather(total, self.axis, tiled=True)[: len(self)]
+
+        whole = (self.kernel, vector, support, wanted)
+        return self.on_devices(on_device, whole, (self.points, columns.points))
+
+    def share(self, values: Array) -> Array:
+        """This device's part of an array with one entry per row, padded with zeros."""
+        padding = [(0, -len(self) % self.mesh.size)] + [(0, 0)] * (values.ndim - 1)
+        shares = jnp.pad(values, padding).reshape(self.mesh.size, -1, *values.shape[1:])
+        return shares[lax.axis_index(self.axis)]
+
+    def on_devices(self, function: Callable[[Any, Any], Any], whole: Any, shares: Any) -> Any:
+        """`function(whole, shares)` on each device, which gets its own rows of the `shares`."""
+        specs = (PartitionSpec(), PartitionSpec(self.axis))
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+        )(whole, shares)

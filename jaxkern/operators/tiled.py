@@ -1,0 +1,314 @@
+"""The operator of a kernel on a table: it computes values a tile at a time, and may keep them.
+
+Tiles have few shapes, so nothing is compiled again for another number of rows, any subset of rows
+costs only its own size, and Ctrl-C is heard between tiles. Use it with float64 enabled.
+"""
+
+import copy
+import functools
+import itertools
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxkern.kernels.base import Kernel, Points
+from jaxkern.kernels.distance import unguarded
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.mesh import by_rows
+from jaxkern.operators.stored import Operator, RowCache, Stored, empty_block
+from jaxkern.operators.tiles import Prepared, in_turn
+from jaxkern.runtime.arrays import aligned_empty, padded_rows, slices
+from jaxkern.runtime.compiling import full_precision, host_jit, on_cpu
+from jaxkern.runtime.threads import in_threads
+
+# Two programs that each need every device deadlock if they start in different orders.
+_ALL_DEVICES = threading.Lock()
+
+
+class Tiled(Operator):
+    """The Gram matrix of a kernel over the rows of `X`. Nothing is computed before it is needed.
+
+    Args:
+        mesh: The devices among which the rows of each tile are split.
+        origin: Matrices that meet in `against` need the same one.
+    """
+
+    def __init__(
+        self, kernel: Kernel, X: Any, mesh: Mesh | None = None, origin: np.ndarray | None = None
+    ) -> None:
+        self.kernel, self.X, self.mesh = kernel, X, mesh
+        self._prepared = Prepared(kernel, X, origin)
+        # The distinct rows of `X` that it is on, and where each of its own rows is among those.
+        self._rows = self._places = np.arange(len(X))
+        self._stored: Stored | None = None
+        self._cache: RowCache | None = None
+        self._strips: dict[bool, list[Points]] = {}
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @property
+    def eps(self) -> float:  # type: ignore[override]
+        return float(np.finfo(np.float32 if self._prepared.resolved else float).eps)
+
+    @property
+    def costly(self) -> bool:
+        """Whether a value is quicker to read than to compute."""
+        return self._prepared.costly
+
+    def store(self, budget: float, order: Int[np.ndarray, " n"]) -> None:
+        """Compute all values now and keep them, if they take no more bytes than `budget`.
+
+        Rows that will be read together should be neighbours in the `order`.
+        """
+        if self._stored is None and self.mesh is None and 8 * len(self) ** 2 <= budget:
+            self._stored = Stored(self.block(order), rows=np.argsort(order))
+
+    def take(self, rows: np.ndarray, budget: float = 0) -> Operator:
+        if self._stored is not None:
+            return self._stored.take(rows)
+        part = copy.copy(self)
+        part._rows, part._places = np.unique(self._rows[self._places[rows]], return_inverse=True)
+        part._strips, part._cache = {}, None
+        if budget and self._prepared.costly_by_rows:
+            part._cache = RowCache(len(part._rows), budget)
+            if self._cache is not None:
+                # The part takes over the room.
+                self._cache = RowCache(len(self._rows), budget)
+        return part
+
+    def stack(self, rows: np.ndarray, which: np.ndarray, capacity: int) -> Stored:
+        if self._stored is not None:
+            return self._stored.stack(rows, which, capacity)
+        source, size = self._prepared, rows.shape[1]
+        # A single block would not earn back a program of its own.
+        if size >= len(self) or not source.fits(size):
+            return super().stack(rows, which, capacity)
+        tiles = (source.points(self._rows[self._places[each]], size) for each in rows)
+        found = in_turn(_block(source.kernel(True), tile, tile) for tile in tiles)
+        if capacity == 1:
+            return Stored(next(found)[None], which)
+        values = empty_block((capacity,), size, True)
+        for place, block in zip(values, found, strict=False):
+            place[:] = block
+        return Stored(values, which)
+
+    def block(self, rows: np.ndarray, exact: bool = True, out: Any = None) -> Any:
+        if self._stored is not None:
+            return self._stored.block(rows, exact, out)
+        source, rows = self._prepared, self._rows[self._places[rows]]
+        exact, side = exact or not source.resolved, source.side
+        kernel, spans = source.kernel(exact), slices(len(rows), side)
+        if not exact and out is None and source.fits(len(rows), exact):
+            tile = source.points(rows, len(rows), exact)
+            return _block(kernel, tile, tile)
+        tiles = [source.points(rows[span], side, exact) for span in spans]
+        values = empty_block((), len(rows), exact) if out is None else out
+        pairs = list(itertools.combinations_with_replacement(range(len(spans)), 2))
+        found = in_turn(_block(kernel, tiles[i], tiles[j]) for i, j in pairs)
+        for (i, j), tile in zip(pairs, found, strict=True):
+            upper = values[spans[i], spans[j]]
+            upper[:] = tile = tile[: len(upper), : upper.shape[1]]
+            if i != j:
+                # A whole tile's columns would evict each other from the CPU's cache.
+                for part in slices(len(tile), 16):
+                    values[spans[j], spans[i]][:, part] = tile[part].T
+        return values
+
+    def times(self, vectors: Any, support: Any, wanted: Any = None, exact: bool = True) -> Any:
+        size, exact = len(self._rows), exact or not self._prepared.resolved
+        coef = np.bincount(self._places, vectors[0], size)
+        used = np.flatnonzero(np.bincount(self._places, support[0], size))
+        outputs = np.zeros(size)
+        if len(used) and wanted is None and not exact and self._cache is not None:
+            outputs = self._cache.times(used, coef[used], self._cached_rows)
+        elif len(used):
+            some = ... if wanted is None else np.flatnonzero(np.bincount(self._places, wanted[0]))
+            strips = self._all_strips(exact) if wanted is None else self._some_strips(some, exact)
+            right = self._prepared, self._rows[used], coef[used]
+            outputs[some] = self._product(strips, *right, exact)[: len(self._rows[some])]
+        return outputs[self._places][None]
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def against(self, columns: "Tiled", coef: Any) -> Float[np.ndarray, "n k"]:
+        """The kernel between all these rows and all those of `columns`, times `coef`.
+
+        `coef` is an array, or a CSR matrix with the same number of entries in each row.
+        """
+        source, other = self._prepared, columns._prepared
+        if coef.shape[1] == 1 and (self.mesh is not None or source.height > source.side):
+            sums = self._product(self._all_strips(True), other, columns._rows, coef[:, 0], True)
+            return sums[: len(self), None]
+        # Few rows reuse the program of a fit. Many machines share each tile's values.
+        side, outputs = max(source.side, other.side), np.zeros((coef.shape[1], len(self)))
+        spans = slices(len(self), side * self._devices)
+        left = [self._split(source.points(self._rows[s], side * self._devices)) for s in spans]
+        for span in slices(len(columns), side):
+            right, runs = other.points(columns._rows[span], side), _runs(coef, span)
+            found = in_turn(self._call(_block, source.kernel(True), right, a) for a in left)
+            for rows, tile in zip(spans, found, strict=True):
+                for centres, machines, part in runs:
+                    outputs[machines, rows] += part.T @ tile[centres, : rows.stop - rows.start]
+        return outputs.T
+
+    def between(self, rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """The values between some rows and others, a span of those others at a time."""
+        source, side = self._prepared, self._prepared.side
+        rows, columns = (self._rows[self._places[each]] for each in (rows, columns))
+        for span in slices(len(columns), side):
+            if self._stored is not None:
+                yield span, self._stored.between(rows, columns[span])
+                continue
+            left = (source.points(rows[part], side) for part in slices(len(rows), side))
+            right = source.points(columns[span], side)
+            tiles = in_turn(_block(source.kernel(True), each, right) for each in left)
+            yield span, np.vstack(list(tiles))[: len(rows), : span.stop - span.start]
+
+    def pullback(self, left: Any, right: Any, groups: np.ndarray, n_jobs: int | None) -> Kernel:
+        """The gradient in the kernel of `Σ left[t]·K·right[t]`, for two sparse matrices.
+
+        Rows of one group are in the same tasks. Arrays of the kernel that are no parameters come
+        back as None.
+        """
+        source, side = self._prepared, self._prepared.side
+        tuned, rest = split_parameters(source.kernel(True))
+        # In this order, a tile concerns few tasks, and those among unused rows concern none.
+        on_left, on_right = (np.bincount(m.indices, minlength=len(self)) > 0 for m in (left, right))
+        rows = np.lexsort([~on_right, groups])
+        rows = rows[(on_left | on_right)[rows]]
+        spans, both = slices(len(rows), side), [m.tocsc()[:, rows] for m in (left, right)]
+        factors = [[m[:, span].tocsr() for m in both] for span in spans]
+        X = [source.X[padded_rows(rows[span], side)] for span in spans]
+
+        def tiles(i: int) -> Iterator[Any]:
+            for j in range(i, len(spans)):
+                # By symmetry, a tile above the diagonal also takes its mirror image's cotangent.
+                pairs = list(zip(factors[i], factors[j][::-1], strict=True))[: 1 + (i != j)]
+                if (weights := _sum_of_products(pairs, side)) is not None:
+                    own = self._split((X[i], weights))
+                    yield self._call(_pullback, tuned, rest, source.origin, *own, X[j], source.far)
+
+        def total(parts: Iterable[Kernel]) -> Kernel:
+            zero = jax.tree.map(lambda leaf: np.zeros(np.shape(leaf)), tuned)
+            return functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), parts, zero)
+
+        return total(in_threads(lambda i: total(in_turn(tiles(i))), range(len(spans)), n_jobs))
+
+    def outlying(self) -> Bool[np.ndarray, " n"]:
+        return self._prepared.outlying[self._rows[self._places]]
+
+    @property
+    def origin(self) -> np.ndarray:
+        return self._prepared.origin
+
+    @property
+    def _devices(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+    def _some_strips(self, positions: Any, exact: bool) -> Iterator[Points]:
+        source, rows = self._prepared, self._rows[positions]
+        while len(rows):
+            height = source.strip_height(len(rows) / self._devices) * self._devices
+            yield self._split(source.points(rows[:height], height, exact))
+            rows = rows[height:]
+
+    def _all_strips(self, exact: bool) -> list[Points]:
+        """All rows, which stay on the device between rounds."""
+        if exact not in self._strips:
+            strips = list(self._some_strips(..., exact))
+            self._strips[exact] = strips if on_cpu() else jax.device_put(strips)
+        return self._strips[exact]
+
+    def _product(
+        self, strips: Iterable[Points], other: Prepared, rows: Any, coef: Any, exact: bool
+    ) -> Float[np.ndarray, " n"]:
+        """The `strips` against some `rows` of `other`, times `coef`. It ends in padding."""
+        kernel, width = self._prepared.kernel(exact), self._prepared.width
+        padded = np.concatenate([coef, np.zeros(width)])
+        right = [
+            (other.points(rows[span], width, exact), padded[span.start :][:width])
+            for span in slices(len(rows), width)
+        ]
+        calls = (self._call(_apply, kernel, left, *each) for left in strips for each in right)
+        found = in_turn(calls)
+        totals = (sum(itertools.islice(found, len(right) - 1), first) for first in found)
+        return np.concatenate([np.zeros(0), *totals])
+
+    def _cached_rows(self, positions: Int[np.ndarray, " k"]) -> Iterator[Float[np.ndarray, "w n"]]:
+        """Whole rows in float32, some at a time."""
+        source, strips = self._prepared, self._all_strips(False)
+        for span in slices(len(positions), source.width):
+            right = source.points(self._rows[positions[span]], source.width, False)
+            found = in_turn(self._call(_block, source.kernel(False), right, a) for a in strips)
+            yield np.hstack(list(found))[: span.stop - span.start, : len(self._rows)]
+
+    def _split(self, tile: Any) -> Any:
+        """A tile whose rows are split among the devices, if they divide them."""
+        if self.mesh is None or len(jax.tree.leaves(tile)[0]) % self.mesh.size:
+            return tile
+        return jax.device_put(tile, by_rows(self.mesh))
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        if self.mesh is None:
+            return function(*arguments)
+        with _ALL_DEVICES:
+            return jax.block_until_ready(function(*arguments))
+
+
+def split_parameters(kernel: Kernel) -> tuple[Kernel, Kernel]:
+    """A kernel's parameters, and its other arrays, such as a precomputed matrix."""
+    own = {id(p.value) for node in kernel.walk() for p in node.own_parameters().values()}
+    return eqx.partition(kernel, lambda leaf: id(leaf) in own)
+
+
+def _runs(coef: Any, span: slice) -> list[tuple[slice, Any, np.ndarray]]:
+    """Some rows of `coef`, in runs that have entries in the same columns, such as a class's."""
+    if isinstance(coef, np.ndarray):
+        return [(slice(span.stop - span.start), ..., coef[span])]
+    values, columns = (part.reshape(coef.shape[0], -1)[span] for part in (coef.data, coef.indices))
+    breaks = 1 + np.flatnonzero((columns[1:] != columns[:-1]).any(axis=1))
+    ends = itertools.pairwise([0, *breaks, len(values)])
+    return [(slice(a, b), columns[a], values[a:b]) for a, b in ends]
+
+
+def _sum_of_products(pairs: list[tuple[Any, Any]], side: int) -> np.ndarray | None:
+    """`Σ aᵀb` over pairs of sparse matrices, padded to a square. None stands for zeros."""
+    common = [np.flatnonzero(np.diff(a.indptr) * np.diff(b.indptr)) for a, b in pairs]
+    ends = np.cumsum([len(tasks) for tasks in common])
+    if not ends[-1]:
+        return None
+    dense = np.zeros((2, ends[-1], side))
+    for pair, tasks, end in zip(pairs, common, ends, strict=True):
+        for place, factor in zip(dense, pair, strict=True):
+            place[end - len(tasks) : end, : factor.shape[1]] = factor[tasks].toarray()
+    return np.matmul(dense[0].T, dense[1], out=aligned_empty((side, side), float))
+
+
+@host_jit()
+def _block(kernel: Kernel, left: Points, right: Points) -> Array:
+    return KernelMatrix(kernel, left).dense(KernelMatrix(kernel, right))
+
+
+@host_jit()
+def _apply(kernel: Kernel, left: Points, right: Points, vector: Array) -> Array:
+    return KernelMatrix(kernel, left).apply(KernelMatrix(kernel, right), vector)
+
+
+@host_jit(6)
+@full_precision
+def _pullback(
+    tuned: Any, rest: Any, origin: Array, X: Array, weights: Array, Z: Array, guard: bool
+) -> Kernel:
+    def total(tuned: Any) -> Array:
+        sides = [KernelMatrix.of(eqx.combine(tuned, rest), rows, origin) for rows in (X, Z)]
+        rows, columns = sides if guard else unguarded(sides)
+        return jnp.sum(weights * rows.kernel.block(rows.points, columns.points))
+
+    return jax.grad(total)(tuned)

@@ -1,0 +1,1 @@
+"""`GradientSearchCV`, and what is built on it."""

@@ -1,0 +1,1 @@
+"""What the columns of a table hold, and their encoding as features."""

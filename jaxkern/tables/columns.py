@@ -1,0 +1,127 @@
+"""What a column holds, and its values. A file and a data frame follow the same rules."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxkern.tables.cells import BLANK, MISSING, TRUTHS, Cells, category, is_code
+from jaxkern.tables.dates import as_dates, holds_dates, parse_dates
+from jaxkern.tables.names import fold, listing, quote
+from jaxkern.tables.numerals import is_number, parse_numbers, resembles_number
+from jaxkern.tables.schema import Column, Kind, Schema
+
+_FEW_LEVELS = 12
+# A float holds this many.
+_EXACT_DIGITS = 15
+
+
+def holds_numbers(cells: Cells) -> bool:
+    """Whether a column is meant as numbers, even if some of its cells cannot be read as such."""
+    if cells.declared:
+        return False
+    if cells.numbers is not None:
+        return not (np.isnan(cells.numbers[:1]).all() and np.isnan(cells.numbers).all())
+    if not cells.present.any():
+        return False
+    if cells.floats is not None:
+        return True
+    words = cells.present & ~cells.where(is_number)
+    if not words.any():
+        return True
+    if not cells.mostly(cells.where(resembles_number)):
+        return False
+    # Levels such as 1, 2, 3+ or 1st, 2nd are few and recur. A slip of the keyboard is rare.
+    n_rows = cells.counts.sum()
+    recurring = cells.counts[words].sum() >= max(2, n_rows / 20)
+    few = cells.present.sum() <= min(_FEW_LEVELS, n_rows / 2)
+    return not (few and recurring)
+
+
+def holds_codes(cells: Cells) -> bool:
+    """Whether a column is digits that may start with a zero, or that floats would run together."""
+    if cells.numbers is not None:
+        return False
+    texts = cells.texts[cells.present]
+    if min(map(len, texts), default=0) > _EXACT_DIGITS and all(map(str.isdecimal, texts)):
+        return len(set(map(float, texts))) < len(texts)
+    # A code may have a letter or a dash, as in 2A or 02134-1234, but no decimal mark.
+    if not any(map(is_code, texts)) or any("." in text or "," in text for text in texts):
+        return False
+    # Codes are padded to one width. A lone 007 among numbers of all widths is a number.
+    widths = np.array(list(map(len, texts)))
+    return len(texts) <= _FEW_LEVELS or widths.min() >= min(map(len, filter(is_code, texts)))
+
+
+def infer_kind(cells: Cells) -> Kind:
+    if cells.declared:
+        return "category"
+    if not holds_numbers(cells):
+        return "date" if holds_dates(cells) else "category"
+    return "category" if holds_codes(cells) or _is_flag(cells) else "number"
+
+
+def _is_flag(cells: Cells) -> bool:
+    """One number among gaps is a tick. The median would fill them and erase it."""
+    if cells.numbers is None:
+        return len(set(map(category, cells.texts[cells.present]))) == 1 and not cells.present.all()
+    gaps = np.isnan(cells.numbers)
+    return bool(gaps.any() and np.ptp(cells.numbers[~gaps]) == 0)
+
+
+def parse(cells: Cells, column: Column, mark: str, remedy: str) -> tuple[Any, Column]:
+    """A column's values as its kind, and the column with the format that its dates have."""
+    if column.kind == "number":
+        if _holds_truths(cells):
+            truths = np.array([TRUTHS.get(text.lower(), np.nan) for text in cells.texts])
+            return truths[cells.codes], column
+        return parse_numbers(cells, mark, remedy), column
+    if column.kind == "date":
+        days, form = parse_dates(cells, remedy, column.date_format)
+        return days, replace(column, date_format=form)
+    return pd.Categorical(list(map(level, cells.texts)))[cells.codes], column
+
+
+def _holds_truths(cells: Cells) -> bool:
+    """Whether it is the text of a Boolean column, which a frame has as numbers."""
+    return cells.numbers is None and all(t.lower() in TRUTHS for t in cells.texts[cells.present])
+
+
+def with_dates(X: Any, schema: Schema) -> Any:
+    """A file's rows with their days as dates again, in which an encoder can see the calendar."""
+    dates = {
+        column.name: as_dates(X[column.name].to_numpy(), column.date_format)
+        for column in schema.features
+        if column.kind == "date"
+    }
+    return pd.DataFrame(dict(X.items()) | dates, copy=False) if dates else X
+
+
+def level(text: str) -> str:
+    """A text's category. A missing value is "", so that it is declared in any subset of rows."""
+    return "" if text in BLANK else category(text)
+
+
+def with_gaps_merged(values: pd.Categorical) -> pd.Categorical:
+    """Among categories that are numbers, such as codes, NA and its like are missing values."""
+    levels = list(values.categories)
+    if not are_numerals(levels):
+        return values
+    return pd.Categorical(["" if text in MISSING else text for text in levels])[values.codes]
+
+
+def are_numerals(levels: Iterable[str]) -> bool:
+    present = [text for text in levels if text not in MISSING]
+    return bool(present) and all(map(is_number, present))
+
+
+def case_twins(name: str, values: Iterable[str]) -> list[str]:
+    """A note on values that differ in little more than letter case, and may be meant as one."""
+    seen: dict[str, str] = {}
+    for value in values:
+        twin = seen.setdefault(fold(value).rstrip("."), value)
+        if twin != value:
+            return [f"{quote(name)} has both {listing([twin, value])}, which count as different."]
+    return []

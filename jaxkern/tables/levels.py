@@ -1,0 +1,101 @@
+"""Finding a frame's values among the categories of training, after pandas may have changed them.
+
+`pandas.read_csv` makes 501 of the code 00501, and a missing value of the region NA.
+"""
+
+import collections
+import functools
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxkern.tables.cells import MISSING, TRUTHS, as_text, category, is_numeric
+from jaxkern.tables.columns import are_numerals, level
+from jaxkern.tables.names import listing, quote
+
+# The words that pandas reads as missing values by default, and that can be categories here.
+_LOST = frozenset(["NA", "N/A", "n/a", "#NA", "#N/A N/A", "NULL", "null", "None"]) | {
+    sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")
+}
+_LONGEST, _SHOWN = 100, 40
+# A Boolean turns into 1 or 0, and back, with the type of its column.
+_SAME_TRUTH = {word: str(int(number)) for word, number in TRUTHS.items()}
+_SAME_TRUTH |= {digit: word for word, digit in _SAME_TRUTH.items()}
+
+
+def shortened(text: str) -> str:
+    """A category as a model keeps it. A long one only has to be recognised, so a digest ends it."""
+    if len(text) <= _LONGEST:
+        return text
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+    return f"{text[:_SHOWN]}…{digest[:32]}"
+
+
+def match_levels(
+    name: str, column: np.ndarray, levels: Sequence[str], from_file: bool
+) -> np.ndarray:
+    """Each row's position among the `levels`, or −1.
+
+    Args:
+        from_file: Whether the levels are a file's text. A value that pandas could have made of
+            several of them is then an error.
+    """
+    positions = dict(zip(levels, range(len(levels)), strict=True))
+
+    @functools.cache
+    def by_value() -> dict[float, list[str]]:
+        found = collections.defaultdict(list)
+        for text, value in zip(levels, pd.to_numeric(levels, errors="coerce"), strict=True):
+            found[float(value)].append(text)
+        return found
+
+    def find(value: Any) -> int:
+        text = as_text(value)
+        if isinstance(value, str):
+            spellings = [category(value), level(text)]
+            if text in MISSING and are_numerals(levels):
+                spellings.append("")
+        elif not text:
+            if from_file and (lost := sorted(_LOST.intersection(levels))):
+                raise _changed(
+                    name, f"a missing value, and training had the category {listing(lost)}"
+                )
+            spellings = [""]
+        elif is_numeric(value) and not isinstance(value, np.timedelta64):
+            equal = by_value().get(float(value), [])
+            unsure = len(equal) > 1 or (equal and abs(value) >= 2**53)
+            if from_file and unsure and not _is_exact(value, positions):
+                raise _changed(name, f"the number {text}, and training had {listing(equal)}")
+            spellings = [category(text), *([] if unsure else equal)]
+        elif from_file and not isinstance(value, bool | np.bool_) and level(text) not in positions:
+            raise _changed(name, f"a {type(value).__name__}, and training had text")
+        else:
+            spellings = [level(text)]
+        spellings.append(_SAME_TRUTH.get(spellings[0], spellings[0]))
+        return next(
+            (positions[each] for each in map(shortened, spellings) if each in positions), -1
+        )
+
+    keys = column
+    if column.dtype == object and pd.api.types.infer_dtype(column, skipna=False) != "string":
+        # A list cannot be hashed, and True would count as 1.
+        keys = np.array([f"{type(value)}{value}" for value in column], dtype=object)
+    codes = pd.factorize(keys, use_na_sentinel=False)[0]
+    rows = np.empty(codes.max() + 1, int)
+    rows[codes] = np.arange(len(codes))
+    return np.array(list(map(find, column[rows].tolist())), int)[codes]
+
+
+def _is_exact(value: Any, positions: dict[str, int]) -> bool:
+    """Whether it is a long integer that only a float would confuse with others."""
+    return not isinstance(value, float) and abs(value) > 2**53 and str(value) in positions
+
+
+def _changed(name: str, what: str) -> ValueError:
+    return ValueError(
+        f"Column {quote(name)} has {what}. pandas may have changed what the file says. Read it "
+        "with pandas.read_csv(file, dtype=str, keep_default_na=False)."
+    )
