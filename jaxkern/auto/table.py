@@ -106,14 +106,18 @@ class TrainingTable:
 
 
 def _judging_classes(splits: list[Fold], labels: Int[np.ndarray, " m"]) -> list[Fold]:
-    """The folds that train on enough of the classes that they test. Together they must test two."""
+    """The folds that train on two classes, and on enough of those that they test.
+
+    If many do not, the rows are sorted by class. The others then misjudge too, so none is given.
+    """
 
     def is_fair(train: np.ndarray, tested: np.ndarray) -> bool:
         known, asked = (np.bincount(s, minlength=tested.max() + 1)[tested] for s in (train, tested))
-        return np.mean(known / len(train) < asked / len(tested) / 4) < 0.1
+        return np.ptp(train) > 0 and np.mean(known / len(train) < asked / len(tested) / 4) < 0.1
 
     fair = [(train, tested) for train, tested in splits if is_fair(labels[train], labels[tested])]
-    return fair if len({label for _, tested in fair for label in labels[tested]}) > 1 else []
+    classes = {label for _, tested in fair for label in labels[tested]}
+    return fair if len(fair) >= 3 / 4 * len(splits) and len(classes) > 1 else []
 
 
 def _truncated(distinct: np.ndarray, weights: np.ndarray) -> Float[np.ndarray, " n"]:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import log_loss, r2_score, roc_auc_score
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
 import jaxkern as jk
@@ -194,7 +194,20 @@ def test_folds_that_lack_the_classes_they_test_are_skipped():
     assert jk.AutoClassifier(cv=KFold(2)).fit(rows, y).score(rows, y) > 0.95
 
 
-@pytest.mark.parametrize("count", [3, 5])
+@pytest.mark.parametrize(
+    ("sizes", "cv"),
+    [((60, 60), TimeSeriesSplit(3)), ((60, 45, 15), KFold(3))],
+    ids=["time", "parts"],
+)
+def test_folds_of_rows_that_are_sorted_by_class_do_not_blur_the_chances(sizes, cv):
+    random, y = np.random.default_rng(6), np.repeat(range(len(sizes)), sizes)
+    rows, new = (random.normal(3 * np.eye(len(sizes))[each]) for each in (y, y.repeat(10)))
+    plain, folded = (jk.AutoClassifier(cv=each).fit(rows, y) for each in (None, cv))
+    losses = [log_loss(y.repeat(10), model.predict_proba(new)) for model in (plain, folded)]
+    assert losses[1] < 1.3 * losses[0]
+
+
+@pytest.mark.parametrize("count", [3, 10])
 def test_a_class_that_no_fold_tests_is_still_predicted(count):
     random, y = np.random.default_rng(8), np.repeat([0, 1, 2], [90, 55, 35])
     centres = np.array([[0, 0, 0], [2.5, 0, 1], [0, 2.5, -1]])
