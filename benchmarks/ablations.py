@@ -21,9 +21,8 @@ from timing import best_time, describe_machine, geometric_mean
 import jaxkern as jk
 from jaxkern.machines.nystrom.machine import LowRank, LowRankTube
 from jaxkern.search import gradient_search as search
-from jaxkern.search import setup as search_setup
 from jaxkern.solver.working_set import Growth
-from jaxkern.tuning import stages
+from jaxkern.tuning import held_out, stages
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.objective import Objective
 
@@ -161,7 +160,7 @@ def subsample(folder):
         y = np.sin(3 * X[:, 0]) + 0.3 * X[:, 1] > 0
         return X[:500], y[:500], X[500:], y[500:]
 
-    with mock.patch.object(search_setup, "_SUBSAMPLE", 80):
+    with mock.patch.object(held_out, "_SUBSAMPLE", 80):
         compare(folder, CLASSES, 500, {"on waves, from 80 rows": without}, [1], spoil=waves)
 
 
@@ -176,7 +175,7 @@ def optimizers(folder):
 
 def units(folder):
     """How far the tuned length moves when the target is multiplied by 1,000."""
-    for title, patches in [("with", []), ("without", [(search_setup, "UnitFree", HeldOut)])]:
+    for title, patches in [("with", []), ("without", [(held_out, "UnitFree", HeldOut)])]:
         lengths = [
             [tuned(folder, name, seed, 1000, patches, scale)[2] for scale in (1.0, 1000.0)]
             for name, seed in itertools.product(NUMBERS.split(), (1, 2))

@@ -1,14 +1,30 @@
 """Blending machines by their held-out values (Wolpert, 1992), which also calibrates classes."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from scipy.optimize import minimize, nnls
-from scipy.special import log_softmax
+from scipy.optimize import nnls
+
+from jaxkern.tuning.calibration import fit_logits
 
 # The precision of the prior that the machines deserve equal weights.
 _EQUAL = 10.0
+
+
+class Member(NamedTuple):
+    """A fitted machine for each column of the targets.
+
+    Attributes:
+        coef: With a row for every point.
+        held_out: The values of the stored points under fits that did not see them, or NaN.
+    """
+
+    name: str
+    coef: Float[np.ndarray, "m k"]
+    intercept: Float[np.ndarray, " k"]
+    held_out: Float[np.ndarray, "s k"]
 
 
 def blend_numbers(
@@ -43,31 +59,13 @@ def blend_classes(
     # Label smoothing, as in Platt scaling, keeps the factors finite where classes are separated.
     targets = (counts * size + even * counts.sum(axis=1, keepdims=True)) / (size + 1)
     shift = np.log((counts.sum(axis=0) + even) / (size * shares + even))
-    alone = [_softmax_fit(each[None], targets, shift, np.ones(1), 1)[0] for each in held_out]
-    return _softmax_fit(held_out, targets, shift, np.concatenate(alone) / len(alone), _EQUAL)
 
+    def fit(
+        values: np.ndarray, centre: np.ndarray, precision: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        unit = np.where(centre > 0, centre * len(centre), 1)
+        return fit_logits(values, targets, centre, precisions=(precision / unit**2, 1), shift=shift)
 
-def _softmax_fit(
-    values: np.ndarray, targets: np.ndarray, shift: np.ndarray, centre: np.ndarray, precision: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Multinomial logistic regression with factors that are not negative, drawn to `centre`."""
-    count, _, width = values.shape
-    weights, unit = targets.sum(axis=1, keepdims=True), np.where(centre > 0, centre * count, 1)
-
-    def cost(point: np.ndarray) -> tuple[float, np.ndarray]:
-        factors, offsets = point[:count], point[count:]
-        logs = log_softmax(as_logits(np.tensordot(factors, values, 1) + offsets) + shift, axis=1)
-        slopes = (weights * np.exp(logs) - targets)[:, -width:]
-        away = precision * (factors - centre) / unit**2
-        value = (away @ (factors - centre) + offsets @ offsets) / 2 - np.sum(targets * logs)
-        return value, np.append(np.tensordot(values, slopes, 2) + away, slopes.sum(0) + offsets)
-
-    bounds = [(0, None)] * count + [(None, None)] * width
-    start, options = np.append(centre, np.zeros(width)), {"ftol": 1e-15, "gtol": 1e-9}
-    point = minimize(cost, start, jac=True, bounds=bounds, options=options).x
-    return point[:count], point[count:]
-
-
-def as_logits(values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
-    """A column for each class. The one machine of two classes gives the log odds of the second."""
-    return np.hstack([np.zeros_like(values), values]) if values.shape[1] == 1 else values
+    # The prior is the mean of the members, each calibrated by itself.
+    alone = [fit(each[None], np.ones(1), 1)[0] for each in held_out]
+    return fit(held_out, np.concatenate(alone) / len(alone), _EQUAL)

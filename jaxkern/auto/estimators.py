@@ -18,14 +18,21 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.auto.ensemble import as_logits, blend_classes
+from jaxkern.auto.ensemble import Member, blend_classes
 from jaxkern.auto.known_rows import distinct_points, known_chances, known_means
-from jaxkern.auto.recipe import Budget, Member, Recipe
+from jaxkern.auto.plan import Limits
+from jaxkern.auto.recipe import Recipe
 from jaxkern.auto.table import TrainingTable
 from jaxkern.auto.targets import Link, few_outliers_note, lone_outlier, regress
-from jaxkern.estimators.expansion import Expansion, KernelModel
-from jaxkern.estimators.inputs import checked_classes, checked_targets, checked_weights, forget_fit
-from jaxkern.inspection.relevance import column_effects
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.estimators.inputs import (
+    check_class_weights,
+    checked_classes,
+    checked_targets,
+    checked_weights,
+    forget_fit,
+)
+from jaxkern.inspection.relevance import TableModel, column_effects
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
@@ -37,7 +44,9 @@ from jaxkern.tables.column_reader import as_table
 from jaxkern.tables.encoder import TableEncoder
 from jaxkern.tables.names import count
 from jaxkern.tables.numerals import are_whole
-from jaxkern.tuning.folds import Fold, folds
+from jaxkern.tuning.calibration import as_logits
+from jaxkern.tuning.folds import Fold, folds, group_numbers
+from jaxkern.tuning.tune import Step
 
 MAX_COLUMNS, MAX_CLASSES = 10_000, 500
 # The features that a summary lists.
@@ -46,14 +55,14 @@ _SHOWN = 30
 _SMALLEST_CLASS = 10
 
 
-class AutoEstimator(BaseEstimator, KernelModel):
+class AutoEstimator(BaseEstimator, TableModel):
     """What the two share. The fitted model is an expansion in the learned kernel."""
 
     max_time: float | None
     max_samples: int | None
     cv: Any
     keep: Sequence[str] | bool
-    callback: Callable[[dict[str, Any]], Any] | None
+    callback: Callable[[Step], object] | None
     n_jobs: int | None
     notes_: list[str]
 
@@ -66,7 +75,7 @@ class AutoEstimator(BaseEstimator, KernelModel):
             sample_weight: A whole weight equals that many copies of its row.
         """
         began, X = time.perf_counter(), as_table(X, infer=True)
-        budget = Budget(began + self._checked_seconds(X), self.max_samples, self.n_jobs)
+        limits = Limits(began + self._checked_seconds(X), self.max_samples, self.n_jobs)
         forget_fit(self)
         given = checked_targets(self, _plain(y), X.shape[0])
         weights = checked_weights(sample_weight, len(given))
@@ -76,7 +85,7 @@ class AutoEstimator(BaseEstimator, KernelModel):
         for note in encoder.fit_notes_:
             warnings.warn(note, stacklevel=2)
         cv = self._checked_folds(features, y, groups)
-        self._learn(TrainingTable.of(features, encoder.categorical_, cv, y, weights, codes), budget)
+        self._learn(TrainingTable.of(features, encoder.categorical_, cv, y, weights, codes), limits)
         self.notes_ = encoder.fit_notes_ + self.notes_
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         if hasattr(encoder, "feature_names_in_"):
@@ -88,7 +97,7 @@ class AutoEstimator(BaseEstimator, KernelModel):
         """The checked targets as numbers."""
 
     @abc.abstractmethod
-    def _learn(self, table: TrainingTable, budget: Budget) -> None:
+    def _learn(self, table: TrainingTable, limits: Limits) -> None:
         """Set the attributes of the model."""
 
     @abc.abstractmethod
@@ -245,7 +254,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         cv: Any = None,
         class_weight: Any = None,
         keep: Sequence[str] | bool = False,
-        callback: Callable[[dict[str, Any]], Any] | None = None,
+        callback: Callable[[Step], object] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.max_time = max_time
@@ -302,13 +311,12 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
             weights = compute_class_weight(
                 self.class_weight, classes=self.classes_, y=self.classes_
             )
-        if not (np.isfinite(weights) & (weights > 0)).all():
-            raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
+        check_class_weights(weights, self.class_weight)
         return _as_outputs(np.log(weights))
 
-    def _learn(self, table: TrainingTable, budget: Budget) -> None:
+    def _learn(self, table: TrainingTable, limits: Limits) -> None:
         shifts, indicators = self._log_weights(table), np.eye(len(self.classes_))[table.y]
-        recipe = Recipe(table, len(self.classes_), budget)
+        recipe = Recipe(table, len(self.classes_), limits)
         members = recipe.run(self.callback)
         held_out = np.array([member.held_out for member in members])
         known = np.isfinite(held_out).all(axis=(0, 2))
@@ -366,7 +374,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         max_samples: int | None = None,
         cv: Any = None,
         keep: Sequence[str] | bool = False,
-        callback: Callable[[dict[str, Any]], Any] | None = None,
+        callback: Callable[[Step], object] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.max_time = max_time
@@ -385,9 +393,9 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             raise ValueError("y must hold numbers. Convert it, or for classes use AutoClassifier.")
         return check_array(y, ensure_2d=False, dtype=float, input_name="y", ensure_min_samples=2)
 
-    def _learn(self, table: TrainingTable, budget: Budget) -> None:
+    def _learn(self, table: TrainingTable, limits: Limits) -> None:
         lone = lone_outlier(table)
-        found, correction = regress(table.take(~lone), budget, self.callback)
+        found, correction = regress(table.take(~lone), limits, self.callback)
         self._store(found.recipe, found.members, found.factors, found.expansion)
         self.root_, self.center_, self.scale_, self.polynomial_ = dataclasses.astuple(found.link)
         self.correction_ = correction and {
@@ -442,21 +450,8 @@ def _plain(y: Any) -> Any:
 def _group_codes(groups: Any, weights: np.ndarray) -> np.ndarray | None:
     if groups is None:
         return None
-    # NumPy would make text of a NaN in a list of names.
-    groups = np.asarray(
-        groups, object if isinstance(groups, list) and np.any(pd.isna(groups)) else None
-    )
-    if groups.shape != weights.shape:
-        raise ValueError(
-            f"groups must have one entry for each of the {len(weights)} rows, as X['patient'] has, "
-            f"but its shape is {groups.shape}."
-        )
-    codes = pd.factorize(groups, sort=True)[0]
-    for position in np.flatnonzero((codes < 0) & (weights > 0))[:1]:
-        raise ValueError(
-            f"groups is missing at position {position}. Give each such row its group, or a new one."
-        )
-    if groups.dtype.kind == "f" and not are_whole(groups):
+    codes = group_numbers(groups, weights > 0)
+    if (groups := np.asarray(groups)).dtype.kind == "f" and not are_whole(groups):
         warnings.warn(
             "groups holds fractions. If they are weights, pass them as sample_weight=.",
             stacklevel=3,

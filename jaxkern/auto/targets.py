@@ -7,17 +7,19 @@ residuals, and so gives back the variance of the root and the outliers' excess.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 from numpy.polynomial.polynomial import polyval
 
-from jaxkern.auto.ensemble import blend_numbers
-from jaxkern.auto.recipe import Budget, Member, Recipe
+from jaxkern.auto.ensemble import Member, blend_numbers
+from jaxkern.auto.plan import Limits
+from jaxkern.auto.recipe import Recipe
 from jaxkern.auto.table import TrainingTable
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.machines.targets import dominant, is_outlier, winsorize
+from jaxkern.tuning.tune import Step
 
 _STEPS = 300
 # The weight, in rows, of the prior that a blend needs no offset.
@@ -112,13 +114,13 @@ def few_outliers_note(table: TrainingTable) -> str | None:
 
 
 def regress(
-    table: TrainingTable, budget: Budget, callback: Callable[[dict[str, Any]], Any] | None
+    table: TrainingTable, limits: Limits, callback: Callable[[Step], object] | None
 ) -> tuple[Regression, Expansion | None]:
     """The model, and any correction to it in the target's units."""
-    found, excess = _blend(table, budget, callback), np.zeros(len(table.y))
-    if _is_drowned(table, found) and budget.seconds_left > 0:
+    found, excess = _blend(table, limits, callback), np.zeros(len(table.y))
+    if _is_drowned(table, found) and limits.seconds_left > 0:
         tamed = winsorize(table.y, table.weights)
-        found, excess = _blend(table.with_targets(tamed), budget, callback), table.y - tamed
+        found, excess = _blend(table.with_targets(tamed), limits, callback), table.y - tamed
         found = found._replace(is_winsorized=True)
         found.recipe.notes.append("Modelled the excess of the outlying targets apart.")
     if not (found.link.root or excess.any()):
@@ -127,21 +129,21 @@ def regress(
     residuals[found.judged] = table.y[found.judged] - found.expected
     table = table.with_targets(residuals)
     if excess.any():
-        recipe, fitted = _robust_correction(table, budget)
+        recipe, fitted = _robust_correction(table, limits)
     else:
-        correction = _blend(table.take(found.judged), budget, brief=True)
+        correction = _blend(table.take(found.judged), limits, brief=True)
         recipe, fitted = correction.recipe, _in_units(correction.expansion, correction.link)
     if recipe.stop_reason == "interrupted":
         found.recipe.stop_reason = "interrupted"
     return found, fitted
 
 
-def _robust_correction(table: TrainingTable, budget: Budget) -> tuple[Recipe, Expansion]:
+def _robust_correction(table: TrainingTable, limits: Limits) -> tuple[Recipe, Expansion]:
     """Ridge regression on heavy-tailed targets, with all settings from the roots of their sizes.
 
     Among the targets themselves, the largest few would hide where the outliers occur.
     """
-    tamed = _blend(table.with_targets(np.abs(table.y) ** 0.5), budget, brief=True)
+    tamed = _blend(table.with_targets(np.abs(table.y) ** 0.5), limits, brief=True)
     link, recipe = Link.of(table.y, table.weights, may_take_root=False), tamed.recipe
     targets = link.standardised(table.y)
     first = recipe.refitted(targets)
@@ -176,12 +178,15 @@ def _is_drowned(table: TrainingTable, found: Regression) -> bool:
 
 
 def _blend(
-    table: TrainingTable, budget: Budget, callback: Any = None, brief: bool = False
+    table: TrainingTable,
+    limits: Limits,
+    callback: Callable[[Step], object] | None = None,
+    brief: bool = False,
 ) -> Regression:
     points, places = table.points(table.y[:, None] / (np.abs(table.y).max() or 1))
     link = Link.of(table.y, table.weights * (points.counts / points.weights)[places], not brief)
     targets = link.standardised(table.y)
-    recipe = Recipe(table.with_targets(targets), 0, budget, brief)
+    recipe = Recipe(table.with_targets(targets), 0, limits, brief)
     members, points, stored = recipe.run(callback), recipe.points, recipe.stored
     held_out, y = np.array([member.held_out[:, 0] for member in members]), points.means[:, 0]
     known = np.isfinite(held_out).all(axis=0)

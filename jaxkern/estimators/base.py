@@ -28,13 +28,13 @@ from jaxkern.estimators.inputs import (
     encode,
     gram_function,
     is_callable,
-    is_low_rank,
     is_precomputed,
     start_fit,
 )
 from jaxkern.kernels.base import Kernel, with_parameters
 from jaxkern.kernels.parameters import parameters
 from jaxkern.kernels.sparse_input import dense
+from jaxkern.machines import cost
 from jaxkern.machines.arguments import refuse_mesh
 from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.machine import Fit, Machine
@@ -47,15 +47,10 @@ from jaxkern.runtime.arrays import joined
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 from jaxkern.tuning.space import KERNEL
+from jaxkern.tuning.tune import Tuned
 
 # Values of machines that a prediction holds at once.
 _VALUES = 2**23
-LONG_SECONDS = 300
-# On two CPU cores. An entry costs in proportion to its features, plus 40 for the kernel's profile.
-_ENTRIES_PER_SECOND, _AT_FEATURES, _PROFILE = 2e9, 20, 40
-_FLOPS = 5e10
-# At C = 1, a fit makes 4 to 10 passes over rows × support vectors.
-_PASSES, _SUPPORT_SHARE = 7, 0.5
 
 
 class SlowFitWarning(UserWarning):
@@ -71,7 +66,14 @@ class KernelEstimator(BaseEstimator):
     """
 
     kernel: Any
+    gamma: Any
+    degree: int
+    coef0: Any
+    n_jobs: int | None
+    # The value for a subclass that lacks the argument.
+    n_landmarks: int | None = None
     kernel_: Any
+    n_features_in_: int
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
@@ -115,11 +117,12 @@ class KernelEstimator(BaseEstimator):
 class MachineEstimator(KernelEstimator, KernelModel):
     """An estimator that fits a `Machine` to each of its problems, and predicts by an `Expansion`.
 
-    A subclass writes `fit` from the steps in this module. A search calls `_machine`, `_options` and
-    `_training` as `fit` does.
+    A subclass says which `_machine` its arguments describe, and how to `_store` a solution. It may
+    also pose other `_problems`, or `_solve` them in its own way.
     """
 
-    n_jobs: int | None
+    # The value for a subclass that lacks the argument.
+    mesh: Mesh | None = None
     status_: Status
     X_fit_: Any
     dual_coef_: Any
@@ -127,6 +130,22 @@ class MachineEstimator(KernelEstimator, KernelModel):
     landmarks_: Any
     landmark_coef_: np.ndarray
     landmark_indices_: np.ndarray
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
+        return self._fit(checked_training(self, X, y, sample_weight))
+
+    def _fit(self, training: Training, inits: list[Fit] | None = None) -> Self:
+        machine = with_landmarks(self, training.machine, training.y, training.weights)
+        fits = self._solve(machine, training, inits)
+        _check_fits(machine, training, fits)
+        self._store(machine, training, fits)
+        self.status_ = max(fit.status for fit in fits)
+        self.fit_status_ = int(self.status_ is not Status.CONVERGED)
+        # The rows of a callable kernel may be any sequence.
+        self.shape_fit_ = getattr(training.data, "shape", (len(training.X),))
+        self.kernel_ = decode(self, training.kernel)
+        return self
 
     @abc.abstractmethod
     def _machine(self) -> Machine:
@@ -160,6 +179,7 @@ class MachineEstimator(KernelEstimator, KernelModel):
             raise AttributeError("model_ needs a kernel object or name, on rows of features.")
         coef, names = dense(fitted.coef), getattr(self, "feature_names_in_", None)
         single = 0 if coef.shape[1] == 1 else slice(None)
+        # A machine that solves a linear system has none of these.
         worst = {"violation": "violation_", "gap": "gap_", "rounds": "n_iter_"}
         fields: dict[str, Any] = {
             "X": dense(fitted.centres),
@@ -168,7 +188,7 @@ class MachineEstimator(KernelEstimator, KernelModel):
             "status": np.asarray(self.status_, np.int32),
             "support": np.ones(len(coef), bool),
             "columns": None if names is None else tuple(names),
-        } | {field: np.asarray(np.max(getattr(self, name, 0))) for field, name in worst.items()}
+        } | {field: np.asarray(np.max(vars(self).get(name, 0))) for field, name in worst.items()}
         model = Model(fitted.kernel, **fields, warm=None, classifies=is_classifier(self))
         if not (jax.config.read("jax_enable_x64") or survives_float32(model)):
             raise AttributeError(
@@ -181,18 +201,13 @@ class MachineEstimator(KernelEstimator, KernelModel):
         """How to solve."""
         return Options(n_jobs=self.n_jobs)
 
-    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        """The checked data, and the problems that it poses."""
-        data, machine = start_fit(self, X), self._machine()
-        if getattr(self, "fit_intercept", machine.intercept) != machine.intercept:
-            raise TypeError("_machine must pass intercept=self.fit_intercept to its machine.")
-        y = checked_targets(self, y, count_rows(data))
-        weights = checked_weights(sample_weight, len(y))
-        y, problems = self._problems(y, weights)
-        kernel, points = encode(self, X, data, weights, machine.intercept)
-        training = Training(Tiled(kernel, points, mesh_of(self)), y, weights, problems, data)
-        _warn_if_slow(self, machine, training)
-        return training
+    def _solve(self, machine: Machine, training: Training, inits: list[Fit] | None) -> list[Fit]:
+        """The fit of each problem."""
+        return machine.train(training.matrix, training.problems, training.options, inits)
+
+    @abc.abstractmethod
+    def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
+        """Set the attributes that describe the solution."""
 
     def _problems(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, list[Problem]]:
         """The targets as numbers, and the problems to solve: by default one per column of `y`."""
@@ -209,7 +224,8 @@ class MachineEstimator(KernelEstimator, KernelModel):
         n_rows, step = count_rows(X), max(256, _VALUES // len(expansion.intercept))
         parts = [X] if n_rows <= step else (X[k : k + step] for k in range(0, n_rows, step))
         values = (
-            expansion(part, self.n_jobs, mesh_of(self), k * step) for k, part in enumerate(parts)
+            expansion(part, self.n_jobs, checked_mesh(self.mesh), k * step)
+            for k, part in enumerate(parts)
         )
         return joined(list(map(then, values)))
 
@@ -223,25 +239,53 @@ class MachineEstimator(KernelEstimator, KernelModel):
         return twin.set_params(**{n: v for n, v in self.get_params(False).items() if n == "mesh"})
 
 
-def mesh_of(estimator: Any) -> Mesh | None:
-    return checked_mesh(getattr(estimator, "mesh", None))
+def checked_training(estimator: MachineEstimator, X: Any, y: Any, sample_weight: Any) -> Training:
+    """Forget an estimator's last fit, check its arguments and data, and pose its problems."""
+    machine, options = estimator._machine(), estimator._options()
+    data = start_fit(estimator, X)
+    if vars(estimator).get("fit_intercept", machine.intercept) != machine.intercept:
+        raise TypeError("_machine must pass intercept=self.fit_intercept to its machine.")
+    y = checked_targets(estimator, y, count_rows(data))
+    weights = checked_weights(sample_weight, len(y))
+    y, problems = estimator._problems(y, weights)
+    kernel, points = encode(estimator, X, data, weights, machine.intercept)
+    matrix = Tiled(kernel, points, checked_mesh(estimator.mesh))
+    training = Training(matrix, y, weights, problems, data, machine, options)
+    _warn_if_slow(estimator, training)
+    return training
 
 
-def with_landmarks(estimator: Any, machine: Machine, y: np.ndarray, weights: np.ndarray) -> Machine:
+def problems_for(estimator: MachineEstimator, y: np.ndarray, weights: np.ndarray) -> list[Problem]:
+    """Those that an estimator poses for other targets of its training rows."""
+    return estimator._problems(y, weights)[1]
+
+
+def fit_warm(estimator: MachineEstimator, X: Any, y: Any, sample_weight: Any, tuned: Tuned) -> None:
+    """`fit`, starting from a search's fits if they suit. A user's own `fit` is called as it is."""
+    if type(estimator).fit is not MachineEstimator.fit or estimator.n_landmarks is not None:
+        estimator.fit(X, y, sample_weight=sample_weight)
+        return
+    training = checked_training(estimator, X, y, sample_weight)
+    estimator._fit(training, tuned.criterion.warm_starts(tuned.fits, training.problems))
+
+
+def with_landmarks(
+    estimator: MachineEstimator, machine: Machine, y: np.ndarray, weights: np.ndarray
+) -> Machine:
     """The machine, in its low-rank form on some of these rows if there is an `n_landmarks`."""
-    if not is_low_rank(estimator):
+    if estimator.n_landmarks is None:
         return machine
     # An exact fit does not wait for this import.
     from jaxkern.machines.nystrom.machine import on_landmarks
 
-    refuse_mesh(mesh_of(estimator))
+    refuse_mesh(checked_mesh(estimator.mesh))
     targets, count = y.reshape(len(y), -1)[:, 0], estimator.n_landmarks
     return on_landmarks(machine, choose_landmarks(targets, weights, count, machine.classifies))
 
 
-def check_fits(machine: Machine, training: Training, options: Options, fits: list[Fit]) -> None:
+def _check_fits(machine: Machine, training: Training, fits: list[Fit]) -> None:
     """Raise if a fit has no result, and warn if one has not converged."""
-    status = max(fit.status for fit in fits)
+    status, options = max(fit.status for fit in fits), training.options
     if status is Status.CONVERGED:
         return
     explanation = machine.explain(status, training.kernel)
@@ -257,10 +301,12 @@ def check_fits(machine: Machine, training: Training, options: Options, fits: lis
     # On tiny values the solver aims below `tol`, and the two figures would say nothing.
     figures = f" (violation {worst:.3g}, tol {options.tol:.3g})" * bool(worst > options.tol)
     message = f"The fit did not converge{figures}. {explanation}"
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
 
-def store_rows(estimator: Any, training: Training, fits: list[Fit], shape: tuple[int, ...]) -> None:
+def store_rows(
+    estimator: MachineEstimator, training: Training, fits: list[Fit], shape: tuple[int, ...]
+) -> None:
     """Set the attributes of a fit that has a coefficient for every row."""
     rows, coef = training.problems[0].rows, np.column_stack([fit.coef for fit in fits])
     estimator.dual_coef_ = np.zeros(shape)
@@ -283,34 +329,16 @@ def store_landmarks(estimator: Any, machine: Any, training: Training, fits: list
     estimator.n_iter_ = max(fit.rounds for fit in fits)
 
 
-def finish_fit(estimator: Any, training: Training, fits: list[Fit]) -> None:
-    """Set the attributes that every fit has. With them the estimator counts as fitted."""
-    estimator.status_ = max(fit.status for fit in fits)
-    estimator.fit_status_ = int(estimator.status_ is not Status.CONVERGED)
-    estimator.shape_fit_ = getattr(training.data, "shape", (len(training.X),))
-    estimator.kernel_ = decode(estimator, training.kernel)
-
-
-def svm_seconds(sizes: Any, n_features: int) -> float:
-    """About how long exact SVMs take on problems with these numbers of rows."""
-    return _PASSES * _SUPPORT_SHARE * np.sum(np.square(sizes, dtype=float)) / _rate(n_features)
-
-
-def _rate(n_features: int) -> float:
-    """Kernel values per second."""
-    return _ENTRIES_PER_SECOND * (_AT_FEATURES + _PROFILE) / (n_features + _PROFILE)
-
-
-def _warn_if_slow(estimator: Any, machine: Machine, training: Training) -> None:
+def _warn_if_slow(estimator: MachineEstimator, training: Training) -> None:
     """Name `n_landmarks` before an exact fit whose sizes promise a very long one."""
-    if getattr(estimator, "n_landmarks", 0) is not None:
+    if estimator.n_landmarks is not None or "n_landmarks" not in vars(estimator):
         return
-    sizes = np.array([len(problem.rows) for problem in training.problems], float)
-    if isinstance(machine, DualMachine):
-        minutes = svm_seconds(sizes, training.X.shape[1]) / 60
+    sizes, width = [len(problem.rows) for problem in training.problems], training.X.shape[1]
+    if isinstance(training.machine, DualMachine):
+        minutes = cost.svm_seconds(sizes, width) / 60
     else:
-        minutes = (sizes[0] ** 3 / 3 / _FLOPS + sizes[0] ** 2 / _rate(training.X.shape[1])) / 60
-    if minutes > LONG_SECONDS / 60:
+        minutes = (cost.cholesky_seconds(sizes[0]) + cost.gram_seconds(sizes[0] ** 2, width)) / 60
+    if minutes > cost.LONG_SECONDS / 60:
         time = f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:,.0f} hours"
         warnings.warn(
             f"An exact fit on {len(training.X):,} rows may take about {time} on two CPU cores. "

@@ -13,19 +13,20 @@ from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.estimators.base import KernelEstimator
-from jaxkern.estimators.finite import finite_values, locate_not_finite
+from jaxkern.estimators.expansion import Expansion, KernelModel
+from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.inputs import checked_rows, flattened, point_shape
 from jaxkern.kernels.base import Kernel, bind_columns, bind_shape
 from jaxkern.kernels.catalogue.radial import Gaussian
 from jaxkern.kernels.fourier import Sampler
-from jaxkern.kernels.gram import gram, require_kernel
+from jaxkern.kernels.gram import require_kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import resolve
 from jaxkern.kernels.validity import require_psd
+from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.threads import host_settings
 from jaxkern.solver.state import Status
 
-# Rows per block of kernel values.
-_TILE = 4096
 # Relative to the largest eigenvalue: below the first, one is rounding noise, and beyond the
 # second, a negative one is too large for a matrix that was only rounded to float32.
 _NULL, _NEGATIVE = 1e-12, 1e-6
@@ -95,7 +96,7 @@ class RandomFourierFeatures(_FeatureMap):
             waves = sampler.features(resolve(kernel, float), size, rows.shape[1])
         self.frequencies_, self.phases_, masses = map(np.array, waves)
         self.amplitude_ = math.sqrt(2 * masses[0] / size)
-        self.kernel_, self._n_features_out = kernel, size
+        self.kernel_ = kernel
         return self
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "n k"]:
@@ -103,8 +104,12 @@ class RandomFourierFeatures(_FeatureMap):
         rows = self._rows(X)
         return self.amplitude_ * np.cos(rows @ self.frequencies_.T + self.phases_)
 
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.phases_)
 
-class Nystroem(_FeatureMap):
+
+class Nystroem(_FeatureMap, KernelModel):
     """The projection, in feature space, on the span of some training rows.
 
     It takes any PSD kernel, and is exact between a landmark and any other row.
@@ -125,7 +130,8 @@ class Nystroem(_FeatureMap):
         """Choose the landmarks and factor their Gram matrix."""
         kernel, rows = self._start(X)
         chosen = check_random_state(self.random_state).permutation(len(rows))[: self.n_components]
-        matrix = _against(kernel, rows[chosen], rows[chosen])
+        with host_settings():
+            matrix = Tiled(kernel, rows[chosen]).block(np.arange(len(chosen)))
         if not np.isfinite(matrix).all():
             found = locate_not_finite(kernel, rows, chosen, chosen)
             raise ValueError(found or Status.NOT_FINITE.explanation)
@@ -138,22 +144,17 @@ class Nystroem(_FeatureMap):
         kept = values > _NULL * values[-1]
         self.normalization_ = (vectors[:, kept] / np.sqrt(values[kept])) @ vectors[:, kept].T
         self.components_, self.component_indices_ = rows[chosen], chosen
-        self.kernel_, self._n_features_out = kernel, len(chosen)
+        self.kernel_ = kernel
         return self
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "n k"]:
         """The features of each row."""
-        rows = self._rows(X)
-        return finite_values(_against(self.kernel_, rows, self.components_)) @ self.normalization_
+        return np.ascontiguousarray(self.expansion()(self._rows(X)))
 
+    def expansion(self) -> Expansion:
+        kernel, coef = self.fitted_kernel(), self.normalization_
+        return Expansion(kernel, self.components_, coef, np.zeros(len(coef)))
 
-def _against(kernel: Kernel, X: np.ndarray, landmarks: np.ndarray) -> Float[np.ndarray, "n k"]:
-    """The Gram matrix in float64. Tiles repeat their rows up to a few sizes, which compile once."""
-    size = min(max(2 ** (len(X) - 1).bit_length(), 128), _TILE)
-    K = np.empty((len(X), len(landmarks)))
-    with jax.enable_x64(True):
-        for start in range(0, len(X), size):
-            tile = X[start : start + size]
-            block = gram(kernel, np.resize(tile, (size, X.shape[1])), landmarks)
-            K[start : start + size] = np.asarray(block)[: len(tile)]
-    return K
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)

@@ -37,7 +37,6 @@ from jaxkern.kernels.initialize import complete, settle
 from jaxkern.kernels.parameters import parameters
 from jaxkern.kernels.points import spelled, widened
 from jaxkern.kernels.sparse_input import (
-    PART,
     dense,
     dense_parts,
     initialize_wide,
@@ -46,12 +45,15 @@ from jaxkern.kernels.sparse_input import (
 )
 from jaxkern.kernels.sparse_rows import SparseRows, needs_only_products
 from jaxkern.kernels.validity import require_valid
+from jaxkern.machines.machine import Machine
 from jaxkern.machines.nystrom.landmarks import check_definite, checked_count
 from jaxkern.machines.problems import Problem, Rows
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.arrays import padded_size
 from jaxkern.runtime.fork import require_unforked
+from jaxkern.solver.host import Options
 from jaxkern.tuning.copies import Observations
+from jaxkern.tuning.folds import copyable_rows
 
 ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
 
@@ -66,6 +68,8 @@ class Training:
         y: Numeric targets, or each row's class number.
         weights: The sample weights, without class weights.
         data: The rows in the form in which they were given.
+        machine: The exact machine that the estimator's arguments describe.
+        options: How they ask it to be solved.
     """
 
     matrix: Tiled
@@ -73,6 +77,8 @@ class Training:
     weights: Float[np.ndarray, " n"]
     problems: list[Problem]
     data: Any
+    machine: Machine
+    options: Options
 
     @property
     def kernel(self) -> Kernel:
@@ -89,10 +95,6 @@ def forget_fit(estimator: Any) -> None:
         delattr(estimator, name)
 
 
-def is_low_rank(estimator: Any) -> bool:
-    return getattr(estimator, "n_landmarks", None) is not None
-
-
 def start_fit(estimator: Any, X: Any) -> Any:
     """Forget an earlier fit, and check the rows `X`."""
     require_unforked()
@@ -100,7 +102,7 @@ def start_fit(estimator: Any, X: Any) -> Any:
     n_jobs = estimator.n_jobs
     if n_jobs is not None and not (isinstance(n_jobs, numbers.Integral) and n_jobs):
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
-    if is_low_rank(estimator):
+    if estimator.n_landmarks is not None:
         checked_count(estimator.n_landmarks)
         if is_callable(estimator.kernel):
             raise ValueError(
@@ -113,7 +115,7 @@ def start_fit(estimator: Any, X: Any) -> Any:
 def checked_rows(estimator: Any, X: Any, fitted: bool = True, **options: Any) -> Any:
     """`X`, checked against a `fitted` estimator's columns, or else recorded as those columns."""
     kernel = estimator.kernel_ if fitted else estimator.kernel
-    low_rank = hasattr(estimator, "landmarks_") if fitted else is_low_rank(estimator)
+    low_rank = hasattr(estimator, "landmarks_") if fitted else estimator.n_landmarks is not None
     if is_callable(kernel) and not _calls_on_pairs(estimator):
         # Its points may be anything, such as strings or graphs.
         return validate_data(estimator, X, reset=not fitted, skip_check_array=True)
@@ -206,6 +208,12 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:
     return weights
 
 
+def check_class_weights(weights: Float[np.ndarray, " c"], given: object) -> None:
+    """Raise unless those that the argument `class_weight` has `given` are positive and finite."""
+    if not (np.isfinite(weights) & (weights > 0)).all():
+        raise ValueError(f"class_weight must be positive and finite: {given!r}.")
+
+
 def checked_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, but it is {value!r}.")
@@ -219,7 +227,7 @@ def encode(
 
     `given` is what those were made from.
     """
-    kernel, low_rank = estimator.kernel, is_low_rank(estimator)
+    kernel, low_rank = estimator.kernel, estimator.n_landmarks is not None
     if is_precomputed(kernel) or is_callable(kernel):
         return as_points(estimator, kernel, X)
     if not (low_rank and _can_stay(X, kernel)):
@@ -241,12 +249,12 @@ def as_points(estimator: Any, kernel: Any, X: Any) -> tuple[Kernel, Float[np.nda
     n_rows = count_rows(X)
     if uses_given(kernel):
         positions = {node.position for node in kernel.walk() if isinstance(node, Given)}
-        lookups = {position: _lookup(X[..., position], n_rows) for position in positions}
+        lookups = {position: lookup(X[..., position], n_rows) for position in positions}
         return with_matrices(kernel, lookups), row_numbers(0, n_rows)
     if not isinstance(kernel, Kernel):
         matrix = dense(X) if is_precomputed(kernel) else gram_function(estimator, kernel)(X, X)
         require_finite_gram(matrix)
-        return _lookup(matrix, n_rows), row_numbers(0, n_rows)
+        return lookup(matrix, n_rows), row_numbers(0, n_rows)
     if is_wide(X):
         return on_wide(kernel, X, store=True), row_numbers(0, n_rows)
     X = dense(X)
@@ -279,14 +287,6 @@ def on_wide(kernel: Kernel, X: Any, store: bool) -> SparseRows:
     if not needs_only_products(kernel):
         _check_points(kernel, X)
     return SparseRows.of(kernel, X, store)
-
-
-def copyable_rows(weights: Float[np.ndarray, " n"], n_features: int) -> np.ndarray:
-    """The rows with weight, or as many drawn from them as can be copied at once."""
-    rows, most = np.flatnonzero(weights), max(PART // n_features, 4096)
-    if len(rows) <= most:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def is_precomputed(kernel: Any) -> bool:
@@ -340,7 +340,8 @@ def _initialized(
         return complete(kernel, dense(X), weights)
 
 
-def _lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
+def lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
+    """The kernel that looks row numbers up in a Gram matrix."""
     if matrix.shape != (n_rows, n_rows):
         raise ValueError(
             f"A precomputed matrix must be a square matrix over the {n_rows} training rows, but "

@@ -1,19 +1,19 @@
 """Kernel logistic regression."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 
-from jaxkern.estimators.base import MachineEstimator, check_fits, finish_fit, store_rows
+from jaxkern.estimators.base import MachineEstimator, store_rows
 from jaxkern.estimators.expansion import Expansion
-from jaxkern.estimators.inputs import checked_classes, checked_flag
+from jaxkern.estimators.inputs import Training, checked_classes, checked_flag
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.logistic import Logistic, against_rest
-from jaxkern.machines.machine import Machine
+from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem
 
 
@@ -57,17 +57,6 @@ class KernelLogistic(ClassifierMixin, MachineEstimator):
         self.fit_intercept = fit_intercept
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
-        machine, options = self._machine(), self._options()
-        training = self._training(X, y, sample_weight)
-        fits = machine.train(training.matrix, training.problems, options)
-        check_fits(machine, training, options, fits)
-        store_rows(self, training, fits, (len(training.y), len(fits)))
-        self.intercept_ = np.array([fit.intercept for fit in fits])
-        finish_fit(self, training, fits)
-        return self
-
     def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
         """The log odds of the second of two classes, or of each of more against the rest."""
         values = self._values(X)
@@ -89,6 +78,10 @@ class KernelLogistic(ClassifierMixin, MachineEstimator):
     def _log_odds(self, X: Any) -> Float[np.ndarray, "m c"]:
         values = self._values(X)
         return np.hstack([-values, values]) if values.shape[1] == 1 else values
+
+    def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
+        store_rows(self, training, fits, (len(training.y), len(fits)))
+        self.intercept_ = np.array([fit.intercept for fit in fits])
 
     def _exact_expansion(self, kernel: Any) -> Expansion:
         return Expansion(kernel, self.X_fit_, self.dual_coef_, self.intercept_)

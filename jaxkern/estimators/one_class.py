@@ -6,11 +6,12 @@ import numpy as np
 from jaxtyping import Float, Int
 from sklearn.base import OutlierMixin
 
-from jaxkern.estimators.base import check_fits, finish_fit
-from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
+from jaxkern.estimators.base import checked_training
+from jaxkern.estimators.inputs import Training
+from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.machines.arguments import SHARE, hyperparameter
 from jaxkern.machines.duals import OneClass
-from jaxkern.machines.machine import Machine
+from jaxkern.machines.machine import Fit, Machine
 
 
 class OneClassSVM(OutlierMixin, SupportVectorMachine):
@@ -61,14 +62,11 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. `y` is ignored."""
-        machine, options = self._machine(), self._options()
-        training = self._training(X, y, sample_weight)
-        fits = solve(machine, training, options)
-        check_fits(machine, training, options, fits)
-        store_solution(self, machine, training, fits)
+        return self._fit(checked_training(self, X, y, sample_weight))
+
+    def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
+        super()._store(machine, training, fits)
         self.offset_ = -self.intercept_
-        finish_fit(self, training, fits)
-        return self
 
     def decision_function(self, X: Any) -> Float[np.ndarray, " m"]:
         """A value that is negative for an outlier."""

@@ -4,20 +4,17 @@ The sigmoid is Platt's (1999), `1 / (1 + exp(A·value + B))`. The coupling is th
 Wu, Lin and Weng (2004).
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from jaxtyping import Float
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from jaxkern.estimators.inputs import Training
 from jaxkern.estimators.one_vs_one import pairs
-from jaxkern.machines.machine import Fit
+from jaxkern.machines.machine import Fit, Machine
 from jaxkern.solver.state import Status
+from jaxkern.tuning.calibration import fit_logits, smoothed_targets
 from jaxkern.tuning.copies import Observations
 from jaxkern.tuning.folds import FoldPieces, deal
-from jaxkern.tuning.losses import smoothed_targets
 
 _FOLDS = 5
 # No pair is ever certain, which keeps the coupling regular and every logarithm finite.
@@ -25,13 +22,13 @@ _LEAST = 1e-12
 
 
 def calibrate(
-    train: Callable[..., list[Fit]],
+    machine: Machine,
     training: Training,
     fits: list[Fit],
     observations: Observations,
     seed: int,
 ) -> Float[np.ndarray, "2 k"]:
-    """`A` and `B` for each problem, from held-out values. `train` refits from a warm start."""
+    """`A` and `B` for each problem, from the held-out values of refits that start from `fits`."""
     pieces = deal(observations, training.y, min(_FOLDS, len(observations)), seed)
     held_out, tasks = [], []
     for k, (problem, fit) in enumerate(zip(training.problems, fits, strict=True)):
@@ -49,7 +46,8 @@ def calibrate(
                 # The same total weight gives values on the scale of the full fit's.
                 refit = problem._replace(weights=left * (problem.weights.sum() / left.sum()))
                 tasks.append((k, refit, tested, rows[tested]))
-    refits = train([task[1] for task in tasks], inits=[fits[task[0]] for task in tasks])
+    problems, inits = [task[1] for task in tasks], [fits[task[0]] for task in tasks]
+    refits = machine.train(training.matrix, problems, training.options, inits)
     for (k, _, tested, rows), fit in zip(tasks, refits, strict=True):
         if fit.status < Status.NOT_FINITE:
             held_out[k][0][tested] = fit.values[rows]
@@ -70,15 +68,10 @@ def sigmoid(
     targets = smoothed_targets(y, weights, counts)
     share, centre, spread = weights / weights.sum(), values.mean(), values.std()
     spread = spread if spread > 1e-12 * abs(centre) else 1.0
-    design = np.column_stack([(values - centre) / spread, np.ones(len(y))])
-
-    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = design @ line
-        value = share @ (np.logaddexp(0, logits) - targets * logits)
-        return value, (share * (expit(logits) - targets)) @ design
-
-    bounds, options = [(1e-6, None), (None, None)], {"ftol": 1e-15, "gtol": 1e-10}
-    slope, offset = minimize(loss, [1.0, 0.0], jac=True, bounds=bounds, options=options).x
+    standard, both = (values - centre) / spread, np.column_stack([1 - targets, targets])
+    (slope,), (offset,) = fit_logits(
+        standard[None, :, None], share[:, None] * both, np.ones(1), least=1e-6
+    )
     return -slope / spread, slope * centre / spread - offset
 
 

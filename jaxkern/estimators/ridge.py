@@ -1,6 +1,6 @@
 """Kernel ridge regression."""
 
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,11 +9,8 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from jaxkern.estimators.base import (
     MachineEstimator,
-    check_fits,
-    finish_fit,
     store_landmarks,
     store_rows,
-    with_landmarks,
 )
 from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import Training
@@ -22,7 +19,6 @@ from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.nystrom.machine import LowRankRidge
 from jaxkern.machines.ridge import Ridge
-from jaxkern.solver.host import Options
 
 
 class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
@@ -61,21 +57,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
-        alphas, options = self._alphas(), self._options()
-        training = self._training(X, y, sample_weight)
-        machine = with_landmarks(self, self._machine(), training.y, training.weights)
-        fits = _solve(machine, alphas, training, options)
-        check_fits(machine, training, options, fits)
-        if isinstance(machine, LowRankRidge):
-            store_landmarks(self, machine, training, fits)
-            self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])
-        else:
-            store_rows(self, training, fits, training.y.shape)
-        finish_fit(self, training, fits)
-        return self
-
     def predict(self, X: Any) -> Float[np.ndarray, " m *k"]:
         """The fitted function on each row."""
         values = self._values(X)
@@ -95,22 +76,28 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
     def _machine(self) -> Machine:
         return Ridge(self._alphas()[0])
 
+    def _solve(self, machine: Machine, training: Training, inits: list[Fit] | None) -> list[Fit]:
+        """Fits that cover the columns of the target, in order."""
+        alphas, problems, options = self._alphas(), training.problems, training.options
+        if len(alphas) not in (1, len(problems)):
+            raise ValueError(
+                f"y has {len(problems)} columns, but alpha has {len(alphas)} values. Give one "
+                "value, or one for each column."
+            )
+        if isinstance(machine, LowRankRidge):
+            return machine.train_each(training.kernel, training.X, problems, alphas, options)
+        if len(alphas) < len(problems):
+            # Targets with the same penalty share one factorisation.
+            problems = [problems[0]._replace(y=training.y[problems[0].rows])]
+        with jax.enable_x64(True):
+            return [
+                Ridge(alpha).train_one(training.kernel, problem.data(training.X), options)
+                for alpha, problem in zip(alphas, problems, strict=True)
+            ]
 
-def _solve(machine: Machine, alphas: list[Any], training: Training, options: Options) -> list[Fit]:
-    """Fits that cover the columns of the target, in order."""
-    problems = training.problems
-    if len(alphas) not in (1, len(problems)):
-        raise ValueError(
-            f"y has {len(problems)} columns, but alpha has {len(alphas)} values. Give one "
-            "value, or one for each column."
-        )
-    if isinstance(machine, LowRankRidge):
-        return machine.train_each(training.kernel, training.X, problems, alphas, options)
-    if len(alphas) < len(problems):
-        # Targets with the same penalty share one factorisation.
-        problems = [problems[0]._replace(y=training.y[problems[0].rows])]
-    with jax.enable_x64(True):
-        return [
-            Ridge(alpha).train_one(training.kernel, problem.data(training.X), options)
-            for alpha, problem in zip(alphas, problems, strict=True)
-        ]
+    def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
+        if isinstance(machine, LowRankRidge):
+            store_landmarks(self, machine, training, fits)
+            self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])
+        else:
+            store_rows(self, training, fits, training.y.shape)

@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -15,14 +14,19 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators import one_vs_one
-from jaxkern.estimators.base import check_fits, finish_fit, with_landmarks
-from jaxkern.estimators.inputs import checked_classes, checked_flag, observations_in
+from jaxkern.estimators.inputs import (
+    Training,
+    check_class_weights,
+    checked_classes,
+    checked_flag,
+    observations_in,
+)
 from jaxkern.estimators.probabilities import calibrate, probabilities
-from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
+from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
 from jaxkern.machines.duals import NuMargin, SoftMargin
-from jaxkern.machines.machine import Machine
+from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem
 from jaxkern.solver.host import Options
 
@@ -44,25 +48,15 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
     probA_: np.ndarray
     probB_: np.ndarray
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
-        machine, options = self._machine(), self._options()
-        # This checks the data, and has `_problems` set `classes_` and pose a problem for each pair.
-        training = self._training(X, y, sample_weight)
-        machine = with_landmarks(self, machine, training.y, training.weights)
-        fits = solve(machine, training, options)
-        check_fits(machine, training, options, fits)
-        store_solution(self, machine, training, fits)
+    def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
+        super()._store(machine, training, fits)
         self.n_iter_ = np.array([fit.rounds for fit in fits], np.int32)
         self.probA_, self.probB_ = np.empty((2, 0))
         if self._calibrates():
             seed = check_random_state(self.random_state or 0).randint(2**31 - 1)
-            refit = partial(machine.train, training.matrix, options=options)
             observations = observations_in(self, training)
-            self.probA_, offsets = calibrate(refit, training, fits, observations, seed)
+            self.probA_, offsets = calibrate(machine, training, fits, observations, seed)
             self.probB_ = one_vs_one.sign(len(self.classes_)) * offsets
-        finish_fit(self, training, fits)
-        return self
 
     def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
         """With two classes, a value that is positive for the second. With more, one per class,
@@ -137,8 +131,7 @@ class Classifier(ClassifierMixin, SupportVectorMachine):
             self.class_weight_ = compute_class_weight(
                 given, classes=self.classes_, y=y[counted], sample_weight=weights[counted]
             )
-        if not (np.isfinite(self.class_weight_) & (self.class_weight_ > 0)).all():
-            raise ValueError(f"class_weight must be positive and finite: {self.class_weight!r}.")
+        check_class_weights(self.class_weight_, self.class_weight)
         weights = weights * self._class_factors()[labels]
         return labels, one_vs_one.pair_problems(labels, weights, len(self.classes_))
 

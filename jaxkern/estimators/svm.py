@@ -21,19 +21,22 @@ from jaxkern.machines.machine import Fit, Machine
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 
-# The most rows and problems of a fit that is polished, and the rounds that this may take.
-_SMALL, _FEW, _POLISH_ROUNDS = 128, 10, 16
+# The most rows and problems of a fit that is solved again, and the rounds that this may take.
+_SMALL, _FEW, _MORE_ROUNDS = 128, 10, 16
 
 
 class SupportVectorMachine(MachineEstimator):
     """An estimator on the dual solver."""
 
-    tol: Any
-    max_iter: Any
-    verbose: Any
-    shrinking: Any
-    cache_size: Any
-    solver: Any
+    tol: float
+    max_iter: int
+    verbose: bool
+    shrinking: bool
+    cache_size: float
+    solver: str
+    # The value for a subclass that lacks the argument.
+    fit_intercept: bool = True
+    n_iter_: int | np.ndarray
     support_: np.ndarray
     n_support_: np.ndarray
 
@@ -73,58 +76,60 @@ class SupportVectorMachine(MachineEstimator):
             options = dataclasses.replace(options, progress=_print_progress)
         return options
 
+    def _solve(self, machine: Machine, training: Training, inits: list[Fit] | None) -> list[Fit]:
+        """A few small problems are solved again, far beyond `tol`.
 
-def solve(machine: Machine, training: Training, options: Options) -> list[Fit]:
-    """The fit of each problem. A few small ones are solved again, far beyond `tol`.
+        That costs milliseconds, and gives a textbook's example its exact digits.
+        It also makes a whole weight equal repeated rows as closely as scikit-learn checks.
+        """
+        machine.check(training.problems)
+        fits, options = super()._solve(machine, training, inits), training.options
+        sizes = [len(problem.rows) for problem in training.problems]
+        if not isinstance(machine, DualMachine) or max(sizes) > _SMALL or len(sizes) > _FEW:
+            return fits
+        rounds = min(_MORE_ROUNDS, options.max_rounds - max(fit.rounds for fit in fits))
+        finer = dataclasses.replace(
+            options, tol=1e-7 * options.tol, max_rounds=rounds, progress=None
+        )
 
-    That costs milliseconds, and gives an example that is checked by hand the textbook's digits.
-    It also makes a whole weight equal repeated rows as closely as scikit-learn's checks demand.
-    """
-    machine.check(training.problems)
-    fits = machine.train(training.matrix, training.problems, options)
-    sizes = [len(problem.rows) for problem in training.problems]
-    if not isinstance(machine, DualMachine) or max(sizes) > _SMALL or len(sizes) > _FEW:
-        return fits
-    rounds = min(_POLISH_ROUNDS, options.max_rounds - max(fit.rounds for fit in fits))
-    finer = dataclasses.replace(options, tol=1e-7 * options.tol, max_rounds=rounds, progress=None)
+        def better(fit: Fit, new: Fit) -> Fit:
+            if fit.status or new.status >= Status.NOT_FINITE or not new.violation < fit.violation:
+                return fit
+            return new._replace(status=fit.status, rounds=fit.rounds + new.rounds)
 
-    def better(fit: Fit, new: Fit) -> Fit:
-        if fit.status or new.status >= Status.NOT_FINITE or not new.violation < fit.violation:
-            return fit
-        return new._replace(status=fit.status, rounds=fit.rounds + new.rounds)
+        return list(
+            map(better, fits, machine.train(training.matrix, training.problems, finer, fits))
+        )
 
-    return list(map(better, fits, machine.train(training.matrix, training.problems, finer, fits)))
+    def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
+        """Set the attributes that describe the solution, in scikit-learn's layout."""
+        if not isinstance(machine, DualMachine):
+            store_landmarks(self, machine, training, fits)
+            return
+        labels = training.y if machine.classifies else np.zeros(len(training.y), int)
+        n_classes = int(labels[training.weights > 0].max()) + 1
+        pack = partial(one_vs_one.pack, len(labels), training.problems, n_classes=max(n_classes, 2))
+        table, summaries = pack([fit.coef for fit in fits]), Summary.of_fits(fits)
+        support = np.flatnonzero(table.any(axis=0))
+        support = support[np.argsort(labels[support], kind="stable")]
 
+        self.support_, self.dual_coef_ = support.astype(np.int32), table[:, support]
+        self.n_support_ = np.bincount(labels[support], minlength=n_classes).astype(np.int32)
+        self.intercept_ = np.array([fit.intercept for fit in fits])
+        looked_up = is_precomputed(self.kernel) or is_callable(self.kernel)
+        self.support_vectors_ = np.empty((0, 0)) if looked_up else training.data[support]
+        if is_callable(self.kernel):
+            self.X_fit_ = training.data
+        if scipy.sparse.issparse(self.support_vectors_):
+            self.dual_coef_ = type(self.support_vectors_)(self.dual_coef_)
 
-def store_solution(estimator: Any, machine: Machine, training: Training, fits: list[Fit]) -> None:
-    """Set the attributes that describe the solution, in scikit-learn's layout."""
-    if not isinstance(machine, DualMachine):
-        store_landmarks(estimator, machine, training, fits)
-        return
-    labels = training.y if machine.classifies else np.zeros(len(training.y), int)
-    n_classes = len(estimator.classes_) if machine.classifies else 1
-    pack = partial(one_vs_one.pack, len(labels), training.problems, n_classes=max(n_classes, 2))
-    table, summaries = pack([fit.coef for fit in fits]), Summary.of_fits(fits)
-    support = np.flatnonzero(table.any(axis=0))
-    support = support[np.argsort(labels[support], kind="stable")]
-
-    estimator.support_, estimator.dual_coef_ = support.astype(np.int32), table[:, support]
-    estimator.n_support_ = np.bincount(labels[support], minlength=n_classes).astype(np.int32)
-    estimator.intercept_ = np.array([fit.intercept for fit in fits])
-    looked_up = is_precomputed(estimator.kernel) or is_callable(estimator.kernel)
-    estimator.support_vectors_ = np.empty((0, 0)) if looked_up else training.data[support]
-    if is_callable(estimator.kernel):
-        estimator.X_fit_ = training.data
-    if scipy.sparse.issparse(estimator.support_vectors_):
-        estimator.dual_coef_ = type(estimator.support_vectors_)(estimator.dual_coef_)
-
-    estimator.slacks_ = pack([each.slacks for each in summaries])[:, support]
-    estimator.at_bound_ = pack([each.bound for each in summaries])[:, support] > 0
-    totals = np.transpose([(each.norm, each.penalty, each.gap) for each in summaries]).copy()
-    estimator.squared_norm_, estimator.penalty_, estimator.gap_ = totals
-    estimator.violation_ = np.array([fit.violation for fit in fits])
-    estimator.n_rows_ = np.array([len(problem.rows) for problem in training.problems])
-    estimator.n_iter_ = fits[0].rounds
+        self.slacks_ = pack([each.slacks for each in summaries])[:, support]
+        self.at_bound_ = pack([each.bound for each in summaries])[:, support] > 0
+        totals = np.transpose([(each.norm, each.penalty, each.gap) for each in summaries]).copy()
+        self.squared_norm_, self.penalty_, self.gap_ = totals
+        self.violation_ = np.array([fit.violation for fit in fits])
+        self.n_rows_ = np.array([len(problem.rows) for problem in training.problems])
+        self.n_iter_ = fits[0].rounds
 
 
 def _print_progress(rounds: int, violation: float) -> None:

@@ -1,38 +1,30 @@
 """The support vector regressors."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from sklearn.base import RegressorMixin
 
-from jaxkern.estimators.base import check_fits, finish_fit, with_landmarks
-from jaxkern.estimators.inputs import checked_flag
-from jaxkern.estimators.svm import SupportVectorMachine, solve, store_solution
+from jaxkern.estimators.inputs import Training, checked_flag
+from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
 from jaxkern.machines.arguments import SHARE, hyperparameter
 from jaxkern.machines.duals import EpsilonTube, NuTube
-from jaxkern.machines.machine import Machine
+from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.targets import spread, tolerance_unit
 
 
 class Regressor(RegressorMixin, SupportVectorMachine):
     """One machine, whose value is the prediction."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to the rows of `X`. A whole weight equals that many copies of its row."""
-        machine, options = self._machine(), self._options()
-        training = self._training(X, y, sample_weight)
-        machine = with_landmarks(self, machine, training.y, training.weights)
-        # The machine's own tolerance is relative to the spread.
+    def _solve(self, machine: Machine, training: Training, inits: list[Fit] | None) -> list[Fit]:
+        # The user's tolerance is in the target's units, and the machine's relative to its spread.
         _, y, weights = training.problems[0]
-        tol = options.tol * float(tolerance_unit(y, weights) / spread(y, weights))
-        fits = solve(machine, training, dataclasses.replace(options, tol=tol))
-        check_fits(machine, training, options, fits)
-        store_solution(self, machine, training, fits)
-        finish_fit(self, training, fits)
-        return self
+        tol = training.options.tol * float(tolerance_unit(y, weights) / spread(y, weights))
+        options = dataclasses.replace(training.options, tol=tol)
+        return super()._solve(machine, dataclasses.replace(training, options=options), inits)
 
     def predict(self, X: Any) -> Float[np.ndarray, " m"]:
         """The fitted function on each row."""

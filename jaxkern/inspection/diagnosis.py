@@ -22,7 +22,7 @@ from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.estimators.wrappers import last_step
 from jaxkern.kernels.base import Kernel, Validity
 from jaxkern.kernels.sparse_input import dense
-from jaxkern.machines.dual_machine import Summary
+from jaxkern.machines.dual_machine import Summary, WarmStart
 from jaxkern.machines.model import Model
 from jaxkern.machines.problems import Problem
 from jaxkern.machines.radius import enclosing_balls, farthest
@@ -107,7 +107,9 @@ class Diagnosis:
         return "\n".join(f"{name:32}{text}" for name, text in lines.items() if text is not None)
 
 
-def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
+def diagnose(
+    model: Any, X: Any = None, confidence: float = 0.95
+) -> Diagnosis | dict[tuple, Diagnosis]:
     """The margin, support vectors, objectives and bounds of a fitted SVM.
 
     It gives a `Diagnosis`, or with more than two classes a dict of them by pair of classes.
@@ -129,7 +131,7 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must be between 0 and 1, but it is {confidence!r}.")
     model, X = last_step(model, X)
-    if isinstance(model, Model) and hasattr(model.warm, "dual"):
+    if isinstance(model, Model) and isinstance(model.warm, WarmStart):
         return _of_pure(jax.device_get(model), confidence)
     if not isinstance(model, SupportVectorMachine):
         raise TypeError(
@@ -137,10 +139,10 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
             f"but got {type(model).__name__}."
         )
     check_is_fitted(model)
-    if hasattr(model, "landmarks_"):
+    if model.has_landmarks:
         raise TypeError("diagnose needs support vectors, which a fit with n_landmarks lacks.")
     fitted = model.expansion()
-    ball = _ball(*_training_points(model, fitted, X), getattr(model, "fit_intercept", True))
+    ball = _ball(*_training_points(model, fitted, X), model.fit_intercept)
     found = [
         _diagnosis(model.support_, coef, summary, n_rows, ball, is_classifier(model), confidence)
         for coef, summary, n_rows in zip(
@@ -152,14 +154,16 @@ def diagnose(model: Any, X: Any = None, confidence: float = 0.95) -> Any:
     return dict(zip(itertools.combinations(model.classes_.tolist(), 2), found, strict=True))
 
 
-def _summaries(model: Any) -> list[Summary]:
+def _summaries(model: SupportVectorMachine) -> list[Summary]:
     """Each machine's solution on the support vectors."""
     slacks, bound = (dense(unpack(t, model.n_support_)).T for t in (model.slacks_, model.at_bound_))
     totals = (model.squared_norm_, model.penalty_, model.gap_, model.violation_)
     return list(map(Summary, slacks, bound, *map(np.ndarray.tolist, totals)))
 
 
-def _training_points(model: Any, fitted: Expansion, X: Any) -> tuple[Kernel, np.ndarray, bool]:
+def _training_points(
+    model: SupportVectorMachine, fitted: Expansion, X: Any
+) -> tuple[Kernel, np.ndarray, bool]:
     """The kernel and points of `X`, or else of the model's own rows, and whether those are all."""
     if X is None and is_precomputed(model.kernel_):
         raise ValueError("A model with a precomputed kernel keeps no rows. Pass its matrix as X.")

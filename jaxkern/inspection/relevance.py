@@ -1,5 +1,6 @@
 """What a fitted model depends on: each column's share, and the part of each term of its kernel."""
 
+import abc
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,8 @@ from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.base import MachineEstimator
-from jaxkern.estimators.expansion import Expansion
-from jaxkern.estimators.wrappers import feature_names, split_pipeline
+from jaxkern.estimators.expansion import Expansion, KernelModel
+from jaxkern.estimators.wrappers import feature_names, final_model, split_pipeline
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.sparse_input import dense, is_wide, mean_squares
 from jaxkern.machines.model import expansion, predict
@@ -30,6 +31,15 @@ _MOST_ENTRIES = 50_000_000
 _MOST_WORK, _FEWEST_ROWS = 2e10, 32
 # A change that no slope explains counts from this share of the standard deviation of the values.
 _JUMP = 1e-3
+
+
+class TableModel(KernelModel):
+    """A model that makes several features of a column, and so must add up their relevance."""
+
+    @property
+    @abc.abstractmethod
+    def relevance_(self) -> dict[str, float]:
+        """Each column's share of the model's variation, by name, largest first."""
 
 
 def relevance(model: Any) -> dict[str, float]:
@@ -50,11 +60,10 @@ def relevance(model: Any) -> dict[str, float]:
         'x0'
     """
     require_unforked()
-    model = getattr(model, "best_estimator_", model)
+    model = final_model(model)
     estimator = split_pipeline(model)[1]
     check_is_fitted(estimator)
-    # The automatic estimators know which of their features belong to one column.
-    if hasattr(estimator, "encoder_"):
+    if isinstance(estimator, TableModel):
         return estimator.relevance_
     if not isinstance(estimator, MachineEstimator) or not isinstance(estimator.kernel_, Kernel):
         raise TypeError(

@@ -12,9 +12,11 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from jaxkern.kernels.base import weigh_terms
 from jaxkern.plot.style import BLUE, GREY, INK, ORANGE, axes, literal, open_frame
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.setup import Setup, set_up
+from jaxkern.tuning.space import Setting
 
 # The factor by which the landscape reaches beyond the path.
 _REACH = 6.0
@@ -71,7 +73,9 @@ def landscape(
     loss = steps[-1]["loss_name"] if search.loss is None else search.loss
     model = SplitModel.of(tuned, X, y, metadata, search.cv).for_loss(loss)
     with jax.enable_x64(True):
-        losses = _losses(model, set_up(model, search, search.cv, loss), names, sides)
+        losses = _losses(
+            model, set_up(model, search.cv, loss, search.max_samples, search.n_jobs), names, sides
+        )
     # Even quantiles spend the colours on the valley, and not on the plateau around it.
     levels = np.unique(np.quantile(losses[np.isfinite(losses)], np.linspace(0, 1, 13) ** 1.3))
     ax = axes(ax)
@@ -100,8 +104,9 @@ def landscape(
 def _losses(
     model: SplitModel, setup: Setup, names: list[str], sides: np.ndarray
 ) -> Float[np.ndarray, "r r"]:
-    """The search's last criterion on a grid. Each fit starts from its neighbour's."""
-    best, criterion = setup.given, setup.criteria[-1]
+    """The search's criterion on a grid. Each fit starts from its neighbour's."""
+    best = Setting(weigh_terms(model.training.kernel), setup.machine, setup.marks)
+    criterion = setup.criterion
     inner = {given: own for own in best.parameters() for given in model.arguments(best, [own])}
     losses = np.empty((len(sides[1]), len(sides[0])))
     for row, second in enumerate(sides[1]):

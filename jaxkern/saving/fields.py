@@ -145,7 +145,3 @@ def restore(estimator: Any, state: dict[str, Any]) -> None:
         shapes = {np.shape(state[name]) for name in ("fill_", "center_", "factor_")}
         if shapes != {estimator.feature_sources().shape}:
             raise ValueError("the Preprocessor's arrays do not fit its columns")
-    if isinstance(estimator, Nystroem):
-        estimator._n_features_out = len(estimator.components_)
-    if isinstance(estimator, RandomFourierFeatures):
-        estimator._n_features_out = len(estimator.phases_)

@@ -1,14 +1,15 @@
 """The estimator that tunes another by gradient."""
 
 import copy
+import dataclasses
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 from joblib import wrap_non_picklable_objects
 from sklearn.base import (
@@ -21,7 +22,6 @@ from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter, Meth
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.inputs import forget_fit
 from jaxkern.inspection.relevance import relevance
 from jaxkern.kernels.domains import NON_NEGATIVE
@@ -31,23 +31,20 @@ from jaxkern.machines.model import Model
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import score_keys
 from jaxkern.search.scoring import (
-    Scores,
     default_score,
-    held_out_scores,
+    fold_scorer,
     nearest_loss,
-    refitted_scores,
     results,
     score_arguments,
     scorers,
-    scores_as_it_fits,
 )
-from jaxkern.search.setup import Setup, default_loss, digest, set_up, splits_of
-from jaxkern.solver.state import Status
+from jaxkern.search.setup import Setup, default_loss, set_up, splits_of
 from jaxkern.tuning.checkpoint import Checkpoint
-from jaxkern.tuning.held_out import HeldOut
-from jaxkern.tuning.objective import Evaluation, Objective, TuningFailed, history_entry
-from jaxkern.tuning.optimizers import LBFGS, Optax
-from jaxkern.tuning.stages import found_nothing, run_stages
+from jaxkern.tuning.criteria import Criterion
+from jaxkern.tuning.folds import is_splitter
+from jaxkern.tuning.objective import Evaluation
+from jaxkern.tuning.optimizers import Optax
+from jaxkern.tuning.tune import Budget, Step, Tuned, best_index
 
 
 def _has(method: str) -> Callable[[Any], bool]:
@@ -90,9 +87,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
     Attributes:
         best_estimator_: The estimator with `best_params_`, fitted on all rows.
         best_params_: The tuned values, under the names that `set_params` takes.
-        best_loss_: The loss there. It was optimised, so it flatters: see `nested_score`.
+        best_loss_: The loss there. It was minimised, so it is optimistic: see `nested_score`.
         best_index_: Its position in `history_` and `cv_results_`.
-        best_score_: Its mean score on the folds, which flatters too.
+        best_score_: Its mean score on the folds, which is optimistic too.
         cv_results_: As in `GridSearchCV`, with a candidate for each evaluation.
         history_: One dict per evaluation: `params`, `loss`, `loss_name`, `metric`, `metric_name`,
             `accepted` (the best so far), `status`, `stage`, `rows`, `seconds` and `scores`.
@@ -118,7 +115,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         tol: float = 1e-3,
         refit: Any = True,
         return_train_score: bool = False,
-        callback: Callable[[dict[str, Any]], Any] | None = None,
+        callback: Callable[[Step], object] | None = None,
         checkpoint: Any = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -149,12 +146,41 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             groups: Rows of one group stay in one fold. In the evidence they share a random effect.
             params: For a pipeline's steps, as `GridSearchCV` takes them.
         """
-        objective = self._fit(X, y, {"sample_weight": sample_weight, "groups": groups, **params})
-        if (
-            self.stop_reason_ == "converged"
-            and self.loss is self.scoring is None
-            and found_nothing(objective)
-        ):
+        budget = self._checked_budget()
+        forget_fit(self)
+        # The folds may be needed twice.
+        cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
+        metadata = {"sample_weight": sample_weight, "groups": groups, **params}
+        model = SplitModel.of(self.estimator, X, y, metadata, cv, self.scoring)
+        scoring = {} if self.scoring is None else scorers(model.model, self.scoring)
+        if is_splitter(cv) and not isinstance(cv, LeaveOneOut):
+            # A splitter without a seed must give the scores the same folds as the loss.
+            cv = splits_of(model, cv)
+
+        with with_progress(budget, self.verbose) as shown:
+            loss = self.loss
+            if loss is None and scoring:
+                deciding = scoring.get(self._deciding, next(iter(scoring.values())))
+                loss = nearest_loss(deciding, model)
+            if loss is None:
+                loss = default_loss(model, cv, self.max_samples, self.n_jobs, budget)
+            model = model.for_loss(loss)
+            tuned = self._tune(
+                set_up(model, cv, loss, self.max_samples, self.n_jobs), scoring, shown
+            )
+
+        self.history_, self.stop_reason_ = tuned.history, tuned.stop_reason
+        self.best_index_ = best_index(tuned.history)
+        self._choose()
+        best = self.history_[self.best_index_]
+        self.best_params_, self.best_loss_ = dict(best["params"]), best["loss"]
+        self.shrinkage_ = {model.prefix + name: width for name, width in tuned.widths.items()}
+        if self.refit:
+            began = time.perf_counter()
+            self.best_estimator_ = model.refit(self.best_params_, tuned)
+            self.refit_time_ = time.perf_counter() - began
+        by_default = self.loss is None and self.scoring is None
+        if by_default and tuned.found_nothing and tuned.stop_reason == "converged":
             warnings.warn(
                 "The tuned model is hardly better than guessing. If the features have unlike "
                 "scales, put a StandardScaler before it, or use Gaussian(per_feature=True).",
@@ -162,88 +188,24 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             )
         return self
 
-    def _fit(self, X: Any, y: Any, metadata: dict[str, Any]) -> Objective:
-        began = time.perf_counter()
-        forget_fit(self)
-        self._check_arguments()
-        # The folds may be needed twice.
-        cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
-        model = SplitModel.of(self.estimator, X, y, metadata, cv, self.scoring)
-        scoring = {} if self.scoring is None else scorers(model.model, self.scoring)
-        if hasattr(cv, "split") and not isinstance(cv, LeaveOneOut):
-            # A splitter without a seed must give the scores the same folds as the loss.
-            cv = splits_of(model, cv)
-        with jax.enable_x64(True), progress_bar() if self.verbose else nullcontext() as show:
-            loss = self.loss
-            if loss is None and scoring:
-                loss = nearest_loss(
-                    scoring.get(self._deciding, next(iter(scoring.values()))), model
-                )
-            loss = default_loss(model, self, cv) if loss is None else loss
-            model = model.for_loss(loss)
-            setup = set_up(model, self, cv, loss)
-            optimizer = (
-                LBFGS(self.tol) if self.optimizer is None else Optax(self.optimizer, self.tol)
-            )
-            checkpoint = None
-            if self.checkpoint is not None:
-                checkpoint = Checkpoint(self.checkpoint, digest(setup, model, self))
-            self.history_: list[dict[str, Any]] = []
-            score = self._scorer_of(setup, scoring)
-            record = partial(self._record, model, score, began, show)
-            objective = Objective(setup.centre, record, checkpoint)
-            try:
-                run_stages(setup.stages, objective, optimizer)
-                self.stop_reason_ = objective.stop_reason or "converged"
-            except KeyboardInterrupt:
-                if not self.history_ or objective.best.failed:
-                    raise
-                self.stop_reason_ = "interrupted"
-        if objective.best.failed:
-            cause = _cause(objective.best, setup)
-            raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
-        self._choose()
-        best = self.history_[self.best_index_]
-        self.best_params_, self.best_loss_ = dict(best["params"]), best["loss"]
-        self.shrinkage_ = {model.prefix + name: width for name, width in objective.widths.items()}
-        if self.refit:
-            began = time.perf_counter()
-            self.best_estimator_ = model.refit(self.best_params_)
-            self.refit_time_ = time.perf_counter() - began
-        return objective
+    def _tune(self, setup: Setup, scoring: dict[str, Any], budget: Budget) -> Tuned:
+        """Run the search, with the user's names and scores in its history."""
+        optimizer = None if self.optimizer is None else Optax(self.optimizer, self.tol)
+        checkpoint = None
+        if self.checkpoint is not None:
+            settings = self.tol, optimizer is None, self.return_train_score, self.scoring
+            checkpoint = Checkpoint(self.checkpoint, setup.fingerprint(*settings))
+        names, score = fold_scorer(setup, scoring, bool(self.return_train_score))
 
-    def _scorer_of(
-        self, setup: Setup, scoring: dict[str, Any]
-    ) -> Callable[[Objective, Evaluation, dict[str, Any]], Scores]:
-        """The function that scores an evaluation with its arguments on each fold."""
-        model, last = setup.data.model, setup.criteria[-1]
-        # The default scores can be had from the search's own fits.
-        own = not (scoring or self.return_train_score) and scores_as_it_fits(model)
-        own = own and (model.against_rest or not model.wrappers)
-        folds = [] if own else setup.data.folds()
-        if not (own or scoring):
-            scoring = {"score": default_score}
-        names = [f"test_{name}" for name in scoring or ["score"]]
-        names += [name.replace("test", "train", 1) for name in names] * self.return_train_score
-        names += ["fit_time", "score_time"] * (not own)
+        def annotate(step: Step, found: Evaluation, criterion: Criterion) -> None:
+            step["params"] = setup.data.model.arguments(found.setting, list(step["params"]))
+            if names and criterion is setup.criterion and not found.failed:
+                compute = partial(score, found, step["params"])
+                scores = checkpoint.array(compute) if checkpoint else compute()
+                step["scores"] = dict(zip(names, scores.tolist(), strict=True))
 
-        def score(objective: Objective, found: Evaluation, arguments: dict[str, Any]) -> Scores:
-            def compute() -> np.ndarray:
-                if own:
-                    return np.array([held_out_scores(cast(HeldOut, last), found)])
-                given = scoring, folds, bool(self.return_train_score)
-                scores = refitted_scores(model, arguments, *given)
-                return np.array([scores[name] for name in names])
-
-            if (
-                found.failed
-                or objective.criterion is not last
-                or (own and not isinstance(last, HeldOut))
-            ):
-                return {}
-            return dict(zip(names, objective.recalled(compute).tolist(), strict=True))
-
-        return score
+        tuned = setup.tune(budget, optimizer=optimizer, checkpoint=checkpoint, annotate=annotate)
+        return setup.check(tuned)
 
     def _choose(self) -> None:
         """With `scoring` or a function as `refit`, move `best_index_` from the lowest loss."""
@@ -261,13 +223,12 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
     def _deciding(self) -> str:
         return self.refit if self.multimetric_ and isinstance(self.refit, str) else "score"
 
-    def _check_arguments(self) -> None:
+    def _checked_budget(self) -> Budget:
+        """Check the search's own arguments, and start its clock."""
         whole_number("max_iter", self.max_iter, least=1, most=10**9)
         hyperparameter("tol", self.tol, NON_NEGATIVE)
         if self.max_time is not None:
             hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
-        if self.max_samples is not None:
-            whole_number("max_samples", self.max_samples, least=10, most=10**12)
         named = self.multimetric_ and self._deciding in self.scoring
         if self.multimetric_ and self.refit and not (named or callable(self.refit)):
             raise ValueError(
@@ -276,31 +237,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             )
         if not (self.callback is None or callable(self.callback)):
             raise TypeError(f"callback must be a function of one step, not {self.callback!r}.")
-
-    def _record(
-        self,
-        model: SplitModel,
-        score: Any,
-        began: float,
-        show: Any,
-        objective: Objective,
-        found: Evaluation,
-    ) -> str | None:
-        """Add an evaluation to `history_`, and give any reason to stop."""
-        arguments = model.arguments(found.setting, list(objective.space.axes))
-        step = history_entry(objective, found, arguments, time.perf_counter() - began)
-        if step["accepted"]:
-            self.best_index_ = len(self.history_)
-        self.history_.append(step)
-        step["scores"] = score(objective, found, arguments)
-        if show:
-            show(step)
-        if self.callback and self.callback(step) in (True,):
-            return "callback"
-        if len(self.history_) >= self.max_iter:
-            return "max_iter"
-        late = self.max_time is not None and time.perf_counter() - began > self.max_time
-        return "max_time" if late else None
+        seconds = math.inf if self.max_time is None else self.max_time
+        return Budget(self.max_iter, seconds, self.tol, self.callback)
 
     @property
     def cv_results_(self) -> dict[str, Any]:
@@ -429,19 +367,12 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         return copy.deepcopy(get_tags(self.estimator))
 
 
-def _cause(failed: Evaluation, setup: Setup) -> str:
-    """Why an evaluation has no loss."""
-    status, rows, model = failed.measure.status, setup.data.rows, setup.data.model
-    if status not in (Status.CONVERGED, Status.NOT_FINITE):
-        return status.explanation
-    columns = rows[getattr(failed.setting.machine, "landmarks", slice(None))]
-    cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
-    return locate_not_finite(failed.setting.kernel, model.training.X, rows, columns) or cause
-
-
 @contextmanager
-def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
-    """A callback that shows each step. The bar pulses, since a search stops by itself."""
+def with_progress(budget: Budget, verbose: bool) -> Iterator[Budget]:
+    """If `verbose`, the budget shows each step. The bar pulses, since a search stops by itself."""
+    if not verbose:
+        yield budget
+        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -449,12 +380,13 @@ def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
         task, best, count = progress.add_task("Tuning", total=None), "", 0
 
-        def show(step: dict[str, Any]) -> None:
+        def show(step: Step) -> object:
             nonlocal best, count
             count += 1
             if step["accepted"]:
                 best = f", {step['loss_name']} {step['loss']:.4g}"
             progress.update(task, description=f"Tuning ({step['stage']}): step {count}{best}")
+            return budget.callback and budget.callback(step)
 
-        yield show
+        yield dataclasses.replace(budget, callback=show)
         progress.update(task, total=1, completed=1)

@@ -14,7 +14,7 @@ from jaxkern.search.gradient_search import GradientSearchCV
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import on_pieces, on_rows, requested
 from jaxkern.search.scoring import checked_score, scorers, takes_weights
-from jaxkern.tuning.folds import deal, folds
+from jaxkern.tuning.folds import deal, folds, is_splitter
 
 
 class NestedScore(NamedTuple):
@@ -63,13 +63,13 @@ def nested_score(
             "of folds or a splitter."
         )
     if cv is None:
-        cv = search.cv if hasattr(search.cv, "split") else 5
+        cv = search.cv if is_splitter(search.cv) else 5
     search = clone(search).set_params(checkpoint=None, refit=True)
     y, _, _ = indexable(y, sample_weight, groups)
     metadata = {"sample_weight": sample_weight, "groups": groups, **params}
     # On all rows this only finds the observations and the machine's weights, and no score.
     model = SplitModel.of(
-        search.estimator, X, y, metadata, cv if hasattr(cv, "split") else search.cv, search.scoring
+        search.estimator, X, y, metadata, cv if is_splitter(cv) else search.cv, search.scoring
     )
     sample_weight = model.metadata.sample_weight if sample_weight is None else sample_weight
     weights = {} if sample_weight is None else {"sample_weight": sample_weight}

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Bool
 from sklearn import get_config
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array, get_tags, indexable
 
-from jaxkern.estimators.base import MachineEstimator
+from jaxkern.estimators.base import MachineEstimator, checked_training, fit_warm, problems_for
 from jaxkern.estimators.given import stacked, uses_given
 from jaxkern.estimators.inputs import (
     ROWS,
@@ -52,6 +52,7 @@ from jaxkern.tuning.copies import Observations
 from jaxkern.tuning.folds import Fold, FoldData, FoldPieces, merged
 from jaxkern.tuning.losses import is_robust
 from jaxkern.tuning.space import Setting
+from jaxkern.tuning.tune import Tuned
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,15 +67,15 @@ class SplitModel:
     """
 
     model: Any
-    head: Any
-    estimator: Any
+    head: Pipeline | None
+    estimator: MachineEstimator
     prefix: str
     X: Any
     y: Any
     metadata: Metadata
     features: Any
     training: Training
-    wrappers: list[Any]
+    wrappers: list[BaseEstimator]
 
     @property
     def fit_params(self) -> dict[str, Any]:
@@ -85,6 +86,11 @@ class SplitModel:
         if get_config()["enable_metadata_routing"]:
             return steps | {requested(self.estimator, "fit", "sample_weight"): weights}
         return steps | {fit_prefix(self.model) + "sample_weight": weights}
+
+    @property
+    def classes(self) -> Sequence[Any]:
+        """Those of the estimator. A regressor has none."""
+        return vars(self.estimator).get("classes_", ())
 
     @property
     def independent(self) -> bool:
@@ -197,12 +203,12 @@ class SplitModel:
         """A copy of the whole model, whose `fit` accepts the `fit_params`."""
         return with_default_requests(clone(self.model))
 
-    def refit(self, arguments: dict[str, Any]) -> Any:
-        """The model with these arguments, fitted on all rows."""
+    def refit(self, arguments: dict[str, Any], tuned: Tuned) -> BaseEstimator:
+        """The model with these arguments, fitted on all rows from where a search ended."""
         self.model.set_params(**arguments)
         if self.wrappers:
             return self.unfitted().fit(self.X, self.y, **self.fit_params)
-        self.estimator.fit(self.features, self.y, sample_weight=self.metadata.sample_weight)
+        fit_warm(self.estimator, self.features, self.y, self.metadata.sample_weight, tuned)
         return self.model
 
     def fold_data(
@@ -297,13 +303,15 @@ def _inner_targets(y: Any, wrapper: Any) -> np.ndarray:
     return y
 
 
-def _training(estimator: Any, X: Any, y: Any, weights: Any, wrappers: list[Any]) -> Training:
+def _training(
+    estimator: MachineEstimator, X: Any, y: Any, weights: Any, wrappers: list[Any]
+) -> Training:
     """The estimator's training data. Inside a wrapper, each column of `y` has its own problems."""
     if not wrappers or np.ndim(y) == 1:
-        return estimator._training(X, y, weights)
+        return checked_training(estimator, X, y, weights)
     varied = [column for column in y.T if (column != column[0]).any()] or [y[:, 0]]
-    training = estimator._training(X, varied[0], weights)
-    problems = [each for own in varied for each in estimator._problems(own, training.weights)[1]]
+    training = checked_training(estimator, X, varied[0], weights)
+    problems = [each for own in varied for each in problems_for(estimator, own, training.weights)]
     if is_classifier(estimator):
         # Folds are stratified by the combination of a row's labels.
         y = np.unique(y.astype(str), axis=0, return_inverse=True)[1].ravel()

@@ -4,11 +4,12 @@ import inspect
 import numbers
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+from jaxtyping import Float
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from jaxkern.estimators.inputs import count_rows
@@ -16,6 +17,8 @@ from jaxkern.estimators.wrappers import split_pipeline
 from jaxkern.runtime.threads import serial_blas
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import on_rows, score_requests
+from jaxkern.search.setup import Setup
+from jaxkern.tuning.criteria import HeldOutValues
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.losses import LOSSES
@@ -64,7 +67,7 @@ def scorers(model: Any, scoring: Any) -> dict[str, Any]:
 def nearest_loss(scorer: Any, model: SplitModel) -> str | None:
     """The name of the loss to descend for a scorer, or None for the default."""
     metric = getattr(getattr(scorer, "_score_func", None), "__name__", "")
-    options, classes = getattr(scorer, "_kwargs", {}), getattr(model.estimator, "classes_", [])
+    options, classes = getattr(scorer, "_kwargs", {}), model.classes
     name = next((loss for loss, metrics in _NEAREST.items() if metric in metrics.split()), None)
     if name is None or LOSSES[name].classifies != is_classifier(model.estimator):
         return None
@@ -76,7 +79,33 @@ def nearest_loss(scorer: Any, model: SplitModel) -> str | None:
     return None if LOSSES[name].binary and len(classes) > 2 else name
 
 
-def refitted_scores(
+def fold_scorer(
+    setup: Setup, scoring: dict[str, Any], train: bool
+) -> tuple[list[str], Callable[[Evaluation, dict[str, Any]], Float[np.ndarray, "s f"]]]:
+    """The names of a search's scores, and what gives them on each fold for one evaluation.
+
+    That also takes the evaluation's setting as the model's arguments. A criterion without folds has
+    no default score.
+    """
+    model, criterion = setup.data.model, setup.criterion
+    predicts_as_fitted = model.against_rest or not model.wrappers
+    if not (scoring or train) and predicts_as_fitted and _scores_as_it_fits(model):
+        # The default score can be had from the search's own fits.
+        if not isinstance(criterion, HeldOut):
+            return [], lambda *_: np.zeros((0, 0))
+        return ["test_score"], lambda found, _: np.array([_held_out_scores(criterion, found)])
+    named, folds = scoring or {"score": default_score}, setup.data.folds()
+    sides = ["test", "train"] if train else ["test"]
+    names = [f"{side}_{name}" for side in sides for name in named] + ["fit_time", "score_time"]
+
+    def score(_: Evaluation, arguments: dict[str, Any]) -> np.ndarray:
+        scores = _refitted_scores(model, arguments, named, folds, train)
+        return np.array([scores[name] for name in names])
+
+    return names, score
+
+
+def _refitted_scores(
     model: SplitModel,
     arguments: dict[str, Any],
     named: dict[str, Any],
@@ -118,7 +147,7 @@ def _metadata_for(scorer: Any, model: SplitModel) -> dict[str, Any]:
     return score_arguments(scorer, model.model, model.metadata.sample_weight, model.metadata.scores)
 
 
-def scores_as_it_fits(model: SplitModel) -> bool:
+def _scores_as_it_fits(model: SplitModel) -> bool:
     """Whether the default score has the machine's weights."""
     weights: Any = _metadata_for(default_score, model).get("sample_weight")
     return np.array_equal(weights, model.metadata.sample_weight)
@@ -139,48 +168,35 @@ def checked_score(score: Any) -> float:
 
 
 @serial_blas()
-def held_out_scores(criterion: HeldOut, found: Evaluation) -> list[float]:
+def _held_out_scores(criterion: HeldOut, found: Evaluation) -> list[float]:
     """Each fold's accuracy or R², from the fits that the search has made."""
-    unpaired = _accuracy_against_rest if criterion.loss.classifies else _r2
-    score = unpaired if criterion.labels is None else _accuracy
-    return [float(score(criterion, found, fold)) for fold in criterion.by_fold]
+    held_out, weights, scores = criterion.held_out(found.fits), criterion.sample_weights, []
+    for fold in criterion.by_fold:
+        own = [held_out[position] for position in fold]
+        if not criterion.loss.classifies:
+            scores.append(np.mean([_r2(each, weights[each.rows]) for each in own]))
+            continue
+        rows, y, values = map(
+            np.concatenate, zip(*((h.rows, h.y, h.values) for h in own), strict=True)
+        )
+        if criterion.labels is None:
+            # Each class has a machine against the rest, and the largest value wins.
+            order = np.argsort(-values, kind="stable")
+            largest = order[np.unique(rows[order], return_index=True)[1]]
+            wrong = rows[largest][y[largest] < 0]
+        else:
+            wrong = np.unique(rows[(values > 0) != (y > 0)])
+            if len(fold) > 1 and len(wrong):
+                # A row that loses one of its pairs may still win the vote.
+                wrong = wrong[_votes(criterion, found, fold, wrong) != criterion.labels[wrong]]
+        scores.append(1 - weights[wrong].sum() / weights[np.unique(rows)].sum())
+    return list(map(float, scores))
 
 
-def _held_out(criterion: HeldOut, found: Evaluation, position: int) -> list[np.ndarray]:
-    """One task's held-out rows, their targets and their values."""
-    task = criterion.tasks[position]
-    own = np.flatnonzero(task.held_out)
-    return [each[own] for each in (task.problem.rows, task.problem.y, found.fits[position].values)]
-
-
-def _r2(criterion: HeldOut, found: Evaluation, fold: list[int]) -> float:
-    """The mean over the targets."""
-    scores = []
-    for rows, y, values in (_held_out(criterion, found, position) for position in fold):
-        weights = criterion.sample_weights[rows]
-        total = weights @ (y - np.average(y, weights=weights)) ** 2
-        scores.append(1 - weights @ (y - values) ** 2 / total if total else np.nan)
-    return float(np.mean(scores))
-
-
-def _accuracy_against_rest(criterion: HeldOut, found: Evaluation, fold: list[int]) -> float:
-    each = (_held_out(criterion, found, position) for position in fold)
-    rows, y, values = map(np.concatenate, zip(*each, strict=True))
-    order = np.argsort(-values, kind="stable")
-    rows, largest = np.unique(rows[order], return_index=True)
-    return float(np.average(y[order[largest]] > 0, weights=criterion.sample_weights[rows]))
-
-
-def _accuracy(criterion: HeldOut, found: Evaluation, fold: list[int]) -> float:
-    assert criterion.labels is not None
-    each = (_held_out(criterion, found, position) for position in fold)
-    rows, y, values = map(np.concatenate, zip(*each, strict=True))
-    weights = criterion.sample_weights
-    wrong = np.unique(rows[(values > 0) != (y > 0)])
-    if len(fold) > 1 and len(wrong):
-        # A row that loses one of its pairs may still win the vote.
-        wrong = wrong[_votes(criterion, found, fold, wrong) != criterion.labels[wrong]]
-    return 1 - weights[wrong].sum() / weights[np.unique(rows)].sum()
+def _r2(held_out: HeldOutValues, weights: np.ndarray) -> float:
+    y, values = held_out.y, held_out.values
+    total = weights @ (y - np.average(y, weights=weights)) ** 2
+    return 1 - weights @ (y - values) ** 2 / total if total else np.nan
 
 
 def _votes(criterion: HeldOut, found: Evaluation, fold: list[int], rows: np.ndarray) -> np.ndarray:

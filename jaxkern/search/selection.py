@@ -4,12 +4,13 @@ import dataclasses
 import numbers
 import time
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.multiclass import type_of_target
 
@@ -21,13 +22,15 @@ from jaxkern.kernels.catalogue.dot import Linear, Polynomial
 from jaxkern.kernels.catalogue.radial import Gaussian, Laplace, Matern
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.search.gradient_search import GradientSearchCV
+from jaxkern.search.gradient_search import with_progress
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import requested
+from jaxkern.search.setup import default_loss, set_up
 from jaxkern.tuning.folds import folds
 from jaxkern.tuning.held_out import HeldOut, standard_error
 from jaxkern.tuning.objective import TuningFailed
 from jaxkern.tuning.shrinkage import NOISE
+from jaxkern.tuning.tune import Budget, Tuned
 
 # The most formulas in one expression.
 _LARGEST = 3
@@ -42,7 +45,7 @@ class Candidate(NamedTuple):
 
     Attributes:
         kernel: As it was proposed. `params` holds its tuned values.
-        loss: Its validation loss, which was optimised and so flatters.
+        loss: Its validation loss, which was minimised and so is optimistic.
         size: The number of tuned values.
         behind: How far it trails the leader in nats per row, after each paid for its parameters.
         noise: The standard error of that, from the two kernels' losses on the same rows.
@@ -81,12 +84,36 @@ class KernelSelection:
 
 
 class _Trial(NamedTuple):
+    """A candidate before it is compared.
+
+    Attributes:
+        cost: Its loss in nats per row, with Akaike's correction.
+        by_row: Each held-out row's part in the loss.
+        counts: The observations in each of those rows.
+        refit: Fits its model on all rows.
+    """
+
     kernel: Kernel
-    search: GradientSearchCV
+    params: dict[str, Any]
+    loss: float
     size: int
     cost: float
     by_row: Float[np.ndarray, " n"]
     counts: Float[np.ndarray, " n"]
+    refit: Callable[[], BaseEstimator]
+
+    @classmethod
+    def of(cls, kernel: Kernel, model: SplitModel, tuned: Tuned) -> Self:
+        criterion = tuned.criterion
+        assert isinstance(criterion, HeldOut)
+        params = model.arguments(tuned.setting, list(tuned.history[0]["params"]))
+        # Each free parameter lowers the loss by one nat in expectation.
+        correction = tuned.n_parameters + NOISE * tuned.degrees_of_freedom
+        cost = (tuned.measure.nats + correction) / criterion.count
+        by_row, refit = criterion.nats_by_row(tuned.fits), partial(model.refit, params, tuned)
+        return cls(
+            kernel, params, tuned.measure.loss, tuned.size, cost, by_row, criterion.validated, refit
+        )
 
 
 def select_kernel(
@@ -132,15 +159,19 @@ def select_kernel(
         # Every candidate must meet the same folds, even from a splitter without a seed.
         cv = folds(y, cv, metadata.pop(requested(cv, "split", "groups"), None), X)
     _, _, prefix = split_pipeline(estimator)
-    settings = {"cv": cv, "max_samples": max_samples, "n_jobs": n_jobs, "verbose": verbose}
     trials: list[_Trial] = []
-    complete, failures = True, []
+    complete, failures, loss = True, [], None
     for kernel in _proposals(candidates, trials):
-        model = clone(estimator).set_params(**{prefix + "kernel": kernel})
-        left = max(deadline - time.perf_counter(), 0)
-        search = GradientSearchCV(model, max_time=left, refit=False, **settings)
+        budget = Budget(seconds=max(deadline - time.perf_counter(), 0))
         try:
-            trial = _try(kernel, search, X, y, metadata)
+            candidate = clone(estimator).set_params(**{prefix + "kernel": kernel})
+            model = SplitModel.of(candidate, X, y, metadata, cv)
+            # The first search chooses the loss, and all candidates must be judged by one.
+            chosen = loss or default_loss(model, cv, max_samples, n_jobs, budget)
+            model = model.for_loss(chosen)
+            setup = set_up(model, cv, chosen, max_samples, n_jobs)
+            with with_progress(budget, verbose) as shown:
+                tuned = setup.check(setup.tune(shown))
         except TuningFailed as error:
             failures.append((kernel, error))
             continue
@@ -149,23 +180,19 @@ def select_kernel(
                 raise
             complete = False
             break
-        complete = search.stop_reason_ in ("converged", "max_iter")
-        # The first search chooses the loss, and all candidates must be judged by one.
-        settings["loss"] = search.history_[-1]["loss_name"]
+        complete, loss = tuned.stop_reason in ("converged", "max_iter"), chosen
         # A search that was cut short is no fair rival, but it is better than nothing.
         if complete or not trials:
-            trials.append(trial)
+            trials.append(_Trial.of(kernel, model, tuned))
         if not complete:
             break
     if failures and not trials:
         raise failures[0][1]
     for kernel, failure in failures:
         warnings.warn(f"{kernel!r} is not in the ranking. {failure}", stacklevel=2)
-    ranking = [candidate for candidate, _ in _rank(trials)]
-    search = _rank(trials)[0][1].search
-    final = SplitModel.of(search.estimator, X, y, metadata, cv).for_loss(settings["loss"])
-    model = final.refit(ranking[0].params)
-    return KernelSelection(split_pipeline(model)[1].kernel, model, ranking, complete)
+    ranking, (winner, *_) = zip(*_rank(trials), strict=True)
+    fitted = winner.refit()
+    return KernelSelection(split_pipeline(fitted)[1].kernel, fitted, list(ranking), complete)
 
 
 def _families() -> list[Kernel]:
@@ -210,25 +237,13 @@ def _proposals(candidates: list[Kernel], trials: list[_Trial]) -> Iterator[Kerne
             return
 
 
-def _try(kernel: Kernel, search: GradientSearchCV, *data: Any) -> _Trial:
-    objective = search._fit(*data)
-    assert isinstance(objective.criterion, HeldOut)
-    # Akaike's correction: each free parameter flatters the loss by one nat.
-    degrees_of_freedom = len(objective.space.axes) + NOISE * objective.degrees_of_freedom
-    cost = (objective.best.measure.nats + degrees_of_freedom) / objective.criterion.count
-    by_row = objective.criterion.nats_by_row(objective.best.fits)
-    return _Trial(
-        kernel, search, len(objective.space.centre), cost, by_row, objective.criterion.validated
-    )
-
-
 def _rank(trials: list[_Trial]) -> list[tuple[Candidate, _Trial]]:
     leader, ranked = min(trials, key=lambda trial: trial.cost), []
     for trial in trials:
         noise = standard_error(trial.by_row - leader.by_row, trial.counts)
-        found = trial.search.best_params_, trial.search.best_loss_
         behind = trial.cost - leader.cost
-        ranked.append((Candidate(trial.kernel, *found, trial.size, behind, noise), trial))
+        found = Candidate(trial.kernel, trial.params, trial.loss, trial.size, behind, noise)
+        ranked.append((found, trial))
     # Of equally simple ones, `min` takes that which was proposed first.
     chosen = min(
         (p for p in ranked if p[0].behind <= _NOISES * p[0].noise), key=lambda p: p[0].size

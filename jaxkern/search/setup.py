@@ -1,211 +1,171 @@
-"""From a model, its data and a search's arguments to the criteria and the stages of the search."""
+"""From a model, its data and a search's arguments to what the tuner is given."""
 
 import dataclasses
 import inspect
-import itertools
 import numbers
 import re
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Int
 from sklearn.model_selection import LeaveOneOut
 
-from jaxkern.estimators.base import mesh_of, with_landmarks
-from jaxkern.estimators.inputs import copyable_rows
-from jaxkern.kernels.base import Kernel, weigh_terms
+from jaxkern.estimators.base import MachineEstimator, with_landmarks
+from jaxkern.estimators.finite import locate_not_finite
+from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.coordinates import is_tuned
-from jaxkern.kernels.domains import unmark
-from jaxkern.kernels.parameters import describe
-from jaxkern.machines.dual_machine import DualMachine
+from jaxkern.kernels.domains import Mark, unmark
+from jaxkern.kernels.parameters import describe, whole_number
 from jaxkern.machines.duals import SoftMargin
 from jaxkern.machines.gaussian_process import GaussianProcess
-from jaxkern.machines.problems import Problem, Rows, TrainingSet
+from jaxkern.machines.machine import Machine
 from jaxkern.machines.repeats import Points
 from jaxkern.machines.ridge import Ridge
-from jaxkern.machines.targets import is_outlier, squared_deviations, subsample
+from jaxkern.machines.targets import subsample
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.solver.host import Options
+from jaxkern.solver.state import Status
 from jaxkern.tuning.checkpoint import fingerprint
 from jaxkern.tuning.copies import first_equal
-from jaxkern.tuning.criteria import ALIGNED_ROWS, Alignment, Criterion, RadiusMargin
-from jaxkern.tuning.evidence import Evidence, MixedModel
+from jaxkern.tuning.criteria import Alignment, Criterion, RadiusMargin
+from jaxkern.tuning.evidence import Evidence
 from jaxkern.tuning.folds import (
     Fold,
-    FoldData,
+    Problems,
     deal,
     folds,
     folds_among,
     group_numbers,
-    make_tasks,
     merged,
     restrict,
 )
-from jaxkern.tuning.held_out import HeldOut, LeftOut, UnitFree
+from jaxkern.tuning.held_out import HeldOut, cross_validation
 from jaxkern.tuning.losses import as_loss
-from jaxkern.tuning.objective import Evaluation, Objective
-from jaxkern.tuning.optimizers import LBFGS
-from jaxkern.tuning.space import KERNEL, Setting, Space
-from jaxkern.tuning.stages import Stage, run_stages, stages_for, untied_stages
-from jaxkern.tuning.start import is_length, natural_start, variance_ratio, with_equal_lengths
+from jaxkern.tuning.objective import TuningFailed
+from jaxkern.tuning.outliers import loss_for_outliers, outliers_error
+from jaxkern.tuning.start import is_length
+from jaxkern.tuning.tune import Budget, Tuned, tune
 
 _FOLDS = 5
-# A problem of more than three times this many rows is first tuned on this many. For a smaller one,
-# compiling for a second shape costs more than it saves.
-_SUBSAMPLE = 2048
-# Starts that differ by less than this in every coordinate are not both tried.
-_SAME = 0.2
-# The features explain the outlying targets once the held-out squared error of all rows falls below
-# this share of the outlying ones' squared deviation.
-_UNEXPLAINED = 0.75
-_MOST_EVALUATIONS = 30
-# More outlying targets than this share are a heavy tail, on which even clipped squares are noisy.
-_HEAVY_TAIL = 0.01
 
 
 class TuningRows(NamedTuple):
-    """The rows that a search tunes on. `problems` number them from zero.
+    """The rows that a search tunes on. The `problems` number them from zero.
 
     Attributes:
         model: The user's, or if a weight is shared among folds, that with a row for each share.
         rows: Their positions among its training rows.
-        counts: The observations that each stands for.
         folds: Gives the folds of all its training rows.
         closed_form: Whether each row is left out by itself, without a refit.
     """
 
     model: SplitModel
-    rows: np.ndarray
-    X: Any
-    y: np.ndarray
-    weights: np.ndarray
-    problems: list[Problem]
-    counts: np.ndarray
+    rows: Int[np.ndarray, " n"]
+    problems: Problems
     folds: Callable[[], list[Fold]]
     closed_form: bool
 
 
-class Setup(NamedTuple):
-    """What a search runs.
-
-    Attributes:
-        given: The user's values.
-        centre: The data's start.
-        criteria: Those that the stages use. The last one gives the result.
-    """
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What the tuner is given for a user's model. The attributes are the arguments of `tune`."""
 
     data: TuningRows
-    given: Setting
-    centre: Setting
-    criteria: list[Criterion]
-    stages: list[Stage]
+    machine: Machine
+    criterion: Criterion
+    kernel_criterion: Criterion | None = None
+
+    @property
+    def marks(self) -> dict[str, Mark]:
+        arguments = vars(self.data.model.estimator)
+        return {name: unmark(arguments[name])[1] for name in self.machine.hyperparameters}
+
+    def tune(self, budget: Budget, **options: Any) -> Tuned:
+        """Run the search, with any further `options` of `tune`."""
+        model, problems = self.data.model, self.data.problems
+        return tune(
+            model.training.kernel,
+            self.machine,
+            problems,
+            self.criterion,
+            budget,
+            marks=self.marks,
+            try_given=_has_own_start(model.estimator, self.machine),
+            kernel_criterion=self.kernel_criterion,
+            **options,
+        )
+
+    def check(self, tuned: Tuned) -> Tuned:
+        """The result, or an error that says why no evaluation had a loss."""
+        if not tuned.failed:
+            return tuned
+        status, rows = tuned.measure.status, self.data.rows
+        cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
+        if status in (Status.CONVERGED, Status.NOT_FINITE):
+            columns = rows[getattr(self.machine, "landmarks", slice(None))]
+            X = self.data.model.training.X
+            cause = locate_not_finite(tuned.setting.kernel, X, rows, columns) or cause
+        raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
+
+    def fingerprint(self, *settings: object) -> str:
+        """A digest of all that decides where the search goes, with a search's own `settings`."""
+        model = self.data.model
+        kernel, options = model.estimator.kernel, model.training.options
+        criteria = [each for each in (self.kernel_criterion, self.criterion) if each is not None]
+        return fingerprint(
+            [[criterion.inputs(), criterion.names] for criterion in criteria],
+            [_looked_up(node) for node in model.training.kernel.walk()],
+            repr(kernel) if isinstance(kernel, Kernel | str) else "callable",
+            [repr(self.machine), jax.tree.leaves(self.machine), repr(self.marks)],
+            [options.tol, options.max_rounds, re.sub(r" at 0x\w+", "", repr(settings))],
+        )
 
 
-def set_up(model: SplitModel, search: Any, cv: Any, loss: Any) -> Setup:
-    """The search by this loss and on these folds, with the other arguments of `search`."""
-    points = None
-    if isinstance(loss, str) and loss == "evidence":
-        data, points = _tuning_points(model, cv, search.max_samples)
-    else:
-        data = _tuning_rows(model, cv, search.max_samples)
-    model, estimator = data.model, model.estimator
-    machine = with_landmarks(estimator, estimator._machine(), data.y, data.weights)
-    marks = {name: unmark(getattr(estimator, name))[1] for name in machine.hyperparameters}
-    given = Setting(weigh_terms(model.training.kernel), machine, marks)
-    options = estimator._options()
-    tol = max(options.tol, machine.tuning_tol)
-    options = dataclasses.replace(options, tol=tol, n_jobs=search.n_jobs)
-
-    whole, X = Problem(data.rows, data.y, data.weights), model.training.X
-    kept = copyable_rows(data.weights, X.shape[1]) if isinstance(X, Rows) else slice(None)
-    sample = Problem(*(part[kept] for part in whole)).data(X)
-    centre = natural_start(given, sample)
-    if points is not None:
-        centre = MixedModel.starting(centre, points).for_plain_fit(points)
-    space, unlike = Space(centre.parameters()), variance_ratio(sample)
-    everything = space.mask(space.axes)
-    # The evidence moves each length by itself, and so needs no start with equal ones.
-    candidates = [with_equal_lengths(centre)] if points is None else []
-    candidates += [centre.values() | own for own in _own_starts(estimator, given, sample)]
-    starts = _starts(space, candidates)
-
-    criteria: list[Criterion]
-    if isinstance(loss, str) and loss == "alignment":
-        # Alignment knows no machine, so that is tuned afterwards, on folds.
-        of_kernel = space.mask([name for name in space.axes if name.startswith(KERNEL)])
-        criteria = [
-            _alignment(data, machine.classifies),
-            *_held_out(model, data, machine, options, None),
-        ]
-        stages = stages_for(criteria[:1], starts, of_kernel, unlike)
-        stages += stages_for(criteria[1:], [], ~of_kernel, unlike)
-        return Setup(data, given, centre, criteria, stages)
-    if points is not None:
-        smaller = partial(subsample, data.y, classifies=machine.classifies)
-        criteria = Evidence.growing(data.X, points, smaller, search.n_jobs)
-        return Setup(data, given, centre, criteria, untied_stages(criteria, starts, everything))
-    if isinstance(loss, str) and loss == "radius_margin":
+@jax.enable_x64(True)
+def set_up(
+    model: SplitModel, cv: Any, loss: Any, max_samples: int | None, n_jobs: int | None
+) -> Setup:
+    """The search by this loss and on these folds. The arguments are `GradientSearchCV`'s."""
+    if max_samples is not None:
+        whole_number("max_samples", max_samples, least=10, most=10**12)
+    name = loss if isinstance(loss, str) else None
+    if name == "evidence":
+        data, points = _tuning_points(model, cv, max_samples)
+        evidence = Evidence(data.problems.X, points, n_jobs, for_plain_fit=True)
+        return Setup(data, model.training.machine, evidence)
+    data = _tuning_rows(model, cv, max_samples)
+    problems, training = data.problems, data.model.training
+    machine = with_landmarks(model.estimator, training.machine, problems.y, problems.weights)
+    tol = max(training.options.tol, machine.tuning_tol)
+    options = dataclasses.replace(training.options, tol=tol, n_jobs=n_jobs)
+    if name == "radius_margin":
         if type(machine) is not SoftMargin:
             raise ValueError("The radius-margin bound is for an exact SVC. Use the default loss.")
-        criteria = [RadiusMargin(data.X, data.problems, options, mesh_of(estimator))]
-    else:
-        criteria = _held_out(model, data, machine, options, loss)
-    return Setup(data, given, centre, criteria, stages_for(criteria, starts, everything, unlike))
+        return Setup(data, machine, RadiusMargin(problems, options, training.matrix.mesh))
+    if name == "alignment":
+        # Alignment knows no machine, so that is tuned afterwards, on folds.
+        alignment = Alignment(problems, machine.classifies)
+        return Setup(data, machine, _held_out(data, machine, options, None), alignment)
+    return Setup(data, machine, _held_out(data, machine, options, loss))
 
 
-def digest(setup: Setup, model: SplitModel, search: Any) -> str:
-    """A fingerprint of all that decides where the search goes."""
-    kernel, machine = model.estimator.kernel, setup.given.machine
-    options = model.estimator._options()
-    return fingerprint(
-        [criterion.inputs() for criterion in setup.criteria],
-        [_looked_up(node) for node in model.training.kernel.walk()],
-        repr(kernel) if isinstance(kernel, Kernel | str) else "callable",
-        [repr(machine), jax.tree.leaves(machine), repr(setup.given.marks)],
-        [[criterion.names for criterion in setup.criteria], search.tol, search.optimizer is None],
-        [options.tol, options.max_rounds, search.return_train_score],
-        re.sub(r" at 0x\w+", "", repr(search.scoring)),
-    )
-
-
-def default_loss(model: SplitModel, search: Any, cv: Any) -> str:
-    """The name of the loss that `loss=None` stands for. It may take half of `search.max_time`.
-
-    Outlying targets may be slips, which must not decide a search, or the very thing to predict,
-    such as the top of a peak. The targets alone cannot tell which. A short search on the squared
-    error can, since it predicts held-out targets only of the second kind.
-    """
-    if model.estimator._machine().classifies:
+def default_loss(
+    model: SplitModel, cv: Any, max_samples: int | None, n_jobs: int | None, budget: Budget
+) -> str:
+    """The name of the loss that `loss=None` stands for. It may take half of the budget's time."""
+    if model.training.machine.classifies:
         return "log_loss"
-    if _outliers_error(model.training.problems) == 0:
+    if not outliers_error(model.training.problems):
         return "huber"
-    setup, began = set_up(model, search, cv, "squared_error"), time.perf_counter()
-    counter, goal = itertools.count(1), _UNEXPLAINED * _outliers_error(setup.data.problems)
-
-    def observe(trial: Objective, found: Evaluation) -> str | None:
-        if trial.criterion is setup.criteria[-1] and trial.best.measure.loss < goal:
-            return "explained"
-        late = search.max_time is not None and time.perf_counter() - began > search.max_time / 2
-        return "unexplained" if late or not goal or next(counter) >= _MOST_EVALUATIONS else None
-
-    trial = Objective(setup.centre, observe)
-    run_stages(setup.stages, trial, LBFGS(search.tol))
-    if trial.stop_reason == "explained":
-        return "squared_error"
-    if isinstance(model.estimator._machine(), Ridge):
+    trial = set_up(model, cv, "squared_error", max_samples, n_jobs)
+    loss = loss_for_outliers(trial.tune, trial.data.problems.each, trial.criterion, budget)
+    if loss != "squared_error" and isinstance(model.training.machine, Ridge):
         # Least squares predicts a mean. A robust loss would tune it towards the median.
         return "huber" if model.lone_outliers().any() else "squared_error"
-    outliers = np.concatenate([is_outlier(each.y, each.weights) for each in setup.data.problems])
-    return "absolute_error" if outliers.sum() > max(1, _HEAVY_TAIL * len(outliers)) else "huber"
-
-
-def _outliers_error(problems: list[Problem]) -> float:
-    """The outliers' part of the median's mean squared error, or zero if it is the smaller."""
-    rest, outliers = np.sum([squared_deviations(p.y, p.weights) for p in problems], axis=0)
-    return float(outliers / sum(p.weights.sum() for p in problems)) if outliers > rest else 0.0
+    return loss
 
 
 def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningRows:
@@ -228,7 +188,7 @@ def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningR
         same[pieces.rows] = pieces.rows[first_equal(keys)]
         counts = np.bincount(same[pieces.rows], pieces.counts, len(same)).round()
         counts = counts.clip(max=1) if closed_form else counts
-    training, classifies = model.training, model.estimator._machine().classifies
+    training, classifies = model.training, model.training.machine.classifies
     targets, problems = _targets(model), [merged(problem, same) for problem in training.problems]
     weights = np.bincount(same, training.weights, len(same))
     rows, distinct = np.flatnonzero(training.weights), np.flatnonzero(weights)
@@ -236,16 +196,16 @@ def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningR
         rows = distinct[subsample(targets[distinct], max_samples, classifies)]
     problems = [p._replace(rows=np.searchsorted(rows, p.rows)) for p in restrict(problems, rows)]
     X = training.X if len(rows) == len(targets) else training.X[rows]
-    per_row = X, targets[rows], weights[rows], problems, counts[rows]
-    return TuningRows(model, rows, *per_row, splits, closed_form)
+    found = Problems(X, targets[rows], weights[rows], problems, counts[rows])
+    return TuningRows(model, rows, found, splits, closed_form)
 
 
 def _tuning_points(
     model: SplitModel, cv: Any, max_samples: int | None
 ) -> tuple[TuningRows, Points]:
     """The distinct rows for the evidence, and the same as `Points` that are numbered from zero."""
-    training, machine = model.training, model.estimator._machine()
-    exact = getattr(model.estimator, "n_landmarks", None) is None
+    training, machine = model.training, model.training.machine
+    exact = model.estimator.n_landmarks is None
     penalised = not isinstance(machine, Ridge) or machine.alpha > 0
     if not (isinstance(machine, GaussianProcess) and exact and penalised):
         raise ValueError(
@@ -259,8 +219,8 @@ def _tuning_points(
         points = points.take(subsample(strata[points.rows], max_samples, machine.classifies))
     rows, points = points.rows, dataclasses.replace(points, rows=np.arange(len(points)))
     y = strata[rows] if machine.classifies else points.means[:, 0]
-    per_row = training.X[rows], y, points.weights, points.problems(), points.counts
-    return TuningRows(model, rows, *per_row, partial(splits_of, model, cv), False), points
+    problems = Problems(training.X[rows], y, points.weights, points.problems(), points.counts)
+    return TuningRows(model, rows, problems, partial(splits_of, model, cv), False), points
 
 
 def _points(model: SplitModel) -> Points:
@@ -273,7 +233,7 @@ def _points(model: SplitModel) -> Points:
     rows, _, weights = problems[0]
     identical, targets = observations.identical[rows], np.column_stack([p.y for p in problems])
     if groups is not None:
-        groups = group_numbers(groups, len(model.training.y))[rows]
+        groups = group_numbers(groups, model.training.weights > 0)[rows]
     # Weights that are all below one, such as shares, give only proportions.
     unit = min(np.bincount(identical, weights).max(), 1)
     points, _ = Points.of(identical, targets, weights / unit, groups)
@@ -284,58 +244,17 @@ def _points(model: SplitModel) -> Points:
     return dataclasses.replace(points, rows=rows, weights=unit * points.weights, counts=counts)
 
 
-def _own_starts(estimator: Any, given: Setting, sample: TrainingSet) -> list[dict[str, Any]]:
-    """The user's values, if any. A good length must not be lost with a C that does not suit it."""
-    if not _has_own_start(estimator):
-        return []
-    return [natural_start(given, sample, keep_lengths=True).values(), given.values()]
-
-
-def _starts(space: Space, candidates: list[dict[str, Any]]) -> list[np.ndarray]:
-    """The data's start, and the candidates that differ from it and from each other."""
-    starts = [space.centre]
-    for point in map(space.encode, candidates):
-        if all(np.abs(point - known).max(initial=0) > _SAME for known in starts):
-            starts.append(point)
-    return starts
-
-
-def _alignment(data: TuningRows, classifies: bool) -> Alignment:
-    problems = restrict(data.problems, subsample(data.y, ALIGNED_ROWS, classifies))
-    if not classifies:
-        # Alignment is a sum of squares, so even clipped outliers could decide it.
-        problems = [restrict([p], p.rows[~is_outlier(p.y, p.weights)])[0] for p in problems]
-    return Alignment(data.X, problems)
-
-
-def _held_out(
-    model: SplitModel, data: TuningRows, machine: Any, options: Options, loss: Any
-) -> list[Criterion]:
-    """The criterion on all rows that are used, after any on a subsample."""
-    n_rows, classifies, mesh = len(data.rows), machine.classifies, mesh_of(model.estimator)
-    loss = as_loss(loss, classifies, len(getattr(model.estimator, "classes_", ())))
-    kind: type[HeldOut]
-    if data.closed_form:
-        kind, splits, tables = LeftOut, [(np.arange(n_rows),) * 2], [FoldData(data.X)]
-    else:
-        kind = UnitFree if isinstance(machine, DualMachine) and not classifies else HeldOut
+def _held_out(data: TuningRows, machine: Machine, options: Options, loss: Any) -> HeldOut:
+    model, problems = data.model, data.problems
+    loss, splits, tables = as_loss(loss, machine.classifies, len(model.classes)), None, None
+    if not data.closed_form:
         splits = folds_among(data.folds(), data.rows)
-        tables = list(model.fold_data(data.X, data.rows, splits, getattr(machine, "landmarks", ())))
-    criteria: list[Criterion] = []
-    largest, labels = (
-        max(len(p.rows) for p in data.problems),
-        data.y if classifies and not model.independent else None,
-    )
-    for size in [_SUBSAMPLE * n_rows // largest] * (largest > 3 * _SUBSAMPLE) + [n_rows]:
-        problems = restrict(data.problems, subsample(data.y, size, classifies))
-        if tasks := make_tasks(tables, problems, splits, classifies):
-            criteria.append(kind(tasks, loss, options, labels, data.weights, mesh, data.counts))
-    if not criteria:
-        raise ValueError(
-            "No fold can be both trained and validated. A classifier needs two classes among "
-            "a fold's training rows: use more rows, or shuffled folds."
+        tables = list(
+            model.fold_data(problems.X, data.rows, splits, getattr(machine, "landmarks", ()))
         )
-    return criteria
+    labels = problems.y if machine.classifies and not model.independent else None
+    mesh = model.training.matrix.mesh
+    return cross_validation(machine, problems, splits, loss, options, tables, labels, mesh)
 
 
 def splits_of(model: SplitModel, cv: Any) -> list[Fold]:
@@ -358,7 +277,7 @@ def _chooses_folds(model: SplitModel, cv: Any) -> bool:
 def _has_closed_form(model: SplitModel, cv: Any) -> bool:
     """Whether leaving out single rows is allowed, and needs no refit."""
     return (
-        isinstance(model.estimator._machine(), Ridge)
+        isinstance(model.training.machine, Ridge)
         and model.estimator.n_landmarks is None
         and isinstance(cv, LeaveOneOut | None)
         and model.metadata.groups is None
@@ -374,10 +293,10 @@ def _looked_up(kernel: Kernel) -> list[Any]:
     return [getattr(kernel, f.name) for f in dataclasses.fields(kernel) if "data" in f.metadata]
 
 
-def _has_own_start(estimator: Any) -> bool:
+def _has_own_start(estimator: MachineEstimator, machine: Machine) -> bool:
     """Whether the user gave a value that `natural_start` replaces."""
     arguments = inspect.signature(type(estimator)).parameters
-    for name in estimator._machine().hyperparameters:
+    for name in machine.hyperparameters:
         if name not in arguments or np.any(getattr(estimator, name) != arguments[name].default):
             return True
     if not isinstance(estimator.kernel, Kernel):

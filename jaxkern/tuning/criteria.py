@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.duals import SoftMargin
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.radius import enclosing_balls
+from jaxkern.machines.targets import is_outlier, subsample
 from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.arrays import pad
@@ -25,13 +26,14 @@ from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import in_threads
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status, counts
+from jaxkern.tuning.folds import Problems, restrict
 from jaxkern.tuning.space import Setting
 
 Gradient: TypeAlias = tuple[Kernel, Machine]
 # A trial that needs this many times the rounds of the fit it started from counts as failed.
 _PATIENCE = 30
 # The Gram matrix is stored, so alignment is estimated on at most this many rows.
-ALIGNED_ROWS = 2048
+_ALIGNED_ROWS = 2048
 
 
 class Measure(NamedTuple):
@@ -50,6 +52,21 @@ class Measure(NamedTuple):
     status: Status
 
 
+class HeldOutValues(NamedTuple):
+    """The values of one problem's fit on one fold, on the rows that it did not see.
+
+    Attributes:
+        problem: The problem's number.
+        mean: Its mean value on all the problem's rows, seen or not.
+    """
+
+    problem: int
+    rows: Int[np.ndarray, " v"]
+    y: Float[np.ndarray, " v"]
+    values: Float[np.ndarray, " v"]
+    mean: float
+
+
 class Criterion(abc.ABC):
     """A loss of a setting, evaluated from Python.
 
@@ -57,11 +74,13 @@ class Criterion(abc.ABC):
         count: The number of rows that it judges by.
         names: What its loss and its metric are called.
         width: That of the prior on lengths per feature, if the criterion cannot estimate it.
+        smooth: Whether one descent finds its minimum, so that no others need be looked for.
     """
 
     count: int
     names: tuple[str, str]
     width: ClassVar[float] = 0.5
+    smooth: ClassVar[bool] = False
 
     @abc.abstractmethod
     def fit(self, setting: Setting, near: list[Any] | None) -> list[Any]:
@@ -74,6 +93,22 @@ class Criterion(abc.ABC):
     @abc.abstractmethod
     def gradients(self, setting: Setting, fits: list[Any]) -> list[Gradient]:
         """Parts that sum to the gradient of `nats`."""
+
+    def extended(self, setting: Setting) -> Setting:
+        """A starting `setting`, with any parameters of the criterion's own."""
+        return setting
+
+    def on_samples(self, problems: Problems, classifies: bool) -> list["Criterion"]:
+        """The same criterion on fewer rows, if descending that first saves time."""
+        return []
+
+    def held_out(self, fits: list[Any]) -> list[HeldOutValues]:
+        """Those of each problem on each fold, if it has folds."""
+        return []
+
+    def warm_starts(self, fits: list[Any], problems: Sequence[Problem]) -> list[Fit] | None:
+        """Some of the `fits`, if fits to all rows of these problems can start from them."""
+        return None
 
     def inputs(self) -> Any:
         """A pytree of the data that it judges by, for a checkpoint's fingerprint."""
@@ -96,6 +131,10 @@ def with_round_limit(options: Options, near: Sequence[Fit] | None) -> Options:
     return dataclasses.replace(options, max_rounds=min(limit, options.max_rounds))
 
 
+def _count_rows(problems: Sequence[Problem]) -> int:
+    return len(np.unique(np.concatenate([problem.rows for problem in problems])))
+
+
 class Alignment(Criterion):
     """One minus the problems' mean centred alignment (Cortes, Mohri and Rostamizadeh, 2012).
 
@@ -104,9 +143,12 @@ class Alignment(Criterion):
 
     names = ("alignment", "alignment")
 
-    def __init__(self, X: Float[np.ndarray, "n d"], problems: Sequence[Problem]) -> None:
-        self.X, self.problems = X, problems
-        self.count = len(np.unique(np.concatenate([problem.rows for problem in problems])))
+    def __init__(self, problems: Problems, classifies: bool) -> None:
+        each = restrict(problems.each, subsample(problems.y, _ALIGNED_ROWS, classifies))
+        if not classifies:
+            # Alignment is a sum of squares, so even winsorized outliers could decide it.
+            each = [restrict([p], p.rows[~is_outlier(p.y, p.weights)])[0] for p in each]
+        self.X, self.problems, self.count = problems.X, each, _count_rows(each)
 
     def inputs(self) -> Any:
         return self.X, self.problems
@@ -152,15 +194,9 @@ class RadiusMargin(Criterion):
 
     names = ("radius_margin", "radius_margin")
 
-    def __init__(
-        self,
-        X: Float[np.ndarray, "n d"],
-        problems: Sequence[Problem],
-        options: Options,
-        mesh: Mesh | None = None,
-    ) -> None:
-        self.X, self.problems, self.options, self.mesh = X, problems, options, mesh
-        self.count = len(np.unique(np.concatenate([problem.rows for problem in problems])))
+    def __init__(self, problems: Problems, options: Options, mesh: Mesh | None = None) -> None:
+        self.X, self.problems, self.options, self.mesh = problems.X, problems.each, options, mesh
+        self.count = _count_rows(self.problems)
 
     def inputs(self) -> Any:
         return self.X, self.problems

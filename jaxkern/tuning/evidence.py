@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -14,9 +14,11 @@ from jaxkern.kernels.parameters import Declaration, Parameter
 from jaxkern.machines.gaussian_process import GaussianProcess, add_outer, enough_memory
 from jaxkern.machines.machine import Machine
 from jaxkern.machines.repeats import Points
+from jaxkern.machines.targets import subsample
 from jaxkern.operators.tiled import Tiled
 from jaxkern.solver.state import Status
 from jaxkern.tuning.criteria import Criterion, Measure
+from jaxkern.tuning.folds import Problems
 from jaxkern.tuning.space import Setting
 
 # Targets without noise would lead the search to where rounding decides. This is the most that the
@@ -107,24 +109,38 @@ class Evidence(Criterion):
 
     That is the log loss of predicting each row from those before it. So it is a validation loss,
     which takes one fit in place of one for each fold, and is smoother than theirs.
+
+    Args:
+        for_plain_fit: Whether the tuned machine will be fitted without random effects.
     """
 
     names = ("evidence", "evidence")
     # It charges for every length that it uses, so they need less shrinkage than on folds.
     width: ClassVar[float] = 2.0
+    smooth: ClassVar[bool] = True
 
-    def __init__(self, X: Any, points: Points, n_jobs: int | None, heaviest: float = 0) -> None:
+    def __init__(
+        self,
+        X: Float[np.ndarray, "n d"],
+        points: Points,
+        n_jobs: int | None,
+        for_plain_fit: bool = False,
+    ) -> None:
         self.X, self.points, self.n_jobs, self.count = X, points, n_jobs, len(points)
-        self._heaviest = max(heaviest, points.counts.max())
+        self.for_plain_fit, self._heaviest = for_plain_fit, points.counts.max()
 
-    @classmethod
-    def growing(
-        cls, X: Any, points: Points, sample: Callable[[int], np.ndarray], n_jobs: int | None
-    ) -> list[Criterion]:
-        """That of all the points, after that of a `sample` of them if they are many."""
-        first = [points.take(sample(_SUBSAMPLE))] if len(points) > 1.5 * _SUBSAMPLE else []
+    def extended(self, setting: Setting) -> MixedModel:
+        model = MixedModel.starting(setting, self.points)
+        return model.for_plain_fit(self.points) if self.for_plain_fit else model
+
+    def on_samples(self, problems: Problems, classifies: bool) -> list[Criterion]:
+        if self.count <= 1.5 * _SUBSAMPLE:
+            return []
+        sample = self.points.take(subsample(problems.y, _SUBSAMPLE, classifies))
+        smaller = Evidence(self.X, sample, self.n_jobs)
         # A setting that is allowed on the sample must be allowed on all points.
-        return [cls(X, some, n_jobs, points.counts.max()) for some in [*first, points]]
+        smaller._heaviest = self._heaviest
+        return [smaller]
 
     def inputs(self) -> Any:
         return self.X, self.points.problems(), self.points.squares, dict(self.points.effects)

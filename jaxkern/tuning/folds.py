@@ -6,10 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int
+import pandas as pd
+from jaxtyping import ArrayLike, Bool, Float, Int
 
-from jaxkern.kernels.base import Kernel
-from jaxkern.machines.problems import Problem
+from jaxkern.kernels.base import (
+    Kernel,
+)
+from jaxkern.kernels.sparse_input import (
+    PART,
+)
+from jaxkern.machines.problems import Problem, Rows, TrainingSet
 from jaxkern.tuning.copies import Observations
 
 Fold: TypeAlias = tuple[Int[np.ndarray, " t"], Int[np.ndarray, " v"]]
@@ -39,17 +45,22 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
             raise ValueError(f"X has {size} rows, but y has {len(y)}.")
         found = Observations.single(np.ones(len(y), int)) if X is None else Observations.of(X, y)
         return deal(found, y, int(cv)).splits()
-    if isinstance(cv, str) or not (hasattr(cv, "split") or np.iterable(cv)):
+    if isinstance(cv, str) or not (is_splitter(cv) or np.iterable(cv)):
         raise ValueError(
             "cv must be a number of folds, a scikit-learn splitter or pairs of training and "
             f"validation rows, but it is {cv!r}."
         )
-    if hasattr(cv, "split"):
+    if is_splitter(cv):
         cv = cv.split(rows[:, None] if X is None else X, y, groups)
     pairs = [(_numbers(train, rows), _numbers(validation, rows)) for train, validation in cv]
     if not pairs:
         raise ValueError("cv gave no folds. A generator can be used only once: pass a list.")
     return pairs
+
+
+def is_splitter(cv: object) -> bool:
+    """Whether it follows scikit-learn's protocol for splitters, which has no base class."""
+    return hasattr(cv, "split") and not isinstance(cv, str)
 
 
 class FoldPieces(NamedTuple):
@@ -113,7 +124,7 @@ def _pairs(fold: Int[np.ndarray, " n"]) -> list[Fold]:
 
 
 def _deal(y: np.ndarray, count: int, seed: int = 0) -> Int[np.ndarray, " n"]:
-    """Each row's fold, from dealing out the rows like cards, sorted by target."""
+    """Each row's stratified fold: the rows are sorted by target, and go to each fold in turn."""
     fold, shuffled = np.empty(len(y), int), np.random.default_rng(seed).permutation(len(y))
     order = np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")
     fold[shuffled[order]] = np.arange(len(y)) % count
@@ -137,16 +148,29 @@ def _deal_counts(
     return table
 
 
-def group_numbers(groups: Any, n_rows: int) -> Int[np.ndarray, " n"]:
-    """Each row's group as a number from zero."""
-    if np.shape(groups) != (n_rows,):
-        raise ValueError(f"groups must have one entry per row, {n_rows}, not {np.shape(groups)}.")
-    return np.unique(groups, return_inverse=True)[1]
+def group_numbers(groups: ArrayLike, used: Bool[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    """Each row's group as a number from zero. Only a row that is not `used` may lack one."""
+    # `cv_loss` does not wait for this import.
+
+    # NumPy would make text of a NaN in a list of names.
+    has_gaps = isinstance(groups, list) and np.any(pd.isna(groups))
+    groups = np.asarray(groups, object if has_gaps else None)
+    if groups.shape != used.shape:
+        raise ValueError(
+            f"groups must have one entry for each of the {len(used)} rows, as X['patient'] has, "
+            f"but its shape is {groups.shape}."
+        )
+    numbers = pd.factorize(groups, sort=True)[0]
+    for position in np.flatnonzero((numbers < 0) & used)[:1]:
+        raise ValueError(
+            f"groups is missing at position {position}. Give each such row its group, or a new one."
+        )
+    return numbers
 
 
 def _deal_groups(y: np.ndarray, count: int, groups: Any) -> Int[np.ndarray, " n"]:
     """Each row's fold, from dealing out whole groups by the target of their first row."""
-    group = group_numbers(groups, len(y))
+    group = group_numbers(groups, np.ones(len(y), bool))
     first = np.unique(group, return_index=True)[1]
     _check_count(count, len(first), "groups")
     return _deal(y[first], count)[group]
@@ -166,6 +190,30 @@ def _numbers(chosen: Any, rows: np.ndarray) -> np.ndarray:
         return rows[np.asarray(chosen)]
     except IndexError as error:
         raise ValueError(f"A fold does not fit the {len(rows)} rows of the data: {error}") from None
+
+
+class Problems(NamedTuple):
+    """The problems that one kernel and machine are tuned for, on the rows of one table.
+
+    Attributes:
+        X: The points that the kernel takes. For a low-rank machine they may be `Rows`.
+        y: Each row's class number or first target. Samples are stratified by it.
+        weights: Each row's, without class weights.
+        counts: The observations that each row stands for. None means one.
+    """
+
+    X: Float[np.ndarray, "n d"]
+    y: np.ndarray
+    weights: Float[np.ndarray, " n"]
+    each: list[Problem]
+    counts: Float[np.ndarray, " n"] | None = None
+
+    def training_set(self) -> TrainingSet:
+        """The rows, or of a mapped file as many as can be copied."""
+        rows = np.arange(len(self.y))
+        if isinstance(self.X, Rows):
+            rows = copyable_rows(self.weights, self.X.shape[1])
+        return Problem(rows, self.y[rows], self.weights[rows]).data(self.X)
 
 
 class FoldData(NamedTuple):
@@ -197,6 +245,17 @@ class Task:
     fold: int = 0
     index: int = 0
 
+    def is_usable(self, classifies: bool) -> bool:
+        """Whether it has rows to validate, and rows to train on, of both classes if it has any."""
+        targets = self.problem.y[self.problem.weights > 0]
+        return bool(self.held_out.any() and len(targets) and (not classifies or np.ptp(targets)))
+
+    def on_rows(self, rows: np.ndarray) -> "Task":
+        """The same on some of the table's rows only."""
+        kept = np.isin(self.problem.rows, rows)
+        problem = Problem(*(part[kept] for part in self.problem))
+        return dataclasses.replace(self, problem=problem, held_out=self.held_out[kept])
+
 
 def make_tasks(
     tables: Iterable[FoldData],
@@ -204,7 +263,7 @@ def make_tasks(
     folds: Sequence[Fold],
     classifies: bool,
 ) -> list[Task]:
-    """Every problem on every fold, less those that lack a class or have nothing to validate."""
+    """Every problem on every fold, as far as that is usable."""
     tasks = []
     for number, (table, fold) in enumerate(zip(tables, folds, strict=True)):
         train, validation = (np.bincount(rows, minlength=len(table.X)) for rows in fold)
@@ -212,12 +271,8 @@ def make_tasks(
             weights, held_out = (
                 problem.weights * count[problem.rows] for count in (train, validation)
             )
-            targets = problem.y[weights > 0]
-            if held_out.any() and len(targets) and (not classifies or np.ptp(targets) > 0):
-                tasks.append(
-                    Task(table, problem._replace(weights=weights), held_out, number, index)
-                )
-    return tasks
+            tasks.append(Task(table, problem._replace(weights=weights), held_out, number, index))
+    return [task for task in tasks if task.is_usable(classifies)]
 
 
 def restrict(problems: Sequence[Problem], rows: np.ndarray) -> list[Problem]:
@@ -236,3 +291,11 @@ def merged(problem: Problem, same: np.ndarray) -> Problem:
     y = problem.y[first]
     y = y + np.bincount(group, problem.weights * (problem.y - y[group])) / weights
     return Problem(problem.rows[first[order]], y[order], weights[order])
+
+
+def copyable_rows(weights: Float[np.ndarray, " n"], n_features: int) -> np.ndarray:
+    """The rows with weight, or as many drawn from them as can be copied at once."""
+    rows, most = np.flatnonzero(weights), max(PART // n_features, 4096)
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

@@ -21,21 +21,25 @@ from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.polish import polished
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.ridge import Ridge, values_back
-from jaxkern.machines.targets import spread, winsorize
+from jaxkern.machines.targets import spread, subsample, winsorize
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import in_threads
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status, counts
-from jaxkern.tuning.criteria import Criterion, Gradient, Measure, with_round_limit
-from jaxkern.tuning.folds import Task
+from jaxkern.tuning.criteria import Criterion, Gradient, HeldOutValues, Measure, with_round_limit
+from jaxkern.tuning.folds import Fold, FoldData, Problems, Task, make_tasks
 from jaxkern.tuning.losses import Loss, as_loss
 from jaxkern.tuning.space import Setting
 
+# `UnitFree` rounds what the solver is given to one part in this many.
 _GRID = 2.0**30
 
 # The fewest rows from which a standard error is trusted.
 _LEAST_RACED = 30
+# A problem of more than three times this many rows is first tuned on this many. For a smaller one,
+# compiling for a second shape costs more than it saves.
+_SUBSAMPLE = 2048
 
 
 @dataclasses.dataclass
@@ -80,6 +84,33 @@ class HeldOut(Criterion):
         self._folds = self._pool([np.full(len(task.held_out), task.fold) for task in self.tasks])
         self._last: tuple[Setting | None, dict[int, Tiled]] = None, {}
         self.names, self._scale = (self.loss.name, self.loss.metric_name), 0.0
+
+    def on_samples(self, problems: Problems, classifies: bool) -> list[Criterion]:
+        largest = max(len(problem.rows) for problem in problems.each)
+        if largest <= 3 * _SUBSAMPLE:
+            return []
+        rows = subsample(problems.y, _SUBSAMPLE * len(problems.y) // largest, classifies)
+        tasks = [task.on_rows(rows) for task in self.tasks]
+        tasks = [task for task in tasks if task.is_usable(classifies)]
+        return [dataclasses.replace(self, tasks=tasks)] if tasks else []
+
+    def held_out(self, fits: list[Fit]) -> list[HeldOutValues]:
+        found = []
+        for task, fit in zip(self.tasks, fits, strict=True):
+            (rows, y, _), own = task.problem, np.flatnonzero(task.held_out)
+            mean = float(fit.values[: len(rows)].mean())
+            found.append(HeldOutValues(task.index, rows[own], y[own], fit.values[own], mean))
+        return found
+
+    def warm_starts(self, fits: list[Fit], problems: Sequence[Problem]) -> list[Fit] | None:
+        """Each problem's fit on its last fold, which of folds in time has the most rows."""
+        last = {task.index: k for k, task in enumerate(self.tasks)}
+        if len(last) == len(problems) and all(
+            np.array_equal(self.tasks[k].problem.rows, problems[index].rows)
+            for index, k in last.items()
+        ):
+            return [fits[last[index]] for index in range(len(problems))]
+        return None
 
     def inputs(self) -> Any:
         tables = [self.tasks[some[0]].table.X for some in self._by_table]
@@ -246,6 +277,36 @@ class HeldOut(Criterion):
         return np.concatenate(own)[self._tested]
 
 
+def cross_validation(
+    machine: Machine,
+    problems: Problems,
+    folds: Sequence[Fold] | None,
+    loss: Loss,
+    options: Options,
+    tables: Sequence[FoldData] | None = None,
+    labels: Int[np.ndarray, " n"] | None = None,
+    mesh: Mesh | None = None,
+) -> HeldOut:
+    """The criterion of a loss on folds, of the kind that suits the machine.
+
+    Args:
+        folds: None asks for kernel ridge's leave-one-out error in closed form.
+        tables: What the kernel sees in each fold, if that is not `problems.X`.
+        labels: As for `HeldOut`.
+    """
+    kind = UnitFree if isinstance(machine, DualMachine) and not machine.classifies else HeldOut
+    if folds is None:
+        everything = np.arange(len(problems.y))
+        kind, folds = LeftOut, [(everything, everything)]
+    tables = [FoldData(problems.X)] * len(folds) if tables is None else tables
+    if not (tasks := make_tasks(tables, problems.each, folds, machine.classifies)):
+        raise ValueError(
+            "No fold can be both trained and validated. A classifier needs two classes among "
+            "a fold's training rows: use more rows, or shuffled folds."
+        )
+    return kind(tasks, loss, options, labels, problems.weights, mesh, problems.counts)
+
+
 def standard_error(sums: Float[np.ndarray, " m"], counts: Float[np.ndarray, " m"]) -> float:
     """That of a mean over observations, given the `sums` of so many equal ones."""
     deviations = sums / counts - sums.sum() / counts.sum()
@@ -267,6 +328,9 @@ def _loss_and_slope(loss: Any, values: Array, y: Array, weights: Array) -> tuple
 
 class LeftOut(HeldOut):
     """Kernel ridge's leave-one-out error, from one inverse. A task validates on all its rows."""
+
+    def warm_starts(self, fits: list[Fit], problems: Sequence[Problem]) -> None:
+        return None
 
     def _train(self, machine: Any, *arguments: Any) -> list[Fit]:
         return _LeavingOut(machine.alpha).train(*arguments)
@@ -293,7 +357,12 @@ _left_out_values = host_jit()(Ridge.leave_one_out)
 
 
 class UnitFree(HeldOut):
-    """For the machines with a tube. Only a fit's values and violation are in the target's units."""
+    """Regression folds that are solved in units of the targets' spread, for the SVMs.
+
+    Rounding makes the same problem in other units stop at another point within the tolerance, and
+    the descent would magnify that. Here the solver is given the same bits whatever the units. Only
+    a fit's values and violation are in the target's units.
+    """
 
     def _standard(self, setting: Setting) -> tuple[Machine, Kernel]:
         """In standard units, and without the last digits, which the division disturbs."""

@@ -10,18 +10,16 @@ import math
 import numbers
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.special import expit
 
 from jaxkern.machines.targets import fence
-from jaxkern.solver.arrays import constant, namespace, while_loop
-
-Vector: TypeAlias = Float[Any, " n"]
+from jaxkern.solver.arrays import constant, namespace
+from jaxkern.tuning.calibration import Vector, logistic, scaled_logits, smoothed_targets
 
 # A row counts as positive by the sigmoid of this many times its log odds.
 _SHARPNESS = 2.0
@@ -31,7 +29,6 @@ _CELLS = 512
 # The recall that one unit of missing precision costs, and the precision over which that sets in.
 _SHORTFALL_PRICE = 5.0
 _SHORTFALL_BLUR = 0.002
-_MAX_NEWTON_STEPS = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,53 +76,10 @@ def log_loss(values: Vector, y: Vector, weights: Vector) -> Any:
 
 def log_likelihood(values: Vector, y: Vector, weights: Vector) -> tuple[Vector, Vector]:
     """The `likelihood` of `log_loss`."""
-    (logits, slope), targets = _calibrated(values, y, weights), smoothed_targets(y, weights)
+    (logits, slope), targets = scaled_logits(values, y, weights), smoothed_targets(y, weights)
     terms = namespace(logits).logaddexp(0, logits) - targets * logits
     # The slope is at its optimum, so its own change does not move the loss.
-    return terms, weights / weights.sum() * (_sigmoid(logits) - targets) * slope
-
-
-def smoothed_targets(y: Any, weights: Any, counts: Any = None) -> Any:
-    """Platt's targets, which keep the slope finite. It takes NumPy or JAX arrays.
-
-    Args:
-        counts: The observations that each row stands for. None means one, if it has weight.
-    """
-    counts = (weights > 0).astype(y.dtype) if counts is None else counts
-    positives, negatives = (namespace(y).where(side, counts, 0).sum() for side in (y > 0, y < 0))
-    return namespace(y).where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-
-
-def _calibrated(values: Vector, y: Vector, weights: Vector) -> tuple[Vector, Any]:
-    """The best log odds that are a multiple of the values, and that multiple."""
-    xp, share, targets = namespace(values), weights / weights.sum(), smoothed_targets(y, weights)
-    values = xp.where(weights > 0, values, 0)
-    size = constant(xp, abs(values).max())
-    size = xp.where(size > 0, size, 1)
-    values, known = values / size, constant(xp, (values / size, share, targets))
-
-    def newton(slope: Any, values: Vector, share: Vector, targets: Vector) -> Any:
-        chance = _sigmoid(slope * values)
-        rise = (share * values * (chance - targets)).sum()
-        bend = (share * values**2 * chance * (1 - chance)).sum()
-        return xp.maximum(slope - rise / xp.where(bend > 0, bend, 1), 0)
-
-    # The derivative in the slope is concave, so Newton's method climbs to its root from zero.
-    zero, enough = xp.zeros((), values.dtype), 1 - xp.finfo(values.dtype).eps ** 0.5
-    slope = while_loop(
-        xp,
-        lambda carry: (carry[1] < enough * carry[0]) & (carry[2] < _MAX_NEWTON_STEPS),
-        lambda carry: (newton(carry[0], *known), carry[0], carry[2] + 1),
-        (zero, zero - 1, 0),
-    )[0]
-    # On the live values, one more step gives the slope its first derivative, and two its second.
-    for _ in range(0 if xp is np else 2):
-        slope = newton(slope, values, share, targets)
-    return slope * values, slope / size
-
-
-def _sigmoid(logits: Vector) -> Vector:
-    return expit(logits) if namespace(logits) is np else jax.nn.sigmoid(logits)
+    return terms, weights / weights.sum() * (logistic(logits) - targets) * slope
 
 
 def _mean(terms: Vector, weights: Vector) -> Any:
@@ -216,7 +170,7 @@ def recall_loss(precision: float, values: Array, y: Array, weights: Array) -> Fl
 
 
 def _wrong(values: Array, y: Array, weights: Array) -> Float[Array, " n"]:
-    return jax.nn.sigmoid(-_SHARPNESS * y * _calibrated(values, y, weights)[0])
+    return jax.nn.sigmoid(-_SHARPNESS * y * scaled_logits(values, y, weights)[0])
 
 
 def _sides(y: Array, weights: Array) -> tuple[Array, Array]:

@@ -140,22 +140,3 @@ class Objective:
 
         saved = self._checkpoint and self._checkpoint.evaluation(point, compute, near is None)
         return Evaluation(point, setting, *(saved or compute()))
-
-
-def history_entry(
-    objective: Objective, found: Evaluation, params: dict[str, Any], seconds: float
-) -> dict[str, Any]:
-    """The latest evaluation as an entry of `history_`, without scores."""
-    return {
-        "params": params,
-        "loss": found.measure.loss,
-        "loss_name": objective.criterion.names[0],
-        "metric": found.measure.metric,
-        "metric_name": objective.criterion.names[1],
-        "accepted": found is objective.best and not found.failed,
-        "status": found.measure.status,
-        "stage": objective.stage,
-        "rows": objective.criterion.count,
-        "seconds": seconds,
-        "scores": {},
-    }

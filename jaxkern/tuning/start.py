@@ -1,7 +1,7 @@
 """A starting point that follows the units of the data."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,12 @@ from jaxkern.kernels.parameters import Parameter, describe, spread_shared, subst
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.threads import host_settings
-from jaxkern.tuning.space import KERNEL, Setting
+from jaxkern.tuning.space import KERNEL, Setting, Space
 
 # Rows on which the size of a kernel's values is estimated.
 _SAMPLE = 256
+# Starts that differ by less than this in every coordinate are not both tried.
+_SAME = 0.2
 
 
 def is_length(parameter: Parameter) -> bool:
@@ -60,6 +62,15 @@ def with_equal_lengths(setting: Setting) -> dict[str, Any]:
         if is_length(found) and np.all(np.asarray(found.value) > 0):
             values[name] = np.mean(found.value ** (2 / power)) ** (power / 2)
     return values
+
+
+def distinct_starts(space: Space, others: Iterable[Mapping[str, Any]]) -> list[np.ndarray]:
+    """The space's centre, and the other values that differ from it and from each other."""
+    starts = [space.centre]
+    for point in map(space.encode, others):
+        if all(np.abs(point - known).max(initial=0) > _SAME for known in starts):
+            starts.append(point)
+    return starts
 
 
 def variance_ratio(data: TrainingSet) -> float:

@@ -12,7 +12,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import TimeSeriesSplit
 
 import jaxkern as jk
-from jaxkern.auto import recipe
+from jaxkern.auto import plan
+from jaxkern.machines import cost
 
 
 def table(count, seed):
@@ -238,7 +239,7 @@ def test_ctrl_c_leaves_the_best_model_so_far():
 @pytest.mark.parametrize("kind", [jk.AutoClassifier, jk.AutoRegressor])
 def test_many_rows(kind, limits, machines, words, monkeypatch):
     for name, value in ({"_SAMPLE": (100, 200)} | limits).items():
-        monkeypatch.setattr(recipe, name, value)
+        monkeypatch.setattr(cost if name == "LONG_SECONDS" else plan, name, value)
     y, truth = (
         t if kind is jk.AutoRegressor else np.digitize(t, [-1, 1]) for t in (NEW_TRUTH, TRUTH)
     )

@@ -16,10 +16,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import jaxkern as jk
-from jaxkern.estimators import inputs
+from jaxkern.estimators.base import checked_training
 from jaxkern.kernels import sparse_input
 from jaxkern.machines.nystrom import host, matrix
 from jaxkern.machines.problems import Rows
+from jaxkern.tuning import folds
 from jaxkern.tuning.checkpoint import fingerprint
 
 
@@ -112,7 +113,7 @@ def test_the_gap_bounds_the_distance_from_libsvms_objective(table):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int16])
 def test_a_mapped_file_is_never_copied(tmp_path, monkeypatch, dtype):
-    for module in (inputs, sparse_input):
+    for module in (folds, sparse_input):
         monkeypatch.setattr(module, "PART", 2**10)
     X = (100 * np.random.default_rng(0).normal(size=(40_000, 256))).astype(dtype)
     y = X[:, 0] > 0
@@ -238,4 +239,4 @@ def test_a_slow_exact_fit_says_so_before_it_starts(kind, n_rows):
     for model in kind(), jk.GradientSearchCV(kind()):
         with pytest.raises(jk.SlowFitWarning, match=rf"{n_rows:,} rows.*n_landmarks"):
             model.fit(X, y)
-    kind()._training(X[:20_000], y[:20_000], None)
+    checked_training(kind(), X[:20_000], y[:20_000], None)

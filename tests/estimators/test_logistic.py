@@ -18,6 +18,7 @@ from jaxkern.machines.problems import Problem
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.setup import set_up
 from jaxkern.tuning.objective import Objective
+from jaxkern.tuning.tune import Budget
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 X, THREE = make_classification(90, 3, n_informative=3, n_redundant=0, n_classes=3, random_state=0)
@@ -47,9 +48,9 @@ def test_an_indefinite_kernel_is_an_error():
 
 def objective_of(estimator, y, loss, X=X, **metadata):
     model = SplitModel.of(estimator, X, y, metadata, None)
-    setup = set_up(model, jk.GradientSearchCV(estimator), None, loss)
-    objective = Objective(setup.centre, lambda *_: None)
-    objective.restart(setup.criteria[-1], objective.space.centre)
+    setup = set_up(model, None, loss, None, None)
+    objective = Objective(setup.tune(Budget(evaluations=1)).setting, lambda *_: None)
+    objective.restart(setup.criterion, objective.space.centre)
     return objective
 
 

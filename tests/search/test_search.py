@@ -23,7 +23,6 @@ from sklearn.model_selection import (
 )
 
 import jaxkern as jk
-from jaxkern.search import setup as search_setup
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.losses import log_likelihood
 
@@ -209,7 +208,7 @@ def test_max_samples_tunes_on_some_rows_and_refits_on_all():
 
 def test_large_data_starts_on_a_subsample_and_ends_on_all_rows(monkeypatch):
     expected = default_search().best_loss_
-    monkeypatch.setattr(search_setup, "_SUBSAMPLE", 60)
+    monkeypatch.setattr("jaxkern.tuning.held_out._SUBSAMPLE", 60)
     search = tune()
     assert (search.history_[0]["rows"], search.history_[search.best_index_]["rows"]) == (60, 200)
     assert search.best_loss_ < expected + 0.005

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -35,9 +33,9 @@ def test_the_simpler_kernel_wins_within_noise():
 @pytest.mark.parametrize(("behind", "chosen"), [(0.01, "simple"), (0.1, "rich")])
 def test_a_richer_kernel_must_lead_by_two_standard_errors(behind, chosen):
     # The paired differences have a standard error of 0.01.
-    search, apart = SimpleNamespace(best_params_={}, best_loss_=0.0), np.tile([0.1, -0.1], 50)
-    rich = selection._Trial("rich", search, 5, 0.3, np.zeros(100), np.ones(100))
-    simple = selection._Trial("simple", search, 2, 0.3 + behind, apart + behind, np.ones(100))
+    apart = np.tile([0.1, -0.1], 50)
+    rich = selection._Trial("rich", {}, 0, 5, 0.3, np.zeros(100), np.ones(100), None)
+    simple = selection._Trial("simple", {}, 0, 2, 0.3 + behind, apart + behind, np.ones(100), None)
     assert selection._rank([rich, simple])[0][0].kernel == chosen
 
 
