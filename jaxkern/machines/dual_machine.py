@@ -20,6 +20,7 @@ from jaxkern.runtime.arrays import pad
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import count_threads, host_settings, in_threads, serial_blas
 from jaxkern.solver import host
+from jaxkern.solver.active_set import polished
 from jaxkern.solver.arrays import namespace
 from jaxkern.solver.derivative import pull_back
 from jaxkern.solver.dual import Dual, per_row
@@ -29,6 +30,9 @@ from jaxkern.solver.working_set import fits_whole
 
 # Duals with fewer kernel values than this in all are solved before threads would have paid.
 _THREADED = 2**21
+# The most rows of a problem that is polished. Beyond them polishing would add half to a search's
+# time, and the held-out loss is smooth enough without it.
+_POLISHED_ROWS = 2048
 
 
 class WarmStart(NamedTuple):
@@ -116,6 +120,29 @@ class DualMachine(Machine):
         return [fits[k] for k in range(len(problems))]
 
     @serial_blas()
+    def polish(
+        self, matrix: Tiled, problems: Sequence[Problem], fits: Sequence[Fit], n_jobs: int | None
+    ) -> list[Fit]:
+        """Fits that are too large, have failed or need too many steps come back unchanged.
+
+        Which variables a solve leaves free within its tolerance depends on rounding, and the
+        gradient of a held-out loss jumps with that set. The exact solution has no such noise.
+        """
+
+        def one(stack: Stack) -> dict[int, Fit]:
+            solution, dual = WarmStart.stacked([fits[k] for k in stack.positions])
+            operator = Separate([matrix.take(rows) for rows in stack.problems.rows])
+            solution, exact = polished(operator, dual, solution)
+            found = zip(stack.positions, self._fits(solution, dual), exact, strict=True)
+            # A fit still reports the violation at which its solve stopped.
+            return {k: new._replace(violation=fits[k].violation) for k, new, ok in found if ok}
+
+        batches = stacks(problems, [len(fit.values) for fit in fits], self.multiplicity)
+        batches = [stack for stack in batches if stack.problems.rows.shape[1] <= _POLISHED_ROWS]
+        found = {k: fit for part in in_threads(one, batches, n_jobs) for k, fit in part.items()}
+        return [found.get(k, fit) for k, fit in enumerate(fits)]
+
+    @serial_blas()
     def pullback(
         self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Any
     ) -> tuple[Kernel, Self]:
@@ -140,9 +167,13 @@ class DualMachine(Machine):
         start = WarmStart.stacked(inits).start(dual) if inits else np.zeros(dual.linear.shape)
         tol = np.full(len(start), options.tol) * self.tolerance_scale(matrix, problems)
         operator = _operator(matrix, stack, options.cache_bytes)
-        solution: Any = self.solve(operator, dual, start, tol, options)
+        return self._fits(self.solve(operator, dual, start, tol, options), dual)
+
+    @np.errstate(all="ignore")
+    def _fits(self, solution: Any, dual: Dual) -> list[Fit]:
+        """The models that a batch's solutions stand for."""
         factor, intercept = self.scale_and_intercept(solution.offsets)
-        coef = factor[:, None] * per_row(solution.variables, len(operator))
+        coef = factor[:, None] * per_row(solution.variables, solution.outputs.shape[1])
         values = factor[:, None] * solution.outputs + intercept[:, None]
         figures = (part.tolist() for part in (solution.violation, solution.gap, solution.rounds))
         statuses, states = map(Status, solution.status.tolist()), WarmStart(solution, dual).each()

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
@@ -59,12 +59,15 @@ class Machine(eqx.Module):
         classifies: Whether targets are −1 and +1, and only the sign of a value is a prediction.
         tuning_tol: The least `tol` to which a search solves its folds.
         intercept: Whether its models have one.
+        landmarks: The row numbers of a low-rank machine's landmarks, which all its problems share.
+            They are a leaf, but no hyperparameter. An exact machine has None.
     """
 
     hyperparameters: eqx.AbstractClassVar[dict[str, Hyperparameter]]
     classifies: ClassVar[bool] = False
     tuning_tol: ClassVar[float] = 0.0
     intercept: bool = eqx.field(static=True, default=True, kw_only=True)
+    landmarks: Int[np.ndarray, " m"] | None = eqx.field(default=None, kw_only=True)
 
     @abc.abstractmethod
     def train(
@@ -90,6 +93,12 @@ class Machine(eqx.Module):
     @abc.abstractmethod
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         """Hyperparameters that suit these targets and a kernel of this centred mean diagonal."""
+
+    def polish(
+        self, matrix: Tiled, problems: Sequence[Problem], fits: Sequence[Fit], n_jobs: int | None
+    ) -> list[Fit]:
+        """The fits, solved exactly where stopping at `tol` would make their gradient noisy."""
+        return list(fits)
 
     def check(self, problems: Sequence[Problem]) -> None:
         """Raise if the hyperparameters rule out a solution to one of the problems."""

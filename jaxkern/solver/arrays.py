@@ -4,7 +4,7 @@ Compiling costs about 15 ms for each reduction, so the host driver compiles only
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,8 @@ from jax import lax
 
 from jaxkern.runtime.compiling import on_cpu
 
+# An array of NumPy or of JAX, in code that runs on either.
+AnyArray: TypeAlias = Any
 Carry = TypeVar("Carry")
 
 

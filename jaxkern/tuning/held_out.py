@@ -15,10 +15,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, substitute
-from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.gaussian_process import enough_memory
 from jaxkern.machines.machine import Fit, Machine
-from jaxkern.machines.polish import polished
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.ridge import Ridge, values_back
 from jaxkern.machines.targets import spread, winsorize
@@ -172,9 +170,7 @@ class HeldOut(Criterion):
 
     def _train(self, machine: Machine, *arguments: Any) -> list[Fit]:
         (matrix, problems, options, _), fits = arguments, machine.train(*arguments)
-        if isinstance(machine, DualMachine):
-            return polished(machine, matrix, problems, fits, options.n_jobs)
-        return fits
+        return machine.polish(matrix, problems, fits, options.n_jobs)
 
     def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
         return machine.pullback(*arguments)

@@ -39,12 +39,9 @@ class LowRank(PrimalMachine):
     """A machine whose model is an expansion over landmarks. A fit's `coef` are theirs.
 
     Attributes:
-        landmarks: Row numbers in the table from which batches are taken, so that all pairs of
-            classes and all folds share them.
         tuning_tol: The least `tol` while tuning. A looser fit takes fewer steps, and tunes as well.
     """
 
-    landmarks: Any = eqx.field(kw_only=True)
     tuning_tol: ClassVar[float] = 0.2
 
     @abc.abstractmethod
