@@ -22,7 +22,7 @@ import jaxkern as jk
 from jaxkern.machines.nystrom.machine import LowRank, LowRankTube
 from jaxkern.search import gradient_search as search
 from jaxkern.solver.working_set import Growth
-from jaxkern.tuning import held_out, stages
+from jaxkern.tuning import held_out, stages, tune
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.objective import Objective
 
@@ -167,7 +167,7 @@ def subsample(folder):
 def optimizers(folder):
     """Our L-BFGS beside SciPy's and optax's."""
     variants = {
-        "SciPy": {"patches": [(search, "LBFGS", SciPy)]},
+        "SciPy": {"patches": [(tune, "LBFGS", SciPy)]},
         "optax": {"optimizer": optax.lbfgs()},
     }
     compare(folder, f"{CLASSES} {NUMBERS}", 1000, variants, seeds=[1])

@@ -314,13 +314,13 @@ class Recipe:
         if tuned.stop_reason == "interrupted":
             self._interrupt()
 
-        name, landmarks = "SVC" if self.n_classes else "SVR", None
-        if len(gram) == len(means):
+        (size, outputs), name, landmarks = means.shape, "SVC" if self.n_classes else "SVR", None
+        if len(gram) == size:
             matrix = Tiled(tuned.setting.kernel, row_numbers(0, len(rows.y)))
             note = f"Tuned and fitted {name} on all rows."
         else:
             matrix = self.table.matrix(self.model.kernel, self.points.rows[rows.places])
-            landmarks = plan.count_landmarks(*means.shape, self._width(), self.limits.seconds_left)
+            landmarks = plan.count_landmarks(size, outputs, self._width(), self.limits.seconds_left)
             where = f", with {landmarks:,} landmarks" if landmarks else ""
             note = f"Tuned {name} on {len(gram):,} rows, and fitted it on all{where}."
         places, fits = svm.fit_svm(tuned, rows, matrix, landmarks, n_jobs)
@@ -328,7 +328,7 @@ class Recipe:
             self.notes.append(f"Left out {name}, whose fit did not converge.")
             return []
         self.notes.append(note)
-        coef = [np.bincount(places, fit.coef[: len(places)], len(means)) for fit in fits]
+        coef = [np.bincount(places, fit.coef[: len(places)], size) for fit in fits]
         intercept = np.array([fit.intercept for fit in fits])
         held_out = svm.held_out_values(tuned, stored, self.left_out.shape)
         return [Member(name, np.column_stack(coef), intercept, held_out)]

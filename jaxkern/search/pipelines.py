@@ -212,7 +212,11 @@ class SplitModel:
         return self.model
 
     def fold_data(
-        self, points: np.ndarray, rows: np.ndarray, folds: Sequence[Fold], landmarks: Any
+        self,
+        points: np.ndarray,
+        rows: np.ndarray,
+        folds: Sequence[Fold],
+        landmarks: np.ndarray | None,
     ) -> Iterator[FoldData]:
         """For each fold of `rows`, what the kernel sees in place of their final `points`.
 
@@ -228,7 +232,12 @@ class SplitModel:
             )
         kernel = decode(self.estimator, self.training.kernel)
         for train, held_out in folds:
-            validation = np.union1d(held_out, np.setdiff1d(np.asarray(landmarks, int), train))
+            validation = (
+                held_out
+                if landmarks is None
+                else np.append(held_out, np.setdiff1d(landmarks, train))
+            )
+            validation = np.unique(validation)
             head, (X, y) = (
                 clone(self.head).set_params(memory=getattr(self.model, "memory", None)),
                 (self.X, self.y),

@@ -105,7 +105,7 @@ class Setup:
         status, rows = tuned.measure.status, self.data.rows
         cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
         if status in (Status.CONVERGED, Status.NOT_FINITE):
-            columns = rows[getattr(self.machine, "landmarks", slice(None))]
+            columns = rows if self.machine.landmarks is None else rows[self.machine.landmarks]
             X = self.data.model.training.X
             cause = locate_not_finite(tuned.setting.kernel, X, rows, columns) or cause
         raise TuningFailed(f"Tuning failed at every point that it tried. {cause}")
@@ -249,9 +249,7 @@ def _held_out(data: TuningRows, machine: Machine, options: Options, loss: Any) -
     loss, splits, tables = as_loss(loss, machine.classifies, len(model.classes)), None, None
     if not data.closed_form:
         splits = folds_among(data.folds(), data.rows)
-        tables = list(
-            model.fold_data(problems.X, data.rows, splits, getattr(machine, "landmarks", ()))
-        )
+        tables = list(model.fold_data(problems.X, data.rows, splits, machine.landmarks))
     labels = problems.y if machine.classifies and not model.independent else None
     mesh = model.training.matrix.mesh
     return cross_validation(machine, problems, splits, loss, options, tables, labels, mesh)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.parameters import describe, substitute
+from jaxkern.machines.dual_machine import DualMachine
 from jaxkern.machines.gaussian_process import enough_memory
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem, TrainingSet
