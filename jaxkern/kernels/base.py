@@ -1,4 +1,9 @@
-"""The class that every kernel extends, and the algebra: what `+`, `*`, `**` and `on` build."""
+"""The class that every kernel extends, the algebra, and the binding of a kernel to a user's data.
+
+The algebra is what `+`, `*`, `**` and `on` build. Binding replaces column names by positions and
+records the shape of the points, since formulas take flat rows of floats. The three share a module
+because `Kernel`'s operators build the algebra, and calling a kernel binds it.
+"""
 
 import abc
 import enum
@@ -477,6 +482,61 @@ class Columns(Mapped):
         return f"{self.kernel.bracketed(ATOM)}.on({list(self.columns)})"
 
 
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | Marker) or eqx.is_array(value)
+
+
+def _add(left: Any, right: Any) -> Kernel:
+    """The sum of two kernels, of which one may be a number."""
+    if not all(isinstance(side, Kernel) or _is_number(side) for side in (left, right)):
+        return NotImplemented
+    return Sum.of(*(Constant(side) if _is_number(side) else side for side in (left, right)))
+
+
+def _multiply(kernel: Kernel, other: Any) -> Kernel:
+    """The product of a kernel and a kernel or a weight."""
+    if isinstance(other, Kernel):
+        return Product.of(kernel, other)
+    return Weighted(kernel, other) if _is_number(other) else NotImplemented
+
+
+def is_weighted(kernel: Kernel) -> bool:
+    """Whether one of a kernel's parameters already scales it as a whole."""
+    if isinstance(kernel, Mapped | Power | Product):
+        return any(map(is_weighted, kernel.parts))
+    return isinstance(kernel, Weighted | Constant)
+
+
+def weigh_terms(kernel: Kernel) -> Kernel:
+    """The same function, with a weight of one on each term of a sum that had none."""
+    kernel = kernel.map_parts(weigh_terms)
+    if isinstance(kernel, Sum):
+        return kernel.map_parts(lambda term: term if is_weighted(term) else Weighted(term))
+    return kernel
+
+
+def with_parameters(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
+    """A copy of `kernel` with new values, which are checked as its constructors would.
+
+    A parameter keeps its markers unless the new value brings its own. The weight of an unweighted
+    term of a sum may be set too.
+    """
+    known = uses_by_name(kernel)
+    if not values.keys() <= known.keys():
+        kernel = weigh_terms(kernel)
+        known = uses_by_name(kernel)
+    for name in values.keys() - known.keys():
+        raise ValueError(f"The kernel has no parameter {name!r}. It has: {', '.join(known)}.")
+
+    def rebuild(node: Kernel, own: dict[str, Any]) -> Kernel:
+        marks = tuple(item for item in node.marks if not isinstance(own.get(item[0]), Marker))
+        node = node.replace(marks=marks).with_own(own)
+        node.__post_init__()
+        return node
+
+    return rewrite(kernel, values, rebuild)
+
+
 def columns_read(kernel: Kernel, width: int) -> list[int]:
     """The columns that a kernel's values can depend on, among `width`."""
     if isinstance(kernel, Columns):
@@ -502,6 +562,17 @@ def bind_columns(kernel: Kernel, names: Iterable[Any] | None) -> Kernel:
     elif isinstance(kernel, Mapped):
         known = None
     return kernel.map_parts(lambda part: bind_columns(part, known))
+
+
+def _find(column: int | str, names: list[Any]) -> int | str:
+    if not isinstance(column, str):
+        return column
+    if names.count(column) > 1:
+        raise ValueError(f"The data has several columns named {column!r}. Choose by number.")
+    if column not in names:
+        listed = ", ".join(map(repr, names[:30])) + ", …" * (len(names) > 30)
+        raise ValueError(f"The kernel uses a column {column!r}, but is given only {listed}.")
+    return names.index(column)
 
 
 def bind_shape(kernel: Kernel, shape: tuple[int, ...]) -> Kernel:
@@ -554,50 +625,6 @@ def same_width(kernel: Kernel, X: Any, Z: Any) -> tuple[Any, Any]:
     return X, Z
 
 
-def _find(column: int | str, names: list[Any]) -> int | str:
-    if not isinstance(column, str):
-        return column
-    if names.count(column) > 1:
-        raise ValueError(f"The data has several columns named {column!r}. Choose by number.")
-    if column not in names:
-        listed = ", ".join(map(repr, names[:30])) + ", …" * (len(names) > 30)
-        raise ValueError(f"The kernel uses a column {column!r}, but is given only {listed}.")
-    return names.index(column)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | Marker) or eqx.is_array(value)
-
-
-def _add(left: Any, right: Any) -> Kernel:
-    """The sum of two kernels, of which one may be a number."""
-    if not all(isinstance(side, Kernel) or _is_number(side) for side in (left, right)):
-        return NotImplemented
-    return Sum.of(*(Constant(side) if _is_number(side) else side for side in (left, right)))
-
-
-def _multiply(kernel: Kernel, other: Any) -> Kernel:
-    """The product of a kernel and a kernel or a weight."""
-    if isinstance(other, Kernel):
-        return Product.of(kernel, other)
-    return Weighted(kernel, other) if _is_number(other) else NotImplemented
-
-
-def is_weighted(kernel: Kernel) -> bool:
-    """Whether one of a kernel's parameters already scales it as a whole."""
-    if isinstance(kernel, Mapped | Power | Product):
-        return any(map(is_weighted, kernel.parts))
-    return isinstance(kernel, Weighted | Constant)
-
-
-def weigh_terms(kernel: Kernel) -> Kernel:
-    """The same function, with a weight of one on each term of a sum that had none."""
-    kernel = kernel.map_parts(weigh_terms)
-    if isinstance(kernel, Sum):
-        return kernel.map_parts(lambda term: term if is_weighted(term) else Weighted(term))
-    return kernel
-
-
 @full_precision
 def _pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     """`kernel(x, z)`, by the kernel's definition."""
@@ -615,25 +642,3 @@ def _pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     check_points(kernel, x[None], z[None])
     dtype = np.promote_types(x.dtype, z.dtype)
     return resolve(kernel, dtype).evaluate(x.astype(dtype), z.astype(dtype))
-
-
-def with_parameters(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
-    """A copy of `kernel` with new values, which are checked as its constructors would.
-
-    A parameter keeps its markers unless the new value brings its own. The weight of an unweighted
-    term of a sum may be set too.
-    """
-    known = uses_by_name(kernel)
-    if not values.keys() <= known.keys():
-        kernel = weigh_terms(kernel)
-        known = uses_by_name(kernel)
-    for name in values.keys() - known.keys():
-        raise ValueError(f"The kernel has no parameter {name!r}. It has: {', '.join(known)}.")
-
-    def rebuild(node: Kernel, own: dict[str, Any]) -> Kernel:
-        marks = tuple(item for item in node.marks if not isinstance(own.get(item[0]), Marker))
-        node = node.replace(marks=marks).with_own(own)
-        node.__post_init__()
-        return node
-
-    return rewrite(kernel, values, rebuild)

@@ -1,4 +1,8 @@
-"""Sparse matrices that are too wide to be made dense."""
+"""Sparse input on the host: when to make it dense, and what to do when it is too wide for that.
+
+A narrow matrix is made dense, since dense products are faster. A wide one stays sparse: its kernel
+is initialized from the columns' moments here, and evaluated by `sparse_rows.SparseRows`.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -28,15 +32,6 @@ def is_wide(X: Any, weights: np.ndarray | None = None) -> bool:
     return bool(width > np.clip(32 * per_row, 512, 4096))
 
 
-def canonical(X: Any) -> sparse.csr_array:
-    """A copy with sorted indices and one entry for each, in which a missing number is zero."""
-    rows = sparse.csr_array(X, dtype=float, copy=True)
-    rows.sum_duplicates()
-    rows.data[np.isnan(rows.data)] = 0
-    rows.eliminate_zeros()
-    return rows
-
-
 def dense(X: Any) -> np.ndarray:
     return X.toarray() if scipy.sparse.issparse(X) else X
 
@@ -47,6 +42,15 @@ def dense_parts(X: Any) -> Iterator[Float[np.ndarray, "k d"]]:
     step = len(X) if ready else max(256, PART // X.shape[1])
     for start in range(0, X.shape[0], step):
         yield np.ascontiguousarray(dense(X[start : start + step]), float)
+
+
+def canonical(X: Any) -> sparse.csr_array:
+    """A copy with sorted indices and one entry for each, in which a missing number is zero."""
+    rows = sparse.csr_array(X, dtype=float, copy=True)
+    rows.sum_duplicates()
+    rows.data[np.isnan(rows.data)] = 0
+    rows.eliminate_zeros()
+    return rows
 
 
 def row_numbers(start: int, stop: int) -> Float[np.ndarray, "n 1"]:
