@@ -7,8 +7,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import inner
-from jaxkern.kernels.gram import gram
-from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.gram import arguments, gram
+from jaxkern.kernels.initialize import complete
 from jaxkern.kernels.points import as_rows
 
 
@@ -46,7 +46,8 @@ def alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
         >>> round(float(jk.alignment(jk.Linear(), [[0.0], [0.0], [5.0]], ["a", "a", "b"])), 6)
         1.0
     """
-    K = gram(initialize(kernel, X), X)
+    kernel, X, _ = arguments(kernel, X)
+    K = gram(complete(kernel, X, None), X)
     y = y if isinstance(y, jax.Array) else np.asarray(y)
     is_numeric = y.dtype.kind == "f"
     if y.shape[:1] != (len(K),) or y.ndim > 1 + is_numeric:

@@ -12,7 +12,7 @@ import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
@@ -20,9 +20,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.kernels.domains import NON_NEGATIVE, SIGNED, Marker, show
+from jaxkern.kernels.domains import NON_NEGATIVE, SIGNED, AnyArray, Marked, Marker, Value, show
 from jaxkern.kernels.parameters import (
     Parametrized,
     parameter,
@@ -38,6 +39,7 @@ from jaxkern.kernels.points import (
     check_widths,
     common_names,
     fresh_views,
+    index_names,
     on_points,
     require_distinct,
     spelled,
@@ -91,6 +93,7 @@ class Kernel(Parametrized):
             parameters or on the number of features.
         point_shape: That of the points of a fit, if they are no vectors. A user's formula is given
             them so. Everywhere else a point is a flat row of floats.
+        per_feature: Whether each feature has its own length. It is a field of `ScaledInput`.
         takes_text: Whether a string can stand for a point, as the code points of its letters.
         any_length: Whether points of unlike lengths can be compared, once padded with −1.
         needs_exact_integers: Whether integers that round to one float would give a wrong value.
@@ -100,6 +103,8 @@ class Kernel(Parametrized):
     takes_text: ClassVar[bool] = False
     any_length: ClassVar[bool] = False
     needs_exact_integers: ClassVar[bool] = False
+    # Not annotated, since that would fix its place among the fields of a subclass that has it.
+    per_feature = False
     declared: ClassVar[Validity] = Validity.UNKNOWN
     precedence: ClassVar[int] = ATOM
     # Makes `numpy_scalar * kernel` defer to `__rmul__`.
@@ -137,7 +142,7 @@ class Kernel(Parametrized):
         """This kernel with any setting that it takes from its training rows."""
         return self
 
-    def first_value(self, name: str, squares: Float[Array, " d"]) -> Any:
+    def first_value(self, name: str, squares: Float[Array, " d"]) -> ArrayLike | None:
         """A parameter that is left to the data, if its declaration cannot say how, or None."""
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
@@ -178,14 +183,14 @@ class Kernel(Parametrized):
         """The kernel's value on one pair of points."""
         return _pair(self, x, z)
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: "Kernel | Marked") -> "Kernel":
         return _add(self, other)
 
-    def __radd__(self, other: Any) -> "Kernel":
+    def __radd__(self, other: "Kernel | Marked") -> "Kernel":
         # The built-in `sum` starts from the integer 0.
         return self if isinstance(other, int) and other == 0 else _add(other, self)
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: "Kernel | Marked") -> "Kernel":
         return _multiply(self, other)
 
     __rmul__ = __mul__
@@ -202,7 +207,7 @@ class Kernel(Parametrized):
         return repr(self) if self.precedence >= precedence else f"({self!r})"
 
 
-def _on_own_points(evaluate: Callable[..., Array]) -> Any:
+def _on_own_points(evaluate: Callable[..., Array]) -> Callable[..., Array]:
     @functools.wraps(evaluate)
     def adapted(self: Kernel, x: Array, z: Array) -> Array:
         # A formula may call that of its base, with points that have their shape already.
@@ -210,6 +215,13 @@ def _on_own_points(evaluate: Callable[..., Array]) -> Any:
         return on_points(formula, self.point_shape, x, z)
 
     return adapted
+
+
+def evaluate_by_block(
+    kernel: Kernel, x: Float[Array, " d"], z: Float[Array, " d"]
+) -> Float[Array, ""]:
+    """`evaluate` for a kernel whose formula is written only as `prepare` and `block`."""
+    return kernel.block(kernel.prepare(x[None], x), kernel.prepare(z[None], z))[0, 0]
 
 
 class ScaledInput(Kernel):
@@ -257,7 +269,7 @@ class ScaledInput(Kernel):
 class Constant(Kernel):
     """`c`, whatever the points."""
 
-    c: Any = parameter(1.0, domain=SIGNED)
+    c: Value = parameter(1.0, domain=SIGNED)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.c
@@ -286,7 +298,7 @@ class Combination(Kernel):
     """Several kernels on the same points, whose values are joined by one operation."""
 
     terms: tuple[Kernel, ...]
-    join: eqx.AbstractClassVar[Any]
+    join: eqx.AbstractClassVar[Callable[..., Array]]
 
     @classmethod
     def of(cls, *kernels: Kernel) -> Kernel:
@@ -307,7 +319,7 @@ class Combination(Kernel):
 class Sum(Combination):
     """`k₁ + k₂ + …`."""
 
-    join: ClassVar[Any] = operator.add
+    join: ClassVar[Callable[..., Array]] = operator.add
     precedence: ClassVar[int] = SUM
 
     def validity(self, n_features: int) -> Validity:
@@ -323,7 +335,7 @@ class Sum(Combination):
 class Product(Combination):
     """`k₁ * k₂ * …`."""
 
-    join: ClassVar[Any] = operator.mul
+    join: ClassVar[Callable[..., Array]] = operator.mul
     precedence: ClassVar[int] = PRODUCT
 
     def validity(self, n_features: int) -> Validity:
@@ -379,7 +391,7 @@ class Elementwise(Wrapper):
 class Weighted(Elementwise):
     """`weight * kernel`."""
 
-    weight: Any = parameter(1.0, domain=NON_NEGATIVE)
+    weight: Value = parameter(1.0, domain=NON_NEGATIVE)
     precedence: ClassVar[int] = PRODUCT
 
     def profile(self, value: Array) -> Array:
@@ -482,18 +494,18 @@ class Columns(Mapped):
         return f"{self.kernel.bracketed(ATOM)}.on({list(self.columns)})"
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Real | Marker) or eqx.is_array(value)
 
 
-def _add(left: Any, right: Any) -> Kernel:
+def _add(left: Kernel | Marked, right: Kernel | Marked) -> Kernel:
     """The sum of two kernels, of which one may be a number."""
     if not all(isinstance(side, Kernel) or _is_number(side) for side in (left, right)):
         return NotImplemented
-    return Sum.of(*(Constant(side) if _is_number(side) else side for side in (left, right)))
+    return Sum.of(*(side if isinstance(side, Kernel) else Constant(side) for side in (left, right)))
 
 
-def _multiply(kernel: Kernel, other: Any) -> Kernel:
+def _multiply(kernel: Kernel, other: Kernel | Marked) -> Kernel:
     """The product of a kernel and a kernel or a weight."""
     if isinstance(other, Kernel):
         return Product.of(kernel, other)
@@ -515,7 +527,7 @@ def weigh_terms(kernel: Kernel) -> Kernel:
     return kernel
 
 
-def with_parameters(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
+def with_parameters(kernel: Kernel, values: Mapping[str, Value]) -> Kernel:
     """A copy of `kernel` with new values, which are checked as its constructors would.
 
     A parameter keeps its markers unless the new value brings its own. The weight of an unweighted
@@ -528,7 +540,7 @@ def with_parameters(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
     for name in values.keys() - known.keys():
         raise ValueError(f"The kernel has no parameter {name!r}. It has: {', '.join(known)}.")
 
-    def rebuild(node: Kernel, own: dict[str, Any]) -> Kernel:
+    def rebuild(node: Kernel, own: dict[str, Value]) -> Kernel:
         marks = tuple(item for item in node.marks if not isinstance(own.get(item[0]), Marker))
         node = node.replace(marks=marks).with_own(own)
         node.__post_init__()
@@ -546,7 +558,7 @@ def columns_read(kernel: Kernel, width: int) -> list[int]:
     return sorted({column for part in kernel.parts for column in columns_read(part, width)})
 
 
-def bind_columns(kernel: Kernel, names: Iterable[Any] | None) -> Kernel:
+def bind_columns(kernel: Kernel, names: Iterable[Hashable] | None) -> Kernel:
     """`kernel` with the column names in `on` replaced by their positions among `names`.
 
     An integer in `on` is always a position. With `names=None`, any name is an error.
@@ -564,7 +576,7 @@ def bind_columns(kernel: Kernel, names: Iterable[Any] | None) -> Kernel:
     return kernel.map_parts(lambda part: bind_columns(part, known))
 
 
-def _find(column: int | str, names: list[Any]) -> int | str:
+def _find(column: int | str, names: list[Hashable]) -> int | str:
     if not isinstance(column, str):
         return column
     if names.count(column) > 1:
@@ -610,14 +622,14 @@ def bound_rows(
     return bind_shape(kernel, points.shape[1:]), as_rows(rows, name)
 
 
-def check_integers(kernel: Kernel, X: Any, dtype: Any) -> None:
+def check_integers(kernel: Kernel, X: ArrayLike, dtype: DTypeLike) -> None:
     """Raise if tokens would round as floats. A user's formula may take them for measurements."""
     exact = any(node.needs_exact_integers for node in kernel.walk())
     if exact or any(node.takes_shapes for node in kernel.walk()):
         require_distinct(X, dtype, exact)
 
 
-def same_width(kernel: Kernel, X: Any, Z: Any) -> tuple[Any, Any]:
+def same_width(kernel: Kernel, X: AnyArray, Z: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Two sets of rows, checked to have one width, or padded to it if they are sequences."""
     if X.shape[1] != Z.shape[1] and has_any_length(kernel):
         return widened(X, Z.shape[1]), widened(Z, X.shape[1])
@@ -628,7 +640,7 @@ def same_width(kernel: Kernel, X: Any, Z: Any) -> tuple[Any, Any]:
 @full_precision
 def _pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     """`kernel(x, z)`, by the kernel's definition."""
-    names = common_names(x, z, "index")
+    names = common_names(index_names(x), index_names(z))
     x, z = (spelled([p])[0] if isinstance(p, str) else p for p in (x, z))
     x, z = jnp.atleast_1d(as_floats(x)), jnp.atleast_1d(as_floats(z))
     shaped = x.shape == z.shape and any(node.takes_shapes for node in kernel.walk())

@@ -1,11 +1,9 @@
 """The test that a kernel must pass for the solver and the tuner to be right with it."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxkern.kernels.base import Kernel, Validity
 from jaxkern.kernels.gram import arguments, by_definition, gram
@@ -66,7 +64,7 @@ def _check_values(kernel: Kernel, X: Float[np.ndarray, "n d"]) -> None:
 
 
 @bounded_jit()
-def _values(kernel: Kernel, X: Array) -> tuple[Any, ...]:
+def _values(kernel: Kernel, X: Array) -> tuple[Array, Array, Array, list[Array], list[Array]]:
     prepare = resolve(kernel, X.dtype).prepare
     whole, some = (jax.tree.leaves(prepare(rows, X[0])) for rows in (X, X[1::2]))
     single = gram(kernel, X.astype(jnp.float32))
@@ -79,7 +77,7 @@ def _check_derivatives(kernel: Kernel, X: np.ndarray, rng: np.random.Generator) 
     direction = {name: v * rng.uniform(0.5, 1, np.shape(v)) for name, v in values.items()}
     weights = rng.uniform(0.5, 1, (len(X), len(X)))
 
-    def at(step: float) -> Any:
+    def at(step: float) -> tuple[PyTree, PyTree]:
         moved = {name: value + step * direction[name] for name, value in values.items()}
         return jax.device_get(_derivatives(kernel, moved, direction, X, weights))
 
@@ -98,7 +96,9 @@ def _check_derivatives(kernel: Kernel, X: np.ndarray, rng: np.random.Generator) 
 
 
 @bounded_jit()
-def _derivatives(kernel: Kernel, values: dict, direction: dict, X: Array, weights: Array) -> Any:
+def _derivatives(
+    kernel: Kernel, values: dict, direction: dict, X: Array, weights: Array
+) -> tuple[PyTree, PyTree]:
     def total(values: dict, X: Array) -> Array:
         return jnp.sum(weights * gram(substitute(kernel, values), X))
 
@@ -112,6 +112,6 @@ def _close(found: np.ndarray, expected: np.ndarray, tol: float) -> bool:
     return found.shape == expected.shape and np.allclose(found, expected, rtol=0, atol=allowed)
 
 
-def _expect(kernel: Kernel, holds: Any, otherwise: str) -> None:
+def _expect(kernel: Kernel, holds: bool | np.bool_, otherwise: str) -> None:
     if not holds:
         raise AssertionError(f"{kernel!r} {otherwise}.")

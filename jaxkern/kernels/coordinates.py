@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.gram import require_kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import Parameter, describe, spread_shared, substitute
@@ -82,7 +83,7 @@ class Coordinates:
         """A length is tuned as the logarithm of its square, however the kernel writes it."""
         return abs(self.parameter.declaration.power) / 2 or 1.0
 
-    def encode(self, value: Any) -> np.ndarray:
+    def encode(self, value: ArrayLike) -> np.ndarray:
         domain, value = self.parameter.domain, np.broadcast_to(value, self.start.shape)
         if domain.keeps_sign:
             return np.log(np.abs(np.where(value == 0, 1, value))) / self.rate
@@ -92,7 +93,7 @@ class Coordinates:
         share = np.clip((value - lower) / (upper - lower), _INSIDE, 1 - _INSIDE)
         return np.log(share / (1 - share))
 
-    def decode(self, coordinates: Any) -> tuple[Any, Any]:
+    def decode(self, coordinates: np.ndarray | Array) -> tuple[Value, Value]:
         """The value, and its derivative in the coordinates. They are NumPy's arrays or JAX's."""
         xp: Any = jnp if isinstance(coordinates, jax.Array) else np
         domain, coordinates = self.parameter.domain, xp.reshape(coordinates, self.start.shape)
@@ -108,7 +109,7 @@ class Coordinates:
             value, slope = xp.exp(value), xp.exp(value) * slope
         return xp.clip(value, domain.lower, domain.upper), slope
 
-    def _warp(self, value: Any) -> Any:
+    def _warp(self, value: Value) -> Value:
         """Positive bounds may span decades, so they are crossed on a logarithmic scale."""
         return np.log(value) if self.parameter.domain.lower > 0 else value
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import equinox as eqx
 import jax
@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float
+
+from jaxkern.kernels.base import Points
 
 # The expansion x² + z² − 2xz is wrong by about eps·x². These are the largest x², by size of the
 # dtype in bytes, at which that stays near 1e-5 in float32 and 1e-11 in float64.
@@ -56,21 +58,21 @@ class Centred(eqx.Module):
         return cls(rows, jnp.sum(rows**2, axis=1), raw)
 
 
-def centred_parts(points: Any) -> list[Centred]:
+def centred_parts(points: Points) -> list[Centred]:
     """All the `Centred` rows in a pytree."""
     return [leaf for leaf in jax.tree.leaves(points, is_leaf=_is_centred) if _is_centred(leaf)]
 
 
-def within_reach(points: Any) -> Bool[Array, ""]:
+def within_reach(points: Points) -> Bool[Array, ""]:
     """Whether all the `Centred` rows in a pytree are near enough to need no guard."""
     found = centred_parts(points)
     return jnp.all(jnp.array([x.norms.max() <= REACH[x.rows.dtype.itemsize] for x in found]))
 
 
-def unguarded(points: Any, lift: bool = False) -> Any:
+def unguarded(points: Points, lift: bool = False) -> Points:
     """A pytree whose `Centred` rows always take the matrix product, which XLA fuses."""
 
-    def change(leaf: Any) -> Any:
+    def change(leaf: object) -> object:
         if not _is_centred(leaf):
             return leaf
         rows, norms = leaf.rows, leaf.norms
@@ -81,24 +83,24 @@ def unguarded(points: Any, lift: bool = False) -> Any:
     return jax.tree.map(change, points, is_leaf=_is_centred)
 
 
-def without_raw(points: Any) -> Any:
+def without_raw(points: Points) -> Points:
     """A pytree whose `Centred` rows take half the room, for a caller that checks its result."""
     return _replaced(points, raw=None)
 
 
-def lenient(points: Any) -> Any:
+def lenient(points: Points) -> Points:
     """A pytree whose `Centred` rows take differences only further out, for such a caller too."""
     return _replaced(points, leeway=16)
 
 
-def _replaced(points: Any, **changes: Any) -> Any:
-    def change(leaf: Any) -> Any:
+def _replaced(points: Points, **changes: Any) -> Points:
+    def change(leaf: object) -> object:
         return dataclasses.replace(leaf, **changes) if _is_centred(leaf) else leaf
 
     return jax.tree.map(change, points, is_leaf=_is_centred)
 
 
-def _is_centred(leaf: Any) -> bool:
+def _is_centred(leaf: object) -> TypeGuard[Centred]:
     return isinstance(leaf, Centred)
 
 
@@ -165,3 +167,9 @@ def root(squares: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The square root, with its derivative at zero taken as zero."""
     zero = squares <= 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squares)))
+
+
+def inverse_root(squares: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`1 / √squares`, with its value and its derivative at zero taken as zero."""
+    zero = squares == 0
+    return jnp.where(zero, 0, lax.rsqrt(jnp.where(zero, 1, squares)))

@@ -2,13 +2,20 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
+
+# For a function that returns NumPy's arrays if it is given those, and JAX's if it is given those.
+AnyArray = TypeVar("AnyArray", np.ndarray, Array)
+# A parameter's value. A constructor takes a number, an array, a marker or None, and stores float64
+# NumPy, a tracer or None. A formula reads a JAX array. No one static type covers all three stages.
+Value: TypeAlias = Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Domain:
     open_below: bool = False
     keeps_sign: bool = False
 
-    def check(self, name: str, value: Any) -> None:
+    def check(self, name: str, value: Value) -> None:
         """Raise unless `value` is in the domain. A traced value cannot be checked."""
         if value is None or isinstance(value, jax.core.Tracer):
             return
@@ -35,7 +42,7 @@ class Domain:
         if not np.all(self.contains(value)):
             raise ValueError(f"{name} must be {self.wording}, but it is {value}.")
 
-    def contains(self, value: Any) -> Any:
+    def contains(self, value: AnyArray) -> AnyArray:
         """Whether each entry of a NumPy or JAX array is in the domain."""
         above = value > self.lower if self.open_below else value >= self.lower
         return above & (value <= self.upper) & (abs(value) < math.inf)
@@ -60,7 +67,7 @@ class Mark:
     domain: Domain | None = None
     shared: str | None = None
 
-    def wrap(self, value: Any) -> Any:
+    def wrap(self, value: Value) -> Value:
         """Put `value` back inside the markers that this mark came from."""
         if self.domain == POSITIVE:
             value = Positive(value)
@@ -74,7 +81,7 @@ class Mark:
 class Marker(eqx.Module):
     """Stands in place of a number and says how it may be tuned. Markers nest."""
 
-    value: eqx.AbstractVar[Any]
+    value: eqx.AbstractVar[Value]
 
     def amend(self, mark: Mark) -> Mark:
         raise NotImplementedError
@@ -83,7 +90,7 @@ class Marker(eqx.Module):
 class Fixed(Marker):
     """A value that is never tuned. Its gradient is zero."""
 
-    value: Any = None
+    value: Value = None
 
     def amend(self, mark: Mark) -> Mark:
         return dataclasses.replace(mark, fixed=True)
@@ -95,7 +102,7 @@ class Fixed(Marker):
 class Positive(Marker):
     """A value that stays above zero, and is tuned on a logarithmic scale."""
 
-    value: Any
+    value: Value
 
     def __check_init__(self) -> None:
         POSITIVE.check("A Positive value", unmark(self.value)[0])
@@ -110,7 +117,7 @@ class Positive(Marker):
 class Bounded(Marker):
     """A value that is tuned between `lower` and `upper`, both finite."""
 
-    value: Any = eqx.field()
+    value: Value = eqx.field()
     lower: float = eqx.field(static=True, converter=float)
     upper: float = eqx.field(static=True, converter=float)
 
@@ -135,10 +142,10 @@ class Bounded(Marker):
 class Shared(Marker):
     """One value, called `name`, that is used wherever that name appears."""
 
-    value: Any
+    value: Value
     name: str = eqx.field(static=True)
 
-    def __init__(self, name: str, value: Any = None) -> None:
+    def __init__(self, name: str, value: Value = None) -> None:
         self.name, self.value = name, value
 
     def __check_init__(self) -> None:
@@ -154,7 +161,12 @@ class Shared(Marker):
         return f"Shared({self.name!r}, {show(self.value)})"
 
 
-def unmark(value: Any) -> tuple[Any, Mark]:
+MARKERS = {marker.__name__: marker for marker in (Bounded, Fixed, Positive, Shared)}
+# A number or an array, bare or inside markers.
+Marked: TypeAlias = ArrayLike | Marker
+
+
+def unmark(value: Value) -> tuple[Value, Mark]:
     """Split a value that may be wrapped in markers into the bare value and its mark."""
     if not isinstance(value, Marker):
         return value, Mark()
@@ -162,7 +174,12 @@ def unmark(value: Any) -> tuple[Any, Mark]:
     return bare, value.amend(mark)
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     """Python source for a value, with arrays as lists and floats to the last digit."""
     concrete = eqx.is_array(value) and not isinstance(value, jax.core.Tracer)
     return repr(np.asarray(value).tolist() if concrete else value)
+
+
+def name_of(function: Callable[..., object]) -> str:
+    """The name of a user's function, or of the class of a callable object."""
+    return getattr(function, "__name__", type(function).__name__)

@@ -5,12 +5,13 @@ draws here are noise that no parameter affects, scaled by the parameters, and so
 """
 
 import math
-from typing import Any
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Columns, Constant, Kernel, Power, Product, Sum, Weighted
@@ -46,15 +47,12 @@ def fourier_features(
     kernel, X, _ = arguments(kernel, X)
     size = whole_number("n_components", n_components, 1, MAX_COLUMNS)
     require_psd(kernel, X.shape[1], "for a feature map")
-    kernel, rng = (
-        resolve(kernel, X.dtype),
-        np.random.RandomState(whole_number("seed", seed, most=2**32 - 1)),
-    )
+    kernel = resolve(kernel, X.dtype)
+    rng = np.random.RandomState(whole_number("seed", seed, most=2**32 - 1))
     while type(kernel) is Transformed:
         kernel, X = kernel.kernel, kernel.inputs(X)
-    frequencies, phases, masses = Sampler(rng, X.dtype, smooth=True).features(
-        kernel, size, X.shape[1]
-    )
+    sampler = Sampler(rng, X.dtype, smooth=True)
+    frequencies, phases, masses = sampler.features(kernel, size, X.shape[1])
     return root(2 * masses / size)[None, :] * jnp.cos(inner(X, frequencies) + phases[None, :])
 
 
@@ -66,7 +64,7 @@ class Sampler:
             each is drawn in proportion to its mass, which is less noisy but has no derivative.
     """
 
-    def __init__(self, rng: np.random.RandomState, dtype: Any, smooth: bool) -> None:
+    def __init__(self, rng: np.random.RandomState, dtype: DTypeLike, smooth: bool) -> None:
         self.rng, self.dtype, self.smooth = rng, dtype, smooth
 
     def features(self, kernel: Kernel, size: int, n_features: int) -> tuple[Array, Array, Array]:
@@ -79,16 +77,16 @@ class Sampler:
         phases = self.rng.uniform(0, 2 * math.pi, (count, 1)) + np.array([0, math.pi / 2])
         return frequencies, self._array(phases.ravel()[:size]), masses
 
-    def _array(self, values: Any) -> Array:
+    def _array(self, values: ArrayLike) -> Array:
         return jnp.asarray(values, self.dtype)
 
-    def _draw(self, kernel: Any, shape: tuple[int, int]) -> Waves:
+    def _draw(self, kernel: Kernel, shape: tuple[int, int]) -> Waves:
         (count, width), rng, ones = shape, self.rng, jnp.ones(shape[0], self.dtype)
 
         def of(part: Kernel) -> Waves:
             return self._draw(part, (count, kernel.input_width(width)))
 
-        def convolved(parts: Any) -> Waves:
+        def convolved(parts: Iterable[Kernel]) -> Waves:
             frequencies, masses = map(jnp.stack, zip(*map(of, parts), strict=True))
             return frequencies.sum(axis=0), masses.prod(axis=0)
 
@@ -105,9 +103,9 @@ class Sampler:
                 hits = rng.multinomial(kernel.degree, np.full(width, 1 / width), count)
                 unit = self._array(np.sqrt(2 * hits) * rng.standard_normal(shape))
                 return kernel.rescale(unit), float(width) ** kernel.degree * ones
-            case radial.Radial() if (unit := _isotropic(kernel, shape, rng)) is not None:
+            case radial.Radial() if (drawn := _isotropic(kernel, shape, rng)) is not None:
                 peak = 1 / kernel.c if isinstance(kernel, radial.InverseMultiquadric) else 1.0
-                return kernel.rescale(self._array(unit)), peak * ones
+                return kernel.rescale(self._array(drawn)), peak * ones
             case SpectralMixture():
                 parts = zip(*kernel.components(width), kernel.weights, strict=True)
                 noise = self._array(rng.standard_normal(shape))
@@ -162,7 +160,9 @@ class Sampler:
         return draws[0] - draws[1], jnp.exp(likelihood - lax.stop_gradient(likelihood))
 
 
-def _isotropic(kernel: Kernel, shape: tuple[int, int], rng: np.random.RandomState) -> Any:
+def _isotropic(
+    kernel: Kernel, shape: tuple[int, int], rng: np.random.RandomState
+) -> np.ndarray | None:
     """Frequencies in units of the kernel's length: normal vectors of a random scale, or None."""
     normal, each = rng.standard_normal(shape), (shape[0], 1)
 
@@ -191,5 +191,6 @@ def _isotropic(kernel: Kernel, shape: tuple[int, int], rng: np.random.RandomStat
         case radial.InverseMultiquadric():
             return normal * np.sqrt(2 * rng.gamma(0.5, 1, each))
         case Bessel():
-            return sum(on_sphere(kernel.order_for(shape[1])) for _ in range(kernel.degree))
+            order = kernel.order_for(shape[1])
+            return sum((on_sphere(order) for _ in range(kernel.degree)), np.zeros(shape))
     return None

@@ -10,6 +10,7 @@ from jaxkern.kernels.parameters import describe, resolve
 from jaxkern.kernels.points import (
     central_row,
     check_points,
+    column_names,
     common_names,
     fresh_views,
     longest_text,
@@ -43,7 +44,7 @@ def arguments(
 ) -> tuple[Kernel, Float[Array, "n d"], Float[Array, "m d"]]:
     """A user's arguments, checked: the kernel with its columns bound, and rows of one dtype."""
     require_kernel(kernel)
-    kernel = fresh_views(bind_columns(kernel, common_names(X, Z, "columns")))
+    kernel = fresh_views(bind_columns(kernel, common_names(column_names(X), column_names(Z))))
     kernel, X = bound_rows(kernel, X, width=longest_text(Z))
     kernel, Z = (kernel, X) if Z is None else bound_rows(kernel, Z, "Z", X.shape[1])
     X, Z = same_width(kernel, X, Z)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Columns, Kernel, Mapped
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.parameters import Parameter, resolve, spread_shared, store
 from jaxkern.kernels.points import is_hidden
@@ -30,10 +31,10 @@ def initialize(kernel: Kernel, X: ArrayLike, weights: ArrayLike | None = None) -
     return complete(kernel, X, weights)
 
 
-def complete(kernel: Kernel, X: Any, weights: Any) -> Kernel:
+def complete(kernel: Kernel, X: np.ndarray | Array, weights: ArrayLike | None) -> Kernel:
     """`initialize`, for a kernel whose columns are bound and for checked rows."""
     kernel = kernel if is_hidden(X) else settle(kernel, X)
-    if not any(map(_is_incomplete, kernel.walk())):
+    if is_complete(kernel):
         return kernel
     weights = np.ones(len(X), X.dtype) if weights is None else weights
     # A shared length takes the value that a user gave it, or else the start of its first use.
@@ -46,7 +47,7 @@ def complete(kernel: Kernel, X: Any, weights: Any) -> Kernel:
         with np.errstate(all="ignore"):
             weights = np.asarray(weights, X.dtype)
             starts = iter(_starts(kernel, np.asarray(X), weights / weights.sum()))
-    shared: dict[str, Array] = {}
+    shared: dict[str, Value] = {}
 
     def fill(node: Kernel) -> Kernel:
         values = {name: store(name, value) for name, value in next(starts).items()}
@@ -56,6 +57,15 @@ def complete(kernel: Kernel, X: Any, weights: Any) -> Kernel:
         return node.with_own(values).map_parts(fill)
 
     return fill(kernel)
+
+
+def is_complete(kernel: Kernel) -> bool:
+    """Whether every parameter has a value, and one per feature where the kernel asks for that."""
+    return not any(
+        _is_missing(node, found)
+        for node in kernel.walk()
+        for found in node.own_parameters().values()
+    )
 
 
 def settle(kernel: Kernel, X: Any) -> Kernel:
@@ -68,14 +78,13 @@ def settle(kernel: Kernel, X: Any) -> Kernel:
     return kernel.settled(X).map_parts(lambda part: settle(part, kernel.inputs(X)))
 
 
-def _starts(kernel: Kernel, X: Any, share: Any) -> list[dict]:
+def _starts(kernel: Kernel, X: Any, share: Any) -> list[dict[str, Value]]:
     """The missing values of each kernel in `kernel.walk()`, under weights that sum to one."""
     values = {}
     for name, found in kernel.own_parameters().items():
         if _is_missing(kernel, found):
-            each = getattr(kernel, "per_feature", False) and found.declaration.per_feature
             own = kernel.first_value(name, squares := kernel.spread(X, share))
-            values[name] = _start(found, squares, each) if own is None else own
+            values[name] = _start(kernel, found, squares) if own is None else own
     starts = [values]
     if kernel.parts:
         # Only this kernel's own parameters are needed to map the rows for its parts.
@@ -102,24 +111,24 @@ def _inputs(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
     return resolve(kernel, X.dtype).inputs(X)
 
 
-def _start(found: Parameter, squares: Float[Array, " d"], each: bool) -> Array:
+def _start(kernel: Kernel, found: Parameter, squares: Float[Array, " d"]) -> Array:
+    """`start * spread**power`, or the one value that was given, repeated for each feature."""
     xp = squares.__array_namespace__()
     if found.value is not None:
         return xp.full(squares.shape, found.value, jnp.result_type(found.value))
     total = xp.where(squares.sum() > 0, squares.sum(), 1)
-    if each:
+    if _is_per_feature(kernel, found):
         total = xp.where(squares > 0, len(squares) * squares, total)
     value = found.declaration.start * total ** (found.declaration.power / 2)
     return xp.clip(value, found.domain.lower, found.domain.upper)
 
 
 def _is_missing(kernel: Kernel, found: Parameter) -> bool:
-    each = getattr(kernel, "per_feature", False) and found.declaration.per_feature
-    return found.value is None or (each and np.ndim(found.value) == 0)
+    return found.value is None or (_is_per_feature(kernel, found) and np.ndim(found.value) == 0)
 
 
-def _is_incomplete(kernel: Kernel) -> bool:
-    return any(_is_missing(kernel, found) for found in kernel.own_parameters().values())
+def _is_per_feature(kernel: Kernel, found: Parameter) -> bool:
+    return kernel.per_feature and found.declaration.per_feature
 
 
 class _Nothing(Kernel):

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
+from jaxtyping import PyTree
 
 from jaxkern.kernels.domains import (
     POSITIVE,
@@ -22,6 +23,7 @@ from jaxkern.kernels.domains import (
     Domain,
     Mark,
     Marker,
+    Value,
     nan_unless,
     show,
     unmark,
@@ -50,12 +52,21 @@ class Declaration:
     per_feature: bool = False
     rank: int = 0
 
+    def check_shape(self, name: str, value: Value) -> None:
+        """Raise unless `value` is one number, or a vector where one per feature is allowed.
+
+        The shape of a parameter with a `rank` is for its kernel to check.
+        """
+        if not self.rank and np.ndim(value) > (1 if self.per_feature else 0):
+            allowed = "one number or one per feature" if self.per_feature else "one number"
+            raise ValueError(f"{name} must be {allowed}, but has shape {np.shape(value)}.")
+
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
     """A value, or None when it is left to the data, with all that is known about it."""
 
-    value: Any
+    value: Value
     declaration: Declaration = dataclasses.field(default_factory=Declaration)
     mark: Mark = dataclasses.field(default_factory=Mark)
 
@@ -73,13 +84,13 @@ class Parameter:
 
 
 def parameter(
-    default: Any = None,
+    default: Value = None,
     *,
     domain: Domain = POSITIVE,
     power: float = 0.0,
     start: float = 1.0,
     per_feature: bool = False,
-) -> Any:
+) -> Value:
     """Declare a field of a kernel as a parameter.
 
     Args:
@@ -94,19 +105,16 @@ def parameter(
     """
     declaration = Declaration(domain, power, start, per_feature)
     # A dataclass takes no array as a default.
-    default = (
-        _as_tuples(np.asarray(default).tolist())
-        if eqx.is_array(default) or isinstance(default, list)
-        else default
-    )
+    if eqx.is_array(default) or isinstance(default, list):
+        default = _as_tuples(np.asarray(default).tolist())
     return eqx.field(default=default, metadata={"declaration": declaration})
 
 
-def _as_tuples(value: Any) -> Any:
+def _as_tuples(value: object) -> object:
     return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
-def length(power: float = 1.0, start: float = 1.0) -> Any:
+def length(power: float = 1.0, start: float = 1.0) -> Value:
     """Declare the parameter that scales a kernel's input: one number, or one per feature.
 
     `power` and `start` are as for `parameter`. A `sigma` has power 1, and RBF's `gamma` has −2.
@@ -122,10 +130,10 @@ def data(**options: Any) -> Any:
 class Static(eqx.Module):
     """Hides from JAX a leaf of a user's parameters that is structure: an integer, a function."""
 
-    value: Any = eqx.field(static=True)
+    value: object = eqx.field(static=True)
 
 
-def thaw(tree: Any) -> Any:
+def thaw(tree: PyTree) -> PyTree:
     """A user's parameters as the user gave them, less the markers."""
     return jax.tree.map(
         lambda leaf: leaf.value if isinstance(leaf, Static) else leaf,
@@ -134,7 +142,7 @@ def thaw(tree: Any) -> Any:
     )
 
 
-def store(name: str, value: Any) -> Any:
+def store(name: str, value: Value) -> Value:
     """`value` as float64 NumPy, which unlike `jnp.asarray` never rounds, or as a tracer."""
     if value is None or isinstance(value, jax.core.Tracer):
         return value
@@ -146,12 +154,12 @@ def store(name: str, value: Any) -> Any:
     return array.astype(np.float64)[()]
 
 
-def is_tunable(leaf: Any) -> bool:
+def is_tunable(leaf: object) -> bool:
     """Whether a leaf of a user's parameters is a parameter, and not structure or indices."""
     return isinstance(leaf, float | Marker) or eqx.is_inexact_array(leaf)
 
 
-def whole_number(title: str, value: Any, least: int = 0, most: int = 1000) -> int:
+def whole_number(title: str, value: object, least: int = 0, most: int = 1000) -> int:
     """`value` as an `int`, for a field that is structure and not a parameter."""
     if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
         raise ValueError(f"{title} must be an integer from {least} to {most}, but it is {value!r}.")
@@ -179,7 +187,7 @@ class Parametrized(eqx.Module):
     def __post_init__(self) -> None:
         marks = dict(self.marks)
 
-        def accept(name: str, given: Any, declaration: Declaration | None) -> Any:
+        def accept(name: str, given: Value, declaration: Declaration | None) -> Value:
             value, mark = unmark(given)
             if mark != Mark():
                 marks[name] = mark
@@ -187,15 +195,9 @@ class Parametrized(eqx.Module):
             value = store(title, value)
             if value is None and not (declaration and declaration.power):
                 raise ValueError(f"{title} cannot be set from the data: give it a value.")
-            shaped = declaration and (declaration.per_feature or self.is_builtin())
-            if (
-                declaration
-                and shaped
-                and not declaration.rank
-                and np.ndim(value) > declaration.per_feature
-            ):
-                allowed = "one number" + " or one per feature" * declaration.per_feature
-                raise ValueError(f"{title} must be {allowed}, but has shape {np.shape(value)}.")
+            # A user's own parameter may have any shape, unless it is one per feature.
+            if declaration and (declaration.per_feature or self.is_builtin()):
+                declaration.check_shape(title, value)
             Parameter(value, declaration or Declaration(), marks.get(name, Mark())).check(title)
             return value
 
@@ -208,10 +210,10 @@ class Parametrized(eqx.Module):
         """Whether the formula is this package's. A user's subclass may have changed it."""
         return cls.__module__.startswith(f"{__package__}.")
 
-    def _visit(self, visit: Callable[[str, Any, Declaration | None], Any]) -> dict[str, Any]:
+    def _visit(self, visit: Callable[[str, Value, Declaration | None], Value]) -> dict[str, PyTree]:
         """The fields that hold this kernel's own parameters, with `visit` applied to each."""
 
-        def visit_leaf(field: str, path: Any, leaf: Any) -> Any:
+        def visit_leaf(field: str, path: jax.tree_util.KeyPath, leaf: object) -> object:
             if not is_tunable(leaf):
                 return leaf if eqx.is_array(leaf) else Static(leaf)
             inner = jax.tree_util.keystr(path, simple=True, separator="_")
@@ -235,13 +237,13 @@ class Parametrized(eqx.Module):
         """This kernel's parameters, without those of its parts."""
         found, marks = {}, dict(self.marks)
 
-        def collect(name: str, value: Any, declaration: Declaration | None) -> None:
+        def collect(name: str, value: Value, declaration: Declaration | None) -> None:
             found[name] = Parameter(value, declaration or Declaration(), marks.get(name, Mark()))
 
         self._visit(collect)
         return found
 
-    def with_own(self, values: Mapping[str, Any]) -> Self:
+    def with_own(self, values: Mapping[str, Value]) -> Self:
         """A copy with some of its own parameters replaced, unchecked."""
         return self.replace(**self._visit(lambda name, value, _: values.get(name, value)))
 
@@ -275,7 +277,7 @@ class Parametrized(eqx.Module):
         for part in self.parts:
             yield from part.walk()
 
-    def marked(self, name: str) -> Any:
+    def marked(self, name: str) -> Value:
         """A field as it would be passed to the constructor, markers included."""
         return dict(self.marks).get(name, Mark()).wrap(getattr(self, name))
 
@@ -288,12 +290,12 @@ class Parametrized(eqx.Module):
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
-def _parts(value: Any) -> tuple[Any, ...]:
+def _parts(value: object) -> tuple[Parametrized, ...]:
     items = value if isinstance(value, tuple | list) else (value,)
     return tuple(items) if all(isinstance(item, Parametrized) for item in items) else ()
 
 
-def parameters(kernel: Parametrized) -> dict[str, Any]:
+def parameters(kernel: Parametrized) -> dict[str, Value]:
     """A kernel's parameters by name. A length that is left to the data is None.
 
     A name is prefixed by its kernel's when the expression has several, and kernels of one kind
@@ -309,7 +311,7 @@ def parameters(kernel: Parametrized) -> dict[str, Any]:
     return {name: plain(found.value) for name, found in describe(kernel).items()}
 
 
-def plain(value: Any) -> Any:
+def plain(value: Value) -> Value:
     """A concrete scalar as a Python float, and anything else as it is."""
     concrete = value is not None and not isinstance(value, jax.core.Tracer)
     return float(value) if concrete and np.ndim(value) == 0 else value
@@ -320,7 +322,7 @@ def describe(kernel: Parametrized) -> dict[str, Parameter]:
     return {name: _merge(name, uses) for name, uses in uses_by_name(kernel).items()}
 
 
-def substitute(kernel: K, values: Mapping[str, Any]) -> K:
+def substitute(kernel: K, values: Mapping[str, Value]) -> K:
     """A copy of `kernel` with new values, unchecked."""
     return rewrite(kernel, values, Parametrized.with_own)
 
@@ -350,9 +352,8 @@ def resolve(kernel: K, dtype: DTypeLike) -> K:
         if len(uses) > 1:
             # Every use gets an equal share of the gradient, so descent keeps them equal.
             given = [jnp.asarray(use.value, dtype) for use in uses if use.value is not None]
-            value = lax.stop_gradient(value) + sum(v - lax.stop_gradient(v) for v in given) / len(
-                given
-            )
+            tangents = sum(v - lax.stop_gradient(v) for v in given)
+            value = lax.stop_gradient(value) + tangents / len(given)
         for domain in dict.fromkeys([merged.declaration.domain, merged.domain]):
             if domain not in (REAL, SIGNED):
                 value = nan_unless(domain.contains(value), value)
@@ -381,7 +382,7 @@ def uses_by_name(kernel: Parametrized) -> dict[str, list[Parameter]]:
 
 
 def rewrite(
-    kernel: K, values: Mapping[str, Any], rebuild: Callable[[Any, dict[str, Any]], Any]
+    kernel: K, values: Mapping[str, Value], rebuild: Callable[[K, dict[str, Value]], K]
 ) -> K:
     names = iter(_names(kernel))
 

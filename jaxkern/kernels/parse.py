@@ -28,7 +28,7 @@ from jaxkern.kernels.catalogue import (  # noqa: F401 (for their kernels)
 )
 from jaxkern.kernels.catalogue.custom import Function, Precomputed
 from jaxkern.kernels.catalogue.derived import Transformed
-from jaxkern.kernels.domains import Bounded, Fixed, Marker, Positive, Shared
+from jaxkern.kernels.domains import MARKERS, Marker
 from jaxkern.kernels.parameters import BOOKKEEPING, describe
 
 MAX_LENGTH = 200_000
@@ -36,7 +36,6 @@ MAX_DEPTH = 32
 MAX_OPERATIONS = 500
 _MOST_SHOWN = 6
 
-_MARKERS = {marker.__name__: marker for marker in (Bounded, Fixed, Positive, Shared)}
 _NEED_PYTHON = {kind.__name__ for kind in (Function, Precomputed, Transformed)}
 _ON_KERNELS = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 _ON_NUMBERS = {**_ON_KERNELS, ast.Sub: operator.sub, ast.Div: operator.truediv, ast.Pow: math.pow}
@@ -97,12 +96,12 @@ def in_short(expression: str) -> str:
 def kernel_classes() -> dict[str, type[Kernel]]:
     """Every kernel class that can be built, by name: ours, and those that the program defines."""
 
-    def below(kind: Any) -> Iterator[type[Kernel]]:
+    def below(kind: type) -> Iterator[type[Kernel]]:
         for child in kind.__subclasses__():
             yield child
             yield from below(child)
 
-    def is_concrete(kind: Any) -> bool:
+    def is_concrete(kind: type[Kernel]) -> bool:
         unfinished = kind.__abstractvars__ or kind.__abstractclassvars__
         return not (inspect.isabstract(kind) or unfinished or kind.__name__.startswith("_"))
 
@@ -161,7 +160,7 @@ def _apply(link: ast.BinOp, left: Any, right: Any) -> Any:
     )
 
 
-def _call(name: str, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+def _call(name: str, arguments: list[Any], keywords: dict[str, Any]) -> Kernel | Marker:
     kind = _lookup(name)
     known = [field.name for field in dataclasses.fields(kind) if field.name not in BOOKKEEPING]
     for keyword in keywords.keys() - known:
@@ -177,7 +176,7 @@ def _lookup(name: str) -> type:
         for title, kind in kernel_classes().items()
         if title not in _NEED_PYTHON
         and not issubclass(kind, Columns | Combination | Power | Weighted)
-    } | _MARKERS
+    } | MARKERS
     if name not in known:
         lower = {title.lower(): title for title in known}
         close = difflib.get_close_matches(_clip(name).lower(), lower, n=1, cutoff=0.5)
@@ -195,7 +194,7 @@ def _height(kernel: Kernel, depth: int) -> int:
     return max((_height(part, depth + 1) for part in kernel.parts), default=depth)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return type(value) in (int, float)
 
 

@@ -1,19 +1,22 @@
 """A user's points as checked rows of floats, and as they were for a user's formula."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.kernels.domains import nan_unless
+from jaxkern.kernels.domains import AnyArray, nan_unless
 from jaxkern.runtime.fork import require_unforked
 
+Tree = TypeVar("Tree")
 
-def fresh_views(tree: Any) -> Any:
+
+def fresh_views(tree: Tree) -> Tree:
     """A pytree whose NumPy arrays are new objects on the same memory.
 
     JAX 0.10 remembers by identity how it converted an array that a traced function closes over.
@@ -80,13 +83,13 @@ def longest_text(X: Any) -> int:
     return max(len(text) for text in X if isinstance(text, str | bytes)) if _is_text(X) else 0
 
 
-def widened(X: Any, width: int) -> Any:
+def widened(X: AnyArray, width: int) -> AnyArray:
     """Sequences, padded to at least this length."""
-    xp: Any = np if isinstance(X, np.ndarray) else jnp
+    xp = np if isinstance(X, np.ndarray) else jnp
     return xp.pad(X, ((0, 0), (0, max(width - X.shape[1], 0))), constant_values=-1)
 
 
-def require_distinct(X: Any, dtype: Any, exact: bool) -> None:
+def require_distinct(X: ArrayLike, dtype: DTypeLike, exact: bool) -> None:
     """Raise if integers, which travel as floats of this dtype, run together.
 
     With `exact`, also if they could run together with those of other points.
@@ -101,12 +104,14 @@ def require_distinct(X: Any, dtype: Any, exact: bool) -> None:
         )
 
 
-def _first_inexact(dtype: Any) -> float:
+def _first_inexact(dtype: DTypeLike) -> float:
     """From here on, several integers round to one float."""
     return 2.0 ** (np.finfo(dtype).nmant + 1)
 
 
-def on_points(formula: Callable[..., Any], shape: tuple[int, ...] | None, *rows: Array) -> Array:
+def on_points(
+    formula: Callable[..., ArrayLike], shape: tuple[int, ...] | None, *rows: Array
+) -> Array:
     """A user's formula of some flat points, or batches of them, in their own `shape`.
 
     Integers would overflow in a product, so it gets floats if it can take them. One that needs
@@ -145,12 +150,14 @@ def check_points(kernel: Any, *sets: Float[ArrayLike, "n d"]) -> None:
             kernel.check_points(np.asarray(X))
 
 
-def is_hidden(value: Any) -> bool:
+def is_hidden(value: object) -> bool:
     """Whether Python cannot read a value, because it is traced or other processes hold part."""
-    return isinstance(value, jax.core.Tracer) or not getattr(value, "is_fully_addressable", True)
+    return isinstance(value, jax.core.Tracer) or (
+        isinstance(value, jax.Array) and not value.is_fully_addressable
+    )
 
 
-def column_names(X: Any) -> list[Any] | None:
+def column_names(X: Any) -> list[Hashable] | None:
     """Those of a data frame of any library, or None for anything else."""
     if not hasattr(X, "columns"):
         return None
@@ -161,18 +168,19 @@ def column_names(X: Any) -> list[Any] | None:
     if nw.dependencies.is_pandas_like_dataframe(X):
         return list(X.columns)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
-    return frame.columns if isinstance(frame, nw.DataFrame) else None
+    return list(frame.columns) if isinstance(frame, nw.DataFrame) else None
 
 
-def _index(point: Any) -> list[Any] | None:
+def index_names(point: Any) -> list[Hashable] | None:
     """The feature names of a point that is a pandas series."""
     return list(point.index) if hasattr(point, "to_numpy") and hasattr(point, "index") else None
 
 
-def common_names(left: Any, right: Any, axis: str) -> list[Any] | None:
-    """The feature names of whichever arguments have them, as "columns" or as an "index"."""
-    found = map(column_names if axis == "columns" else _index, (left, right))
-    names = [each for each in found if each is not None]
+def common_names(
+    left: list[Hashable] | None, right: list[Hashable] | None
+) -> list[Hashable] | None:
+    """The feature names of two sets of points, which must agree if both have names."""
+    names = [each for each in (left, right) if each is not None]
     if names and names[0] != names[-1]:
         raise ValueError(
             f"The two sets of points have different columns: {names[0]} and {names[1]}. "

@@ -5,22 +5,25 @@ is initialized from the columns' moments here, and evaluated by `sparse_rows.Spa
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float
 from scipy import sparse
 
 from jaxkern.kernels.base import Columns, Kernel, Mapped
 from jaxkern.kernels.initialize import initialize
 
-# Entries that are copied at once.
+Sparse: TypeAlias = sparse.sparray | sparse.spmatrix
+# A NumPy array or a SciPy sparse matrix. `issparse` tells them apart, but does not narrow a union.
+Matrix: TypeAlias = Any
+
+# The most entries that are made dense at once.
 PART = 2**22
 
 
-def is_wide(X: Any, weights: np.ndarray | None = None) -> bool:
+def is_wide(X: Matrix, weights: np.ndarray | None = None) -> bool:
     """Whether `X` is sparse and better left so. Dense products are some 30 times faster a term."""
     if not sparse.issparse(X):
         return False
@@ -32,11 +35,11 @@ def is_wide(X: Any, weights: np.ndarray | None = None) -> bool:
     return bool(width > np.clip(32 * per_row, 512, 4096))
 
 
-def dense(X: Any) -> np.ndarray:
-    return X.toarray() if scipy.sparse.issparse(X) else X
+def dense(X: Matrix) -> np.ndarray:
+    return X.toarray() if sparse.issparse(X) else X
 
 
-def dense_parts(X: Any) -> Iterator[Float[np.ndarray, "k d"]]:
+def dense_parts(X: Matrix) -> Iterator[Float[np.ndarray, "k d"]]:
     """The rows of `X` as dense float64 arrays. Those that are copies have a bounded size."""
     ready = isinstance(X, np.ndarray) and X.dtype == float and X.flags.c_contiguous
     step = len(X) if ready else max(256, PART // X.shape[1])
@@ -44,7 +47,7 @@ def dense_parts(X: Any) -> Iterator[Float[np.ndarray, "k d"]]:
         yield np.ascontiguousarray(dense(X[start : start + step]), float)
 
 
-def canonical(X: Any) -> sparse.csr_array:
+def canonical(X: Sparse) -> sparse.csr_array:
     """A copy with sorted indices and one entry for each, in which a missing number is zero."""
     rows = sparse.csr_array(X, dtype=float, copy=True)
     rows.sum_duplicates()
@@ -59,10 +62,10 @@ def row_numbers(start: int, stop: int) -> Float[np.ndarray, "n 1"]:
 
 
 def mean_squares(
-    X: Any, centre: Float[np.ndarray, " d"], share: Float[np.ndarray, " n"]
+    X: Sparse, centre: Float[np.ndarray, " d"], share: Float[np.ndarray, " n"]
 ) -> Float[np.ndarray, " d"]:
     """Each column's weighted mean of `(X − centre)²`, in which a large offset does not cancel."""
-    entries = scipy.sparse.coo_array(X, copy=True)
+    entries = sparse.coo_array(X, copy=True)
     entries.sum_duplicates()
     columns, shares, width = entries.col, share[entries.row], X.shape[1]
     filled = np.bincount(columns, shares * (entries.data - centre[columns]) ** 2, width)
@@ -72,7 +75,7 @@ def mean_squares(
     return filled + zeros * centre**2
 
 
-def initialize_wide(kernel: Kernel, X: Any, weights: Float[np.ndarray, " n"]) -> Kernel:
+def initialize_wide(kernel: Kernel, X: Sparse, weights: Float[np.ndarray, " n"]) -> Kernel:
     """`initialize`, on a few dense rows that stand for all."""
     share = weights / weights.sum()
     if any(isinstance(node, Mapped) and not isinstance(node, Columns) for node in kernel.walk()):

@@ -10,7 +10,7 @@ would cancel. They then come from differences, also in proportion to the non-zer
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -18,15 +18,25 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from jaxkern.kernels.base import Combination, Constant, Elementwise, Kernel, Points, Wrapper
+from jaxkern.kernels.base import (
+    Combination,
+    Constant,
+    Elementwise,
+    Kernel,
+    Points,
+    Wrapper,
+    evaluate_by_block,
+)
 from jaxkern.kernels.catalogue.counts import Tanimoto, ratio
 from jaxkern.kernels.catalogue.derived import Normalized
 from jaxkern.kernels.catalogue.dot import DotProduct
 from jaxkern.kernels.catalogue.radial import Radial
-from jaxkern.kernels.distance import REACH
+from jaxkern.kernels.distance import REACH, inverse_root
 from jaxkern.kernels.parameters import data, resolve
+from jaxkern.kernels.sparse_input import Sparse
 
 # Non-zeros per segment, segments per step, and rows that are spread into the look-up table at once.
 _SEGMENT, _STEP, _LANES = 16, 256, 32
@@ -50,17 +60,17 @@ class SparseRows(Wrapper):
         width: More than any of `columns`.
     """
 
-    columns: Any = data()
-    values: Any = data()
-    starts: Any = data()
-    norms: Any = data()
-    stored: Any = data()
-    exact: Any = data()
+    columns: Int[Array, "segments entries"] = data()
+    values: Float[Array, "segments entries"] = data()
+    starts: Int[Array, " n+1"] = data()
+    norms: Float[Array, " n"] = data()
+    stored: Int[Array, "m p"] | None = data()
+    exact: Int[Array, "segments entries"] | None = data()
     width: int = eqx.field(static=True, kw_only=True)
     n_features: int = eqx.field(static=True, kw_only=True)
 
     @classmethod
-    def of(cls, kernel: Kernel, matrix: Any, store: bool = False) -> Self:
+    def of(cls, kernel: Kernel, matrix: Sparse, store: bool = False) -> Self:
         """The kernel over the rows of a SciPy matrix. Few sizes occur, so little is compiled.
 
         With `store`, the inner products of up to `MAX_STORED` rows are computed once and kept.
@@ -96,7 +106,7 @@ class SparseRows(Wrapper):
         return cls(kernel, *arrays, width=width, n_features=n_features)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]
+        return evaluate_by_block(self, x, z)
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
         if X.shape[1] != 1:
@@ -120,7 +130,7 @@ class SparseRows(Wrapper):
         if self.exact is None:
             squares = (x2 + z2 - 2 * products).clip(0)
         else:
-            squares = self._squared_distances(left, right).astype(like.dtype)
+            squares = self._squared_distances(self.exact, left, right).astype(like.dtype)
         return _from_products(self.kernel, products, squares, x2, z2, self.n_features)
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
@@ -134,24 +144,26 @@ class SparseRows(Wrapper):
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
         """Users never see the row numbers."""
 
-    def _products(self, left: Int[Array, " a"], right: Int[Array, " b"], dtype: Any) -> Array:
+    def _products(self, left: Int[Array, " a"], right: Int[Array, " b"], dtype: DTypeLike) -> Array:
         if self.stored is not None:
             bits = jnp.asarray(self.stored)[right[None, :], left[:, None]]
             return lax.bitcast_convert_type(bits, jnp.float64).astype(dtype)
         return self._sums(jnp.multiply, left, right, dtype)
 
-    def _squared_distances(self, left: Int[Array, " a"], right: Int[Array, " b"]) -> Array:
+    def _squared_distances(
+        self, bits: Int[Array, "segments entries"], left: Int[Array, " a"], right: Int[Array, " b"]
+    ) -> Array:
         """Sums of squared differences in float64, in which nothing cancels."""
 
         def square(z: Array, x: Array) -> Array:
             # A column in which both rows have an entry is met from both sides.
             return jnp.where(x == 0, 0, jnp.where(z == 0, x**2, (x - z) ** 2 / 2))
 
-        rows = self.replace(values=lax.bitcast_convert_type(self.exact, jnp.float64))
+        rows = self.replace(values=lax.bitcast_convert_type(bits, jnp.float64))
         return rows._sums(square, left, right, float) + rows._sums(square, right, left, float).T
 
     def _sums(
-        self, term: Callable[[Array, Array], Array], left: Array, right: Array, dtype: Any
+        self, term: Callable[[Array, Array], Array], left: Array, right: Array, dtype: DTypeLike
     ) -> Float[Array, "a b"]:
         """For each pair of rows, the sum of `term(z, x)` over the left row's non-zeros `x`."""
         # A few right rows are spread into a table, in which each left non-zero looks up a line.
@@ -178,7 +190,9 @@ class SparseRows(Wrapper):
         totals = lax.scan(one_group, jnp.zeros((self.width, _LANES), dtype), groups)[1]
         return totals.transpose(1, 0, 2).reshape(len(left), -1)[:, : len(right)]
 
-    def _dense(self, rows: Int[Array, " k"], width: int, dtype: Any) -> Float[Array, "k width"]:
+    def _dense(
+        self, rows: Int[Array, " k"], width: int, dtype: DTypeLike
+    ) -> Float[Array, "k width"]:
         if width > _SKETCH and len(rows) * width > _MAX_DENSE:
             raise ValueError(
                 f"{self.kernel!r} needs {len(rows)} rows of this sparse matrix at once, with all "
@@ -239,19 +253,26 @@ def _is_far(kernel: Kernel, norms: Float[np.ndarray, " n"], mean: Float[np.ndarr
     """Whether a row is beyond reach, at the kernel's lengths or at the one a tuner starts from."""
     with jax.enable_x64(True):
         radial = [node for node in resolve(kernel, float).walk() if isinstance(node, Radial)]
-        scales = [float(node.factors(jnp.ones((1, 1)))[0]) ** 2 for node in radial]
+        scales = [float(_squared_factor(node, float)) for node in radial]
     reach, variance = norms.max() / REACH[8], norms.mean() - mean @ mean
     return any(reach * scale > 1 or reach > variance for scale in scales)
 
 
+def _squared_factor(kernel: Radial | DotProduct, dtype: DTypeLike) -> Float[Array, ""]:
+    """What a kernel of one length multiplies a squared distance or an inner product by."""
+    return kernel.factors(jnp.ones((1, 1), dtype))[0] ** 2
+
+
 def _from_products(
-    kernel: Any, xz: Array, squares: Array, x2: Array, z2: Array, n_features: int
+    kernel: Kernel, xz: Array, squares: Array, x2: Array, z2: Array, n_features: int
 ) -> Array:
+    """A block of a kernel that `needs_only_products`, from `x·z`, `‖x − z‖²`, `x·x` and `z·z`."""
+
     def of(part: Kernel) -> Array:
         return _from_products(part, xz, squares, x2, z2, n_features)
 
     if isinstance(kernel, Radial | DotProduct):
-        scale = kernel.rescale(jnp.ones(1, xz.dtype))[0] ** 2
+        scale = _squared_factor(kernel, xz.dtype)
         if isinstance(kernel, DotProduct):
             return kernel.profile(scale * xz)
         return kernel.in_dimension(n_features).profile(scale * squares)
@@ -266,12 +287,13 @@ def _from_products(
             jnp.abs(_from_products(kernel.kernel, own, jnp.zeros_like(own), own, own, n_features))
             for own in (x2, z2)
         ]
-        left, right = (jnp.where(s > 0, lax.rsqrt(jnp.where(s > 0, s, 1)), 0) for s in sizes)
+        left, right = map(inverse_root, sizes)
         return of(kernel.kernel) * left * right
+    assert isinstance(kernel, Constant)
     return jnp.broadcast_to(kernel.c, xz.shape)
 
 
-def _all_products(matrix: Any) -> Float[np.ndarray, "m p"]:
+def _all_products(matrix: scipy.sparse.csr_array) -> Float[np.ndarray, "m p"]:
     """`matrix @ matrix.T`, padded. Its few common columns hold most terms, and are made dense."""
     n_rows = matrix.shape[0]
     counts = np.bincount(matrix.indices, minlength=matrix.shape[1])

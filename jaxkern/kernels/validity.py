@@ -1,12 +1,11 @@
 """Mercer's condition: what an expression declares, its refusal if wrong, and a test on data."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
 import scipy.linalg
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxkern.kernels.base import Constant, Kernel, Validity
 from jaxkern.kernels.catalogue.dot import Linear
@@ -30,7 +29,9 @@ def validity(kernel: Kernel, n_features: int) -> Validity:
     return spread_shared(kernel).validity(n_features)
 
 
-def require_valid(kernel: Kernel, n_features: int, *, intercept: bool = True) -> Any:
+def require_valid(
+    kernel: Kernel, n_features: int, *, intercept: bool = True
+) -> bool | Bool[Array, ""]:
     """Raise if `kernel` is wrong by construction, and name what to use instead.
 
     A kernel that is indefinite on purpose, such as `Tanh`, passes. So does one of unknown validity.
@@ -48,10 +49,11 @@ def require_psd(kernel: Kernel, n_features: int, place: str) -> None:
     _require(spread_shared(kernel), n_features, place)
 
 
-def _require(kernel: Kernel, n_features: int, strict: str | None) -> Any:
+def _require(kernel: Kernel, n_features: int, strict: str | None) -> bool | Bool[Array, ""]:
     """`strict` names the place, if any, in which conditionally PSD is not enough."""
     if kernel.parts:
-        width, valid = kernel.input_width(n_features), True
+        width = kernel.input_width(n_features)
+        valid: bool | Array = True
         for part in kernel.parts:
             valid &= _require(part, width, kernel.strictness(strict))
         return valid

@@ -1,16 +1,16 @@
 """The kernel of an infinitely wide network of rectifiers (Cho and Saul, 2009)."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxkern.kernels.base import Points, ScaledInput, Validity
+from jaxkern.kernels.base import Points, ScaledInput, Validity, evaluate_by_block
 from jaxkern.kernels.catalogue.dot import DotProduct
 from jaxkern.kernels.distance import inner, root
-from jaxkern.kernels.domains import NON_NEGATIVE
+from jaxkern.kernels.domains import NON_NEGATIVE, Value
 from jaxkern.kernels.parameters import parameter, whole_number
 
 
@@ -22,8 +22,8 @@ class ArcCosine(ScaledInput):
     """
 
     depth: int = eqx.field(static=True, default=1)
-    scale: Any = parameter(1.0, power=-2, per_feature=True)
-    c: Any = parameter(0.0, domain=NON_NEGATIVE)
+    scale: Value = parameter(1.0, power=-2, per_feature=True)
+    c: Value = parameter(0.0, domain=NON_NEGATIVE)
     declared: ClassVar[Validity] = Validity.PSD
 
     def __post_init__(self) -> None:
@@ -31,7 +31,7 @@ class ArcCosine(ScaledInput):
         object.__setattr__(self, "depth", whole_number("ArcCosine's depth", self.depth, 1, 100))
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]
+        return evaluate_by_block(self, x, z)
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
         X = self.rescale(X)

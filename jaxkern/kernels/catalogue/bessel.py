@@ -12,7 +12,7 @@ import decimal
 import functools
 import math
 import numbers
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -24,6 +24,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Validity
 from jaxkern.kernels.catalogue.radial import Radial
 from jaxkern.kernels.distance import in_any
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.parameters import length, whole_number
 
 _HIGHEST_ORDER = 1_000_000
@@ -38,7 +39,7 @@ class Bessel(Radial):
     It is PSD on up to `2·order + 2` features. An order left out is the lowest valid one.
     """
 
-    gamma: Any = length(power=-1)
+    gamma: Value = length(power=-1)
     order: float | None = eqx.field(static=True, default=None)
     degree: int = eqx.field(static=True, default=1)
 

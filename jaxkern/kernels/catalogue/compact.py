@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Validity
 from jaxkern.kernels.catalogue.radial import Radial
 from jaxkern.kernels.distance import root
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.parameters import length, whole_number
 
 
@@ -26,7 +27,7 @@ class _Overlap(Compact):
     Being a convolution of the ball with itself, it is PSD up to the ball's dimension `dim`.
     """
 
-    sigma: Any = length(start=2.0)
+    sigma: Value = length(start=2.0)
     dim: ClassVar[Any]
     kinked: ClassVar[bool] = True
 

@@ -1,6 +1,6 @@
 """Kernels on fingerprints, counts and histograms. `a` and `b` are a feature of two points."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, Points, ScaledInput, Validity
 from jaxkern.kernels.distance import inner
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.parameters import length
 
 
@@ -69,7 +70,7 @@ class MinMax(OnCounts):
 class ChiSquared(OnCounts, ScaledInput):
     """`exp(−gamma·Σ (a − b)² / (a + b))`, which is scikit-learn's `chi2_kernel`."""
 
-    gamma: Any = length(power=-1)
+    gamma: Value = length(power=-1)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return jnp.exp(-chi_squared(self.rescale(x), self.rescale(z)))

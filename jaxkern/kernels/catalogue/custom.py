@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
-from jaxkern.kernels.base import Kernel, Points
-from jaxkern.kernels.domains import Mark, nan_unless
+from jaxkern.kernels.base import Kernel, Points, evaluate_by_block
+from jaxkern.kernels.domains import AnyArray, Mark, name_of, nan_unless
 from jaxkern.kernels.parameters import data, store, thaw, whole_number
 from jaxkern.kernels.points import on_points
 
@@ -43,8 +43,8 @@ class Function(Kernel):
         0.5
     """
 
-    function: Callable[[Any, Array, Array], Array] = eqx.field(static=True)
-    params: Any = None
+    function: Callable[[PyTree, Array, Array], Array] = eqx.field(static=True)
+    params: PyTree = None
     batched: bool = eqx.field(static=True, default=False, kw_only=True)
     pairwise: ClassVar[bool] = True
     takes_shapes: ClassVar[bool] = True
@@ -76,7 +76,7 @@ class Function(Kernel):
         return values
 
     def __repr__(self) -> str:
-        name = getattr(self.function, "__name__", type(self.function).__name__)
+        name = name_of(self.function)
         return f"Function({name})" if self.params is None else f"Function({name}, {self.params!r})"
 
 
@@ -119,7 +119,7 @@ class Precomputed(Kernel):
             raise ValueError(f"{self._rule()}, but one is {wrong:.17g}.")
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]
+        return evaluate_by_block(self, x, z)
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
         self._check_width(X.shape[1])
@@ -135,7 +135,7 @@ class Precomputed(Kernel):
             matrix = lax.stop_gradient(matrix)
         return matrix[A[0][:, None], B[0][None, :]].astype(A[1].dtype)
 
-    def _is_wrong(self, X: Any) -> Any:
+    def _is_wrong(self, X: AnyArray) -> AnyArray:
         return (X < 0) | (len(self.matrix) <= X) | (X.round() != X)
 
     def _rule(self) -> str:
@@ -166,7 +166,7 @@ class Given(Precomputed):
     """
 
     position: int = eqx.field(static=True, default=0)
-    matrix: Any = eqx.field(default=None, kw_only=True, metadata={"data": True})
+    matrix: Any = data(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(

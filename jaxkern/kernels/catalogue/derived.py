@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxkern.kernels.base import (
     Elementwise,
@@ -19,8 +18,8 @@ from jaxkern.kernels.base import (
     Wrapper,
     multiplied,
 )
-from jaxkern.kernels.distance import inner
-from jaxkern.kernels.domains import REAL, show
+from jaxkern.kernels.distance import inner, inverse_root
+from jaxkern.kernels.domains import REAL, Value, name_of, show
 from jaxkern.kernels.parameters import Declaration, thaw
 from jaxkern.kernels.points import on_points
 
@@ -46,8 +45,7 @@ class Normalized(Wrapper):
     """`k(x, z) / √|k(x, x)·k(z, z)|`: the cosine in feature space, and zero at its origin."""
 
     def inverse_norm(self, x: Float[Array, " d"]) -> Float[Array, ""]:
-        square = jnp.abs(self.kernel.evaluate(x, x))
-        return jnp.where(square == 0, 0, lax.rsqrt(jnp.where(square == 0, 1, square)))
+        return inverse_root(jnp.abs(self.kernel.evaluate(x, x)))
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.kernel.evaluate(x, z) * (self.inverse_norm(x) * self.inverse_norm(z))
@@ -77,7 +75,7 @@ class Projected(Mapped):
         8.0
     """
 
-    matrix: Any = eqx.field(metadata={"declaration": Declaration(REAL, rank=2)})
+    matrix: Value = eqx.field(metadata={"declaration": Declaration(REAL, rank=2)})
 
     def __check_init__(self) -> None:
         if np.ndim(self.matrix) != 2 or not np.size(self.matrix):
@@ -117,7 +115,7 @@ class Transformed(Mapped):
     """
 
     function: Callable[..., Array] = eqx.field(static=True)
-    params: Any = None
+    params: PyTree = None
     takes_shapes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -138,8 +136,7 @@ class Transformed(Mapped):
         return jax.eval_shape(Transformed.inputs, bare, row).shape[1]
 
     def __repr__(self) -> str:
-        name = getattr(self.function, "__name__", type(self.function).__name__)
-        return f"Transformed({self.kernel!r}, {name})"
+        return f"Transformed({self.kernel!r}, {name_of(self.function)})"
 
 
 def network(module: Callable[[Array], Array], x: Float[Array, " d"]) -> Array:

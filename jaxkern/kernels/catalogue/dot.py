@@ -1,7 +1,7 @@
 """Kernels that depend on the inner product alone."""
 
 import abc
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Points, ScaledInput, Validity, by_sign
 from jaxkern.kernels.distance import inner
-from jaxkern.kernels.domains import REAL, SIGNED
+from jaxkern.kernels.domains import REAL, SIGNED, Value
 from jaxkern.kernels.parameters import length, parameter, whole_number
 
 
@@ -37,7 +37,7 @@ class DotProduct(ScaledInput):
 class Linear(DotProduct):
     """`x·z + c`."""
 
-    c: Any = parameter(0.0, domain=SIGNED, power=2)
+    c: Value = parameter(0.0, domain=SIGNED, power=2)
 
     def profile(self, product: Array) -> Array:
         return product + self.c
@@ -53,8 +53,8 @@ class Polynomial(DotProduct):
     """`(scale·x·z + c)^degree`."""
 
     degree: int = eqx.field(static=True, default=3)
-    scale: Any = length(power=-2)
-    c: Any = parameter(1.0, domain=SIGNED)
+    scale: Value = length(power=-2)
+    c: Value = parameter(1.0, domain=SIGNED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,8 +75,8 @@ class Polynomial(DotProduct):
 class Tanh(DotProduct):
     """`tanh(scale·x·z + c)`, which is indefinite in general."""
 
-    scale: Any = length(power=-2)
-    c: Any = parameter(-1.0, domain=REAL)
+    scale: Value = length(power=-2)
+    c: Value = parameter(-1.0, domain=REAL)
     declared: ClassVar[Validity] = Validity.INDEFINITE
 
     def profile(self, product: Array) -> Array:

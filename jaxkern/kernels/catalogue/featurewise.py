@@ -1,7 +1,7 @@
 """Kernels that compare two points feature by feature. `a` and `b` are their values of one."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,13 +10,14 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, Points, ScaledInput, Validity
 from jaxkern.kernels.distance import Centred, fold, squared_distances, sum_over_differences
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.parameters import length, parameter, whole_number
 
 
 class ANOVA(ScaledInput):
     """`(Σ exp(−gamma·(a − b)²))^degree`, which models interactions of up to `degree` features."""
 
-    gamma: Any = length(power=-2)
+    gamma: Value = length(power=-2)
     degree: int = eqx.field(static=True, default=2)
     declared: ClassVar[Validity] = Validity.PSD
 
@@ -67,8 +68,8 @@ class Periodic(ScaledInput):
     A period left out starts beyond the data's spread, where the kernel is close to a Gaussian.
     """
 
-    sigma: Any = parameter(1.0, per_feature=True)
-    period: Any = parameter(power=1, start=math.pi * math.sqrt(2))
+    sigma: Value = parameter(1.0, per_feature=True)
+    period: Value = parameter(power=1, start=math.pi * math.sqrt(2))
     declared: ClassVar[Validity] = Validity.PSD
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:

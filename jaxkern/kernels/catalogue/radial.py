@@ -7,7 +7,7 @@ import abc
 import functools
 import math
 import numbers
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import ScaledInput, Validity
 from jaxkern.kernels.distance import Centred, in_any, root, squared_distances, sum_over_differences
-from jaxkern.kernels.domains import NON_NEGATIVE, Domain
+from jaxkern.kernels.domains import NON_NEGATIVE, Domain, Value
 from jaxkern.kernels.parameters import length, parameter
 
 
@@ -58,7 +58,7 @@ class Radial(ScaledInput):
 class Gaussian(Radial):
     """`exp(−r² / (2·sigma²))`."""
 
-    sigma: Any = length(start=math.sqrt(0.5))
+    sigma: Value = length(start=math.sqrt(0.5))
     declared: ClassVar[Validity] = Validity.PSD
 
     def profile(self, u2: Array) -> Array:
@@ -68,7 +68,7 @@ class Gaussian(Radial):
 class RBF(Radial):
     """`exp(−gamma·r²)`: the Gaussian as LIBSVM and scikit-learn write it."""
 
-    gamma: Any = length(power=-2)
+    gamma: Value = length(power=-2)
     declared: ClassVar[Validity] = Validity.PSD
 
     def profile(self, u2: Array) -> Array:
@@ -78,7 +78,7 @@ class RBF(Radial):
 class Laplace(Radial):
     """`exp(−r / sigma)`."""
 
-    sigma: Any = length()
+    sigma: Value = length()
     declared: ClassVar[Validity] = Validity.PSD
     kinked: ClassVar[bool] = True
 
@@ -89,7 +89,7 @@ class Laplace(Radial):
 class LaplaceRBF(Radial):
     """`exp(−gamma·r)`: the Laplace kernel as kernlab writes it."""
 
-    gamma: Any = length(power=-1)
+    gamma: Value = length(power=-1)
     declared: ClassVar[Validity] = Validity.PSD
     kinked: ClassVar[bool] = True
 
@@ -100,7 +100,7 @@ class LaplaceRBF(Radial):
 class Exponential(Radial):
     """`exp(−r / (2·sigma²))`: the Laplace kernel with the Gaussian's denominator."""
 
-    sigma: Any = length(power=0.5, start=math.sqrt(0.5))
+    sigma: Value = length(power=0.5, start=math.sqrt(0.5))
     declared: ClassVar[Validity] = Validity.PSD
     kinked: ClassVar[bool] = True
 
@@ -119,8 +119,8 @@ class PoweredExponential(Radial):
             matrix product, which with many features is several times as fast.
     """
 
-    sigma: Any = length()
-    exponent: Any = parameter(1.5, domain=Domain("above 0 and at most 2", 0.0, 2.0, True))
+    sigma: Value = length()
+    exponent: Value = parameter(1.5, domain=Domain("above 0 and at most 2", 0.0, 2.0, True))
     rounding: float = eqx.field(static=True, default=0.0)
     declared: ClassVar[Validity] = Validity.PSD
 
@@ -146,7 +146,7 @@ class PoweredExponential(Radial):
 class Matern(Radial):
     """`p(t)·exp(−t)` at `t = √(2·nu)·u`, with `p` = 1, 1 + t, 1 + t + t²/3 for nu = ½, 3/2, 5/2."""
 
-    sigma: Any = length()
+    sigma: Value = length()
     nu: float = eqx.field(static=True, default=2.5)
     declared: ClassVar[Validity] = Validity.PSD
 
@@ -186,7 +186,7 @@ def _matern_jvp(nu: float, primals: tuple[Array], tangents: tuple[Array]) -> tup
 class RationalQuadratic(Radial):
     """`c / (r² + c)`."""
 
-    c: Any = length(power=2)
+    c: Value = length(power=2)
     declared: ClassVar[Validity] = Validity.PSD
 
     def profile(self, u2: Array) -> Array:
@@ -196,7 +196,7 @@ class RationalQuadratic(Radial):
 class InverseMultiquadric(Radial):
     """`1 / √(r² + c²)`."""
 
-    c: Any = parameter(power=1)
+    c: Value = parameter(power=1)
     declared: ClassVar[Validity] = Validity.PSD
 
     def rescale(self, X: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
@@ -209,7 +209,7 @@ class InverseMultiquadric(Radial):
 class Multiquadric(Radial):
     """`−√(r² + c²)`. The minus sign makes it conditionally PSD, so that the dual is convex."""
 
-    c: Any = parameter(domain=NON_NEGATIVE, power=1)
+    c: Value = parameter(domain=NON_NEGATIVE, power=1)
     declared: ClassVar[Validity] = Validity.CONDITIONALLY_PSD
 
     def rescale(self, X: Float[Array, "*n d"]) -> Float[Array, "*n d"]:

@@ -1,7 +1,7 @@
 """A stationary kernel whose spectrum is a mixture of Gaussians (Wilson and Adams, 2013)."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,11 +10,11 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, Points, Validity
 from jaxkern.kernels.distance import Centred, inner, squared_distances, sum_over_differences
-from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, REAL, unmark
+from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, REAL, Value, unmark
 from jaxkern.kernels.parameters import Declaration, store, whole_number
 
 
-def _array(declaration: Declaration) -> Any:
+def _array(declaration: Declaration) -> Value:
     return eqx.field(default=None, metadata={"declaration": declaration})
 
 
@@ -31,9 +31,9 @@ class SpectralMixture(Kernel):
     """
 
     n_components: int | None = eqx.field(static=True, default=None)
-    weights: Any = _array(Declaration(NON_NEGATIVE, rank=1))
-    frequencies: Any = _array(Declaration(REAL, power=-1, rank=2))
-    sigma: Any = _array(Declaration(POSITIVE, power=1, rank=2))
+    weights: Value = _array(Declaration(NON_NEGATIVE, rank=1))
+    frequencies: Value = _array(Declaration(REAL, power=-1, rank=2))
+    sigma: Value = _array(Declaration(POSITIVE, power=1, rank=2))
     declared: ClassVar[Validity] = Validity.PSD
 
     def __post_init__(self) -> None:
@@ -53,7 +53,7 @@ class SpectralMixture(Kernel):
                 f"of its {count} components, but is given the shapes {shapes}."
             )
 
-    def first_value(self, name: str, squares: Float[Array, " d"]) -> Any:
+    def first_value(self, name: str, squares: Float[Array, " d"]) -> Array:
         xp, steps = squares.__array_namespace__(), np.arange(len(self.weights))[:, None]
         lengths = xp.sqrt(xp.where(squares > 0, len(squares) * squares, 1))[None, :]
         # At a frequency of zero the loss has no slope in it.

@@ -1,16 +1,17 @@
 """A kernel for the columns of a table, whatever their units and their skew, and for categories."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxkern.kernels.base import Kernel, Mapped, ScaledInput
-from jaxkern.kernels.domains import NON_NEGATIVE, show
+from jaxkern.kernels.domains import NON_NEGATIVE, AnyArray, Value, show
 from jaxkern.kernels.parameters import data, length, parameter, whole_number
 
 BINS = 12
@@ -46,8 +47,8 @@ class Tabular(Mapped, ScaledInput):
         (0.3679, 0.3679)
     """
 
-    sigma: Any = length(start=math.sqrt(2))
-    height: Any = parameter(domain=NON_NEGATIVE, power=1, per_feature=True)
+    sigma: Value = length(start=math.sqrt(2))
+    height: Value = parameter(domain=NON_NEGATIVE, power=1, per_feature=True)
     knots: Any = data(default=None)
     bins: int = BINS
     categorical: tuple[int, ...] = eqx.field(static=True, default=())
@@ -81,7 +82,7 @@ class Tabular(Mapped, ScaledInput):
         squares = xp.where(self._has_feature(knots).any(axis=1), squares, (high - low) ** 2 / 2)
         return xp.where(self._is_category(len(knots)), 1, squares)
 
-    def first_value(self, name: str, squares: Float[Array, " d"]) -> Any:
+    def first_value(self, name: str, squares: Float[Array, " d"]) -> Array | None:
         if name != "height" or self.height is not None:
             return None
         # The ramps then add a quarter of what the value adds.
@@ -129,7 +130,7 @@ class Tabular(Mapped, ScaledInput):
         _check_categorical(self.categorical, width)
         return np.isin(np.arange(width), self.categorical)
 
-    def _has_feature(self, knots: Any) -> Any:
+    def _has_feature(self, knots: AnyArray) -> AnyArray:
         """Which knots are a category, or end one of several ramps."""
         xp, category = knots.__array_namespace__(), self._is_category(len(knots))[:, None]
         rises = knots[:, 1:] > knots[:, :-1]
@@ -201,7 +202,7 @@ def _check_categorical(categorical: tuple[int, ...], width: int) -> None:
         )
 
 
-def _padded(knots: Any) -> Float[np.ndarray, "d k"]:
+def _padded(knots: Iterable[ArrayLike]) -> Float[np.ndarray, "d k"]:
     """The lists as a matrix, in which each row ends by repeating its last knot."""
     rows = [np.asarray(row, float) for row in knots] if np.iterable(knots) else []
     if not rows or not all(
@@ -213,5 +214,5 @@ def _padded(knots: Any) -> Float[np.ndarray, "d k"]:
     return np.array([np.pad(row, (0, size - len(row)), mode="edge") for row in rows])
 
 
-def _rounded_up(count: Any) -> int:
+def _rounded_up(count: int) -> int:
     return int(-(-count // _STEP) * _STEP)

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, Points, ScaledInput, Validity
 from jaxkern.kernels.distance import fold, inner
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.parameters import parameter, whole_number
 
 # The most kinds of k-mer that are counted. Beyond that, sequences are compared place by place.
@@ -41,7 +42,7 @@ class Hamming(OnTokens, ScaledInput):
         0.7788
     """
 
-    gamma: Any = parameter(1.0, power=-2, per_feature=True)
+    gamma: Value = parameter(1.0, power=-2, per_feature=True)
     per_feature: bool = eqx.field(static=True, default=True, kw_only=True)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
@@ -67,7 +68,7 @@ class WeightedDegree(OnTokens, ScaledInput):
     """
 
     degree: int = eqx.field(static=True, default=3)
-    weights: Any = parameter(1.0, power=-2, per_feature=True)
+    weights: Value = parameter(1.0, power=-2, per_feature=True)
     per_feature: bool = eqx.field(static=True, default=True, kw_only=True)
 
     def __post_init__(self) -> None:
