@@ -56,7 +56,7 @@ def alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
             f"but has shape {y.shape}."
         )
     if is_numeric:
-        # Centring first keeps the digits of targets that lie far from zero.
+        # Shift the targets before the cast, so that a large offset does not round them.
         targets = jnp.asarray(y - y[:1], K.dtype).reshape(len(K), -1)
         ideal = inner(targets, targets)
     else:
@@ -66,8 +66,8 @@ def alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
 
 
 def _direction(K: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The centred matrix with a norm of one, or zero."""
-    # Without its first entry a constant matrix is exactly zero, and not rounding noise.
+    """The centred matrix over its Frobenius norm, or zero if that norm is zero."""
+    # Subtracting one entry first makes a constant matrix exactly zero, and not rounding noise.
     K = center_gram(K - K[0, 0])
     largest = jax.lax.stop_gradient(jnp.abs(K).max())
     K = K / jnp.where(largest == 0, 1, largest)

@@ -86,16 +86,17 @@ class Kernel(Parametrized):
     `length` have a domain and a power of length. Any other field that is not static holds
     kernels, or a pytree whose floats are real parameters.
 
-    `prepare` and `block` together are a faster way to many values of `evaluate`.
+    Gram matrices come from `prepare` and `block`, which by default map `evaluate` over all pairs.
+    Override them where there is a faster way, such as one matrix product.
 
     Attributes:
         declared: The validity of the formula. Override `validity` where that depends on the
             parameters or on the number of features.
-        point_shape: That of the points of a fit, if they are no vectors. A user's formula is given
-            them so. Everywhere else a point is a flat row of floats.
+        point_shape: The shape of one training point, such as an image, or None for a vector. A
+            user's formula gets points in this shape. Elsewhere a point is a flat row of floats.
         per_feature: Whether each feature has its own length. It is a field of `ScaledInput`.
         takes_text: Whether a string can stand for a point, as the code points of its letters.
-        any_length: Whether points of unlike lengths can be compared, once padded with −1.
+        any_length: Whether points of different lengths can be compared, once padded with −1.
         needs_exact_integers: Whether integers that round to one float would give a wrong value.
     """
 
@@ -120,7 +121,7 @@ class Kernel(Parametrized):
         """The formula, on one pair of points. Parameters have the points' dtype."""
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
-        """The work that is done once per row. `origin` is a point in the midst of the data."""
+        """The work that is done once per row. `origin` is a central row, to centre them on."""
         return X
 
     def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
@@ -129,7 +130,7 @@ class Kernel(Parametrized):
 
     @property
     def pairwise(self) -> bool:
-        """Whether a block takes memory for every feature of every pair."""
+        """Whether `block` works pair by pair, and so needs an array of a × b × features."""
         return type(self).block is Kernel.block
 
     @property
@@ -139,11 +140,11 @@ class Kernel(Parametrized):
         return not ours and self.pairwise and type(self).prepare is Kernel.prepare
 
     def settled(self, X: Float[np.ndarray, "n d"]) -> "Kernel":
-        """This kernel with any setting that it takes from its training rows."""
+        """This kernel with its untuned settings, such as knots, taken from the training rows."""
         return self
 
     def first_value(self, name: str, squares: Float[Array, " d"]) -> ArrayLike | None:
-        """A parameter that is left to the data, if its declaration cannot say how, or None."""
+        """A custom start for a parameter, from the `spread`. None means the declared start."""
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
         """The rows that this kernel's parts are given when it is given `X`."""
@@ -154,7 +155,7 @@ class Kernel(Parametrized):
         return n_features
 
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
-        """Raise if a row of `X`, whose values are known, is no input of this kernel."""
+        """Raise if a row of `X`, whose values are known, is not a valid input of this kernel."""
         for part in self.parts:
             part.check_points(X)
 
@@ -163,17 +164,23 @@ class Kernel(Parametrized):
         return self.declared
 
     def remedy(self, n_features: int) -> str | None:
-        """What to use where this formula is not valid. With None, machines take it anyway."""
+        """What to use where this formula is not valid. With None, machines do not refuse it."""
         if self.validity(n_features) is Validity.CONDITIONALLY_PSD:
             return "Use a PSD kernel, such as Gaussian()."
         return None
 
     def strictness(self, outer: str | None) -> str | None:
-        """The place that obliges the parts to be PSD, given the one that obliges this kernel."""
+        """Why the parts must be PSD, such as "in a product", or None if conditionally PSD will do.
+
+        `outer` is the same for this kernel. The words complete an error message.
+        """
         return None
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
-        """Each feature's mean square, as this kernel sees it, under weights that sum to one."""
+        """Each feature's squared scale, from which lengths start. By default it is the variance.
+
+        `share` holds the rows' weights, which sum to one.
+        """
         # Subtracting a row first makes a constant feature's spread exactly zero.
         X = X - X[share.argmax()][None, :]
         centred = X - (share[:, None] * X).sum(axis=0, keepdims=True)
@@ -208,9 +215,11 @@ class Kernel(Parametrized):
 
 
 def _on_own_points(evaluate: Callable[..., Array]) -> Callable[..., Array]:
+    """Wrap a user's `evaluate`, so that it gets its points in `point_shape`."""
+
     @functools.wraps(evaluate)
     def adapted(self: Kernel, x: Array, z: Array) -> Array:
-        # A formula may call that of its base, with points that have their shape already.
+        # Clear the shape, so that a call of `super().evaluate` does not reshape the points again.
         formula = functools.partial(evaluate, self.replace(point_shape=None))
         return on_points(formula, self.point_shape, x, z)
 
@@ -356,7 +365,7 @@ class Product(Combination):
 
 
 class Wrapper(Kernel):
-    """A kernel that is made from one other. Its defaults are those that change nothing."""
+    """A kernel that is made from one other. Its defaults defer to the inner kernel."""
 
     kernel: Kernel
 
@@ -443,7 +452,7 @@ class Mapped(Wrapper):
         return self.kernel.block(A, B)
 
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
-        """The mapped rows are not known before the kernel is evaluated."""
+        """Nothing is checked, since the inner kernel's rows are not known until evaluation."""
 
 
 def _as_columns(columns: Any) -> tuple[int | str, ...]:
@@ -577,6 +586,7 @@ def bind_columns(kernel: Kernel, names: Iterable[Hashable] | None) -> Kernel:
 
 
 def _find(column: int | str, names: list[Hashable]) -> int | str:
+    """The position of a column that is given by name or by position."""
     if not isinstance(column, str):
         return column
     if names.count(column) > 1:
@@ -588,7 +598,7 @@ def _find(column: int | str, names: list[Hashable]) -> int | str:
 
 
 def bind_shape(kernel: Kernel, shape: tuple[int, ...]) -> Kernel:
-    """`kernel` for points of this shape. A vector may be a flattened point, and changes nothing."""
+    """`kernel` for points of this shape. A shape of one axis leaves it unchanged."""
     if len(shape) < 2:
         return kernel
     if kernel.point_shape not in (None, shape):
@@ -623,7 +633,11 @@ def bound_rows(
 
 
 def check_integers(kernel: Kernel, X: ArrayLike, dtype: DTypeLike) -> None:
-    """Raise if tokens would round as floats. A user's formula may take them for measurements."""
+    """Raise if converting integer tokens to `dtype` would make different ones equal.
+
+    A user's formula may treat integers as measurements, so it is refused only if two values in `X`
+    do collide. A kernel on tokens is refused if any value is too large to be exact.
+    """
     exact = any(node.needs_exact_integers for node in kernel.walk())
     if exact or any(node.takes_shapes for node in kernel.walk()):
         require_distinct(X, dtype, exact)

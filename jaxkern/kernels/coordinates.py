@@ -16,14 +16,14 @@ from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import Parameter, describe, spread_shared, substitute
 from jaxkern.kernels.points import is_hidden
 
-# A value very near a bound has no gradient, so it starts this share of the range inside.
+# The logit's slope vanishes at a bound, so a start is kept this share of the range inside.
 _INSIDE = 0.01
 
 
 def unconstrain(
     kernel: Kernel, X: ArrayLike | None = None
 ) -> tuple[dict[str, Array], Callable[[Mapping[str, ArrayLike]], Kernel]]:
-    """A kernel's parameters as real numbers by name, and the function that makes a kernel of such.
+    """A kernel's parameters as real numbers by name, and the function that rebuilds the kernel.
 
     Whatever an optimiser does to the numbers, every marker holds in the rebuilt kernel. They are
     the coordinates in which `GradientSearchCV` descends: the logarithm of a positive value, a logit
@@ -80,7 +80,7 @@ class Coordinates:
 
     @property
     def rate(self) -> float:
-        """A length is tuned as the logarithm of its square, however the kernel writes it."""
+        """d log(value) / d coordinate. Any length, `sigma` or `gamma`, moves as log(length²)."""
         return abs(self.parameter.declaration.power) / 2 or 1.0
 
     def encode(self, value: ArrayLike) -> np.ndarray:
@@ -110,7 +110,7 @@ class Coordinates:
         return xp.clip(value, domain.lower, domain.upper), slope
 
     def _warp(self, value: Value) -> Value:
-        """Positive bounds may span decades, so they are crossed on a logarithmic scale."""
+        """Positive bounds may span decades, so the logit is taken between their logarithms."""
         return np.log(value) if self.parameter.domain.lower > 0 else value
 
     def _unit(self) -> float:
@@ -118,7 +118,7 @@ class Coordinates:
 
 
 def is_tuned(parameter: Parameter) -> bool:
-    """Whether it can move. One that keeps its sign cannot leave zero or infinity."""
+    """Whether tuning can move it: on a logarithmic scale, zero and infinity cannot move."""
     value = np.asarray(parameter.value, float)
     stuck = parameter.domain.keeps_sign and not (np.any(value) and np.isfinite(value).all())
     return bool(value.size) and not (parameter.mark.fixed or stuck)

@@ -1,4 +1,9 @@
-"""Blocks of inner products and squared distances, by the quickest way that is accurate."""
+"""Blocks of inner products and squared distances, by the quickest way that is accurate.
+
+Distances come from the expansion `‖x‖² + ‖z‖² − 2·x·z`, which is one matrix product but cancels
+for rows far from the origin. A guard therefore switches to summing squared differences when the
+rows' squared norms exceed `REACH`.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -41,7 +46,7 @@ class Centred(eqx.Module):
             distance from a neighbour, so differences are those of the raw rows where they are kept.
         guarded: Whether distances switch to differences when the rows lie far from the origin.
             Only a caller that checks its result in another way turns this off.
-        leeway: A factor on the reach of the guard, for such a caller too.
+        leeway: A factor on `REACH`. Only a caller that checks its result raises it.
         lifted: The rows with their norms and ones appended. One product with them gives squared
             distances, which saves a quarter of the time of a Gaussian block.
     """
@@ -84,12 +89,12 @@ def unguarded(points: Points, lift: bool = False) -> Points:
 
 
 def without_raw(points: Points) -> Points:
-    """A pytree whose `Centred` rows take half the room, for a caller that checks its result."""
+    """A pytree without the `raw` rows, in half the memory. The caller must check its result."""
     return _replaced(points, raw=None)
 
 
 def lenient(points: Points) -> Points:
-    """A pytree whose `Centred` rows take differences only further out, for such a caller too."""
+    """A pytree whose guard allows 16 times `REACH`. The caller must check its result."""
     return _replaced(points, leeway=16)
 
 
@@ -118,7 +123,7 @@ def squared_distances(
         return jnp.maximum(inner(A.lifted, partners), 0)
     if not (A.guarded and B.guarded):
         return jnp.maximum(A.norms[:, None] + B.norms[None, :] + inner(A.rows, -2 * B.rows), 0)
-    # A pair that is close together and far out needs a far row on both sides.
+    # Cancellation harms only a close pair far from the origin, so both sets must reach far.
     reach = jnp.minimum(A.norms.max(initial=0), B.norms.max(initial=0))
     near = reach <= A.leeway * REACH[A.rows.dtype.itemsize]
     return lax.cond(in_any(~near), exactly, _by_expansion, A, B)
@@ -126,7 +131,7 @@ def squared_distances(
 
 def _by_expansion(A: Centred, B: Centred) -> Float[Array, "a b"]:
     squares = A.norms[:, None] + B.norms[None, :] - 2 * inner(A.rows, B.rows)
-    # Unlike `maximum`, this keeps the whole second derivative where two rows coincide.
+    # Clip at zero. `maximum` would halve the second derivative where two rows coincide.
     return squares - lax.stop_gradient(jnp.minimum(squares, 0))
 
 
@@ -146,7 +151,7 @@ def fold(
     B: Float[Array, "b d"],
     *more: Float[Array, " d"],
 ) -> Float[Array, "a b"]:
-    """`step(total, a, b, *more)` over the features.
+    """Fold `total = step(total, a, b, *more)` over the features, for all pairs of rows at once.
 
     For a sum, reverse mode stores no a × b × d array.
     """

@@ -49,7 +49,7 @@ class Domain:
 
 
 def nan_unless(valid: Bool[ArrayLike, "..."], value: Float[Array, "..."]) -> Float[Array, "..."]:
-    """`value`, or NaN with a derivative of NaN. It is how a traced value is refused."""
+    """`value` if `valid`, else NaN with a NaN derivative. A traced check cannot raise."""
     return value * jnp.where(valid, 1, jnp.nan).astype(value.dtype)
 
 
@@ -84,6 +84,7 @@ class Marker(eqx.Module):
     value: eqx.AbstractVar[Value]
 
     def amend(self, mark: Mark) -> Mark:
+        """`mark` with what this marker says added to it."""
         raise NotImplementedError
 
 

@@ -43,7 +43,7 @@ def feature_map(kernel: Kernel, X: ArrayLike, *, degree: int | None = None) -> F
 
 
 def _map(kernel: Kernel, given: Kernel, X: Float[Array, "n d"], degree: int | None) -> Array:
-    """`given` is the kernel before it was resolved, whose values can be read even under `jit`."""
+    """The features of a resolved `kernel`. `given` is its original, readable even under `jit`."""
     pairs = zip(kernel.parts, given.parts, strict=True)
     parts = [_map(part, original, kernel.inputs(X), degree) for part, original in pairs]
     match kernel:
@@ -105,7 +105,8 @@ def _series(U: Float[Array, "n k"], degree: int | None, factor: Float[Array, "n 
     """`factor` times the features of `Σ (u·v)^p / p!` for `p` up to `degree`."""
     if degree is None:
         degree = _DEGREE
-        # A row's own terms are proportional to Poisson probabilities with a mean of `u·u`.
+        # The terms of k(u, u) are proportional to Poisson probabilities with mean u·u, so the
+        # series misses most of its sum once u·u exceeds the degree.
         beyond = (jnp.sum(U**2, axis=1) > degree + 1).sum() > len(U) // 2
         if is_hidden(beyond):
             factor = nan_unless(~beyond, factor)
@@ -124,7 +125,8 @@ def _series(U: Float[Array, "n k"], degree: int | None, factor: Float[Array, "n 
 def _monomials(width: int, degree: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The monomials of each degree from one up, in lexical order.
 
-    Each is a monomial of the degree below, times its last variable, which it holds `count` times.
+    Each is `parent`, a monomial of the degree below, times its `last` variable. `count` is the
+    exponent of that variable in the result.
     """
     last, count = np.zeros(1, int), np.zeros(1, int)
     for _ in range(degree):

@@ -1,7 +1,8 @@
 """Random Fourier features (Rahimi and Recht, 2007).
 
 By Bochner's theorem a stationary kernel is `E[mass·cos(ω·(x − z))]` over a distribution of `ω`. The
-draws here are noise that no parameter affects, scaled by the parameters, and so are differentiable.
+draws use the reparameterisation trick: fixed noise is scaled by the parameters, so the features are
+differentiable in them.
 """
 
 import math
@@ -35,8 +36,8 @@ def fourier_features(
     """Rows `Φ(X)` for which `Φ(X) @ Φ(Z).T` estimates `gram(kernel, X, Z)` without bias.
 
     It is the pure form of `RandomFourierFeatures`, differentiable in the kernel and the rows. One
-    `seed` gives the same waves each time. `Periodic` has whole harmonics, so the gradient in its
-    `sigma` is only right on average.
+    `seed` gives the same waves each time. `Periodic` has a discrete spectrum, so the gradient in
+    its `sigma` is a score-function estimate, which is right only on average.
 
     Examples:
         >>> import jaxkern as jk
@@ -60,8 +61,9 @@ class Sampler:
     """Draws the frequencies of a PSD kernel that has been resolved.
 
     Args:
-        smooth: Whether the terms of a sum take turns, and carry their weights as masses. Otherwise
-            each is drawn in proportion to its mass, which is less noisy but has no derivative.
+        smooth: Whether the result must be differentiable. Each term of a sum then gets an equal
+            number of frequencies, scaled by its mass `k(x, x)`. Otherwise terms are drawn in
+            proportion to their masses, which has less variance.
     """
 
     def __init__(self, rng: np.random.RandomState, dtype: DTypeLike, smooth: bool) -> None:
@@ -87,6 +89,7 @@ class Sampler:
             return self._draw(part, (count, kernel.input_width(width)))
 
         def convolved(parts: Iterable[Kernel]) -> Waves:
+            # The spectrum of a product is the convolution of its factors', so frequencies add.
             frequencies, masses = map(jnp.stack, zip(*map(of, parts), strict=True))
             return frequencies.sum(axis=0), masses.prod(axis=0)
 
@@ -137,6 +140,7 @@ class Sampler:
         )
 
     def _mixed(self, parts: list[Waves]) -> Waves:
+        """Draws from the spectrum of a sum, given draws from that of each term."""
         frequencies, masses = map(jnp.stack, zip(*parts, strict=True))
         n_parts, count = masses.shape
         rows = np.arange(count)
@@ -155,7 +159,7 @@ class Sampler:
             draws = self._array(jax.random.poisson(key, lax.stop_gradient(rate)))
         else:
             draws = self._array(self.rng.poisson(np.asarray(rate)))
-        # A factor of one, whose derivative is that of the draws' log likelihood.
+        # The score-function estimator: a factor of one with the log likelihood's derivative.
         likelihood = jnp.sum(draws * jnp.log(rate) - rate, axis=(0, 2))
         return draws[0] - draws[1], jnp.exp(likelihood - lax.stop_gradient(likelihood))
 
@@ -163,14 +167,14 @@ class Sampler:
 def _isotropic(
     kernel: Kernel, shape: tuple[int, int], rng: np.random.RandomState
 ) -> np.ndarray | None:
-    """Frequencies in units of the kernel's length: normal vectors of a random scale, or None."""
+    """A radial kernel's frequencies at a length of one, or None if its spectrum is unknown."""
     normal, each = rng.standard_normal(shape), (shape[0], 1)
 
     def student(freedom: float) -> np.ndarray:
         return normal * np.sqrt(freedom / rng.chisquare(freedom, each))
 
     def on_sphere(order: float) -> np.ndarray:
-        # Uniform on the unit sphere in 2·order + 2 dimensions, of which the first d are seen.
+        # Uniform on the unit sphere in 2·order + 2 dimensions, projected on the first d.
         seen, unseen = rng.standard_normal(shape), rng.gamma(order + 1 - shape[1] / 2, 2, each)
         return seen / np.sqrt(np.sum(seen**2, axis=1, keepdims=True) + unseen)
 

@@ -1,4 +1,4 @@
-"""Setting the lengths that a user left out from the data."""
+"""Starting values, from the data, for the lengths that a user left out."""
 
 from typing import Any
 
@@ -43,7 +43,7 @@ def complete(kernel: Kernel, X: np.ndarray | Array, weights: ArrayLike | None) -
         weights = jnp.asarray(weights, X.dtype)
         starts = iter(_traced_starts(kernel, X, weights / weights.sum()))
     else:
-        # NumPy is done long before anything could be compiled.
+        # On concrete values, NumPy is much faster than compiling a program.
         with np.errstate(all="ignore"):
             weights = np.asarray(weights, X.dtype)
             starts = iter(_starts(kernel, np.asarray(X), weights / weights.sum()))
@@ -132,5 +132,7 @@ def _is_per_feature(kernel: Kernel, found: Parameter) -> bool:
 
 
 class _Nothing(Kernel):
+    """Stands in for the parts of a kernel whose own parameters are resolved before theirs."""
+
     def evaluate(self, x: Array, z: Array) -> Array:
         return jnp.zeros((), x.dtype)

@@ -30,7 +30,7 @@ from jaxkern.kernels.domains import (
 )
 
 K = TypeVar("K", bound="Parametrized")
-# The fields that are no arguments of a kernel.
+# The fields that a kernel sets itself, and which its printed form leaves out.
 BOOKKEEPING = ("marks", "point_shape")
 
 
@@ -128,13 +128,13 @@ def data(**options: Any) -> Any:
 
 
 class Static(eqx.Module):
-    """Hides from JAX a leaf of a user's parameters that is structure: an integer, a function."""
+    """Wraps a leaf of a user's parameters, such as an integer, that JAX must not trace."""
 
     value: object = eqx.field(static=True)
 
 
 def thaw(tree: PyTree) -> PyTree:
-    """A user's parameters as the user gave them, less the markers."""
+    """A user's parameters with each `Static` unwrapped, as their formula expects them."""
     return jax.tree.map(
         lambda leaf: leaf.value if isinstance(leaf, Static) else leaf,
         tree,
@@ -167,11 +167,11 @@ def whole_number(title: str, value: object, least: int = 0, most: int = 1000) ->
 
 
 class Parametrized(eqx.Module):
-    """The half of a kernel that holds its parameters, and the other kernels that it is made of."""
+    """The base of `Kernel` that stores its parameters, and walks the kernels inside it."""
 
     marks: tuple[tuple[str, Mark], ...] = eqx.field(static=True, default=(), kw_only=True)
 
-    # Equinox builds a module for every method that is looked up, which costs a small fit a fifth
+    # Skip Equinox's wrapping of each bound method in a module, which costs a small fit a fifth
     # of its time.
     __getattribute__ = object.__getattribute__
 
@@ -318,7 +318,7 @@ def plain(value: Value) -> Value:
 
 
 def describe(kernel: Parametrized) -> dict[str, Parameter]:
-    """Every parameter by name. Of the uses of a shared one, the first with a value speaks."""
+    """Every parameter by name. A shared one has the value of its first use that has any."""
     return {name: _merge(name, uses) for name, uses in uses_by_name(kernel).items()}
 
 
@@ -362,6 +362,7 @@ def resolve(kernel: K, dtype: DTypeLike) -> K:
 
 
 def _merge(name: str, uses: list[Parameter]) -> Parameter:
+    """The uses of a parameter as one, with the narrowest domain, and fixed if any use is."""
     if len(uses) == 1:
         return uses[0]
     given = [use.value for use in uses if use.value is not None]
@@ -374,6 +375,7 @@ def _merge(name: str, uses: list[Parameter]) -> Parameter:
 
 
 def uses_by_name(kernel: Parametrized) -> dict[str, list[Parameter]]:
+    """Every use of each parameter, by its full name. Only a shared one has several."""
     uses = collections.defaultdict(list)
     for node, names in zip(kernel.walk(), _names(kernel), strict=True):
         for own, found in node.own_parameters().items():
@@ -384,6 +386,7 @@ def uses_by_name(kernel: Parametrized) -> dict[str, list[Parameter]]:
 def rewrite(
     kernel: K, values: Mapping[str, Value], rebuild: Callable[[K, dict[str, Value]], K]
 ) -> K:
+    """A copy in which `rebuild(node, own)` replaces each node that has one of these `values`."""
     names = iter(_names(kernel))
 
     def visit(node: K) -> K:

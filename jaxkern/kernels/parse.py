@@ -96,7 +96,7 @@ def in_short(expression: str) -> str:
 def kernel_classes() -> dict[str, type[Kernel]]:
     """Every kernel class that can be built, by name: ours, and those that the program defines."""
 
-    def below(kind: type) -> Iterator[type[Kernel]]:
+    def below(kind: Any) -> Iterator[type[Kernel]]:
         for child in kind.__subclasses__():
             yield child
             yield from below(child)

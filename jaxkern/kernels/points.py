@@ -1,4 +1,4 @@
-"""A user's points as checked rows of floats, and as they were for a user's formula."""
+"""Converting a user's points to flat rows of floats, and back for a user's own formula."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -20,7 +20,8 @@ def fresh_views(tree: Tree) -> Tree:
     """A pytree whose NumPy arrays are new objects on the same memory.
 
     JAX 0.10 remembers by identity how it converted an array that a traced function closes over.
-    Once that was to float32, the array would stay float32 where float64 is on, as in estimators.
+    An array that was once converted to float32 would stay so under `enable_x64`. A new view has
+    a new identity.
     """
     return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 
@@ -67,7 +68,7 @@ def _is_text(X: Any) -> bool:
 
 
 def spelled(X: Any, width: int = 0) -> Any:
-    """Strings as rows of their letters' code points, padded with −1. Anything else is as it was."""
+    """Strings as rows of their letters' code points, padded with −1. Other input is unchanged."""
     if not _is_text(X):
         return X
     for row, text in enumerate(X):
@@ -90,9 +91,9 @@ def widened(X: AnyArray, width: int) -> AnyArray:
 
 
 def require_distinct(X: ArrayLike, dtype: DTypeLike, exact: bool) -> None:
-    """Raise if integers, which travel as floats of this dtype, run together.
+    """Raise if two different integers in `X` round to the same float of this dtype.
 
-    With `exact`, also if they could run together with those of other points.
+    With `exact`, raise if any is too large to be exact, since it could collide with a later point.
     """
     if any(map(is_hidden, jax.tree.leaves(X))) or (given := np.asarray(X)).dtype.kind not in "iu":
         return
@@ -105,17 +106,17 @@ def require_distinct(X: ArrayLike, dtype: DTypeLike, exact: bool) -> None:
 
 
 def _first_inexact(dtype: DTypeLike) -> float:
-    """From here on, several integers round to one float."""
+    """The magnitude from which several integers round to one float."""
     return 2.0 ** (np.finfo(dtype).nmant + 1)
 
 
 def on_points(
     formula: Callable[..., ArrayLike], shape: tuple[int, ...] | None, *rows: Array
 ) -> Array:
-    """A user's formula of some flat points, or batches of them, in their own `shape`.
+    """Call a user's formula on flat points, or batches of them, reshaped to `shape`.
 
-    Integers would overflow in a product, so it gets floats if it can take them. One that needs
-    integers, to look them up or for their bits, gets those.
+    Floats are tried first, since integers could overflow in a product. If that raises, as indexing
+    does, the formula gets integers, and its value is NaN unless the floats were exact integers.
     """
     points = [row if shape is None else row.reshape(*row.shape[:-1], *shape) for row in rows]
     try:
@@ -144,7 +145,7 @@ def central_row(X: Float[Array, "n d"]) -> Float[Array, " d"]:
 
 
 def check_points(kernel: Any, *sets: Float[ArrayLike, "n d"]) -> None:
-    """Raise if a row is no input of `kernel`. Hidden rows cannot be checked."""
+    """Raise if a row is not a valid input of `kernel`. Traced rows cannot be checked."""
     for X in sets:
         if not is_hidden(X):
             kernel.check_points(np.asarray(X))
@@ -158,10 +159,10 @@ def is_hidden(value: object) -> bool:
 
 
 def column_names(X: Any) -> list[Hashable] | None:
-    """Those of a data frame of any library, or None for anything else."""
+    """The column names of a data frame of any library, or None for anything else."""
     if not hasattr(X, "columns"):
         return None
-    # Arrays do not wait for this import.
+    # Imported here, so that a caller who passes arrays never pays for it.
     import narwhals.stable.v2 as nw
 
     # An Arrow table's `columns` are its data. pandas may repeat a name, which Narwhals refuses.

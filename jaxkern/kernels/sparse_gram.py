@@ -29,7 +29,7 @@ _BATCH = 2**20
 
 
 def sparse_gram(kernel: Kernel, X: ArrayLike, Z: ArrayLike | None = None) -> scipy.sparse.csr_array:
-    """`gram(kernel, X, Z)` as a SciPy matrix, in time and memory that follow its non-zeros.
+    """`gram(kernel, X, Z)` as a SciPy matrix, in time and memory linear in its non-zeros.
 
     The kernel is compactly supported: a `Compact` one, a product with one, or a sum of such. The
     search runs on the host, so this does not work under `jit` or `grad`.

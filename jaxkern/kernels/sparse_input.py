@@ -24,7 +24,7 @@ PART = 2**22
 
 
 def is_wide(X: Matrix, weights: np.ndarray | None = None) -> bool:
-    """Whether `X` is sparse and better left so. Dense products are some 30 times faster a term."""
+    """Whether `X` is sparse and should stay so. Per entry, dense products are 30 times faster."""
     if not sparse.issparse(X):
         return False
     n_rows, width = X.shape
@@ -36,6 +36,7 @@ def is_wide(X: Matrix, weights: np.ndarray | None = None) -> bool:
 
 
 def dense(X: Matrix) -> np.ndarray:
+    """A sparse matrix as an array. Other input is unchanged."""
     return X.toarray() if sparse.issparse(X) else X
 
 
@@ -48,7 +49,7 @@ def dense_parts(X: Matrix) -> Iterator[Float[np.ndarray, "k d"]]:
 
 
 def canonical(X: Sparse) -> sparse.csr_array:
-    """A copy with sorted indices and one entry for each, in which a missing number is zero."""
+    """A CSR copy with sorted indices and no duplicates, in which NaN has become zero."""
     rows = sparse.csr_array(X, dtype=float, copy=True)
     rows.sum_duplicates()
     rows.data[np.isnan(rows.data)] = 0
@@ -57,7 +58,7 @@ def canonical(X: Sparse) -> sparse.csr_array:
 
 
 def row_numbers(start: int, stop: int) -> Float[np.ndarray, "n 1"]:
-    """The points of a kernel that looks its rows up."""
+    """Row numbers in one column: the points that `SparseRows` and `Precomputed` take."""
     return np.arange(start, stop, dtype=float)[:, None]
 
 
@@ -69,19 +70,19 @@ def mean_squares(
     entries.sum_duplicates()
     columns, shares, width = entries.col, share[entries.row], X.shape[1]
     filled = np.bincount(columns, shares * (entries.data - centre[columns]) ** 2, width)
-    # Counting makes the share of zeros exact where there are none.
+    # A column without zeros must get a share of exactly 0, which 1 − Σ shares would not be.
     full = np.bincount(columns, shares > 0, width) == np.count_nonzero(share)
     zeros = np.where(full, 0, 1 - np.bincount(columns, shares, width)).clip(0)
     return filled + zeros * centre**2
 
 
 def initialize_wide(kernel: Kernel, X: Sparse, weights: Float[np.ndarray, " n"]) -> Kernel:
-    """`initialize`, on a few dense rows that stand for all."""
+    """`initialize` for a wide matrix, from its columns' moments or from a dense sample."""
     share = weights / weights.sum()
     if any(isinstance(node, Mapped) and not isinstance(node, Columns) for node in kernel.walk()):
         rows = dense(X[np.random.default_rng(0).choice(len(share), 256, p=share)])
     else:
-        # These two have every column's mean and variance, which is all that lengths depend on.
+        # Lengths depend only on each column's mean and variance. These two rows have the same.
         mean = share @ X
         deviation = np.sqrt(mean_squares(X, mean, share))
         rows = np.stack([mean - deviation, mean + deviation])

@@ -52,12 +52,14 @@ class SparseRows(Wrapper):
     """`kernel(matrix[x], matrix[z])`. Build it with `of`.
 
     Attributes:
+        columns: The column of each non-zero, in segments that are padded with zeros.
+        values: The non-zeros, in the same layout.
         starts: Each row's first segment, and lastly the end of the last row.
         norms: Each row's squared norm.
-        stored: All inner products, if they are kept. Viewing them as integers spares them the
-            solver's copy in float32.
-        exact: If distances come from differences, `values` viewed as integers likewise.
-        width: More than any of `columns`.
+        stored: All inner products, if they are kept. Their bits are stored as int64, so that the
+            solver's cast of all floats to float32 neither copies nor rounds them.
+        exact: The bits of `values` as int64, if distances come from differences.
+        width: An upper bound on `columns`, which may have been renumbered.
     """
 
     columns: Int[Array, "segments entries"] = data()
@@ -71,7 +73,7 @@ class SparseRows(Wrapper):
 
     @classmethod
     def of(cls, kernel: Kernel, matrix: Sparse, store: bool = False) -> Self:
-        """The kernel over the rows of a SciPy matrix. Few sizes occur, so little is compiled.
+        """The kernel over the rows of a SciPy matrix. Sizes are padded, to limit compiling.
 
         With `store`, the inner products of up to `MAX_STORED` rows are computed once and kept.
         """
@@ -114,7 +116,7 @@ class SparseRows(Wrapper):
                 "These rows are not those of the wide sparse matrix that the kernel was made for. "
                 "Tune on that matrix itself, and not behind the pipeline that makes it."
             )
-        # The empty floats carry the dtype in which blocks are wanted.
+        # The second array has no columns. It only tells `block` which dtype to return.
         return lax.stop_gradient(X)[:, 0].astype(jnp.int32), X[:, :0]
 
     def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
@@ -124,7 +126,7 @@ class SparseRows(Wrapper):
             return self.kernel.block(self.kernel.prepare(X, Z[0]), self.kernel.prepare(Z, Z[0]))
         norms = lax.stop_gradient(jnp.asarray(self.norms, like.dtype))
         x2, z2 = norms[left][:, None], norms[right][None, :]
-        # Rounding must not part a row from itself: a root would magnify that.
+        # A row's distance from itself must be exactly zero: a root would magnify any rounding.
         same = left[:, None] == right[None, :]
         products = jnp.where(same, x2, self._products(left, right, like.dtype))
         if self.exact is None:
@@ -134,7 +136,7 @@ class SparseRows(Wrapper):
         return _from_products(self.kernel, products, squares, x2, z2, self.n_features)
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
-        """The dense rows, or where only their inner products matter, a sketch that keeps those."""
+        """The dense rows, or a count sketch of them if only their inner products matter."""
         width = _SKETCH if needs_only_products(self.kernel) else self.width
         return self._dense(self.prepare(X, X[0])[0], width, X.dtype)
 
@@ -142,7 +144,7 @@ class SparseRows(Wrapper):
         return self.n_features
 
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
-        """Users never see the row numbers."""
+        """Nothing is checked, since the row numbers come from this package."""
 
     def _products(self, left: Int[Array, " a"], right: Int[Array, " b"], dtype: DTypeLike) -> Array:
         if self.stored is not None:
@@ -156,7 +158,7 @@ class SparseRows(Wrapper):
         """Sums of squared differences in float64, in which nothing cancels."""
 
         def square(z: Array, x: Array) -> Array:
-            # A column in which both rows have an entry is met from both sides.
+            # A column that both rows fill occurs in both sums below, so each counts half.
             return jnp.where(x == 0, 0, jnp.where(z == 0, x**2, (x - z) ** 2 / 2))
 
         rows = self.replace(values=lax.bitcast_convert_type(bits, jnp.float64))
@@ -166,7 +168,8 @@ class SparseRows(Wrapper):
         self, term: Callable[[Array, Array], Array], left: Array, right: Array, dtype: DTypeLike
     ) -> Float[Array, "a b"]:
         """For each pair of rows, the sum of `term(z, x)` over the left row's non-zeros `x`."""
-        # A few right rows are spread into a table, in which each left non-zero looks up a line.
+        # Scatter `_LANES` right rows into a dense table of columns × lanes. Each left non-zero
+        # then gathers its column's values in all of those rows at once.
         groups = jnp.pad(right, (0, -len(right) % _LANES), "edge").reshape(-1, _LANES)
 
         def one_group(table: Array, rows: Array) -> tuple[Array, Array]:
@@ -202,7 +205,7 @@ class SparseRows(Wrapper):
 
         def add(dense: Array, owner: Array, columns: Array, values: Array) -> Array:
             if width < self.width:
-                # Columns that share a place get pseudo-random signs, and so cancel on average.
+                # Count sketch: hashed signs make the products of colliding columns average zero.
                 mixed = columns.astype(jnp.uint32) * np.uint32(2654435761)
                 mixed = (mixed ^ (mixed >> 15)) * np.uint32(2246822519)
                 values = jnp.where(mixed >> 31 == 1, values, -values)
@@ -250,7 +253,10 @@ def needs_only_products(kernel: Kernel) -> bool:
 
 
 def _is_far(kernel: Kernel, norms: Float[np.ndarray, " n"], mean: Float[np.ndarray, " d"]) -> bool:
-    """Whether a row is beyond reach, at the kernel's lengths or at the one a tuner starts from."""
+    """Whether distances from inner products would cancel: a squared norm exceeds `REACH`.
+
+    Norms are measured in the kernel's lengths, and in the data's spread, where a tuner starts.
+    """
     with jax.enable_x64(True):
         radial = [node for node in resolve(kernel, float).walk() if isinstance(node, Radial)]
         scales = [float(_squared_factor(node, float)) for node in radial]
@@ -310,4 +316,5 @@ def _all_products(matrix: scipy.sparse.csr_array) -> Float[np.ndarray, "m p"]:
 
 
 def _rounded(size: int) -> int:
+    """The next power of two, and at least 256."""
     return max(256, 1 << (size - 1).bit_length())

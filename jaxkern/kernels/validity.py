@@ -1,4 +1,4 @@
-"""Mercer's condition: what an expression declares, its refusal if wrong, and a test on data."""
+"""Mercer's condition: a kernel's declared validity, refusing invalid ones, and a test on data."""
 
 import dataclasses
 
@@ -161,5 +161,5 @@ def examine(K: Float[np.ndarray, "n n"], tol: float) -> KernelReport:
 
 @bounded_jit()
 def _matrix(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, "n n"]:
-    # The definition is slower than a block, but has no cancellation to pass for indefiniteness.
+    # Slower than `block`, whose cancellation errors could look like negative eigenvalues.
     return by_definition(kernel, X, X)

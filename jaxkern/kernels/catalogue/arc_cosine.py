@@ -56,7 +56,7 @@ def _layer(cosine: Array) -> Array:
 
 @_layer.defjvp
 def _layer_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # The two terms have infinite slopes at a duplicate row, which cancel.
+    # At cosine = ±1 the two terms have infinite slopes that cancel, so use the closed form.
     (cosine,), (change,) = primals, tangents
     inside = jnp.abs(cosine) < 1
     slope = jnp.arccos(-jnp.where(inside, cosine, 0)) / jnp.pi

@@ -65,7 +65,7 @@ class Bessel(Radial):
         return scaled_bessel(self.order, u2) ** self.degree
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
-        # The start then has the curvature at zero of the Gaussian's start, whatever the order.
+        # Scaled so that, at any order, the starting kernel has the Gaussian's curvature at zero.
         return super().spread(X, share) * (self.degree / (4 * self.order_for(X.shape[1]) + 4))
 
     def validity(self, n_features: int) -> Validity:

@@ -32,7 +32,7 @@ class _Overlap(Compact):
     kinked: ClassVar[bool] = True
 
     def profile(self, u2: Array) -> Array:
-        # Beyond the edge a harmless argument keeps every derivative finite.
+        # Outside the support, evaluate at zero, so that the unused branch has finite derivatives.
         outside = u2 >= 1
         return jnp.where(outside, 0, _overlap(self.dim, root(jnp.where(outside, 0, u2))))
 

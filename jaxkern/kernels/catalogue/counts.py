@@ -13,7 +13,7 @@ from jaxkern.kernels.parameters import length
 
 
 def ratio(shared: Array, total: Array) -> Array:
-    """`shared / total`. Two empty points are alike, so nothing over nothing is one."""
+    """`shared / total`. 0 / 0 is taken as 1, since two empty points are identical."""
     return jnp.where(total > 0, shared / jnp.where(total > 0, total, 1), 1)
 
 

@@ -16,7 +16,7 @@ from jaxkern.kernels.domains import AnyArray, Mark, name_of, nan_unless
 from jaxkern.kernels.parameters import data, store, thaw, whole_number
 from jaxkern.kernels.points import on_points
 
-# Relative to the largest entry. It admits a matrix that was computed in float32.
+# The asymmetry allowed, relative to the largest entry. It admits rounding in float32.
 _ASYMMETRY = 1e-5
 
 
@@ -26,8 +26,8 @@ class Function(Kernel):
     `params` is any pytree. Its floats and float arrays are real parameters unless a marker says
     otherwise. Its other leaves, integers among them, are structure and are not tuned.
 
-    A point keeps its axes, such as those of an image. It is floats, unless the function can only
-    take integers, as one that looks tokens up in a table.
+    A point keeps its axes, such as those of an image. It is passed as floats, unless the function
+    takes only integers, as one that looks tokens up in a table does.
 
     Attributes:
         batched: Whether it is `function(params, X, Z)` of two batches of points, which returns
@@ -109,7 +109,7 @@ class Precomputed(Kernel):
             matrix = nan_unless(symmetric, matrix)
         else:
             _check_entries(matrix)
-            # A descent on all the leaves of a kernel must leave a given matrix alone.
+            # Mark it fixed, so that gradient descent on a kernel's leaves does not change it.
             object.__setattr__(self, "marks", (("matrix", Mark(fixed=True)),))
         object.__setattr__(self, "matrix", (matrix + matrix.T) / 2)
 
@@ -126,7 +126,7 @@ class Precomputed(Kernel):
         X = lax.stop_gradient(X)
         # JAX would clamp a traced row number that `check_points` never saw.
         rows = eqx.error_if(X[:, 0].astype(jnp.int32), self._is_wrong(X), f"{self._rule()}.")
-        # The empty floats carry the dtype in which blocks are wanted.
+        # The second array has no columns. It only tells `block` which dtype to return.
         return rows, X[:, :0]
 
     def block(self, A: tuple[Int[Array, " a"], Array], B: Points) -> Float[Array, "a b"]:

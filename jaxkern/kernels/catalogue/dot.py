@@ -30,7 +30,7 @@ class DotProduct(ScaledInput):
         return self.profile(inner(A, B))
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
-        # An inner product feels the distance from zero, not from the mean.
+        # The mean square and not the variance, since an inner product is not shift invariant.
         return (share[:, None] * X**2).sum(axis=0)
 
 

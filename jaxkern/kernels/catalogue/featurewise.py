@@ -1,4 +1,4 @@
-"""Kernels that compare two points feature by feature. `a` and `b` are their values of one."""
+"""Kernels that compare two points feature by feature. `a` and `b` are one feature's values."""
 
 import math
 from typing import ClassVar
@@ -77,8 +77,8 @@ class Periodic(ScaledInput):
         return jnp.exp(-2 * jnp.sum((jnp.sin(self._angle(x, z) / 2) / self.sigma) ** 2))
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Centred:
-        # It is a Gaussian once each feature is wound on a circle. The circles pass through the
-        # origin, so that a long period costs no digits.
+        # It is a Gaussian kernel on (sin θ, 1 − cos θ) for each feature's angle θ. Writing
+        # 1 − cos θ as 2·sin²(θ/2) avoids cancellation when the period is long.
         self.check_width("sigma", X.shape[1])
         angle, sigma = self._angle(X, origin[None, :]), jnp.broadcast_to(self.sigma, X.shape)
         rows = jnp.hstack([jnp.sin(angle) / sigma, 2 * jnp.sin(angle / 2) ** 2 / sigma])
@@ -88,7 +88,7 @@ class Periodic(ScaledInput):
         return jnp.exp(-0.5 * squared_distances(A, B, self._chords))
 
     def _chords(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
-        """The squared distances across the circles, without cancellation."""
+        """The squared distances between prepared rows, as chords of the circle: nothing cancels."""
         if A.raw is None or B.raw is None:
             return fold(lambda total, a, b: total + (a - b) ** 2, 0, A.rows, B.rows)
 

@@ -35,7 +35,7 @@ class Radial(ScaledInput):
         """The kernel as an elementwise function of `u²`."""
 
     def in_dimension(self, n_features: int) -> Self:
-        """This kernel with any structure settled that depends on the number of features."""
+        """This kernel with defaults that depend on the dimension, such as `order`, filled in."""
         return self
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
@@ -176,8 +176,8 @@ def _matern(nu: float, t2: Array) -> Array:
 
 @_matern.defjvp
 def _matern_jvp(nu: float, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # The slope in t² is the next rougher kernel. Differentiating through the root would lose it
-    # at zero, and with it the curvature at duplicate rows.
+    # The derivative in t² is a multiple of the Matérn profile of order nu − 1. Differentiating
+    # through the root would fail at zero, and so lose the curvature at duplicate rows.
     (t2,), (change,) = primals, tangents
     slope = -jnp.exp(-root(t2)) / 2 if nu == 1.5 else -_matern(1.5, t2) / 6
     return _matern(nu, t2), slope * change

@@ -27,7 +27,7 @@ class SpectralMixture(Kernel):
         frequencies: In cycles per unit, with a row for each component. A row is one number, or one
             per feature. By default they are a few cycles across the data, and tuning finds the
             nearest minimum, so give those that you expect.
-        sigma: How far each component's cycles stay in step, in the same form.
+        sigma: The length of each component's Gaussian envelope, in the same form.
     """
 
     n_components: int | None = eqx.field(static=True, default=None)
@@ -56,7 +56,7 @@ class SpectralMixture(Kernel):
     def first_value(self, name: str, squares: Float[Array, " d"]) -> Array:
         xp, steps = squares.__array_namespace__(), np.arange(len(self.weights))[:, None]
         lengths = xp.sqrt(xp.where(squares > 0, len(squares) * squares, 1))[None, :]
-        # At a frequency of zero the loss has no slope in it.
+        # Start away from a frequency of zero, where the gradient vanishes by symmetry.
         steps = (steps + 0.25).astype(squares.dtype)
         return lengths + 0 * steps if name == "sigma" else steps / (2 * math.pi * lengths)
 

@@ -15,7 +15,7 @@ from jaxkern.kernels.domains import NON_NEGATIVE, AnyArray, Value, show
 from jaxkern.kernels.parameters import data, length, parameter, whole_number
 
 BINS = 12
-# A few extreme values are wild if a gap of this many times the others' range sets them apart.
+# A few extreme values are outliers if a gap of this many times the others' range sets them apart.
 _GAP = 10
 # Knots and features are padded to multiples of this, so that similar tables share their programs.
 _STEP = 16
@@ -53,7 +53,7 @@ class Tabular(Mapped, ScaledInput):
     bins: int = BINS
     categorical: tuple[int, ...] = eqx.field(static=True, default=())
     per_feature: bool = eqx.field(static=True, default=True, kw_only=True)
-    # The room for ramps and categories, which follows from the knots.
+    # The number of features for ramps and categories, padded. It follows from the knots.
     room: int = eqx.field(static=True, default=0, kw_only=True)
     takes_shapes: ClassVar[bool] = False
 
@@ -74,8 +74,11 @@ class Tabular(Mapped, ScaledInput):
         return found
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
-        """Two values or two categories are as far apart as two rows of a standardised column are
-        on average. By its variance, a rare flag would set its rows far from all others."""
+        """The variance of each clipped column, except for flags and categories.
+
+        There a mismatch counts as the mean squared distance in a standardised column. Scaling a
+        rare flag by its small variance would set its rows far from all others.
+        """
         xp, knots = X.__array_namespace__(), self._knots(X.shape[1])
         low, high = knots[:, 0], knots[:, -1]
         squares = super().spread(xp.clip(X, low[None, :], high[None, :]), share)
@@ -85,7 +88,7 @@ class Tabular(Mapped, ScaledInput):
     def first_value(self, name: str, squares: Float[Array, " d"]) -> Array | None:
         if name != "height" or self.height is not None:
             return None
-        # The ramps then add a quarter of what the value adds.
+        # At this height the ramps add a quarter of what the value adds to a squared distance.
         squares = squares if self.per_feature else squares.mean()
         return (1.5 * (squares + (squares == 0))) ** 0.5
 
@@ -131,7 +134,7 @@ class Tabular(Mapped, ScaledInput):
         return np.isin(np.arange(width), self.categorical)
 
     def _has_feature(self, knots: AnyArray) -> AnyArray:
-        """Which knots are a category, or end one of several ramps."""
+        """Which knots give a feature: each category, and each ramp's end if there are several."""
         xp, category = knots.__array_namespace__(), self._is_category(len(knots))[:, None]
         rises = knots[:, 1:] > knots[:, :-1]
         rises = rises & (category | (rises.sum(axis=1, keepdims=True) > 1))
@@ -168,12 +171,12 @@ def quantile_knots(
             # One value fills several quantiles, so the spare knots go to the other values.
             spare = np.linspace(0, 1, bins + 3 - len(found))
             found = np.union1d(found, np.quantile(values, spare, method="nearest"))
-        knots.append(_without_wild_ends(found, values))
+        knots.append(_without_outlying_ends(found, values))
     return knots
 
 
-def _without_wild_ends(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The knots, ending one range beyond the ordinary ones among these sorted, distinct values.
+def _without_outlying_ends(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The knots, clipped to one range beyond the non-outliers among sorted, distinct `values`.
 
     A typing error, or a code such as 99999, would squeeze all other values into a point. It is
     clipped to the new end, where it still differs from them.

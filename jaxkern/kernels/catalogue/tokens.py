@@ -137,7 +137,7 @@ class Spectrum(OnTokens):
 
     @property
     def _kinds(self) -> int:
-        """How many k-mers there are, or zero if they cannot be counted."""
+        """The number of possible k-mers, or zero if it is unknown or too large to count each."""
         kinds = 0 if self.alphabet is None else (len(self.alphabet) + 1) ** self.k
         return kinds if kinds <= _MOST_KINDS else 0
 
