@@ -9,6 +9,7 @@ import pytest
 import jaxkern as jk
 from jaxkern.kernels.base import weigh_terms
 from jaxkern.kernels.domains import Domain
+from jaxkern.kernels.initialize import is_complete
 from jaxkern.kernels.parameters import describe
 
 X = np.random.default_rng(0).normal(size=(8, 3)) * [1, 10, 100]
@@ -133,3 +134,10 @@ def test_a_subclass_has_plain_settings_and_a_range_of_its_own():
     X = np.random.default_rng(0).normal(size=(60, 2))
     search = jk.GradientSearchCV(jk.SVC(C=jk.Fixed(0.01), kernel=Powered()))
     assert 0.5 < search.fit(X, X[:, 0] * X[:, 1] > 0).best_params_["kernel__share"] <= 1
+
+
+def test_a_kernel_is_complete_once_nothing_is_left_to_the_data():
+    assert is_complete(jk.Gaussian([1.0, 2.0]) + jk.Constant())
+    for kernel in jk.Gaussian() + jk.Linear(), jk.Gaussian(1.0, per_feature=True):
+        assert not is_complete(kernel)
+        assert is_complete(jk.initialize(kernel, [[0.0, 1.0], [2.0, 5.0]]))
