@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.special import log_softmax, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
@@ -32,6 +32,7 @@ from jaxkern.estimators.inputs import (
     checked_weights,
     forget_fit,
 )
+from jaxkern.estimators.logistic import LogitClassifier
 from jaxkern.inspection.relevance import TableModel, column_effects
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
@@ -56,7 +57,7 @@ _SMALLEST_CLASS = 10
 
 
 class AutoEstimator(BaseEstimator, TableModel):
-    """What the two share. The fitted model is an expansion in the learned kernel."""
+    """What the classifier and the regressor share. A model is an expansion in a learned kernel."""
 
     max_time: float | None
     max_samples: int | None
@@ -113,7 +114,7 @@ class AutoEstimator(BaseEstimator, TableModel):
         return int(self.cv) if isinstance(self.cv, numbers.Integral) else found
 
     def _checked_seconds(self, X: Any) -> float:
-        """`max_time`, once the arguments and the size of `X` are checked."""
+        """Check the arguments and the size of `X`, and give `max_time` as a number."""
         if self.max_time is not None:
             hyperparameter("max_time", self.max_time, NON_NEGATIVE, infinite=True)
         if self.max_samples is not None:
@@ -143,7 +144,11 @@ class AutoEstimator(BaseEstimator, TableModel):
         points: Points,
         known: Callable[[Float[np.ndarray, "m k"]], Float[np.ndarray, "m k"]],
     ) -> None:
-        """Keep the `known` outputs of the points, given the model's, if they differ."""
+        """Store what the repeats of a training row add to the model's output for an identical row.
+
+        Args:
+            known: Gives the points' posterior outputs, from those of the model.
+        """
         self.known_keys_: np.ndarray | None = None
         self.known_offsets_: np.ndarray | None = None
         if points.weights.max() > 1:
@@ -187,7 +192,7 @@ class AutoEstimator(BaseEstimator, TableModel):
 
     def expansion(self) -> Expansion:
         """On the features of `encoder_`, without a regressor's link or the known rows' offsets."""
-        check_is_fitted(self)
+        check_is_fitted(self, "kernel_")
         return Expansion(self.kernel_, self.X_fit_, self.dual_coef_, self.intercept_)
 
     def _outputs(self, features: Any) -> Float[np.ndarray, "m k"]:
@@ -211,15 +216,17 @@ class AutoEstimator(BaseEstimator, TableModel):
         return tags
 
 
-class AutoClassifier(ClassifierMixin, AutoEstimator):
+class AutoClassifier(LogitClassifier, AutoEstimator):
     """Learns a kernel for a table, and blends an SVM with logistic regression in that kernel.
 
-    It takes a data frame or an array with text, dates, missing values and any units.
+    It takes a data frame or an array with text, dates, missing values and any units. Its
+    probabilities are calibrated on held-out rows.
 
     Args:
         max_time: The seconds within which to finish, if it can. One evaluation and one fit are made
             in any case.
-        max_samples: The most rows on which the kernel is learned. None means about 2,000.
+        max_samples: The most rows on which the kernel is learned. None means half of the distinct
+            rows, from 2,048 to 5,120.
         cv: Folds, as for `GradientSearchCV`, if rows are not independent, as in a time series. They
             decide how the machines are validated, and not how the kernel is learned.
         class_weight: "balanced", or a weight for each class. The probabilities are then those of a
@@ -265,23 +272,8 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         self.callback = callback
         self.n_jobs = n_jobs
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
-        """The log odds of the second of two classes, or with more a logit for each."""
-        values = self._values(X)
-        return values[:, 0] if values.shape[1] == 1 else values
-
-    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
-        """The logarithm of `predict_proba`."""
-        return log_softmax(as_logits(self._values(X)), axis=1)
-
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
-        """The probability of each of `classes_`, calibrated on held-out rows."""
-        return np.exp(self.predict_log_proba(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class."""
-        best = as_logits(self._values(X)).argmax(axis=1)
-        return self.classes_[best]
+    def _logits(self, values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
+        return as_logits(values)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
@@ -320,7 +312,7 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
         members = recipe.run(self.callback)
         held_out = np.array([member.held_out for member in members])
         known = np.isfinite(held_out).all(axis=(0, 2))
-        # Where each class is one row, no fit without it can know it.
+        # If each class has only one row, no held-out value can be right.
         known &= len(recipe.points) > len(self.classes_)
         judged = recipe.stored[known]
         counts = recipe.evidential_weights(judged)[:, None] * recipe.class_shares()[judged]
@@ -330,7 +322,8 @@ class AutoClassifier(ClassifierMixin, AutoEstimator):
 
         drawn = dataclasses.replace(table, weights=table.draws)
         points = distinct_points(drawn, indicators, recipe.model.correlation("groups"))
-        # The model's odds are those of the weights, which may favour a class.
+        # The model's odds follow the weights, and the points' shares the observations. This is
+        # the log ratio of the two.
         favour = np.log((table.weights @ indicators) / (table.draws @ indicators))
 
         def outputs(values: np.ndarray) -> np.ndarray:
@@ -415,7 +408,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
             self.notes_.insert(0, few)
             warnings.warn(few, stacklevel=3)
 
-        # A lone target that is repeated still holds for its own row.
+        # If the row of a lone outlier is repeated, an identical new row still gets its target.
         table = table.take(~lone | (table.draws > 1))
         unit = np.abs(table.y).max() or 1
         sizes = np.bincount(np.unique(table.y, return_inverse=True)[1], table.draws)

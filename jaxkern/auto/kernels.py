@@ -37,8 +37,8 @@ def starting_kernel(
     """The kernel that the recipe tunes, with its knots from these rows of so many observations.
 
     Each class has an equal say in the knots, so a rare one gets ramps where its rows lie. A second
-    term has lengths of its own, for what varies over short distances. Classes say less than numbers
-    do, and gain from it only if the rows are many.
+    term has lengths of its own, for what varies over short distances. A label holds less
+    information than a number does, so a classifier gains from that term only if the rows are many.
     """
     bins = int(np.clip(_MOST_RAMPS // max(X.shape[1] - len(categorical), 1), 1, BINS))
     knots = quantile_knots(X, bins, categorical, None if labels is None else _balanced(labels))

@@ -47,8 +47,8 @@ def distinct_points(
     sizes = np.maximum(sizes.round(9) / copy_factor(places[chosen], np.bincount(pairs, draws)), 1)
     noisy = np.mean(points.squares.any(axis=1)) > NOISELESS
     if noisy and np.mean(sizes < 1.5) > _MANY_SINGLES:
-        # Unlike an experiment, a sample has many rows that occur once. A few equal targets in it
-        # may be copies, so the kernel's value is the safer one, if other rows could teach it.
+        # Unlike an experiment, a sample has many rows that occur once, and a few equal targets in
+        # it may be copies. They count as one, unless their row has a value that no other row has.
         doubtful = (np.bincount(places, draws > 1) > 0) & (sizes < _BEYOND_COPIES)
         sizes[doubtful & _has_peers(table.features[points.rows])] = 1
     squares = points.squares * (sizes / points.weights)[:, None]
@@ -81,7 +81,8 @@ def known_means(
         own = points.squares[repeated, 0] * np.sum(weights - 1) / within
         ratios = (_POOLED + weights - 1) / (_POOLED + own)
         precisions[repeated] *= np.where(weights < _MANY, 1, ratios)
-    # The prior is as many replicates as are expected to agree before one differs.
+    # Discrete targets agree by chance. The prior adds as many replicates, with the total variance,
+    # as are expected to agree before one differs.
     prior = agreement / (1 - agreement) if agreement < 1 else 0
     within += prior * (within + weights @ squares) / weights.sum()
     replicates = np.sum(weights - 1) + prior

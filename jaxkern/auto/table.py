@@ -20,7 +20,7 @@ from jaxkern.tuning.copies import COMMON, NOISELESS, mixed_share, without_copies
 from jaxkern.tuning.folds import Fold, folds
 
 _FOLDS = 5
-# Larger weights are scaled down together. They would leave a fit to rounding.
+# Larger weights are scaled down together, since they would make a fit ill-conditioned.
 _HEAVIEST = 1e6
 # Proportions are taken for those of at most 1 / this many observations.
 _FINEST = 1e-3
@@ -37,7 +37,7 @@ class TrainingTable:
         rows: For each entry, one of those rows.
         numbers: The same for entries with identical features.
         weights: Their total weight, truncated so that no distinct row decides the whole model.
-        draws: The most independent observations that an entry can be.
+        draws: The independent observations that an entry stands for, at most.
     """
 
     features: Any
@@ -170,7 +170,7 @@ def _totals_and_draws(
 
 
 def _fold_keys(cv: list[Fold], n_rows: int) -> Int[np.ndarray, " n"]:
-    """A hash of the sides that each row is on."""
+    """A hash of the training and validation sets that each row is in."""
     keys, random = np.zeros(n_rows, int), np.random.default_rng(0)
     for side in itertools.chain.from_iterable(cv):
         keys[side] ^= random.integers(2**62)
@@ -178,7 +178,7 @@ def _fold_keys(cv: list[Fold], n_rows: int) -> Int[np.ndarray, " n"]:
 
 
 def _drawn(places: np.ndarray, weights: np.ndarray, keys: np.ndarray) -> Int[np.ndarray, " m"]:
-    """A row for each place, drawn by weight. Its key does not depend on the order of the rows."""
+    """A row for each entry, drawn by weight. Its `keys` do not depend on the order of the rows."""
     order, totals = np.lexsort([keys, places]), np.bincount(places, weights)
     ends = np.cumsum((weights / totals[places])[order])
     draws = np.random.default_rng(0).uniform(0.001, 0.999, len(totals))

@@ -1,8 +1,8 @@
 """The conditional mean of a numeric target, however skewed it is or far its largest values lie.
 
-The model is fitted to a tamer target: its square root if it is skewed, and winsorized if outliers
-would drown the other rows. A second model, the correction, is fitted to its leave-one-out
-residuals, and so gives back the variance of the root and the outliers' excess.
+The model is fitted to a transformed target: its square root if it is skewed, and winsorized if
+outliers would dominate the other rows. A second model, the correction, is fitted to its
+leave-one-out residuals, and so gives back the variance of the root and the outliers' excess.
 """
 
 import dataclasses
@@ -26,7 +26,7 @@ _STEPS = 300
 _NO_OFFSET = 10
 # Up to this many outliers may well be typing errors.
 _FEW = 5
-# A row is quiet if its residuals are within this factor of the lower quartile of their sizes.
+# A row has little noise if its squared size is within this factor of the lower quartile's.
 _QUIET = 2
 
 
@@ -49,7 +49,7 @@ class Link:
         return ((np.sqrt(y) if self.root else y) - self.center) / (self.scale or 1)
 
     def roots(self, values: np.ndarray) -> np.ndarray:
-        """Those that standardised values stand for, in units of `scale`."""
+        """The square roots that standardised values stand for, in units of `scale`."""
         return np.maximum(values + self.center / self.scale, 0)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
@@ -93,7 +93,7 @@ class Regression(NamedTuple):
 
 
 def lone_outlier(table: TrainingTable) -> np.ndarray:
-    """Marks the entry whose target outweighs all others, unless it recurs among other targets."""
+    """Marks a `dominant` target, unless it recurs in a row that also has other targets."""
     unit = np.abs(table.y).max() or 1
     alone = np.bincount(table.numbers)[table.numbers] == 1
     once = table.weights <= max(1, table.weights.min())
@@ -141,7 +141,7 @@ def regress(
 def _robust_correction(table: TrainingTable, limits: Limits) -> tuple[Recipe, Expansion]:
     """Ridge regression on heavy-tailed targets, with all settings from the roots of their sizes.
 
-    Among the targets themselves, the largest few would hide where the outliers occur.
+    A kernel that was learned on the targets themselves would follow the largest few of them.
     """
     tamed = _blend(table.with_targets(np.abs(table.y) ** 0.5), limits, brief=True)
     link, recipe = Link.of(table.y, table.weights, may_take_root=False), tamed.recipe
@@ -150,8 +150,9 @@ def _robust_correction(table: TrainingTable, limits: Limits) -> tuple[Recipe, Ex
     fitted = recipe.blended([first], tamed.factors, np.zeros(1))
     residuals = targets - recipe.values(fitted)[recipe.places, 0]
     offset = np.average(residuals, weights=table.weights, keepdims=True)
-    # Shrinkage moves quiet rows by much more than their own noise. A second fit to the residuals
-    # (Tukey's twicing) undoes that. In it the noisy rows have only their mean residual.
+    # The penalty pulls rows with little noise towards the mean by much more than that noise. A
+    # second fit to the residuals (Tukey's twicing) undoes that. In it, each noisy row's residual is
+    # replaced by the mean of them all.
     sizes = tamed.link(recipe.values(tamed.expansion)[recipe.places, 0]).clip(1e-150)
     precisions = (_QUIET * (np.quantile(sizes, 0.25) / sizes).clip(max=1) ** 2).clip(max=1) ** 2
     noisy = np.average(residuals, weights=table.weights * (1 - precisions).clip(1e-9))
@@ -219,7 +220,7 @@ def _mean_of_square(
     """The polynomial, lowest power first, that gives a target's mean from its predicted root.
 
     It is the square plus a variance that may grow with the root. That variance is found by
-    multiplicative steps on Poisson's loss, in which large errors do not drown the small.
+    multiplicative steps on Poisson's loss, in which large errors do not dominate the small.
     """
     basis, squares = np.vander(roots, 3, increasing=True), weights * (truth - roots) ** 2
     totals = (weights @ basis).clip(1e-300)

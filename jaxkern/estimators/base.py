@@ -1,4 +1,4 @@
-"""What the estimators share: a kernel argument, and the steps from data to a fitted model."""
+"""What the estimators of machines share: the steps from data to a fitted model."""
 
 import abc
 import copy
@@ -12,13 +12,13 @@ import scipy.sparse
 from jax.sharding import Mesh
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_array
 
 from jaxkern.estimators.expansion import Expansion, KernelModel
 from jaxkern.estimators.finite import locate_not_finite
 from jaxkern.estimators.given import uses_given
 from jaxkern.estimators.inputs import (
+    KernelEstimator,
     Training,
     checked_rows,
     checked_targets,
@@ -26,13 +26,10 @@ from jaxkern.estimators.inputs import (
     count_rows,
     decode,
     encode,
-    gram_function,
     is_callable,
     is_precomputed,
     start_fit,
 )
-from jaxkern.kernels.base import Kernel, with_parameters
-from jaxkern.kernels.parameters import parameters
 from jaxkern.kernels.sparse_input import dense
 from jaxkern.machines import cost
 from jaxkern.machines.arguments import refuse_mesh
@@ -46,72 +43,14 @@ from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.arrays import joined
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
-from jaxkern.tuning.space import KERNEL
 from jaxkern.tuning.tune import Tuned
 
-# Values of machines that a prediction holds at once.
+# The most decision values that a prediction holds at once.
 _VALUES = 2**23
 
 
 class SlowFitWarning(UserWarning):
     """An exact fit is expected to take more than five minutes."""
-
-
-class KernelEstimator(BaseEstimator):
-    """An estimator with a `kernel` argument. Its fitted state is NumPy and float64.
-
-    Attributes:
-        kernel_: The kernel with every length set, or else "precomputed" or the user's callable. A
-            fit sets it last.
-    """
-
-    kernel: Any
-    gamma: Any
-    degree: int
-    coef0: Any
-    n_jobs: int | None
-    # The value for a subclass that lacks the argument.
-    n_landmarks: int | None = None
-    kernel_: Any
-    n_features_in_: int
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
-        found = super().get_params(deep)
-        if deep and isinstance(self.kernel, Kernel):
-            found |= {KERNEL + name: value for name, value in parameters(self.kernel).items()}
-        return found
-
-    def set_params(self, **params: Any) -> Self:
-        """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
-        inner = [name for name in params if name.startswith(KERNEL)]
-        kernel = self._chosen(params.get("kernel", self.kernel)) if inner else None
-        if isinstance(kernel, Kernel):
-            values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
-            params["kernel"] = with_parameters(kernel, values)
-        elif isinstance(kernel, str):
-            raise ValueError(
-                f"{inner[0]} needs a kernel object such as jaxkern.Gaussian(). "
-                f"The kernel {kernel!r} takes gamma, degree and coef0."
-            )
-        return super().set_params(**params)
-
-    def _chosen(self, kernel: Any) -> Any:
-        """The kernel that this value of the argument stands for."""
-        return kernel
-
-    def fitted_kernel(self) -> Any:
-        """`kernel_`, as an `Expansion` takes it."""
-        check_is_fitted(self)
-        return gram_function(self, self.kernel_) if is_callable(self.kernel_) else self.kernel_
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "kernel_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise, tags.input_tags.sparse = is_precomputed(self.kernel), True
-        return tags
 
 
 class MachineEstimator(KernelEstimator, KernelModel):
@@ -127,6 +66,9 @@ class MachineEstimator(KernelEstimator, KernelModel):
     X_fit_: Any
     dual_coef_: Any
     intercept_: np.ndarray
+    gap_: np.ndarray
+    violation_: np.ndarray
+    n_iter_: int | np.ndarray
     landmarks_: Any
     landmark_coef_: np.ndarray
     landmark_indices_: np.ndarray
@@ -151,11 +93,6 @@ class MachineEstimator(KernelEstimator, KernelModel):
     def _machine(self) -> Machine:
         """The exact machine, with its hyperparameters checked."""
 
-    @property
-    def has_landmarks(self) -> bool:
-        """Whether its last fit was of low rank, whatever `n_landmarks` has become since."""
-        return "landmarks_" in vars(self)
-
     def expansion(self) -> Expansion:
         kernel = self.fitted_kernel()
         if not self.has_landmarks:
@@ -177,7 +114,7 @@ class MachineEstimator(KernelEstimator, KernelModel):
         fitted = self.expansion()
         if is_precomputed(fitted.kernel) or is_callable(fitted.kernel):
             raise AttributeError("model_ needs a kernel object or name, on rows of features.")
-        coef, names = dense(fitted.coef), getattr(self, "feature_names_in_", None)
+        coef, names = dense(fitted.coef), self.column_names
         single = 0 if coef.shape[1] == 1 else slice(None)
         # A machine that solves a linear system has none of these.
         worst = {"violation": "violation_", "gap": "gap_", "rounds": "n_iter_"}
@@ -316,9 +253,12 @@ def store_rows(
         estimator.X_fit_ = np.empty((0, 0))
 
 
-def store_landmarks(estimator: Any, machine: Any, training: Training, fits: list[Fit]) -> None:
+def store_landmarks(
+    estimator: MachineEstimator, machine: Machine, training: Training, fits: list[Fit]
+) -> None:
     """Set the attributes of a low-rank fit."""
     data, chosen = training.data, machine.landmarks
+    assert chosen is not None
     estimator.landmark_indices_ = chosen
     estimator.landmarks_ = data[chosen] if scipy.sparse.issparse(data) else Rows(data)[chosen]
     if is_precomputed(estimator.kernel):

@@ -12,10 +12,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.expansion import Expansion, KernelModel
 from jaxkern.estimators.finite import locate_not_finite
-from jaxkern.estimators.inputs import checked_rows, flattened, point_shape
+from jaxkern.estimators.inputs import KernelEstimator, checked_rows, flattened, point_shape
 from jaxkern.kernels.base import Kernel, bind_columns, bind_shape
 from jaxkern.kernels.catalogue.radial import Gaussian
 from jaxkern.kernels.fourier import Sampler
@@ -52,7 +51,7 @@ class _FeatureMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstim
         # A failed fit must not leave an earlier map beside the new data's attributes.
         self.__dict__.pop("kernel_", None)
         rows = validate_data(self, flattened(kernel, X)[0], dtype=np.float64)
-        kernel = bind_columns(kernel, getattr(self, "feature_names_in_", None))
+        kernel = bind_columns(kernel, self.column_names)
         kernel = bind_shape(kernel, point_shape(X))
         require_psd(kernel, rows.shape[1], "for a feature map")
         with jax.enable_x64(True):

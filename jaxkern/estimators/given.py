@@ -13,7 +13,8 @@ from jaxkern.kernels.parameters import resolve
 from jaxkern.kernels.sparse_input import dense
 
 
-def uses_given(kernel: Any) -> bool:
+def uses_given(kernel: object) -> bool:
+    """Whether an estimator's `kernel` is such an expression."""
     return isinstance(kernel, Kernel) and any(isinstance(node, Given) for node in kernel.walk())
 
 

@@ -1,4 +1,4 @@
-"""An estimator's data and kernel arguments: their checks, and the form in which machines see them.
+"""An estimator's data and kernel argument: their checks, and the form in which machines see them.
 
 The machines see a kernel and dense rows. A Gram matrix, whether it was given or came from a
 callable, reaches them as row numbers and a kernel that looks the rows up. So does a wide sparse
@@ -10,16 +10,17 @@ import math
 import numbers
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse
 from jaxtyping import Float
-from sklearn.utils import get_tags
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from jaxkern.estimators.finite import require_finite_gram
 from jaxkern.estimators.given import stacked, uses_given, with_matrices
@@ -31,6 +32,7 @@ from jaxkern.kernels.base import (
     check_integers,
     columns_read,
     has_any_length,
+    with_parameters,
 )
 from jaxkern.kernels.catalogue.custom import Given, Precomputed
 from jaxkern.kernels.initialize import complete, settle
@@ -54,8 +56,80 @@ from jaxkern.runtime.fork import require_unforked
 from jaxkern.solver.host import Options
 from jaxkern.tuning.copies import Observations
 from jaxkern.tuning.folds import copyable_rows
+from jaxkern.tuning.space import KERNEL
 
 ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}
+
+
+class KernelEstimator(BaseEstimator):
+    """An estimator with a `kernel` argument. Its fitted state is NumPy and float64.
+
+    Attributes:
+        kernel_: The kernel with every length set, or else "precomputed" or the user's callable. A
+            fit sets it last.
+        calls_on_pairs: Whether a callable kernel is given two single rows and `kernel_params`, as
+            in scikit-learn's `KernelRidge` and `KernelPCA`. Otherwise it gets two sets of rows.
+    """
+
+    kernel: Any
+    gamma: Any
+    degree: int
+    coef0: Any
+    kernel_params: dict[str, Any] | None
+    n_jobs: int | None
+    # The value for a subclass that lacks the argument.
+    n_landmarks: int | None = None
+    kernel_: Any
+    n_features_in_: int
+    calls_on_pairs: ClassVar[bool] = False
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, and with `deep` the kernel's as `kernel__<name>`."""
+        found = super().get_params(deep)
+        if deep and isinstance(self.kernel, Kernel):
+            found |= {KERNEL + name: value for name, value in parameters(self.kernel).items()}
+        return found
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments. Kernels are immutable, so `kernel__<name>` replaces the kernel."""
+        inner = [name for name in params if name.startswith(KERNEL)]
+        kernel = self._chosen(params.get("kernel", self.kernel)) if inner else None
+        if isinstance(kernel, Kernel):
+            values = {name.removeprefix(KERNEL): params.pop(name) for name in inner}
+            params["kernel"] = with_parameters(kernel, values)
+        elif isinstance(kernel, str):
+            raise ValueError(
+                f"{inner[0]} needs a kernel object such as jaxkern.Gaussian(). "
+                f"The kernel {kernel!r} takes gamma, degree and coef0."
+            )
+        return super().set_params(**params)
+
+    def _chosen(self, kernel: Any) -> Any:
+        """The kernel that this value of the argument stands for."""
+        return kernel
+
+    @property
+    def column_names(self) -> np.ndarray | None:
+        """Those of its training rows, if they were a data frame."""
+        return vars(self).get("feature_names_in_")
+
+    @property
+    def has_landmarks(self) -> bool:
+        """Whether its last fit was of low rank, whatever `n_landmarks` has become since."""
+        return "landmarks_" in vars(self)
+
+    def fitted_kernel(self) -> Any:
+        """`kernel_`, as an `Expansion` takes it."""
+        check_is_fitted(self)
+        return gram_function(self, self.kernel_) if is_callable(self.kernel_) else self.kernel_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "kernel_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise, tags.input_tags.sparse = is_precomputed(self.kernel), True
+        return tags
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,13 +163,13 @@ class Training:
         return self.matrix.X
 
 
-def forget_fit(estimator: Any) -> None:
+def forget_fit(estimator: BaseEstimator) -> None:
     """Delete the attributes of an earlier fit, which must not outlive one that fails."""
     for name in [name for name in vars(estimator) if name.endswith("_")]:
         delattr(estimator, name)
 
 
-def start_fit(estimator: Any, X: Any) -> Any:
+def start_fit(estimator: KernelEstimator, X: Any) -> Any:
     """Forget an earlier fit, and check the rows `X`."""
     require_unforked()
     forget_fit(estimator)
@@ -112,15 +186,15 @@ def start_fit(estimator: Any, X: Any) -> Any:
     return checked_rows(estimator, X, fitted=False)
 
 
-def checked_rows(estimator: Any, X: Any, fitted: bool = True, **options: Any) -> Any:
+def checked_rows(estimator: KernelEstimator, X: Any, fitted: bool = True, **options: Any) -> Any:
     """`X`, checked against a `fitted` estimator's columns, or else recorded as those columns."""
     kernel = estimator.kernel_ if fitted else estimator.kernel
-    low_rank = hasattr(estimator, "landmarks_") if fitted else estimator.n_landmarks is not None
-    if is_callable(kernel) and not _calls_on_pairs(estimator):
+    low_rank = estimator.has_landmarks if fitted else estimator.n_landmarks is not None
+    if is_callable(kernel) and not estimator.calls_on_pairs:
         # Its points may be anything, such as strings or graphs.
         return validate_data(estimator, X, reset=not fitted, skip_check_array=True)
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
-        X = _from_records(X, getattr(estimator, "feature_names_in_", None) if fitted else None)
+        X = _from_records(X, estimator.column_names if fitted else None)
     if uses_given(kernel):
         X = stacked(kernel, X)
         return validate_data(estimator, X, reset=not fitted, dtype=np.float64, allow_nd=True)
@@ -148,13 +222,13 @@ def _from_records(records: Any, names: np.ndarray | None) -> pd.DataFrame:
 
 
 def point_shape(X: Any) -> tuple[int, ...]:
-    """That of one of a user's points."""
+    """The shape of one of a user's points."""
     listed = isinstance(X, list | tuple) and len(X) > 0
     return np.shape(X[0]) if listed else getattr(X, "shape", ())[1:]
 
 
 def flattened(kernel: Kernel, X: Any) -> tuple[Any, tuple[int, ...]]:
-    """Arrays with several axes, or sequences, as rows. Only for those is a point's shape given."""
+    """Images or strings as flat rows, and the shape of one. Other rows stay, with the shape ()."""
     if not scipy.sparse.issparse(X):
         check_integers(kernel, X, np.float64)
     if any(node.takes_text for node in kernel.walk()):
@@ -167,7 +241,7 @@ def flattened(kernel: Kernel, X: Any) -> tuple[Any, tuple[int, ...]]:
     return X, ()
 
 
-def checked_targets(estimator: Any, y: Any, n_rows: int) -> np.ndarray:
+def checked_targets(estimator: BaseEstimator, y: Any, n_rows: int) -> np.ndarray:
     """One target per row, or zeros for an estimator that takes none."""
     tags = get_tags(estimator).target_tags
     if not tags.required:
@@ -221,7 +295,11 @@ def checked_flag(name: str, value: Any) -> bool:
 
 
 def encode(
-    estimator: Any, given: Any, X: Any, weights: Float[np.ndarray, " n"], intercept: bool = True
+    estimator: KernelEstimator,
+    given: Any,
+    X: Any,
+    weights: Float[np.ndarray, " n"],
+    intercept: bool = True,
 ) -> tuple[Kernel, Any]:
     """The kernel, with every length set, and the points that stand for the checked rows `X`.
 
@@ -244,8 +322,10 @@ def encode(
     return found
 
 
-def as_points(estimator: Any, kernel: Any, X: Any) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
-    """As `encode`, for a kernel that is ready."""
+def as_points(
+    estimator: KernelEstimator, kernel: Any, X: Any
+) -> tuple[Kernel, Float[np.ndarray, "n d"]]:
+    """As `encode`, for a kernel whose lengths are already set."""
     n_rows = count_rows(X)
     if uses_given(kernel):
         positions = {node.position for node in kernel.walk() if isinstance(node, Given)}
@@ -262,8 +342,8 @@ def as_points(estimator: Any, kernel: Any, X: Any) -> tuple[Kernel, Float[np.nda
     return kernel, X
 
 
-def decode(estimator: Any, kernel: Kernel) -> Any:
-    """`kernel_`, for a kernel from `encode`."""
+def decode(estimator: KernelEstimator, kernel: Kernel) -> Any:
+    """The inverse of `encode`: the kernel without its training data, as `kernel_` holds it."""
     if uses_given(kernel):
         return with_matrices(kernel, None)
     if is_precomputed(estimator.kernel) or is_callable(estimator.kernel):
@@ -271,9 +351,11 @@ def decode(estimator: Any, kernel: Kernel) -> Any:
     return kernel.kernel if isinstance(kernel, SparseRows) else kernel
 
 
-def gram_function(estimator: Any, function: Any) -> Callable[[Any, Any], Float[np.ndarray, "m n"]]:
+def gram_function(
+    estimator: KernelEstimator, function: Any
+) -> Callable[[Any, Any], Float[np.ndarray, "m n"]]:
     """A user's callable as a function of two sets of rows, whose result is checked."""
-    if _calls_on_pairs(estimator):
+    if estimator.calls_on_pairs:
         # Other fits do not wait for this import.
         from sklearn.metrics.pairwise import pairwise_kernels
 
@@ -303,12 +385,8 @@ def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
-def _calls_on_pairs(estimator: Any) -> bool:
-    """In scikit-learn, the estimators with `kernel_params` give a callable two single rows."""
-    return hasattr(estimator, "kernel_params")
-
-
 def _can_stay(X: Any, kernel: Any) -> bool:
+    """Whether a low-rank fit can read `X` in place, without a copy in float64."""
     return not (scipy.sparse.issparse(X) or is_precomputed(kernel))
 
 
@@ -318,12 +396,12 @@ def _check_points(kernel: Kernel, X: Any) -> None:
 
 
 def _initialized(
-    estimator: Any, given: Any, X: Any, weights: np.ndarray, intercept: bool
+    estimator: KernelEstimator, given: Any, X: Any, weights: np.ndarray, intercept: bool
 ) -> Kernel:
     """The kernel that the estimator's arguments stand for on these rows, checked."""
     kernel = estimator.kernel
     if isinstance(kernel, Kernel):
-        kernel = bind_columns(kernel, getattr(estimator, "feature_names_in_", None))
+        kernel = bind_columns(kernel, estimator.column_names)
         kernel = bind_shape(kernel, point_shape(given))
         kernel = kernel if is_wide(X) else settle(kernel, X)
     else:
@@ -331,7 +409,7 @@ def _initialized(
             kernel, estimator.gamma, estimator.degree, estimator.coef0, X, weights
         )
     require_valid(kernel, X.shape[1], intercept=intercept)
-    per_feature = any(getattr(node, "per_feature", False) for node in kernel.walk())
+    per_feature = any(node.per_feature for node in kernel.walk())
     if not per_feature and all(value is not None for value in parameters(kernel).values()):
         return kernel
     if is_wide(X):
@@ -354,7 +432,7 @@ def lookup(matrix: Float[np.ndarray, "n n"], n_rows: int) -> Precomputed:
         return kernel.replace(matrix=jax.device_put(padded))
 
 
-def observations_in(estimator: Any, training: Training) -> Observations:
+def observations_in(estimator: KernelEstimator, training: Training) -> Observations:
     """Rows are identical if they agree in the columns that the kernel reads."""
     kernel, data = decode(estimator, training.kernel), training.data
     if uses_given(kernel):

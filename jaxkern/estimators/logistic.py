@@ -1,6 +1,7 @@
 """Kernel logistic regression."""
 
-from typing import Any
+import abc
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
@@ -15,9 +16,42 @@ from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.logistic import Logistic, against_rest
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem
+from jaxkern.tuning.calibration import as_logits
 
 
-class KernelLogistic(ClassifierMixin, MachineEstimator):
+class LogitClassifier(ClassifierMixin, abc.ABC):
+    """A classifier whose probabilities are the softmax of some logits."""
+
+    classes_: np.ndarray
+
+    if TYPE_CHECKING:
+        # The estimator that it is mixed into gives these.
+        def _values(self, X: Any) -> Float[np.ndarray, "m k"]: ...
+
+    @abc.abstractmethod
+    def _logits(self, values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
+        """One for each class, from the model's values."""
+
+    def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
+        """The log odds of the second of two classes, or with more a value for each."""
+        values = self._values(X)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The logarithm of `predict_proba`."""
+        return log_softmax(self._logits(self._values(X)), axis=1)
+
+    def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
+        """The probability of each of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class."""
+        best = as_logits(self._values(X)).argmax(axis=1)
+        return self.classes_[best]
+
+
+class KernelLogistic(LogitClassifier, MachineEstimator):
     """Kernel logistic regression, with one machine for each class against the rest.
 
     It stores the kernel matrix, and its time grows with the cube of the rows. In return it gives
@@ -57,27 +91,9 @@ class KernelLogistic(ClassifierMixin, MachineEstimator):
         self.fit_intercept = fit_intercept
         self.n_jobs = n_jobs
 
-    def decision_function(self, X: Any) -> Float[np.ndarray, " m *k"]:
-        """The log odds of the second of two classes, or of each of more against the rest."""
-        values = self._values(X)
-        return values[:, 0] if values.shape[1] == 1 else values
-
-    def predict_log_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
-        """The logarithm of `predict_proba`."""
-        return log_softmax(log_expit(self._log_odds(X)), axis=1)
-
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "m c"]:
-        """Each class's probability against the rest, divided by their sum."""
-        return np.exp(self.predict_log_proba(X))
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class."""
-        best = self._log_odds(X).argmax(axis=1)
-        return self.classes_[best]
-
-    def _log_odds(self, X: Any) -> Float[np.ndarray, "m c"]:
-        values = self._values(X)
-        return np.hstack([-values, values]) if values.shape[1] == 1 else values
+    def _logits(self, values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
+        """Each class's probability against the rest is divided by the sum of them all."""
+        return log_expit(np.hstack([-values, values]) if values.shape[1] == 1 else values)
 
     def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
         store_rows(self, training, fits, (len(training.y), len(fits)))

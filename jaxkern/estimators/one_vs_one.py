@@ -64,7 +64,7 @@ def unpack(table: Float[np.ndarray, "c-1 s"], counts: Int[np.ndarray, " c"]) -> 
 def votes(values: Float[np.ndarray, "m k"], n_classes: int) -> Float[np.ndarray, "m c"]:
     """The number of pairs that each class wins."""
     wins, counts = values.T > 0, np.zeros((n_classes, len(values)))
-    # A class's pairs with the later classes are neighbours.
+    # The pairs of one class with all later ones are consecutive columns.
     for first, own in enumerate(np.split(wins, np.cumsum(np.arange(n_classes - 1, 1, -1)))):
         counts[first] += own.sum(axis=0, dtype=np.int32)
         counts[first + 1 :] += ~own

@@ -1,6 +1,6 @@
 """Principal components in a kernel's feature space."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -10,10 +10,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from jaxkern.estimators.base import KernelEstimator
 from jaxkern.estimators.expansion import Expansion, KernelModel
 from jaxkern.estimators.finite import require_finite_gram
 from jaxkern.estimators.inputs import (
+    KernelEstimator,
     checked_flag,
     checked_rows,
     decode,
@@ -44,6 +44,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         >>> abs(jk.KernelPCA().fit_transform([[0.0, 0.0], [6.0, 8.0]])).round(6).tolist()
         [[5.0], [5.0]]
     """
+
+    calls_on_pairs: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -144,6 +146,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimat
         if not (self.fit_inverse_transform and hasattr(self, "dual_coef_")):
             raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
         ridge, rows = self._ridge(), self.X_transformed_fit_
+        # Only the ridge regression's fitted attributes are kept and saved.
         ridge.kernel_, ridge.n_features_in_ = self.inverse_kernel_, rows.shape[1]
         ridge.X_fit_, ridge.dual_coef_ = rows, self.dual_coef_
         return ridge.predict(check_array(X)).astype(_dtype(X))

@@ -14,7 +14,7 @@ from jaxkern.machines.machine import Fit, Machine
 from jaxkern.solver.state import Status
 from jaxkern.tuning.calibration import fit_logits, smoothed_targets
 from jaxkern.tuning.copies import Observations
-from jaxkern.tuning.folds import FoldPieces, deal
+from jaxkern.tuning.folds import FoldPieces, assign_folds
 
 _FOLDS = 5
 # No pair is ever certain, which keeps the coupling regular and every logarithm finite.
@@ -29,7 +29,7 @@ def calibrate(
     seed: int,
 ) -> Float[np.ndarray, "2 k"]:
     """`A` and `B` for each problem, from the held-out values of refits that start from `fits`."""
-    pieces = deal(observations, training.y, min(_FOLDS, len(observations)), seed)
+    pieces = assign_folds(observations, training.y, min(_FOLDS, len(observations)), seed)
     held_out, tasks = [], []
     for k, (problem, fit) in enumerate(zip(training.problems, fits, strict=True)):
         places = np.full(len(training.y), -1)
@@ -41,7 +41,7 @@ def calibrate(
         for fold in np.unique(own.folds):
             tested = own.folds == fold
             left = np.bincount(rows[~tested], weights[~tested], len(problem.rows))
-            # Rows that cannot be spared, such as a class's only one, keep the full fit's values.
+            # If training would lack a class, the fold's rows keep the full fit's values.
             if len(np.unique(problem.y[left > 0])) > 1:
                 # The same total weight gives values on the scale of the full fit's.
                 refit = problem._replace(weights=left * (problem.weights.sum() / left.sum()))

@@ -1,6 +1,6 @@
 """Kernel ridge regression."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -35,6 +35,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         >>> jk.KernelRidge(alpha=1.0).fit([[1.0]], [4.0]).predict([[1.0]]).round(6).tolist()
         [2.0]
     """
+
+    calls_on_pairs: ClassVar[bool] = True
 
     def __init__(
         self,

@@ -282,7 +282,7 @@ class NuSVC(Classifier):
         return NuMargin(hyperparameter("nu", self.nu, SHARE))
 
     def _class_factors(self) -> np.ndarray:
-        # Applying them would make nu infeasible in scripts that run under scikit-learn.
+        # scikit-learn ignores them. Applying them could make a `nu` that works there infeasible.
         if np.ptp(self.class_weight_):
             message = "class_weight has no effect on NuSVC, as in scikit-learn. Use sample_weight."
             warnings.warn(message, stacklevel=5)

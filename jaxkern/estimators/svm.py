@@ -36,7 +36,6 @@ class SupportVectorMachine(MachineEstimator):
     solver: str
     # The value for a subclass that lacks the argument.
     fit_intercept: bool = True
-    n_iter_: int | np.ndarray
     support_: np.ndarray
     n_support_: np.ndarray
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 # scikit-learn's estimators that fit copies of another to other targets, and where they hold it.
@@ -34,14 +35,14 @@ def split_pipeline(model: Any, through: Collection[str] = ()) -> tuple[Pipeline 
     return head, estimator, f"{name}__{prefix}"
 
 
-def wrappers_of(model: Any) -> list[Any]:
+def wrappers_of(model: BaseEstimator) -> list[BaseEstimator]:
     """The `WRAPPERS` around a model's last step, outermost first."""
     if inside := WRAPPERS.get(type(model).__name__):
         return [model, *wrappers_of(getattr(model, inside))]
     return wrappers_of(model[-1]) if isinstance(model, Pipeline) else []
 
 
-def fit_prefix(model: Any) -> str:
+def fit_prefix(model: BaseEstimator) -> str:
     """What a model puts before an argument for its last step's `fit`. A wrapper passes that on."""
     if inside := WRAPPERS.get(type(model).__name__):
         return fit_prefix(getattr(model, inside))
@@ -59,7 +60,7 @@ def last_step(model: Any, X: Any) -> tuple[Any, Any]:
     return estimator, X if head is None or X is None else head.transform(X)
 
 
-def feature_names(model: Any) -> list[str] | None:
+def feature_names(model: BaseEstimator) -> list[str] | None:
     """The names of the columns that reach a fitted model's kernel, if they have any."""
     head, estimator, _ = split_pipeline(model)
     names = getattr(estimator, "feature_names_in_", None)
@@ -68,7 +69,8 @@ def feature_names(model: Any) -> list[str] | None:
     return None if names is None else list(map(str, names))
 
 
-def names_out(head: Any) -> list[str] | None:
+def names_out(head: Pipeline) -> list[str] | None:
+    """Those of the features that a pipeline's earlier steps give, if it can tell them."""
     try:
         return list(head.get_feature_names_out())
     except AttributeError:

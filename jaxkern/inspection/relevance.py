@@ -22,9 +22,11 @@ from jaxkern.runtime.arrays import pad, padded_size
 from jaxkern.runtime.compiling import bounded_jit
 from jaxkern.runtime.fork import require_unforked
 
+# The rows on which effects are measured.
 _ROWS = 512
-# The most columns of an automatic model that each get a prediction.
+# The most columns of an automatic model whose effects are measured by a prediction each.
 _MEASURED = 40
+# The most entries of sparse support vectors that are made dense.
 _MOST_ENTRIES = 50_000_000
 # Without slopes, each column takes a prediction. These are the most kernel values times features
 # in all of them, and the fewest rows that give a usable estimate.

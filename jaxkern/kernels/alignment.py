@@ -7,8 +7,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import inner
-from jaxkern.kernels.gram import gram
-from jaxkern.kernels.initialize import initialize
+from jaxkern.kernels.gram import arguments, gram
+from jaxkern.kernels.initialize import complete
 from jaxkern.kernels.points import as_rows
 
 
@@ -46,7 +46,8 @@ def alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
         >>> round(float(jk.alignment(jk.Linear(), [[0.0], [0.0], [5.0]], ["a", "a", "b"])), 6)
         1.0
     """
-    K = gram(initialize(kernel, X), X)
+    kernel, X, _ = arguments(kernel, X)
+    K = gram(complete(kernel, X, None), X)
     y = y if isinstance(y, jax.Array) else np.asarray(y)
     is_numeric = y.dtype.kind == "f"
     if y.shape[:1] != (len(K),) or y.ndim > 1 + is_numeric:
@@ -55,7 +56,7 @@ def alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
             f"but has shape {y.shape}."
         )
     if is_numeric:
-        # Centring first keeps the digits of targets that lie far from zero.
+        # Shift the targets before the cast, so that a large offset does not round them.
         targets = jnp.asarray(y - y[:1], K.dtype).reshape(len(K), -1)
         ideal = inner(targets, targets)
     else:
@@ -65,8 +66,8 @@ def alignment(kernel: Kernel, X: ArrayLike, y: ArrayLike) -> Float[Array, ""]:
 
 
 def _direction(K: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The centred matrix with a norm of one, or zero."""
-    # Without its first entry a constant matrix is exactly zero, and not rounding noise.
+    """The centred matrix over its Frobenius norm, or zero if that norm is zero."""
+    # Subtracting one entry first makes a constant matrix exactly zero, and not rounding noise.
     K = center_gram(K - K[0, 0])
     largest = jax.lax.stop_gradient(jnp.abs(K).max())
     K = K / jnp.where(largest == 0, 1, largest)

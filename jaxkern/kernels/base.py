@@ -1,4 +1,9 @@
-"""The class that every kernel extends, and the algebra: what `+`, `*`, `**` and `on` build."""
+"""The class that every kernel extends, the algebra, and the binding of a kernel to a user's data.
+
+The algebra is what `+`, `*`, `**` and `on` build. Binding replaces column names by positions and
+records the shape of the points, since formulas take flat rows of floats. The three share a module
+because `Kernel`'s operators build the algebra, and calling a kernel binds it.
+"""
 
 import abc
 import enum
@@ -7,7 +12,7 @@ import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
@@ -15,9 +20,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.kernels.domains import NON_NEGATIVE, SIGNED, Marker, show
+from jaxkern.kernels.domains import NON_NEGATIVE, SIGNED, AnyArray, Marked, Marker, Value, show
 from jaxkern.kernels.parameters import (
     Parametrized,
     parameter,
@@ -33,6 +39,7 @@ from jaxkern.kernels.points import (
     check_widths,
     common_names,
     fresh_views,
+    index_names,
     on_points,
     require_distinct,
     spelled,
@@ -79,15 +86,17 @@ class Kernel(Parametrized):
     `length` have a domain and a power of length. Any other field that is not static holds
     kernels, or a pytree whose floats are real parameters.
 
-    `prepare` and `block` together are a faster way to many values of `evaluate`.
+    Gram matrices come from `prepare` and `block`, which by default map `evaluate` over all pairs.
+    Override them where there is a faster way, such as one matrix product.
 
     Attributes:
         declared: The validity of the formula. Override `validity` where that depends on the
             parameters or on the number of features.
-        point_shape: That of the points of a fit, if they are no vectors. A user's formula is given
-            them so. Everywhere else a point is a flat row of floats.
+        point_shape: The shape of one training point, such as an image, or None for a vector. A
+            user's formula gets points in this shape. Elsewhere a point is a flat row of floats.
+        per_feature: Whether each feature has its own length. It is a field of `ScaledInput`.
         takes_text: Whether a string can stand for a point, as the code points of its letters.
-        any_length: Whether points of unlike lengths can be compared, once padded with −1.
+        any_length: Whether points of different lengths can be compared, once padded with −1.
         needs_exact_integers: Whether integers that round to one float would give a wrong value.
     """
 
@@ -95,6 +104,8 @@ class Kernel(Parametrized):
     takes_text: ClassVar[bool] = False
     any_length: ClassVar[bool] = False
     needs_exact_integers: ClassVar[bool] = False
+    # Not annotated, since that would fix its place among the fields of a subclass that has it.
+    per_feature = False
     declared: ClassVar[Validity] = Validity.UNKNOWN
     precedence: ClassVar[int] = ATOM
     # Makes `numpy_scalar * kernel` defer to `__rmul__`.
@@ -110,7 +121,7 @@ class Kernel(Parametrized):
         """The formula, on one pair of points. Parameters have the points' dtype."""
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
-        """The work that is done once per row. `origin` is a point in the midst of the data."""
+        """The work that is done once per row. `origin` is a central row, to centre them on."""
         return X
 
     def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
@@ -119,7 +130,7 @@ class Kernel(Parametrized):
 
     @property
     def pairwise(self) -> bool:
-        """Whether a block takes memory for every feature of every pair."""
+        """Whether `block` works pair by pair, and so needs an array of a × b × features."""
         return type(self).block is Kernel.block
 
     @property
@@ -129,11 +140,11 @@ class Kernel(Parametrized):
         return not ours and self.pairwise and type(self).prepare is Kernel.prepare
 
     def settled(self, X: Float[np.ndarray, "n d"]) -> "Kernel":
-        """This kernel with any setting that it takes from its training rows."""
+        """This kernel with its untuned settings, such as knots, taken from the training rows."""
         return self
 
-    def first_value(self, name: str, squares: Float[Array, " d"]) -> Any:
-        """A parameter that is left to the data, if its declaration cannot say how, or None."""
+    def first_value(self, name: str, squares: Float[Array, " d"]) -> ArrayLike | None:
+        """A custom start for a parameter, from the `spread`. None means the declared start."""
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
         """The rows that this kernel's parts are given when it is given `X`."""
@@ -144,7 +155,7 @@ class Kernel(Parametrized):
         return n_features
 
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
-        """Raise if a row of `X`, whose values are known, is no input of this kernel."""
+        """Raise if a row of `X`, whose values are known, is not a valid input of this kernel."""
         for part in self.parts:
             part.check_points(X)
 
@@ -153,17 +164,23 @@ class Kernel(Parametrized):
         return self.declared
 
     def remedy(self, n_features: int) -> str | None:
-        """What to use where this formula is not valid. With None, machines take it anyway."""
+        """What to use where this formula is not valid. With None, machines do not refuse it."""
         if self.validity(n_features) is Validity.CONDITIONALLY_PSD:
             return "Use a PSD kernel, such as Gaussian()."
         return None
 
     def strictness(self, outer: str | None) -> str | None:
-        """The place that obliges the parts to be PSD, given the one that obliges this kernel."""
+        """Why the parts must be PSD, such as "in a product", or None if conditionally PSD will do.
+
+        `outer` is the same for this kernel. The words complete an error message.
+        """
         return None
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
-        """Each feature's mean square, as this kernel sees it, under weights that sum to one."""
+        """Each feature's squared scale, from which lengths start. By default it is the variance.
+
+        `share` holds the rows' weights, which sum to one.
+        """
         # Subtracting a row first makes a constant feature's spread exactly zero.
         X = X - X[share.argmax()][None, :]
         centred = X - (share[:, None] * X).sum(axis=0, keepdims=True)
@@ -173,14 +190,14 @@ class Kernel(Parametrized):
         """The kernel's value on one pair of points."""
         return _pair(self, x, z)
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: "Kernel | Marked") -> "Kernel":
         return _add(self, other)
 
-    def __radd__(self, other: Any) -> "Kernel":
+    def __radd__(self, other: "Kernel | Marked") -> "Kernel":
         # The built-in `sum` starts from the integer 0.
         return self if isinstance(other, int) and other == 0 else _add(other, self)
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: "Kernel | Marked") -> "Kernel":
         return _multiply(self, other)
 
     __rmul__ = __mul__
@@ -197,14 +214,23 @@ class Kernel(Parametrized):
         return repr(self) if self.precedence >= precedence else f"({self!r})"
 
 
-def _on_own_points(evaluate: Callable[..., Array]) -> Any:
+def _on_own_points(evaluate: Callable[..., Array]) -> Callable[..., Array]:
+    """Wrap a user's `evaluate`, so that it gets its points in `point_shape`."""
+
     @functools.wraps(evaluate)
     def adapted(self: Kernel, x: Array, z: Array) -> Array:
-        # A formula may call that of its base, with points that have their shape already.
+        # Clear the shape, so that a call of `super().evaluate` does not reshape the points again.
         formula = functools.partial(evaluate, self.replace(point_shape=None))
         return on_points(formula, self.point_shape, x, z)
 
     return adapted
+
+
+def evaluate_by_block(
+    kernel: Kernel, x: Float[Array, " d"], z: Float[Array, " d"]
+) -> Float[Array, ""]:
+    """`evaluate` for a kernel whose formula is written only as `prepare` and `block`."""
+    return kernel.block(kernel.prepare(x[None], x), kernel.prepare(z[None], z))[0, 0]
 
 
 class ScaledInput(Kernel):
@@ -252,7 +278,7 @@ class ScaledInput(Kernel):
 class Constant(Kernel):
     """`c`, whatever the points."""
 
-    c: Any = parameter(1.0, domain=SIGNED)
+    c: Value = parameter(1.0, domain=SIGNED)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return self.c
@@ -281,7 +307,7 @@ class Combination(Kernel):
     """Several kernels on the same points, whose values are joined by one operation."""
 
     terms: tuple[Kernel, ...]
-    join: eqx.AbstractClassVar[Any]
+    join: eqx.AbstractClassVar[Callable[..., Array]]
 
     @classmethod
     def of(cls, *kernels: Kernel) -> Kernel:
@@ -302,7 +328,7 @@ class Combination(Kernel):
 class Sum(Combination):
     """`k₁ + k₂ + …`."""
 
-    join: ClassVar[Any] = operator.add
+    join: ClassVar[Callable[..., Array]] = operator.add
     precedence: ClassVar[int] = SUM
 
     def validity(self, n_features: int) -> Validity:
@@ -318,7 +344,7 @@ class Sum(Combination):
 class Product(Combination):
     """`k₁ * k₂ * …`."""
 
-    join: ClassVar[Any] = operator.mul
+    join: ClassVar[Callable[..., Array]] = operator.mul
     precedence: ClassVar[int] = PRODUCT
 
     def validity(self, n_features: int) -> Validity:
@@ -339,7 +365,7 @@ class Product(Combination):
 
 
 class Wrapper(Kernel):
-    """A kernel that is made from one other. Its defaults are those that change nothing."""
+    """A kernel that is made from one other. Its defaults defer to the inner kernel."""
 
     kernel: Kernel
 
@@ -374,7 +400,7 @@ class Elementwise(Wrapper):
 class Weighted(Elementwise):
     """`weight * kernel`."""
 
-    weight: Any = parameter(1.0, domain=NON_NEGATIVE)
+    weight: Value = parameter(1.0, domain=NON_NEGATIVE)
     precedence: ClassVar[int] = PRODUCT
 
     def profile(self, value: Array) -> Array:
@@ -426,7 +452,7 @@ class Mapped(Wrapper):
         return self.kernel.block(A, B)
 
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
-        """The mapped rows are not known before the kernel is evaluated."""
+        """Nothing is checked, since the inner kernel's rows are not known until evaluation."""
 
 
 def _as_columns(columns: Any) -> tuple[int | str, ...]:
@@ -477,6 +503,61 @@ class Columns(Mapped):
         return f"{self.kernel.bracketed(ATOM)}.on({list(self.columns)})"
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real | Marker) or eqx.is_array(value)
+
+
+def _add(left: Kernel | Marked, right: Kernel | Marked) -> Kernel:
+    """The sum of two kernels, of which one may be a number."""
+    if not all(isinstance(side, Kernel) or _is_number(side) for side in (left, right)):
+        return NotImplemented
+    return Sum.of(*(side if isinstance(side, Kernel) else Constant(side) for side in (left, right)))
+
+
+def _multiply(kernel: Kernel, other: Kernel | Marked) -> Kernel:
+    """The product of a kernel and a kernel or a weight."""
+    if isinstance(other, Kernel):
+        return Product.of(kernel, other)
+    return Weighted(kernel, other) if _is_number(other) else NotImplemented
+
+
+def is_weighted(kernel: Kernel) -> bool:
+    """Whether one of a kernel's parameters already scales it as a whole."""
+    if isinstance(kernel, Mapped | Power | Product):
+        return any(map(is_weighted, kernel.parts))
+    return isinstance(kernel, Weighted | Constant)
+
+
+def weigh_terms(kernel: Kernel) -> Kernel:
+    """The same function, with a weight of one on each term of a sum that had none."""
+    kernel = kernel.map_parts(weigh_terms)
+    if isinstance(kernel, Sum):
+        return kernel.map_parts(lambda term: term if is_weighted(term) else Weighted(term))
+    return kernel
+
+
+def with_parameters(kernel: Kernel, values: Mapping[str, Value]) -> Kernel:
+    """A copy of `kernel` with new values, which are checked as its constructors would.
+
+    A parameter keeps its markers unless the new value brings its own. The weight of an unweighted
+    term of a sum may be set too.
+    """
+    known = uses_by_name(kernel)
+    if not values.keys() <= known.keys():
+        kernel = weigh_terms(kernel)
+        known = uses_by_name(kernel)
+    for name in values.keys() - known.keys():
+        raise ValueError(f"The kernel has no parameter {name!r}. It has: {', '.join(known)}.")
+
+    def rebuild(node: Kernel, own: dict[str, Value]) -> Kernel:
+        marks = tuple(item for item in node.marks if not isinstance(own.get(item[0]), Marker))
+        node = node.replace(marks=marks).with_own(own)
+        node.__post_init__()
+        return node
+
+    return rewrite(kernel, values, rebuild)
+
+
 def columns_read(kernel: Kernel, width: int) -> list[int]:
     """The columns that a kernel's values can depend on, among `width`."""
     if isinstance(kernel, Columns):
@@ -486,7 +567,7 @@ def columns_read(kernel: Kernel, width: int) -> list[int]:
     return sorted({column for part in kernel.parts for column in columns_read(part, width)})
 
 
-def bind_columns(kernel: Kernel, names: Iterable[Any] | None) -> Kernel:
+def bind_columns(kernel: Kernel, names: Iterable[Hashable] | None) -> Kernel:
     """`kernel` with the column names in `on` replaced by their positions among `names`.
 
     An integer in `on` is always a position. With `names=None`, any name is an error.
@@ -504,8 +585,20 @@ def bind_columns(kernel: Kernel, names: Iterable[Any] | None) -> Kernel:
     return kernel.map_parts(lambda part: bind_columns(part, known))
 
 
+def _find(column: int | str, names: list[Hashable]) -> int | str:
+    """The position of a column that is given by name or by position."""
+    if not isinstance(column, str):
+        return column
+    if names.count(column) > 1:
+        raise ValueError(f"The data has several columns named {column!r}. Choose by number.")
+    if column not in names:
+        listed = ", ".join(map(repr, names[:30])) + ", …" * (len(names) > 30)
+        raise ValueError(f"The kernel uses a column {column!r}, but is given only {listed}.")
+    return names.index(column)
+
+
 def bind_shape(kernel: Kernel, shape: tuple[int, ...]) -> Kernel:
-    """`kernel` for points of this shape. A vector may be a flattened point, and changes nothing."""
+    """`kernel` for points of this shape. A shape of one axis leaves it unchanged."""
     if len(shape) < 2:
         return kernel
     if kernel.point_shape not in (None, shape):
@@ -539,14 +632,18 @@ def bound_rows(
     return bind_shape(kernel, points.shape[1:]), as_rows(rows, name)
 
 
-def check_integers(kernel: Kernel, X: Any, dtype: Any) -> None:
-    """Raise if tokens would round as floats. A user's formula may take them for measurements."""
+def check_integers(kernel: Kernel, X: ArrayLike, dtype: DTypeLike) -> None:
+    """Raise if converting integer tokens to `dtype` would make different ones equal.
+
+    A user's formula may treat integers as measurements, so it is refused only if two values in `X`
+    do collide. A kernel on tokens is refused if any value is too large to be exact.
+    """
     exact = any(node.needs_exact_integers for node in kernel.walk())
     if exact or any(node.takes_shapes for node in kernel.walk()):
         require_distinct(X, dtype, exact)
 
 
-def same_width(kernel: Kernel, X: Any, Z: Any) -> tuple[Any, Any]:
+def same_width(kernel: Kernel, X: AnyArray, Z: AnyArray) -> tuple[AnyArray, AnyArray]:
     """Two sets of rows, checked to have one width, or padded to it if they are sequences."""
     if X.shape[1] != Z.shape[1] and has_any_length(kernel):
         return widened(X, Z.shape[1]), widened(Z, X.shape[1])
@@ -554,54 +651,10 @@ def same_width(kernel: Kernel, X: Any, Z: Any) -> tuple[Any, Any]:
     return X, Z
 
 
-def _find(column: int | str, names: list[Any]) -> int | str:
-    if not isinstance(column, str):
-        return column
-    if names.count(column) > 1:
-        raise ValueError(f"The data has several columns named {column!r}. Choose by number.")
-    if column not in names:
-        listed = ", ".join(map(repr, names[:30])) + ", …" * (len(names) > 30)
-        raise ValueError(f"The kernel uses a column {column!r}, but is given only {listed}.")
-    return names.index(column)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | Marker) or eqx.is_array(value)
-
-
-def _add(left: Any, right: Any) -> Kernel:
-    """The sum of two kernels, of which one may be a number."""
-    if not all(isinstance(side, Kernel) or _is_number(side) for side in (left, right)):
-        return NotImplemented
-    return Sum.of(*(Constant(side) if _is_number(side) else side for side in (left, right)))
-
-
-def _multiply(kernel: Kernel, other: Any) -> Kernel:
-    """The product of a kernel and a kernel or a weight."""
-    if isinstance(other, Kernel):
-        return Product.of(kernel, other)
-    return Weighted(kernel, other) if _is_number(other) else NotImplemented
-
-
-def is_weighted(kernel: Kernel) -> bool:
-    """Whether one of a kernel's parameters already scales it as a whole."""
-    if isinstance(kernel, Mapped | Power | Product):
-        return any(map(is_weighted, kernel.parts))
-    return isinstance(kernel, Weighted | Constant)
-
-
-def weigh_terms(kernel: Kernel) -> Kernel:
-    """The same function, with a weight of one on each term of a sum that had none."""
-    kernel = kernel.map_parts(weigh_terms)
-    if isinstance(kernel, Sum):
-        return kernel.map_parts(lambda term: term if is_weighted(term) else Weighted(term))
-    return kernel
-
-
 @full_precision
 def _pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     """`kernel(x, z)`, by the kernel's definition."""
-    names = common_names(x, z, "index")
+    names = common_names(index_names(x), index_names(z))
     x, z = (spelled([p])[0] if isinstance(p, str) else p for p in (x, z))
     x, z = jnp.atleast_1d(as_floats(x)), jnp.atleast_1d(as_floats(z))
     shaped = x.shape == z.shape and any(node.takes_shapes for node in kernel.walk())
@@ -615,25 +668,3 @@ def _pair(kernel: Kernel, x: ArrayLike, z: ArrayLike) -> Float[Array, ""]:
     check_points(kernel, x[None], z[None])
     dtype = np.promote_types(x.dtype, z.dtype)
     return resolve(kernel, dtype).evaluate(x.astype(dtype), z.astype(dtype))
-
-
-def with_parameters(kernel: Kernel, values: Mapping[str, Any]) -> Kernel:
-    """A copy of `kernel` with new values, which are checked as its constructors would.
-
-    A parameter keeps its markers unless the new value brings its own. The weight of an unweighted
-    term of a sum may be set too.
-    """
-    known = uses_by_name(kernel)
-    if not values.keys() <= known.keys():
-        kernel = weigh_terms(kernel)
-        known = uses_by_name(kernel)
-    for name in values.keys() - known.keys():
-        raise ValueError(f"The kernel has no parameter {name!r}. It has: {', '.join(known)}.")
-
-    def rebuild(node: Kernel, own: dict[str, Any]) -> Kernel:
-        marks = tuple(item for item in node.marks if not isinstance(own.get(item[0]), Marker))
-        node = node.replace(marks=marks).with_own(own)
-        node.__post_init__()
-        return node
-
-    return rewrite(kernel, values, rebuild)

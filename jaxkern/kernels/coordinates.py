@@ -10,19 +10,20 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.gram import require_kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import Parameter, describe, spread_shared, substitute
 from jaxkern.kernels.points import is_hidden
 
-# A value very near a bound has no gradient, so it starts this share of the range inside.
+# The logit's slope vanishes at a bound, so a start is kept this share of the range inside.
 _INSIDE = 0.01
 
 
 def unconstrain(
     kernel: Kernel, X: ArrayLike | None = None
 ) -> tuple[dict[str, Array], Callable[[Mapping[str, ArrayLike]], Kernel]]:
-    """A kernel's parameters as real numbers by name, and the function that makes a kernel of such.
+    """A kernel's parameters as real numbers by name, and the function that rebuilds the kernel.
 
     Whatever an optimiser does to the numbers, every marker holds in the rebuilt kernel. They are
     the coordinates in which `GradientSearchCV` descends: the logarithm of a positive value, a logit
@@ -79,10 +80,10 @@ class Coordinates:
 
     @property
     def rate(self) -> float:
-        """A length is tuned as the logarithm of its square, however the kernel writes it."""
+        """d log(value) / d coordinate. Any length, `sigma` or `gamma`, moves as log(length²)."""
         return abs(self.parameter.declaration.power) / 2 or 1.0
 
-    def encode(self, value: Any) -> np.ndarray:
+    def encode(self, value: ArrayLike) -> np.ndarray:
         domain, value = self.parameter.domain, np.broadcast_to(value, self.start.shape)
         if domain.keeps_sign:
             return np.log(np.abs(np.where(value == 0, 1, value))) / self.rate
@@ -92,7 +93,7 @@ class Coordinates:
         share = np.clip((value - lower) / (upper - lower), _INSIDE, 1 - _INSIDE)
         return np.log(share / (1 - share))
 
-    def decode(self, coordinates: Any) -> tuple[Any, Any]:
+    def decode(self, coordinates: np.ndarray | Array) -> tuple[Value, Value]:
         """The value, and its derivative in the coordinates. They are NumPy's arrays or JAX's."""
         xp: Any = jnp if isinstance(coordinates, jax.Array) else np
         domain, coordinates = self.parameter.domain, xp.reshape(coordinates, self.start.shape)
@@ -108,8 +109,8 @@ class Coordinates:
             value, slope = xp.exp(value), xp.exp(value) * slope
         return xp.clip(value, domain.lower, domain.upper), slope
 
-    def _warp(self, value: Any) -> Any:
-        """Positive bounds may span decades, so they are crossed on a logarithmic scale."""
+    def _warp(self, value: Value) -> Value:
+        """Positive bounds may span decades, so the logit is taken between their logarithms."""
         return np.log(value) if self.parameter.domain.lower > 0 else value
 
     def _unit(self) -> float:
@@ -117,7 +118,7 @@ class Coordinates:
 
 
 def is_tuned(parameter: Parameter) -> bool:
-    """Whether it can move. One that keeps its sign cannot leave zero or infinity."""
+    """Whether tuning can move it: on a logarithmic scale, zero and infinity cannot move."""
     value = np.asarray(parameter.value, float)
     stuck = parameter.domain.keeps_sign and not (np.any(value) and np.isfinite(value).all())
     return bool(value.size) and not (parameter.mark.fixed or stuck)

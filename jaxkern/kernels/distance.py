@@ -1,8 +1,13 @@
-"""Blocks of inner products and squared distances, by the quickest way that is accurate."""
+"""Blocks of inner products and squared distances, by the quickest way that is accurate.
+
+Distances come from the expansion `‖x‖² + ‖z‖² − 2·x·z`, which is one matrix product but cancels
+for rows far from the origin. A guard therefore switches to summing squared differences when the
+rows' squared norms exceed `REACH`.
+"""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import equinox as eqx
 import jax
@@ -10,6 +15,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float
+
+from jaxkern.kernels.base import Points
 
 # The expansion x² + z² − 2xz is wrong by about eps·x². These are the largest x², by size of the
 # dtype in bytes, at which that stays near 1e-5 in float32 and 1e-11 in float64.
@@ -39,7 +46,7 @@ class Centred(eqx.Module):
             distance from a neighbour, so differences are those of the raw rows where they are kept.
         guarded: Whether distances switch to differences when the rows lie far from the origin.
             Only a caller that checks its result in another way turns this off.
-        leeway: A factor on the reach of the guard, for such a caller too.
+        leeway: A factor on `REACH`. Only a caller that checks its result raises it.
         lifted: The rows with their norms and ones appended. One product with them gives squared
             distances, which saves a quarter of the time of a Gaussian block.
     """
@@ -56,21 +63,21 @@ class Centred(eqx.Module):
         return cls(rows, jnp.sum(rows**2, axis=1), raw)
 
 
-def centred_parts(points: Any) -> list[Centred]:
+def centred_parts(points: Points) -> list[Centred]:
     """All the `Centred` rows in a pytree."""
     return [leaf for leaf in jax.tree.leaves(points, is_leaf=_is_centred) if _is_centred(leaf)]
 
 
-def within_reach(points: Any) -> Bool[Array, ""]:
+def within_reach(points: Points) -> Bool[Array, ""]:
     """Whether all the `Centred` rows in a pytree are near enough to need no guard."""
     found = centred_parts(points)
     return jnp.all(jnp.array([x.norms.max() <= REACH[x.rows.dtype.itemsize] for x in found]))
 
 
-def unguarded(points: Any, lift: bool = False) -> Any:
+def unguarded(points: Points, lift: bool = False) -> Points:
     """A pytree whose `Centred` rows always take the matrix product, which XLA fuses."""
 
-    def change(leaf: Any) -> Any:
+    def change(leaf: object) -> object:
         if not _is_centred(leaf):
             return leaf
         rows, norms = leaf.rows, leaf.norms
@@ -81,24 +88,24 @@ def unguarded(points: Any, lift: bool = False) -> Any:
     return jax.tree.map(change, points, is_leaf=_is_centred)
 
 
-def without_raw(points: Any) -> Any:
-    """A pytree whose `Centred` rows take half the room, for a caller that checks its result."""
+def without_raw(points: Points) -> Points:
+    """A pytree without the `raw` rows, in half the memory. The caller must check its result."""
     return _replaced(points, raw=None)
 
 
-def lenient(points: Any) -> Any:
-    """A pytree whose `Centred` rows take differences only further out, for such a caller too."""
+def lenient(points: Points) -> Points:
+    """A pytree whose guard allows 16 times `REACH`. The caller must check its result."""
     return _replaced(points, leeway=16)
 
 
-def _replaced(points: Any, **changes: Any) -> Any:
-    def change(leaf: Any) -> Any:
+def _replaced(points: Points, **changes: Any) -> Points:
+    def change(leaf: object) -> object:
         return dataclasses.replace(leaf, **changes) if _is_centred(leaf) else leaf
 
     return jax.tree.map(change, points, is_leaf=_is_centred)
 
 
-def _is_centred(leaf: Any) -> bool:
+def _is_centred(leaf: object) -> TypeGuard[Centred]:
     return isinstance(leaf, Centred)
 
 
@@ -116,7 +123,7 @@ def squared_distances(
         return jnp.maximum(inner(A.lifted, partners), 0)
     if not (A.guarded and B.guarded):
         return jnp.maximum(A.norms[:, None] + B.norms[None, :] + inner(A.rows, -2 * B.rows), 0)
-    # A pair that is close together and far out needs a far row on both sides.
+    # Cancellation harms only a close pair far from the origin, so both sets must reach far.
     reach = jnp.minimum(A.norms.max(initial=0), B.norms.max(initial=0))
     near = reach <= A.leeway * REACH[A.rows.dtype.itemsize]
     return lax.cond(in_any(~near), exactly, _by_expansion, A, B)
@@ -124,7 +131,7 @@ def squared_distances(
 
 def _by_expansion(A: Centred, B: Centred) -> Float[Array, "a b"]:
     squares = A.norms[:, None] + B.norms[None, :] - 2 * inner(A.rows, B.rows)
-    # Unlike `maximum`, this keeps the whole second derivative where two rows coincide.
+    # Clip at zero. `maximum` would halve the second derivative where two rows coincide.
     return squares - lax.stop_gradient(jnp.minimum(squares, 0))
 
 
@@ -144,7 +151,7 @@ def fold(
     B: Float[Array, "b d"],
     *more: Float[Array, " d"],
 ) -> Float[Array, "a b"]:
-    """`step(total, a, b, *more)` over the features.
+    """Fold `total = step(total, a, b, *more)` over the features, for all pairs of rows at once.
 
     For a sum, reverse mode stores no a × b × d array.
     """
@@ -165,3 +172,9 @@ def root(squares: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The square root, with its derivative at zero taken as zero."""
     zero = squares <= 0
     return jnp.where(zero, 0, jnp.sqrt(jnp.where(zero, 1, squares)))
+
+
+def inverse_root(squares: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`1 / √squares`, with its value and its derivative at zero taken as zero."""
+    zero = squares == 0
+    return jnp.where(zero, 0, lax.rsqrt(jnp.where(zero, 1, squares)))

@@ -1,16 +1,18 @@
 """Random Fourier features (Rahimi and Recht, 2007).
 
 By Bochner's theorem a stationary kernel is `E[mass·cos(ω·(x − z))]` over a distribution of `ω`. The
-draws here are noise that no parameter affects, scaled by the parameters, and so are differentiable.
+draws use the reparameterisation trick: fixed noise is scaled by the parameters, so the features are
+differentiable in them.
 """
 
 import math
-from typing import Any
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxkern.kernels.base import Columns, Constant, Kernel, Power, Product, Sum, Weighted
@@ -34,8 +36,8 @@ def fourier_features(
     """Rows `Φ(X)` for which `Φ(X) @ Φ(Z).T` estimates `gram(kernel, X, Z)` without bias.
 
     It is the pure form of `RandomFourierFeatures`, differentiable in the kernel and the rows. One
-    `seed` gives the same waves each time. `Periodic` has whole harmonics, so the gradient in its
-    `sigma` is only right on average.
+    `seed` gives the same waves each time. `Periodic` has a discrete spectrum, so the gradient in
+    its `sigma` is a score-function estimate, which is right only on average.
 
     Examples:
         >>> import jaxkern as jk
@@ -46,15 +48,12 @@ def fourier_features(
     kernel, X, _ = arguments(kernel, X)
     size = whole_number("n_components", n_components, 1, MAX_COLUMNS)
     require_psd(kernel, X.shape[1], "for a feature map")
-    kernel, rng = (
-        resolve(kernel, X.dtype),
-        np.random.RandomState(whole_number("seed", seed, most=2**32 - 1)),
-    )
+    kernel = resolve(kernel, X.dtype)
+    rng = np.random.RandomState(whole_number("seed", seed, most=2**32 - 1))
     while type(kernel) is Transformed:
         kernel, X = kernel.kernel, kernel.inputs(X)
-    frequencies, phases, masses = Sampler(rng, X.dtype, smooth=True).features(
-        kernel, size, X.shape[1]
-    )
+    sampler = Sampler(rng, X.dtype, smooth=True)
+    frequencies, phases, masses = sampler.features(kernel, size, X.shape[1])
     return root(2 * masses / size)[None, :] * jnp.cos(inner(X, frequencies) + phases[None, :])
 
 
@@ -62,11 +61,12 @@ class Sampler:
     """Draws the frequencies of a PSD kernel that has been resolved.
 
     Args:
-        smooth: Whether the terms of a sum take turns, and carry their weights as masses. Otherwise
-            each is drawn in proportion to its mass, which is less noisy but has no derivative.
+        smooth: Whether the result must be differentiable. Each term of a sum then gets an equal
+            number of frequencies, scaled by its mass `k(x, x)`. Otherwise terms are drawn in
+            proportion to their masses, which has less variance.
     """
 
-    def __init__(self, rng: np.random.RandomState, dtype: Any, smooth: bool) -> None:
+    def __init__(self, rng: np.random.RandomState, dtype: DTypeLike, smooth: bool) -> None:
         self.rng, self.dtype, self.smooth = rng, dtype, smooth
 
     def features(self, kernel: Kernel, size: int, n_features: int) -> tuple[Array, Array, Array]:
@@ -79,16 +79,17 @@ class Sampler:
         phases = self.rng.uniform(0, 2 * math.pi, (count, 1)) + np.array([0, math.pi / 2])
         return frequencies, self._array(phases.ravel()[:size]), masses
 
-    def _array(self, values: Any) -> Array:
+    def _array(self, values: ArrayLike) -> Array:
         return jnp.asarray(values, self.dtype)
 
-    def _draw(self, kernel: Any, shape: tuple[int, int]) -> Waves:
+    def _draw(self, kernel: Kernel, shape: tuple[int, int]) -> Waves:
         (count, width), rng, ones = shape, self.rng, jnp.ones(shape[0], self.dtype)
 
         def of(part: Kernel) -> Waves:
             return self._draw(part, (count, kernel.input_width(width)))
 
-        def convolved(parts: Any) -> Waves:
+        def convolved(parts: Iterable[Kernel]) -> Waves:
+            # The spectrum of a product is the convolution of its factors', so frequencies add.
             frequencies, masses = map(jnp.stack, zip(*map(of, parts), strict=True))
             return frequencies.sum(axis=0), masses.prod(axis=0)
 
@@ -105,9 +106,9 @@ class Sampler:
                 hits = rng.multinomial(kernel.degree, np.full(width, 1 / width), count)
                 unit = self._array(np.sqrt(2 * hits) * rng.standard_normal(shape))
                 return kernel.rescale(unit), float(width) ** kernel.degree * ones
-            case radial.Radial() if (unit := _isotropic(kernel, shape, rng)) is not None:
+            case radial.Radial() if (drawn := _isotropic(kernel, shape, rng)) is not None:
                 peak = 1 / kernel.c if isinstance(kernel, radial.InverseMultiquadric) else 1.0
-                return kernel.rescale(self._array(unit)), peak * ones
+                return kernel.rescale(self._array(drawn)), peak * ones
             case SpectralMixture():
                 parts = zip(*kernel.components(width), kernel.weights, strict=True)
                 noise = self._array(rng.standard_normal(shape))
@@ -139,6 +140,7 @@ class Sampler:
         )
 
     def _mixed(self, parts: list[Waves]) -> Waves:
+        """Draws from the spectrum of a sum, given draws from that of each term."""
         frequencies, masses = map(jnp.stack, zip(*parts, strict=True))
         n_parts, count = masses.shape
         rows = np.arange(count)
@@ -157,20 +159,22 @@ class Sampler:
             draws = self._array(jax.random.poisson(key, lax.stop_gradient(rate)))
         else:
             draws = self._array(self.rng.poisson(np.asarray(rate)))
-        # A factor of one, whose derivative is that of the draws' log likelihood.
+        # The score-function estimator: a factor of one with the log likelihood's derivative.
         likelihood = jnp.sum(draws * jnp.log(rate) - rate, axis=(0, 2))
         return draws[0] - draws[1], jnp.exp(likelihood - lax.stop_gradient(likelihood))
 
 
-def _isotropic(kernel: Kernel, shape: tuple[int, int], rng: np.random.RandomState) -> Any:
-    """Frequencies in units of the kernel's length: normal vectors of a random scale, or None."""
+def _isotropic(
+    kernel: Kernel, shape: tuple[int, int], rng: np.random.RandomState
+) -> np.ndarray | None:
+    """A radial kernel's frequencies at a length of one, or None if its spectrum is unknown."""
     normal, each = rng.standard_normal(shape), (shape[0], 1)
 
     def student(freedom: float) -> np.ndarray:
         return normal * np.sqrt(freedom / rng.chisquare(freedom, each))
 
     def on_sphere(order: float) -> np.ndarray:
-        # Uniform on the unit sphere in 2·order + 2 dimensions, of which the first d are seen.
+        # Uniform on the unit sphere in 2·order + 2 dimensions, projected on the first d.
         seen, unseen = rng.standard_normal(shape), rng.gamma(order + 1 - shape[1] / 2, 2, each)
         return seen / np.sqrt(np.sum(seen**2, axis=1, keepdims=True) + unseen)
 
@@ -191,5 +195,6 @@ def _isotropic(kernel: Kernel, shape: tuple[int, int], rng: np.random.RandomStat
         case radial.InverseMultiquadric():
             return normal * np.sqrt(2 * rng.gamma(0.5, 1, each))
         case Bessel():
-            return sum(on_sphere(kernel.order_for(shape[1])) for _ in range(kernel.degree))
+            order = kernel.order_for(shape[1])
+            return sum((on_sphere(order) for _ in range(kernel.degree)), np.zeros(shape))
     return None

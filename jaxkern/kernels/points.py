@@ -1,23 +1,27 @@
-"""A user's points as checked rows of floats, and as they were for a user's formula."""
+"""Converting a user's points to flat rows of floats, and back for a user's own formula."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.kernels.domains import nan_unless
+from jaxkern.kernels.domains import AnyArray, nan_unless
 from jaxkern.runtime.fork import require_unforked
 
+Tree = TypeVar("Tree")
 
-def fresh_views(tree: Any) -> Any:
+
+def fresh_views(tree: Tree) -> Tree:
     """A pytree whose NumPy arrays are new objects on the same memory.
 
     JAX 0.10 remembers by identity how it converted an array that a traced function closes over.
-    Once that was to float32, the array would stay float32 where float64 is on, as in estimators.
+    An array that was once converted to float32 would stay so under `enable_x64`. A new view has
+    a new identity.
     """
     return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 
@@ -64,7 +68,7 @@ def _is_text(X: Any) -> bool:
 
 
 def spelled(X: Any, width: int = 0) -> Any:
-    """Strings as rows of their letters' code points, padded with −1. Anything else is as it was."""
+    """Strings as rows of their letters' code points, padded with −1. Other input is unchanged."""
     if not _is_text(X):
         return X
     for row, text in enumerate(X):
@@ -80,16 +84,16 @@ def longest_text(X: Any) -> int:
     return max(len(text) for text in X if isinstance(text, str | bytes)) if _is_text(X) else 0
 
 
-def widened(X: Any, width: int) -> Any:
+def widened(X: AnyArray, width: int) -> AnyArray:
     """Sequences, padded to at least this length."""
-    xp: Any = np if isinstance(X, np.ndarray) else jnp
+    xp = np if isinstance(X, np.ndarray) else jnp
     return xp.pad(X, ((0, 0), (0, max(width - X.shape[1], 0))), constant_values=-1)
 
 
-def require_distinct(X: Any, dtype: Any, exact: bool) -> None:
-    """Raise if integers, which travel as floats of this dtype, run together.
+def require_distinct(X: ArrayLike, dtype: DTypeLike, exact: bool) -> None:
+    """Raise if two different integers in `X` round to the same float of this dtype.
 
-    With `exact`, also if they could run together with those of other points.
+    With `exact`, raise if any is too large to be exact, since it could collide with a later point.
     """
     if any(map(is_hidden, jax.tree.leaves(X))) or (given := np.asarray(X)).dtype.kind not in "iu":
         return
@@ -101,16 +105,18 @@ def require_distinct(X: Any, dtype: Any, exact: bool) -> None:
         )
 
 
-def _first_inexact(dtype: Any) -> float:
-    """From here on, several integers round to one float."""
+def _first_inexact(dtype: DTypeLike) -> float:
+    """The magnitude from which several integers round to one float."""
     return 2.0 ** (np.finfo(dtype).nmant + 1)
 
 
-def on_points(formula: Callable[..., Any], shape: tuple[int, ...] | None, *rows: Array) -> Array:
-    """A user's formula of some flat points, or batches of them, in their own `shape`.
+def on_points(
+    formula: Callable[..., ArrayLike], shape: tuple[int, ...] | None, *rows: Array
+) -> Array:
+    """Call a user's formula on flat points, or batches of them, reshaped to `shape`.
 
-    Integers would overflow in a product, so it gets floats if it can take them. One that needs
-    integers, to look them up or for their bits, gets those.
+    Floats are tried first, since integers could overflow in a product. If that raises, as indexing
+    does, the formula gets integers, and its value is NaN unless the floats were exact integers.
     """
     points = [row if shape is None else row.reshape(*row.shape[:-1], *shape) for row in rows]
     try:
@@ -139,40 +145,43 @@ def central_row(X: Float[Array, "n d"]) -> Float[Array, " d"]:
 
 
 def check_points(kernel: Any, *sets: Float[ArrayLike, "n d"]) -> None:
-    """Raise if a row is no input of `kernel`. Hidden rows cannot be checked."""
+    """Raise if a row is not a valid input of `kernel`. Traced rows cannot be checked."""
     for X in sets:
         if not is_hidden(X):
             kernel.check_points(np.asarray(X))
 
 
-def is_hidden(value: Any) -> bool:
+def is_hidden(value: object) -> bool:
     """Whether Python cannot read a value, because it is traced or other processes hold part."""
-    return isinstance(value, jax.core.Tracer) or not getattr(value, "is_fully_addressable", True)
+    return isinstance(value, jax.core.Tracer) or (
+        isinstance(value, jax.Array) and not value.is_fully_addressable
+    )
 
 
-def column_names(X: Any) -> list[Any] | None:
-    """Those of a data frame of any library, or None for anything else."""
+def column_names(X: Any) -> list[Hashable] | None:
+    """The column names of a data frame of any library, or None for anything else."""
     if not hasattr(X, "columns"):
         return None
-    # Arrays do not wait for this import.
+    # Imported here, so that a caller who passes arrays never pays for it.
     import narwhals.stable.v2 as nw
 
     # An Arrow table's `columns` are its data. pandas may repeat a name, which Narwhals refuses.
     if nw.dependencies.is_pandas_like_dataframe(X):
         return list(X.columns)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
-    return frame.columns if isinstance(frame, nw.DataFrame) else None
+    return list(frame.columns) if isinstance(frame, nw.DataFrame) else None
 
 
-def _index(point: Any) -> list[Any] | None:
+def index_names(point: Any) -> list[Hashable] | None:
     """The feature names of a point that is a pandas series."""
     return list(point.index) if hasattr(point, "to_numpy") and hasattr(point, "index") else None
 
 
-def common_names(left: Any, right: Any, axis: str) -> list[Any] | None:
-    """The feature names of whichever arguments have them, as "columns" or as an "index"."""
-    found = map(column_names if axis == "columns" else _index, (left, right))
-    names = [each for each in found if each is not None]
+def common_names(
+    left: list[Hashable] | None, right: list[Hashable] | None
+) -> list[Hashable] | None:
+    """The feature names of two sets of points, which must agree if both have names."""
+    names = [each for each in (left, right) if each is not None]
     if names and names[0] != names[-1]:
         raise ValueError(
             f"The two sets of points have different columns: {names[0]} and {names[1]}. "

@@ -1,23 +1,30 @@
-"""Sparse matrices that are too wide to be made dense."""
+"""Sparse input on the host: when to make it dense, and what to do when it is too wide for that.
+
+A narrow matrix is made dense, since dense products are faster. A wide one stays sparse: its kernel
+is initialized from the columns' moments here, and evaluated by `sparse_rows.SparseRows`.
+"""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float
 from scipy import sparse
 
 from jaxkern.kernels.base import Columns, Kernel, Mapped
 from jaxkern.kernels.initialize import initialize
 
-# Entries that are copied at once.
+Sparse: TypeAlias = sparse.sparray | sparse.spmatrix
+# A NumPy array or a SciPy sparse matrix. `issparse` tells them apart, but does not narrow a union.
+Matrix: TypeAlias = Any
+
+# The most entries that are made dense at once.
 PART = 2**22
 
 
-def is_wide(X: Any, weights: np.ndarray | None = None) -> bool:
-    """Whether `X` is sparse and better left so. Dense products are some 30 times faster a term."""
+def is_wide(X: Matrix, weights: np.ndarray | None = None) -> bool:
+    """Whether `X` is sparse and should stay so. Per entry, dense products are 30 times faster."""
     if not sparse.issparse(X):
         return False
     n_rows, width = X.shape
@@ -28,20 +35,12 @@ def is_wide(X: Any, weights: np.ndarray | None = None) -> bool:
     return bool(width > np.clip(32 * per_row, 512, 4096))
 
 
-def canonical(X: Any) -> sparse.csr_array:
-    """A copy with sorted indices and one entry for each, in which a missing number is zero."""
-    rows = sparse.csr_array(X, dtype=float, copy=True)
-    rows.sum_duplicates()
-    rows.data[np.isnan(rows.data)] = 0
-    rows.eliminate_zeros()
-    return rows
+def dense(X: Matrix) -> np.ndarray:
+    """A sparse matrix as an array. Other input is unchanged."""
+    return X.toarray() if sparse.issparse(X) else X
 
 
-def dense(X: Any) -> np.ndarray:
-    return X.toarray() if scipy.sparse.issparse(X) else X
-
-
-def dense_parts(X: Any) -> Iterator[Float[np.ndarray, "k d"]]:
+def dense_parts(X: Matrix) -> Iterator[Float[np.ndarray, "k d"]]:
     """The rows of `X` as dense float64 arrays. Those that are copies have a bounded size."""
     ready = isinstance(X, np.ndarray) and X.dtype == float and X.flags.c_contiguous
     step = len(X) if ready else max(256, PART // X.shape[1])
@@ -49,32 +48,41 @@ def dense_parts(X: Any) -> Iterator[Float[np.ndarray, "k d"]]:
         yield np.ascontiguousarray(dense(X[start : start + step]), float)
 
 
+def canonical(X: Sparse) -> sparse.csr_array:
+    """A CSR copy with sorted indices and no duplicates, in which NaN has become zero."""
+    rows = sparse.csr_array(X, dtype=float, copy=True)
+    rows.sum_duplicates()
+    rows.data[np.isnan(rows.data)] = 0
+    rows.eliminate_zeros()
+    return rows
+
+
 def row_numbers(start: int, stop: int) -> Float[np.ndarray, "n 1"]:
-    """The points of a kernel that looks its rows up."""
+    """Row numbers in one column: the points that `SparseRows` and `Precomputed` take."""
     return np.arange(start, stop, dtype=float)[:, None]
 
 
 def mean_squares(
-    X: Any, centre: Float[np.ndarray, " d"], share: Float[np.ndarray, " n"]
+    X: Sparse, centre: Float[np.ndarray, " d"], share: Float[np.ndarray, " n"]
 ) -> Float[np.ndarray, " d"]:
     """Each column's weighted mean of `(X − centre)²`, in which a large offset does not cancel."""
-    entries = scipy.sparse.coo_array(X, copy=True)
+    entries = sparse.coo_array(X, copy=True)
     entries.sum_duplicates()
     columns, shares, width = entries.col, share[entries.row], X.shape[1]
     filled = np.bincount(columns, shares * (entries.data - centre[columns]) ** 2, width)
-    # Counting makes the share of zeros exact where there are none.
+    # A column without zeros must get a share of exactly 0, which 1 − Σ shares would not be.
     full = np.bincount(columns, shares > 0, width) == np.count_nonzero(share)
     zeros = np.where(full, 0, 1 - np.bincount(columns, shares, width)).clip(0)
     return filled + zeros * centre**2
 
 
-def initialize_wide(kernel: Kernel, X: Any, weights: Float[np.ndarray, " n"]) -> Kernel:
-    """`initialize`, on a few dense rows that stand for all."""
+def initialize_wide(kernel: Kernel, X: Sparse, weights: Float[np.ndarray, " n"]) -> Kernel:
+    """`initialize` for a wide matrix, from its columns' moments or from a dense sample."""
     share = weights / weights.sum()
     if any(isinstance(node, Mapped) and not isinstance(node, Columns) for node in kernel.walk()):
         rows = dense(X[np.random.default_rng(0).choice(len(share), 256, p=share)])
     else:
-        # These two have every column's mean and variance, which is all that lengths depend on.
+        # Lengths depend only on each column's mean and variance. These two rows have the same.
         mean = share @ X
         deviation = np.sqrt(mean_squares(X, mean, share))
         rows = np.stack([mean - deviation, mean + deviation])

@@ -10,7 +10,7 @@ would cancel. They then come from differences, also in proportion to the non-zer
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -18,15 +18,25 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from jaxkern.kernels.base import Combination, Constant, Elementwise, Kernel, Points, Wrapper
+from jaxkern.kernels.base import (
+    Combination,
+    Constant,
+    Elementwise,
+    Kernel,
+    Points,
+    Wrapper,
+    evaluate_by_block,
+)
 from jaxkern.kernels.catalogue.counts import Tanimoto, ratio
 from jaxkern.kernels.catalogue.derived import Normalized
 from jaxkern.kernels.catalogue.dot import DotProduct
 from jaxkern.kernels.catalogue.radial import Radial
-from jaxkern.kernels.distance import REACH
+from jaxkern.kernels.distance import REACH, inverse_root
 from jaxkern.kernels.parameters import data, resolve
+from jaxkern.kernels.sparse_input import Sparse
 
 # Non-zeros per segment, segments per step, and rows that are spread into the look-up table at once.
 _SEGMENT, _STEP, _LANES = 16, 256, 32
@@ -42,26 +52,28 @@ class SparseRows(Wrapper):
     """`kernel(matrix[x], matrix[z])`. Build it with `of`.
 
     Attributes:
+        columns: The column of each non-zero, in segments that are padded with zeros.
+        values: The non-zeros, in the same layout.
         starts: Each row's first segment, and lastly the end of the last row.
         norms: Each row's squared norm.
-        stored: All inner products, if they are kept. Viewing them as integers spares them the
-            solver's copy in float32.
-        exact: If distances come from differences, `values` viewed as integers likewise.
-        width: More than any of `columns`.
+        stored: All inner products, if they are kept. Their bits are stored as int64, so that the
+            solver's cast of all floats to float32 neither copies nor rounds them.
+        exact: The bits of `values` as int64, if distances come from differences.
+        width: An upper bound on `columns`, which may have been renumbered.
     """
 
-    columns: Any = data()
-    values: Any = data()
-    starts: Any = data()
-    norms: Any = data()
-    stored: Any = data()
-    exact: Any = data()
+    columns: Int[Array, "segments entries"] = data()
+    values: Float[Array, "segments entries"] = data()
+    starts: Int[Array, " n+1"] = data()
+    norms: Float[Array, " n"] = data()
+    stored: Int[Array, "m p"] | None = data()
+    exact: Int[Array, "segments entries"] | None = data()
     width: int = eqx.field(static=True, kw_only=True)
     n_features: int = eqx.field(static=True, kw_only=True)
 
     @classmethod
-    def of(cls, kernel: Kernel, matrix: Any, store: bool = False) -> Self:
-        """The kernel over the rows of a SciPy matrix. Few sizes occur, so little is compiled.
+    def of(cls, kernel: Kernel, matrix: Sparse, store: bool = False) -> Self:
+        """The kernel over the rows of a SciPy matrix. Sizes are padded, to limit compiling.
 
         With `store`, the inner products of up to `MAX_STORED` rows are computed once and kept.
         """
@@ -96,7 +108,7 @@ class SparseRows(Wrapper):
         return cls(kernel, *arrays, width=width, n_features=n_features)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]
+        return evaluate_by_block(self, x, z)
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
         if X.shape[1] != 1:
@@ -104,7 +116,7 @@ class SparseRows(Wrapper):
                 "These rows are not those of the wide sparse matrix that the kernel was made for. "
                 "Tune on that matrix itself, and not behind the pipeline that makes it."
             )
-        # The empty floats carry the dtype in which blocks are wanted.
+        # The second array has no columns. It only tells `block` which dtype to return.
         return lax.stop_gradient(X)[:, 0].astype(jnp.int32), X[:, :0]
 
     def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
@@ -114,17 +126,17 @@ class SparseRows(Wrapper):
             return self.kernel.block(self.kernel.prepare(X, Z[0]), self.kernel.prepare(Z, Z[0]))
         norms = lax.stop_gradient(jnp.asarray(self.norms, like.dtype))
         x2, z2 = norms[left][:, None], norms[right][None, :]
-        # Rounding must not part a row from itself: a root would magnify that.
+        # A row's distance from itself must be exactly zero: a root would magnify any rounding.
         same = left[:, None] == right[None, :]
         products = jnp.where(same, x2, self._products(left, right, like.dtype))
         if self.exact is None:
             squares = (x2 + z2 - 2 * products).clip(0)
         else:
-            squares = self._squared_distances(left, right).astype(like.dtype)
+            squares = self._squared_distances(self.exact, left, right).astype(like.dtype)
         return _from_products(self.kernel, products, squares, x2, z2, self.n_features)
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
-        """The dense rows, or where only their inner products matter, a sketch that keeps those."""
+        """The dense rows, or a count sketch of them if only their inner products matter."""
         width = _SKETCH if needs_only_products(self.kernel) else self.width
         return self._dense(self.prepare(X, X[0])[0], width, X.dtype)
 
@@ -132,29 +144,32 @@ class SparseRows(Wrapper):
         return self.n_features
 
     def check_points(self, X: Float[np.ndarray, "n d"]) -> None:
-        """Users never see the row numbers."""
+        """Nothing is checked, since the row numbers come from this package."""
 
-    def _products(self, left: Int[Array, " a"], right: Int[Array, " b"], dtype: Any) -> Array:
+    def _products(self, left: Int[Array, " a"], right: Int[Array, " b"], dtype: DTypeLike) -> Array:
         if self.stored is not None:
             bits = jnp.asarray(self.stored)[right[None, :], left[:, None]]
             return lax.bitcast_convert_type(bits, jnp.float64).astype(dtype)
         return self._sums(jnp.multiply, left, right, dtype)
 
-    def _squared_distances(self, left: Int[Array, " a"], right: Int[Array, " b"]) -> Array:
+    def _squared_distances(
+        self, bits: Int[Array, "segments entries"], left: Int[Array, " a"], right: Int[Array, " b"]
+    ) -> Array:
         """Sums of squared differences in float64, in which nothing cancels."""
 
         def square(z: Array, x: Array) -> Array:
-            # A column in which both rows have an entry is met from both sides.
+            # A column that both rows fill occurs in both sums below, so each counts half.
             return jnp.where(x == 0, 0, jnp.where(z == 0, x**2, (x - z) ** 2 / 2))
 
-        rows = self.replace(values=lax.bitcast_convert_type(self.exact, jnp.float64))
+        rows = self.replace(values=lax.bitcast_convert_type(bits, jnp.float64))
         return rows._sums(square, left, right, float) + rows._sums(square, right, left, float).T
 
     def _sums(
-        self, term: Callable[[Array, Array], Array], left: Array, right: Array, dtype: Any
+        self, term: Callable[[Array, Array], Array], left: Array, right: Array, dtype: DTypeLike
     ) -> Float[Array, "a b"]:
         """For each pair of rows, the sum of `term(z, x)` over the left row's non-zeros `x`."""
-        # A few right rows are spread into a table, in which each left non-zero looks up a line.
+        # Scatter `_LANES` right rows into a dense table of columns × lanes. Each left non-zero
+        # then gathers its column's values in all of those rows at once.
         groups = jnp.pad(right, (0, -len(right) % _LANES), "edge").reshape(-1, _LANES)
 
         def one_group(table: Array, rows: Array) -> tuple[Array, Array]:
@@ -178,7 +193,9 @@ class SparseRows(Wrapper):
         totals = lax.scan(one_group, jnp.zeros((self.width, _LANES), dtype), groups)[1]
         return totals.transpose(1, 0, 2).reshape(len(left), -1)[:, : len(right)]
 
-    def _dense(self, rows: Int[Array, " k"], width: int, dtype: Any) -> Float[Array, "k width"]:
+    def _dense(
+        self, rows: Int[Array, " k"], width: int, dtype: DTypeLike
+    ) -> Float[Array, "k width"]:
         if width > _SKETCH and len(rows) * width > _MAX_DENSE:
             raise ValueError(
                 f"{self.kernel!r} needs {len(rows)} rows of this sparse matrix at once, with all "
@@ -188,7 +205,7 @@ class SparseRows(Wrapper):
 
         def add(dense: Array, owner: Array, columns: Array, values: Array) -> Array:
             if width < self.width:
-                # Columns that share a place get pseudo-random signs, and so cancel on average.
+                # Count sketch: hashed signs make the products of colliding columns average zero.
                 mixed = columns.astype(jnp.uint32) * np.uint32(2654435761)
                 mixed = (mixed ^ (mixed >> 15)) * np.uint32(2246822519)
                 values = jnp.where(mixed >> 31 == 1, values, -values)
@@ -236,22 +253,32 @@ def needs_only_products(kernel: Kernel) -> bool:
 
 
 def _is_far(kernel: Kernel, norms: Float[np.ndarray, " n"], mean: Float[np.ndarray, " d"]) -> bool:
-    """Whether a row is beyond reach, at the kernel's lengths or at the one a tuner starts from."""
+    """Whether distances from inner products would cancel: a squared norm exceeds `REACH`.
+
+    Norms are measured in the kernel's lengths, and in the data's spread, where a tuner starts.
+    """
     with jax.enable_x64(True):
         radial = [node for node in resolve(kernel, float).walk() if isinstance(node, Radial)]
-        scales = [float(node.factors(jnp.ones((1, 1)))[0]) ** 2 for node in radial]
+        scales = [float(_squared_factor(node, float)) for node in radial]
     reach, variance = norms.max() / REACH[8], norms.mean() - mean @ mean
     return any(reach * scale > 1 or reach > variance for scale in scales)
 
 
+def _squared_factor(kernel: Radial | DotProduct, dtype: DTypeLike) -> Float[Array, ""]:
+    """What a kernel of one length multiplies a squared distance or an inner product by."""
+    return kernel.factors(jnp.ones((1, 1), dtype))[0] ** 2
+
+
 def _from_products(
-    kernel: Any, xz: Array, squares: Array, x2: Array, z2: Array, n_features: int
+    kernel: Kernel, xz: Array, squares: Array, x2: Array, z2: Array, n_features: int
 ) -> Array:
+    """A block of a kernel that `needs_only_products`, from `x·z`, `‖x − z‖²`, `x·x` and `z·z`."""
+
     def of(part: Kernel) -> Array:
         return _from_products(part, xz, squares, x2, z2, n_features)
 
     if isinstance(kernel, Radial | DotProduct):
-        scale = kernel.rescale(jnp.ones(1, xz.dtype))[0] ** 2
+        scale = _squared_factor(kernel, xz.dtype)
         if isinstance(kernel, DotProduct):
             return kernel.profile(scale * xz)
         return kernel.in_dimension(n_features).profile(scale * squares)
@@ -266,12 +293,13 @@ def _from_products(
             jnp.abs(_from_products(kernel.kernel, own, jnp.zeros_like(own), own, own, n_features))
             for own in (x2, z2)
         ]
-        left, right = (jnp.where(s > 0, lax.rsqrt(jnp.where(s > 0, s, 1)), 0) for s in sizes)
+        left, right = map(inverse_root, sizes)
         return of(kernel.kernel) * left * right
+    assert isinstance(kernel, Constant)
     return jnp.broadcast_to(kernel.c, xz.shape)
 
 
-def _all_products(matrix: Any) -> Float[np.ndarray, "m p"]:
+def _all_products(matrix: scipy.sparse.csr_array) -> Float[np.ndarray, "m p"]:
     """`matrix @ matrix.T`, padded. Its few common columns hold most terms, and are made dense."""
     n_rows = matrix.shape[0]
     counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
@@ -288,4 +316,5 @@ def _all_products(matrix: Any) -> Float[np.ndarray, "m p"]:
 
 
 def _rounded(size: int) -> int:
+    """The next power of two, and at least 256."""
     return max(256, 1 << (size - 1).bit_length())

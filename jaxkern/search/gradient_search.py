@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from joblib import wrap_non_picklable_objects
+from numpy.typing import ArrayLike
 from sklearn.base import (
     BaseEstimator,
     MetaEstimatorMixin,
@@ -42,6 +44,7 @@ from jaxkern.search.setup import Setup, default_loss, set_up, splits_of
 from jaxkern.tuning.checkpoint import Checkpoint
 from jaxkern.tuning.criteria import Criterion
 from jaxkern.tuning.folds import is_splitter
+from jaxkern.tuning.losses import LossLike
 from jaxkern.tuning.objective import Evaluation
 from jaxkern.tuning.optimizers import Optax
 from jaxkern.tuning.tune import Budget, Step, Tuned, best_index
@@ -103,20 +106,20 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         scoring: Any = None,
         cv: Any = None,
-        loss: Any = None,
+        loss: LossLike = None,
         optimizer: Any = None,
         max_iter: int = 100,
         max_time: float | None = None,
         max_samples: int | None = None,
         tol: float = 1e-3,
-        refit: Any = True,
+        refit: bool | str | Callable[[dict[str, Any]], int] = True,
         return_train_score: bool = False,
         callback: Callable[[Step], object] | None = None,
-        checkpoint: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -137,7 +140,12 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Tune on folds of the rows, then fit on all of them.
 
@@ -298,7 +306,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         """The logarithm of `predict_proba`."""
         return self._best().predict_log_proba(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, **params: Any) -> float:
         """The tuned model's `scoring`, or else its accuracy, or its R² for regression.
 
         Args:
@@ -348,7 +356,7 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         """The number of evaluations in `history_`."""
         return len(self.history_)
 
-    def _best(self) -> Any:
+    def _best(self) -> BaseEstimator:
         message = None if self.refit else "With refit=False, %(name)s fits no final model."
         check_is_fitted(self, "best_estimator_", msg=message)
         return self.best_estimator_

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from sklearn.base import clone
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import PredefinedSplit
 from sklearn.utils import indexable
 
@@ -14,7 +15,7 @@ from jaxkern.search.gradient_search import GradientSearchCV
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import on_pieces, on_rows, requested
 from jaxkern.search.scoring import checked_score, scorers, takes_weights
-from jaxkern.tuning.folds import deal, folds, is_splitter
+from jaxkern.tuning.folds import assign_folds, folds, is_splitter
 
 
 class NestedScore(NamedTuple):
@@ -29,14 +30,14 @@ class NestedScore(NamedTuple):
 
 
 def nested_score(
-    search: Any,
+    search: BaseEstimator,
     X: Any,
     y: Any,
     *,
     cv: Any = None,
     scoring: Any = None,
-    sample_weight: Any = None,
-    groups: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     **params: Any,
 ) -> NestedScore:
     """Repeat a whole search on each outer fold's training rows, and score it on the rest.
@@ -78,7 +79,7 @@ def nested_score(
         weights |= model.metadata.scores
     groups = metadata.get(requested(cv, "split", "groups"))
     if isinstance(cv, numbers.Integral) and groups is None:
-        pieces = deal(model.observations, np.asarray(y), int(cv))
+        pieces = assign_folds(model.observations, np.asarray(y), int(cv))
         if pieces.cuts_rows:
             whole = model.metadata.sample_weight
             metadata, weights = (on_pieces(each, pieces, whole) for each in (metadata, weights))

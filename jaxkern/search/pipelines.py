@@ -50,7 +50,7 @@ from jaxkern.search.routing import (
 )
 from jaxkern.tuning.copies import Observations
 from jaxkern.tuning.folds import Fold, FoldData, FoldPieces, merged
-from jaxkern.tuning.losses import is_robust
+from jaxkern.tuning.losses import LossLike, is_robust
 from jaxkern.tuning.space import Setting
 from jaxkern.tuning.tune import Tuned
 
@@ -66,7 +66,7 @@ class SplitModel:
         wrappers: scikit-learn's estimators around the last step that change its targets.
     """
 
-    model: Any
+    model: BaseEstimator
     head: Pipeline | None
     estimator: MachineEstimator
     prefix: str
@@ -107,7 +107,13 @@ class SplitModel:
 
     @classmethod
     def of(
-        cls, model: Any, X: Any, y: Any, metadata: Mapping[str, Any], cv: Any, scoring: Any = None
+        cls,
+        model: BaseEstimator,
+        X: Any,
+        y: Any,
+        metadata: Mapping[str, Any],
+        cv: Any,
+        scoring: Any = None,
     ) -> Self:
         """Check the model and its data. `cv` and `scoring` may request some of the `metadata`."""
         model = with_our_estimator(model)
@@ -131,7 +137,7 @@ class SplitModel:
         return cls(model, head, estimator, prefix, X, y, routed, features, training, wrappers)
 
     def lone_outliers(self) -> Bool[np.ndarray, " n"]:
-        """The rows of a `dominant` target. Its copies do not make it recur, but replicates do."""
+        """The rows of a `dominant` target that was observed once, however often it was copied."""
         y, weights = self.training.y.reshape(len(self.training.y), -1), self.training.weights
         rows, equal = np.flatnonzero(weights), self.observations.equal
         lone = np.zeros(len(y), bool)
@@ -140,8 +146,9 @@ class SplitModel:
             lone[distinct.rows] |= dominant(distinct.y, distinct.weights)
         return (lone & (self.observations.counts == 1))[equal]
 
-    def for_loss(self, loss: Any) -> Self:
-        """For a robust loss or the evidence, without a lone target that ruins least squares."""
+    def for_loss(self, loss: LossLike) -> Self:
+        """The model to tune by this loss. Unless that is the squared error, kernel ridge gives no
+        weight to a lone outlier, which would ruin least squares."""
         if not (
             isinstance(self.estimator, KernelRidge) and (is_robust(loss) or loss == "evidence")
         ):
@@ -171,7 +178,10 @@ class SplitModel:
 
     @functools.cached_property
     def observations(self) -> Observations:
-        """Earlier steps can drop what told rows apart, or add it, so the coarser reading holds."""
+        """Those of the user's rows, or of the features, whichever has fewer distinct rows.
+
+        A pipeline's earlier steps can drop a column that told copies apart, or add one.
+        """
         found = [observations_in(self.estimator, self.training)]
         if self.head is not None:
             found.append(Observations.of(self.X, self.training.y, self.training.weights))
@@ -199,7 +209,7 @@ class SplitModel:
         renamed = {} if isinstance(self.estimator.kernel, Kernel) else ARGUMENTS
         return {self.prefix + renamed.get(n, n): plain(value) for n, value in values.items()}
 
-    def unfitted(self) -> Any:
+    def unfitted(self) -> BaseEstimator:
         """A copy of the whole model, whose `fit` accepts the `fit_params`."""
         return with_default_requests(clone(self.model))
 
@@ -281,7 +291,7 @@ class SplitModel:
         return features
 
 
-def with_our_estimator(model: Any) -> Any:
+def with_our_estimator(model: BaseEstimator) -> BaseEstimator:
     """An unfitted copy, in which ours replaces scikit-learn's estimator of the same name."""
     model = clone(model) if hasattr(model, "get_params") else model
     _, last, prefix = split_pipeline(model, WRAPPERS)
@@ -294,7 +304,7 @@ def with_our_estimator(model: Any) -> Any:
     return model.set_params(**{prefix.removesuffix("__"): last}) if prefix else last
 
 
-def _inner_targets(y: Any, wrapper: Any) -> np.ndarray:
+def _inner_targets(y: Any, wrapper: BaseEstimator) -> np.ndarray:
     """The targets that a wrapper gives its estimator, with a column for each of its copies."""
     y = np.asarray(dense(y))
     if type(wrapper).__name__ == "TransformedTargetRegressor":
@@ -313,7 +323,7 @@ def _inner_targets(y: Any, wrapper: Any) -> np.ndarray:
 
 
 def _training(
-    estimator: MachineEstimator, X: Any, y: Any, weights: Any, wrappers: list[Any]
+    estimator: MachineEstimator, X: Any, y: Any, weights: Any, wrappers: list[BaseEstimator]
 ) -> Training:
     """The estimator's training data. Inside a wrapper, each column of `y` has its own problems."""
     if not wrappers or np.ndim(y) == 1:

@@ -31,7 +31,7 @@ class Metadata(NamedTuple):
 def route(
     given: Mapping[str, Any],
     head: Pipeline | None,
-    estimator: Any,
+    estimator: BaseEstimator,
     prefix: str,
     cv: Any,
     scored: set[str],
@@ -70,7 +70,7 @@ def requested(consumer: Any, method: str, name: str) -> str:
     return request if isinstance(request, str) else "" if request is False else name
 
 
-def score_requests(scorer: Any, model: Any) -> dict[str, Any]:
+def score_requests(scorer: Any, model: BaseEstimator) -> dict[str, Any]:
     """Under metadata routing, the requests of a metric's scorer, or else of the model's `score`."""
     if not get_config()["enable_metadata_routing"]:
         return {}
@@ -80,19 +80,19 @@ def score_requests(scorer: Any, model: Any) -> dict[str, Any]:
 
 
 def _own_requests(owner: Any) -> Any:
-    """A router holds them privately, and may have none."""
+    """An object's own requests. One that routes metadata to others has them in a private field."""
     routing = get_routing_for_object(owner)
     return getattr(routing, "_self_request", routing)
 
 
-def score_keys(scoring: Any, model: Any) -> set[str]:
+def score_keys(scoring: Any, model: BaseEstimator) -> set[str]:
     """The keys of the metadata that a `scoring` argument asks for."""
     several = scoring.values() if isinstance(scoring, dict) else [scoring]
     requests = (pair for scorer in several for pair in score_requests(scorer, model).items())
     return {name if request is True else request for name, request in requests if request}
 
 
-def with_default_requests(model: Any) -> Any:
+def with_default_requests(model: BaseEstimator) -> BaseEstimator:
     """Set each open request for weights in `fit`: the machine takes them, and no other step does.
 
     scikit-learn's own `fit` of the whole model then routes them as the search does.

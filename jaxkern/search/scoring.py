@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float
-from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 
 from jaxkern.estimators.inputs import count_rows
 from jaxkern.estimators.wrappers import split_pipeline
@@ -37,7 +37,7 @@ _NEAREST = {
 Scores = dict[str, list[float]]
 
 
-def default_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+def default_score(model: BaseEstimator, X: Any, y: Any, sample_weight: Any = None) -> float:
     """The accuracy or R². Unlike a pipeline's own `score`, it needs no request for the weights."""
     if is_classifier(model) and not scipy.sparse.issparse(y) and np.shape(y)[1:] > (1,):
         return float(np.average((model.predict(X) == np.asarray(y)).all(1), weights=sample_weight))
@@ -45,7 +45,7 @@ def default_score(model: Any, X: Any, y: Any, sample_weight: Any = None) -> floa
     return mixin.score(model, X, y, sample_weight)
 
 
-def scorers(model: Any, scoring: Any) -> dict[str, Any]:
+def scorers(model: BaseEstimator, scoring: Any) -> dict[str, Any]:
     """Each scorer by name. A single one is called "score"."""
     # A search without `scoring` does not wait for this import.
     from sklearn.metrics import check_scoring
@@ -129,7 +129,7 @@ def _refitted_scores(
 
 
 def score_arguments(
-    scorer: Any, model: Any, weights: Any, given: Mapping[str, Any]
+    scorer: Any, model: BaseEstimator, weights: Any, given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """What a scorer requests of the `given` metadata. With no request it takes the `weights`."""
     requests = {"sample_weight": None} | score_requests(scorer, model)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.multiclass import type_of_target
@@ -71,7 +72,7 @@ class KernelSelection:
     """
 
     kernel: Kernel
-    estimator: Any
+    estimator: BaseEstimator
     ranking: list[Candidate]
     complete: bool
 
@@ -119,14 +120,14 @@ class _Trial(NamedTuple):
 def select_kernel(
     X: Any,
     y: Any,
-    estimator: Any = None,
+    estimator: BaseEstimator | None = None,
     *,
     candidates: Sequence[Kernel] | None = None,
     max_time: float = 60.0,
     cv: Any = None,
     max_samples: int | None = None,
-    sample_weight: Any = None,
-    groups: Any = None,
+    sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     n_jobs: int | None = None,
     verbose: bool = False,
     **params: Any,
@@ -208,7 +209,7 @@ def _families() -> list[Kernel]:
     ]
 
 
-def _default_estimator(y: Any) -> Any:
+def _default_estimator(y: Any) -> BaseEstimator:
     if type_of_target(y, input_name="y").startswith("continuous"):
         return SVR()
     if np.asarray(y).dtype.kind in "iuf" and len(np.unique(y)) > _MOST_CLASSES:

@@ -35,7 +35,7 @@ from jaxkern.tuning.evidence import Evidence
 from jaxkern.tuning.folds import (
     Fold,
     Problems,
-    deal,
+    assign_folds,
     folds,
     folds_among,
     group_numbers,
@@ -43,7 +43,7 @@ from jaxkern.tuning.folds import (
     restrict,
 )
 from jaxkern.tuning.held_out import HeldOut, cross_validation
-from jaxkern.tuning.losses import as_loss
+from jaxkern.tuning.losses import LossLike, as_loss
 from jaxkern.tuning.objective import TuningFailed
 from jaxkern.tuning.outliers import loss_for_outliers, outliers_error
 from jaxkern.tuning.start import is_length
@@ -126,7 +126,7 @@ class Setup:
 
 @jax.enable_x64(True)
 def set_up(
-    model: SplitModel, cv: Any, loss: Any, max_samples: int | None, n_jobs: int | None
+    model: SplitModel, cv: Any, loss: LossLike, max_samples: int | None, n_jobs: int | None
 ) -> Setup:
     """The search by this loss and on these folds. The arguments are `GradientSearchCV`'s."""
     if max_samples is not None:
@@ -177,7 +177,7 @@ def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningR
     if _chooses_folds(model, cv):
         singly = closed_form or isinstance(cv, LeaveOneOut)
         count = None if singly else _FOLDS if cv is None else int(cv)
-        pieces = deal(model.observations, _targets(model), count)
+        pieces = assign_folds(model.observations, _targets(model), count)
         keys = pieces.folds
         # The closed form sees only the mean target of a fold, so there the targets may differ.
         if not closed_form:
@@ -244,7 +244,7 @@ def _points(model: SplitModel) -> Points:
     return dataclasses.replace(points, rows=rows, weights=unit * points.weights, counts=counts)
 
 
-def _held_out(data: TuningRows, machine: Machine, options: Options, loss: Any) -> HeldOut:
+def _held_out(data: TuningRows, machine: Machine, options: Options, loss: LossLike) -> HeldOut:
     model, problems = data.model, data.problems
     loss, splits, tables = as_loss(loss, machine.classifies, len(model.classes)), None, None
     if not data.closed_form:

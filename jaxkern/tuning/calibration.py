@@ -20,7 +20,7 @@ _MAX_NEWTON_STEPS = 100
 
 
 def smoothed_targets(y: Any, weights: Any, counts: Any = None) -> Any:
-    """Platt's targets, which keep the slope finite. It takes NumPy or JAX arrays.
+    """Label smoothing, as in Platt scaling, which keeps the slope finite.
 
     Args:
         counts: The observations that each row stands for. None means one, if it has weight.
@@ -31,7 +31,7 @@ def smoothed_targets(y: Any, weights: Any, counts: Any = None) -> Any:
 
 
 def scaled_logits(values: Vector, y: Vector, weights: Vector) -> tuple[Vector, Any]:
-    """The best log odds that are a multiple of the values, and that multiple."""
+    """Temperature scaling: the best log odds that are a multiple of the values, and that factor."""
     xp, share, targets = namespace(values), weights / weights.sum(), smoothed_targets(y, weights)
     values = xp.where(weights > 0, values, 0)
     size = constant(xp, abs(values).max())
@@ -52,7 +52,8 @@ def scaled_logits(values: Vector, y: Vector, weights: Vector) -> tuple[Vector, A
         lambda carry: (newton(carry[0], *known), carry[0], carry[2] + 1),
         (zero, zero - 1, 0),
     )[0]
-    # On the live values, one more step gives the slope its first derivative, and two its second.
+    # The loop saw no gradients. One more step on the traced values gives the slope its first
+    # derivative, and two its second.
     for _ in range(0 if xp is np else 2):
         slope = newton(slope, values, share, targets)
     return slope * values, slope / size

@@ -90,8 +90,8 @@ class Observations:
             # The target varies, yet most repeats agree, and no design has fixed their number.
             counts, groups = np.ones(size, int), identical
         elif variables := _covering_variables(X, distinct):
-            # A target that no other row has is a measurement, which only copying repeats. But one
-            # category says nothing of the others, so with one variable memorising costs nothing.
+            # A target that no other row has is a continuous measurement, so its repeats are copies.
+            # With only one variable they still count: there is nothing to learn but its levels.
             measured = np.bincount(targets[pairs], minlength=size)[targets] == 1
             counts, groups = np.where(measured & (variables > 1), 1, given), equal
         elif _are_revisits(X, distinct, targets, sizes):
@@ -133,17 +133,17 @@ def without_copies(
 
 
 def copy_factor(rows: np.ndarray, counts: np.ndarray) -> float:
-    """How many repeats are one observation, given the count of each pair of a row and a target.
+    """How often each observation was copied, given the count of each pair of a row and a target.
 
-    The Gini impurity of `n` observations of a row is proportional to `1 − 1/n`. With copies it
-    rises later, as a function of the repeats.
+    The Gini impurity of `n` observations of a row is proportional to `1 − 1/n`. If each was
+    copied `c` times, it is proportional to `1 − c/repeats`, and `c` is fitted to that.
     """
     sizes, squares = np.bincount(rows, counts), np.bincount(rows, np.square(counts, dtype=float))
     most = min(sizes.max(), sizes.sum() / _FEWEST_OBSERVATIONS)
     sizes, impurity = sizes[sizes > 1], 1 - squares[sizes > 1] / sizes[sizes > 1] ** 2
 
     def criterion(copies: float) -> float:
-        """Twice the negative log likelihood of a regression, and a price for the parameter."""
+        """Akaike's criterion of the regression of the impurity on that shape."""
         shape = 1 - 1 / np.maximum(sizes / copies, 1)
         errors = impurity - shape * (shape @ impurity) / (shape @ shape or 1)
         return len(sizes) * np.log(errors @ errors + 1e-9) + 2 * (copies > 1)

@@ -30,7 +30,7 @@ from jaxkern.tuning.folds import Problems, restrict
 from jaxkern.tuning.space import Setting
 
 Gradient: TypeAlias = tuple[Kernel, Machine]
-# A trial that needs this many times the rounds of the fit it started from counts as failed.
+# A fit that needs this many times the rounds of the one that it started from counts as failed.
 _PATIENCE = 30
 # The Gram matrix is stored, so alignment is estimated on at most this many rows.
 _ALIGNED_ROWS = 2048

@@ -21,8 +21,8 @@ from jaxkern.tuning.criteria import Criterion, Measure
 from jaxkern.tuning.folds import Problems
 from jaxkern.tuning.space import Setting
 
-# Targets without noise would lead the search to where rounding decides. This is the most that the
-# prior's variance may be, in units of the noise's. Its matrix can still be factored on more rows.
+# The largest ratio of the prior's variance to the noise's. Targets without noise would otherwise
+# lead the search to a singular matrix. This one can still be factored with more rows.
 _MOST_VARIANCE = 1e9
 # A search on more than one and a half times this many points first descends on this many.
 _SUBSAMPLE = 2048
@@ -44,7 +44,7 @@ class MixedModel(Setting):
 
     @classmethod
     def starting(cls, setting: Setting, points: Points) -> Self:
-        """`setting`, with effects so large that the kernel need not stand in for them at first."""
+        """`setting` with large variances, so that the kernel does not first fit the effects."""
         variances, couplings = dict.fromkeys(points.effects, 1.0), {}
         if "repeats" in variances and not setting.machine.classifies:
             couplings["repeats"] = float(points.counts.mean())

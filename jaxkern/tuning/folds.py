@@ -40,11 +40,11 @@ def folds(y: ArrayLike, cv: Any = 5, groups: Any = None, X: Any = None) -> list[
     rows = np.arange(len(y))
     if isinstance(cv, numbers.Integral):
         if groups is not None:
-            return _pairs(_deal_groups(y, int(cv), groups))
+            return _pairs(_stratified_groups(y, int(cv), groups))
         if X is not None and (size := X.shape[0] if hasattr(X, "shape") else len(X)) != len(y):
             raise ValueError(f"X has {size} rows, but y has {len(y)}.")
         found = Observations.single(np.ones(len(y), int)) if X is None else Observations.of(X, y)
-        return deal(found, y, int(cv)).splits()
+        return assign_folds(found, y, int(cv)).splits()
     if isinstance(cv, str) or not (is_splitter(cv) or np.iterable(cv)):
         raise ValueError(
             "cv must be a number of folds, a scikit-learn splitter or pairs of training and "
@@ -89,7 +89,9 @@ class FoldPieces(NamedTuple):
         return self._replace(rows=np.arange(len(self.rows)), shares=np.ones(len(self.rows)))
 
 
-def deal(observations: Observations, y: np.ndarray, count: int | None, seed: int = 0) -> FoldPieces:
+def assign_folds(
+    observations: Observations, y: np.ndarray, count: int | None, seed: int = 0
+) -> FoldPieces:
     """The observations in `count` folds, or fewer if they are too few. None gives each its own."""
     repeats, leaders = observations.repeats, observations.leaders
     counts = observations.counts[leaders]
@@ -98,7 +100,7 @@ def deal(observations: Observations, y: np.ndarray, count: int | None, seed: int
         sizes = np.ones(len(fold), int)
     else:
         _check_count(count, max(int(repeats.sum()), len(repeats)), "rows")
-        table = _deal_counts(y[leaders], counts, count, seed)
+        table = _stratified_counts(y[leaders], counts, count, seed)
         (group, fold), sizes = np.nonzero(table), table[table > 0]
     # Number all repeats, group by group. A piece is a run of them within one row and one fold.
     rows = np.flatnonzero(repeats)
@@ -123,7 +125,7 @@ def _pairs(fold: Int[np.ndarray, " n"]) -> list[Fold]:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(fold.max() + 1)]
 
 
-def _deal(y: np.ndarray, count: int, seed: int = 0) -> Int[np.ndarray, " n"]:
+def _stratified(y: np.ndarray, count: int, seed: int = 0) -> Int[np.ndarray, " n"]:
     """Each row's stratified fold: the rows are sorted by target, and go to each fold in turn."""
     fold, shuffled = np.empty(len(y), int), np.random.default_rng(seed).permutation(len(y))
     order = np.argsort(y[shuffled].reshape(len(y), -1)[:, 0], kind="stable")
@@ -131,15 +133,15 @@ def _deal(y: np.ndarray, count: int, seed: int = 0) -> Int[np.ndarray, " n"]:
     return fold
 
 
-def _deal_counts(
+def _stratified_counts(
     y: np.ndarray, counts: Int[np.ndarray, " g"], count: int, seed: int
 ) -> Int[np.ndarray, "g count"]:
-    """Each group's observations in each fold. Its first is dealt by target, the rest at random.
+    """Each group's observations in each fold. Its first is stratified, the rest are random.
 
     Even shares of each group would make every fold a small copy of its training rows.
     """
     table, left = np.zeros((len(y), count), int), counts - 1
-    table[np.arange(len(y)), _deal(y, count, seed)] = 1
+    table[np.arange(len(y)), _stratified(y, count, seed)] = 1
     random = np.random.default_rng(seed)
     for fold in range(count if left.any() else 0):
         drawn = random.multivariate_hypergeometric(left, left.sum() // (count - fold))
@@ -168,12 +170,12 @@ def group_numbers(groups: ArrayLike, used: Bool[np.ndarray, " n"]) -> Int[np.nda
     return numbers
 
 
-def _deal_groups(y: np.ndarray, count: int, groups: Any) -> Int[np.ndarray, " n"]:
-    """Each row's fold, from dealing out whole groups by the target of their first row."""
+def _stratified_groups(y: np.ndarray, count: int, groups: Any) -> Int[np.ndarray, " n"]:
+    """Each row's fold, with whole groups stratified by the target of their first row."""
     group = group_numbers(groups, np.ones(len(y), bool))
     first = np.unique(group, return_index=True)[1]
     _check_count(count, len(first), "groups")
-    return _deal(y[first], count)[group]
+    return _stratified(y[first], count)[group]
 
 
 def _check_count(count: int, available: int, what: str) -> None:

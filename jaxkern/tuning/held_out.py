@@ -34,7 +34,7 @@ from jaxkern.tuning.space import Setting
 # `UnitFree` rounds what the solver is given to one part in this many.
 _GRID = 2.0**30
 
-# The fewest rows from which a standard error is trusted.
+# `loses` needs this many rows in a fold to trust their standard error.
 _LEAST_RACED = 30
 # A problem of more than three times this many rows is first tuned on this many. For a smaller one,
 # compiling for a second shape costs more than it saves.
@@ -67,7 +67,7 @@ class HeldOut(Criterion):
         if self.labels is not None and self.loss.balanced:
             labels = self.labels[self.rows]
             self.weights = self.weights / np.bincount(labels, self.weights)[labels]
-        # A row is evidence once in each of its problems, however many repeated folds it is in.
+        # A row counts once in each of its problems, even if repeated folds hold it out again.
         problems = self._pool([np.full(len(task.held_out), task.index) for task in self.tasks])
         n_rows = len(self.sample_weights)
         per_row = np.ones(n_rows) if self.counts is None else self.counts
@@ -162,7 +162,7 @@ class HeldOut(Criterion):
         return np.bincount(self.rows, each * self.weights)[rows] * self.terms / self.weights.sum()
 
     def loses(self, setting: Setting, fits: list[Fit]) -> bool:
-        """A race (Maron and Moore, 1994), which is lost by two standard errors on one fold."""
+        """Racing (Maron and Moore, 1994): whether it trails by two standard errors on one fold."""
         if not self.loss.likelihood or len(self.by_fold) == 1:
             return False
         fold = dataclasses.replace(self, tasks=[self.tasks[k] for k in self.by_fold[0]])
@@ -187,7 +187,7 @@ class HeldOut(Criterion):
         return dataclasses.replace(self.options, cache_bytes=budget)
 
     def _bound(self, setting: Setting) -> tuple[Machine, dict[int, Tiled]]:
-        """The machine, and each table's matrix. A gradient finds those of the last fits again."""
+        """The machine, and each table's matrix. The last are kept for the gradient that follows."""
         machine, kernel = self._standard(setting)
         if self._last[0] is not setting:
             tables = (self.tasks[some[0]].table for some in self._by_table)
@@ -195,17 +195,33 @@ class HeldOut(Criterion):
         return machine, self._last[1]
 
     def _standard(self, setting: Setting) -> tuple[Machine, Kernel]:
+        """The machine and the kernel as the solver gets them."""
         return setting.machine, setting.kernel
 
     def _problem(self, position: int) -> Problem:
         return self.tasks[position].problem
 
-    def _train(self, machine: Machine, *arguments: Any) -> list[Fit]:
-        (matrix, problems, options, _), fits = arguments, machine.train(*arguments)
+    def _train(
+        self,
+        machine: Machine,
+        matrix: Tiled,
+        problems: list[Problem],
+        options: Options,
+        inits: list[Fit] | None,
+    ) -> list[Fit]:
+        fits = machine.train(matrix, problems, options, inits)
         return machine.polish(matrix, problems, fits, options.n_jobs)
 
-    def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
-        return machine.pullback(*arguments)
+    def _pullback(
+        self,
+        machine: Machine,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        fits: Sequence[Fit],
+        cotangents: Sequence[np.ndarray],
+        options: Options,
+    ) -> Gradient:
+        return machine.pullback(matrix, problems, fits, cotangents, options)
 
     @functools.cached_property
     def _pair_sums(self) -> np.ndarray:
@@ -248,6 +264,7 @@ class HeldOut(Criterion):
         return rate * float(value), rate * slope
 
     def _reported(self, values: np.ndarray) -> float:
+        """The loss in its own units, as a user sees it."""
         if self.loss.likelihood:
             return float(self.loss.function(values, self.y, self.weights))
         return float(_loss_and_slope(self.loss.function, values, self.y, self.weights)[0])
@@ -263,13 +280,16 @@ class HeldOut(Criterion):
         cotangents = np.split(by_row, ends[:-1])
 
         def one(some: list[int]) -> Gradient:
-            each = [(self._problem(k), fits[k], cotangents[k]) for k in some]
+            problems, own = [self._problem(k) for k in some], [fits[k] for k in some]
             matrix = matrices[id(self.tasks[some[0]].table)]
-            return self._pullback(machine, matrix, *zip(*each, strict=True), options)
+            return self._pullback(
+                machine, matrix, problems, own, [cotangents[k] for k in some], options
+            )
 
         return in_threads(one, parts, options.n_jobs)
 
     def _pool(self, per_task: Sequence[np.ndarray]) -> np.ndarray:
+        """The entries for all tasks' held-out rows, from an array over each task's rows."""
         own = [a[: len(task.held_out)] for a, task in zip(per_task, self.tasks, strict=True)]
         return np.concatenate(own)[self._tested]
 
@@ -305,7 +325,7 @@ def cross_validation(
 
 
 def standard_error(sums: Float[np.ndarray, " m"], counts: Float[np.ndarray, " m"]) -> float:
-    """That of a mean over observations, given the `sums` of so many equal ones."""
+    """That of a mean. Each of the `sums` is that of `counts` equal observations."""
     deviations = sums / counts - sums.sum() / counts.sum()
     return float(np.sqrt(counts @ deviations**2) / counts.sum())
 
@@ -329,11 +349,28 @@ class LeftOut(HeldOut):
     def warm_starts(self, fits: list[Fit], problems: Sequence[Problem]) -> None:
         return None
 
-    def _train(self, machine: Any, *arguments: Any) -> list[Fit]:
-        return _LeavingOut(machine.alpha).train(*arguments)
+    def _train(
+        self,
+        machine: Machine,
+        matrix: Tiled,
+        problems: list[Problem],
+        options: Options,
+        inits: list[Fit] | None,
+    ) -> list[Fit]:
+        assert isinstance(machine, Ridge)
+        return _LeavingOut(machine.alpha).train(matrix, problems, options, inits)
 
-    def _pullback(self, machine: Any, *arguments: Any) -> Gradient:
-        return _LeavingOut(machine.alpha).pullback(*arguments)
+    def _pullback(
+        self,
+        machine: Machine,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        fits: Sequence[Fit],
+        cotangents: Sequence[np.ndarray],
+        options: Options,
+    ) -> Gradient:
+        assert isinstance(machine, Ridge)
+        return _LeavingOut(machine.alpha).pullback(matrix, problems, fits, cotangents, options)
 
 
 class _LeavingOut(Ridge):
@@ -371,14 +408,32 @@ class UnitFree(HeldOut):
         problem = self.tasks[position].problem
         return problem._replace(y=np.round(problem.y / self._unit * _GRID) / _GRID)
 
-    def _train(self, machine: Machine, *arguments: Any) -> list[Fit]:
+    def _train(
+        self,
+        machine: Machine,
+        matrix: Tiled,
+        problems: list[Problem],
+        options: Options,
+        inits: list[Fit] | None,
+    ) -> list[Fit]:
         return [
             fit._replace(values=fit.values * self._unit, violation=fit.violation * self._unit)
-            for fit in super()._train(machine, *arguments)
+            for fit in super()._train(machine, matrix, problems, options, inits)
         ]
 
-    def _pullback(self, machine: Machine, *arguments: Any) -> Gradient:
-        found = jax.tree.map(lambda leaf: leaf * self._unit, machine.pullback(*arguments))
+    def _pullback(
+        self,
+        machine: Machine,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        fits: Sequence[Fit],
+        cotangents: Sequence[np.ndarray],
+        options: Options,
+    ) -> Gradient:
+        found = jax.tree.map(
+            lambda leaf: leaf * self._unit,
+            machine.pullback(matrix, problems, fits, cotangents, options),
+        )
         return found[0], self._divided(found[1])
 
     def _divided(self, machine: Machine) -> Machine:

@@ -10,7 +10,7 @@ import math
 import numbers
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +65,10 @@ class Loss:
         return self.name
 
 
+# What a `loss` argument may be.
+LossLike: TypeAlias = str | Loss | Callable[[Vector, Vector, Vector], Any] | None
+
+
 def log_loss(values: Vector, y: Vector, weights: Vector) -> Any:
     """The log loss of `sigmoid(slope·value)` at the best slope, with Platt's (1999) targets.
 
@@ -97,7 +101,7 @@ def absolute_error(values: Vector, y: Vector, weights: Vector) -> Any:
 
 
 def huber(values: Vector, y: Vector, weights: Vector) -> Any:
-    """The mean squared error, but an error that only an outlier explains counts linearly."""
+    """The mean squared error, in which errors beyond the outliers' `fence` count linearly."""
     errors = _errors(values, y, weights)
     xp = namespace(errors)
     limit = fence(y, constant(xp, weights))[1]
@@ -110,10 +114,11 @@ def huber(values: Vector, y: Vector, weights: Vector) -> Any:
 def error_likelihood(
     power: int, robust: bool, values: np.ndarray, y: np.ndarray, weights: np.ndarray
 ) -> tuple[Vector, Vector]:
-    """The `likelihood` of errors of unknown size: the logarithm of their mean `power`, over it.
+    """The `likelihood` of a regression: `log(mean(|error|^power)) / power`.
 
-    The target's units cancel in it. If it is `robust`, the parts beyond the fence have a logarithm
-    of their own. In the same one, an outlier would add a constant that hides every other gain.
+    That is the negative log likelihood of normal or Laplace errors at their best scale, so the
+    target's units cancel in it. If it is `robust`, the parts of the errors beyond the outliers'
+    `fence` have a separate logarithm. In a shared one, an outlier would hide every other gain.
     """
     errors, limit = values - y, float(fence(y, weights)[1]) if robust else math.inf
     share, inner = weights / weights.sum(), np.minimum(np.abs(errors), limit)
@@ -131,7 +136,7 @@ def _errors(values: Vector, y: Vector, weights: Vector) -> Vector:
 
 
 def error_rate(values: Array, y: Array, weights: Array) -> Float[Array, ""]:
-    """One minus the accuracy, blurred so that it has a slope. So are the losses that follow."""
+    """One minus the accuracy, smoothed by a sigmoid to give it a gradient. So are those below."""
     return jnp.average(_wrong(values, y, weights), weights=weights)
 
 
@@ -276,12 +281,12 @@ def recall_at_precision(precision: float) -> Loss:
     return Loss(name, loss, name, metric, binary=True, ranks=True)
 
 
-def is_robust(loss: Any) -> bool:
+def is_robust(loss: LossLike) -> bool:
     """Whether a regression's `loss` argument asks that outlying targets should not decide."""
     return isinstance(loss, str) and loss in LOSSES and LOSSES[loss].robust
 
 
-def as_loss(loss: Any, classifies: bool, n_classes: int = 2) -> Loss:
+def as_loss(loss: LossLike, classifies: bool, n_classes: int = 2) -> Loss:
     """What a `loss` argument means: None, a name, a `Loss` or a user's function."""
     default = LOSSES["log_loss" if classifies else "huber"]
     if loss is None:

@@ -120,7 +120,7 @@ class Objective:
         )
 
     def _cost(self, found: Evaluation) -> float:
-        """The loss, with Schwarz's price for the weight and the length of each term of a sum."""
+        """The loss with the BIC penalty: each term of a sum costs a weight and a length."""
         dropped = np.count_nonzero(found.point == OFF)
         return found.measure.nats - math.log(self.criterion.count) * dropped
 
@@ -131,7 +131,9 @@ class Objective:
         """What `compute` gives, or what it gave before the search was killed."""
         return self._checkpoint.array(compute) if self._checkpoint else compute()
 
-    def _evaluate(self, criterion: Criterion, point: np.ndarray, near: Any) -> Evaluation:
+    def _evaluate(
+        self, criterion: Criterion, point: np.ndarray, near: list[Any] | None
+    ) -> Evaluation:
         setting = self._setting(point)
 
         def compute() -> tuple[Measure, list[Any]]:

@@ -14,12 +14,12 @@ from jaxkern.tuning.prior import WIDTH, Prior
 
 # The most that a coordinate moves in one step: a factor of 7.4.
 _LONGEST_STEP = 2.0
-# Curvatures per row. The first step, down the gradient, meets that across a valley. Later ones
-# assume that along its floor, so a direction which is not yet explored gets a long step.
+# Typical curvatures of a loss per row, across a valley and along its floor. The first step assumes
+# the first. Later ones assume the second, so a direction that is not yet explored gets a long step.
 _STEEP, _FLAT = 0.04, 0.003
 # Evaluations in a row that gain less than the tolerance, before descent stops.
 _PATIENCE = 3
-# A rejected step that promised this many times the tolerance is not one of them.
+# A rejected step does not count among those if its predicted gain was this many times `tol`.
 _MUCH = 30
 # Steps of an optax optimiser that together gain less than the tolerance, before descent stops.
 _OPTAX_PATIENCE = 15
@@ -29,7 +29,11 @@ class Optimizer(Protocol):
     """What the stages of a search ask of an optimiser."""
 
     def minimize(
-        self, objective: Objective, prior: Prior, current: Evaluation, curvature: Any = None
+        self,
+        objective: Objective,
+        prior: Prior,
+        current: Evaluation,
+        curvature: np.ndarray | None = None,
     ) -> Evaluation:
         """Descend the loss plus `prior` from `current`, and give the point where that ends.
 
@@ -51,7 +55,11 @@ class LBFGS:
         self._pairs: collections.deque[tuple[np.ndarray, np.ndarray]] = collections.deque(maxlen=20)
 
     def minimize(
-        self, objective: Objective, prior: Prior, current: Evaluation, curvature: Any = None
+        self,
+        objective: Objective,
+        prior: Prior,
+        current: Evaluation,
+        curvature: np.ndarray | None = None,
     ) -> Evaluation:
         count, idle, reach = objective.criterion.count, 0, _LONGEST_STEP
         tol, gain, limit = self.tol * count, np.inf, np.inf
@@ -88,7 +96,7 @@ class LBFGS:
             else:
                 reach, limit = np.abs(step).max() / 2, promised / 2
             if not (trial.failed or objective.stop_reason):
-                # To overshoot where much is promised is no sign of a minimum.
+                # A step that overshot although a large gain was predicted is no sign of a minimum.
                 idle = 0 if gain > tol else idle + (gain > 0 or promised < _MUCH * tol)
                 if idle >= _PATIENCE:
                     break
@@ -98,10 +106,11 @@ class LBFGS:
     def _learn(
         self, objective: Objective, start: Evaluation, end: Evaluation, rejected: bool
     ) -> None:
-        """Note the curvature along a step. A rejected one shows where not to go, often a kink."""
+        """Store the step and its change in the gradient. A rejected step counts too."""
         s, y = end.point - start.point, objective.gradient(end) - objective.gradient(start)
         if rejected:
-            # Beyond a wall the loss may be flat again, so the values can say more than the slopes.
+            # Beyond a steep rise the loss may be flat again, and the gradients miss it. Raise the
+            # curvature to that of the parabola through the two values.
             bend = 2 * (end.measure.nats - start.measure.nats - s @ objective.gradient(start))
             along = np.maximum(_FLAT, self._curvature) * s
             y = y + max(bend - s @ y, 0) / (s @ along) * along
@@ -183,7 +192,11 @@ class Optax:
         return np.asarray(step), state
 
     def minimize(
-        self, objective: Objective, prior: Prior, current: Evaluation, curvature: Any = None
+        self,
+        objective: Objective,
+        prior: Prior,
+        current: Evaluation,
+        curvature: np.ndarray | None = None,
     ) -> Evaluation:
         count, origin = objective.criterion.count, current.point
         position, last = np.zeros(len(origin)), current

@@ -22,15 +22,16 @@ from jaxkern.tuning.start import is_length
 
 Stage: TypeAlias = Callable[[Objective, Optimizer], None]
 
-# Jumps off a plateau: how much the lengths narrow and the fit tightens, in coordinates.
+# Jumps off a plateau, as changes in two logarithms: of the inverse squared lengths, and of `C` or
+# whatever makes the fit follow its training rows more closely.
 _JUMPS = [(0, 4), (2.5, 2), (5, 2), (-3, 4), (0, -4)]
-# How much narrower than the start the lengths are in the look for a second minimum: 4.5 times.
+# The look for a second minimum divides the squared lengths by e³, and so the lengths by 4.5.
 _NARROWER = 3
 # A model that beats guessing by less than this, in nats or in nats per row, has found nothing.
 _SIGNAL, _SIGNAL_PER_ROW = 3.0, 0.01
 # The most rounds of choosing the shrinkage, and the growth of a width that is worth another.
 _ROUNDS, _GROWTH = 4, 1.3
-# A term that is worth less than this many times its price is judged again after tuning without it.
+# If dropping a term costs less than this many times its BIC penalty, the rest is tuned again.
 _RECOVERABLE = 5
 # Features are of unlike scales if their mean variance is more than this many times their median.
 _UNLIKE = 10
@@ -157,10 +158,11 @@ def try_narrower(objective: Objective, optimizer: Optimizer) -> None:
 
 
 def try_small_features(variance_ratio: float, objective: Objective, optimizer: Optimizer) -> None:
-    """One length follows the largest features, and the others count only in a far tighter fit.
+    """Look for a minimum with a wide kernel and a far larger `C`, if features have unlike scales.
 
-    That is a minimum of its own, behind a plateau. If it is the better one, the prior moves there.
-    Such a model has huge values on a new row that lies far out, which only a classifier can afford.
+    A shared length follows the largest features, so the small ones matter only at such a `C`. That
+    minimum lies behind a plateau. If it is the better one, the prior moves there. Such a model has
+    huge values on a new row that lies far out, which only a classifier can afford.
     """
     settled, origin, prior = objective.best, _origin(objective), objective.prior
     if variance_ratio <= _UNLIKE or prior.groups or not objective.centre.machine.classifies:
@@ -209,7 +211,7 @@ def untie_lengths(objective: Objective, optimizer: Optimizer) -> None:
 
 
 def drop_terms(objective: Objective, optimizer: Optimizer) -> None:
-    """Set to zero each weight in a sum whose term does not earn its price, smallest first."""
+    """Zero each weight in a sum whose term gains less than its BIC penalty, smallest first."""
     objective.stage, before, axes = "terms", objective.best, objective.space.axes
     for names in [] if before.failed else objective.centre.sums():
         tuned = [axes[name] for name in names if name in axes]

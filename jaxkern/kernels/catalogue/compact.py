@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Validity
 from jaxkern.kernels.catalogue.radial import Radial
 from jaxkern.kernels.distance import root
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.parameters import length, whole_number
 
 
@@ -26,12 +27,12 @@ class _Overlap(Compact):
     Being a convolution of the ball with itself, it is PSD up to the ball's dimension `dim`.
     """
 
-    sigma: Any = length(start=2.0)
+    sigma: Value = length(start=2.0)
     dim: ClassVar[Any]
     kinked: ClassVar[bool] = True
 
     def profile(self, u2: Array) -> Array:
-        # Beyond the edge a harmless argument keeps every derivative finite.
+        # Outside the support, evaluate at zero, so that the unused branch has finite derivatives.
         outside = u2 >= 1
         return jnp.where(outside, 0, _overlap(self.dim, root(jnp.where(outside, 0, u2))))
 

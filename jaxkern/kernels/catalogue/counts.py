@@ -1,6 +1,6 @@
 """Kernels on fingerprints, counts and histograms. `a` and `b` are a feature of two points."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,11 +8,12 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, Points, ScaledInput, Validity
 from jaxkern.kernels.distance import inner
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.parameters import length
 
 
 def ratio(shared: Array, total: Array) -> Array:
-    """`shared / total`. Two empty points are alike, so nothing over nothing is one."""
+    """`shared / total`. 0 / 0 is taken as 1, since two empty points are identical."""
     return jnp.where(total > 0, shared / jnp.where(total > 0, total, 1), 1)
 
 
@@ -69,7 +70,7 @@ class MinMax(OnCounts):
 class ChiSquared(OnCounts, ScaledInput):
     """`exp(−gamma·Σ (a − b)² / (a + b))`, which is scikit-learn's `chi2_kernel`."""
 
-    gamma: Any = length(power=-1)
+    gamma: Value = length(power=-1)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return jnp.exp(-chi_squared(self.rescale(x), self.rescale(z)))

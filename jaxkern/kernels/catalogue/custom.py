@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
-from jaxkern.kernels.base import Kernel, Points
-from jaxkern.kernels.domains import Mark, nan_unless
+from jaxkern.kernels.base import Kernel, Points, evaluate_by_block
+from jaxkern.kernels.domains import AnyArray, Mark, name_of, nan_unless
 from jaxkern.kernels.parameters import data, store, thaw, whole_number
 from jaxkern.kernels.points import on_points
 
-# Relative to the largest entry. It admits a matrix that was computed in float32.
+# The asymmetry allowed, relative to the largest entry. It admits rounding in float32.
 _ASYMMETRY = 1e-5
 
 
@@ -26,8 +26,8 @@ class Function(Kernel):
     `params` is any pytree. Its floats and float arrays are real parameters unless a marker says
     otherwise. Its other leaves, integers among them, are structure and are not tuned.
 
-    A point keeps its axes, such as those of an image. It is floats, unless the function can only
-    take integers, as one that looks tokens up in a table.
+    A point keeps its axes, such as those of an image. It is passed as floats, unless the function
+    takes only integers, as one that looks tokens up in a table does.
 
     Attributes:
         batched: Whether it is `function(params, X, Z)` of two batches of points, which returns
@@ -43,8 +43,8 @@ class Function(Kernel):
         0.5
     """
 
-    function: Callable[[Any, Array, Array], Array] = eqx.field(static=True)
-    params: Any = None
+    function: Callable[[PyTree, Array, Array], Array] = eqx.field(static=True)
+    params: PyTree = None
     batched: bool = eqx.field(static=True, default=False, kw_only=True)
     pairwise: ClassVar[bool] = True
     takes_shapes: ClassVar[bool] = True
@@ -76,7 +76,7 @@ class Function(Kernel):
         return values
 
     def __repr__(self) -> str:
-        name = getattr(self.function, "__name__", type(self.function).__name__)
+        name = name_of(self.function)
         return f"Function({name})" if self.params is None else f"Function({name}, {self.params!r})"
 
 
@@ -109,7 +109,7 @@ class Precomputed(Kernel):
             matrix = nan_unless(symmetric, matrix)
         else:
             _check_entries(matrix)
-            # A descent on all the leaves of a kernel must leave a given matrix alone.
+            # Mark it fixed, so that gradient descent on a kernel's leaves does not change it.
             object.__setattr__(self, "marks", (("matrix", Mark(fixed=True)),))
         object.__setattr__(self, "matrix", (matrix + matrix.T) / 2)
 
@@ -119,14 +119,14 @@ class Precomputed(Kernel):
             raise ValueError(f"{self._rule()}, but one is {wrong:.17g}.")
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
-        return self.block(self.prepare(x[None], x), self.prepare(z[None], z))[0, 0]
+        return evaluate_by_block(self, x, z)
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Points:
         self._check_width(X.shape[1])
         X = lax.stop_gradient(X)
         # JAX would clamp a traced row number that `check_points` never saw.
         rows = eqx.error_if(X[:, 0].astype(jnp.int32), self._is_wrong(X), f"{self._rule()}.")
-        # The empty floats carry the dtype in which blocks are wanted.
+        # The second array has no columns. It only tells `block` which dtype to return.
         return rows, X[:, :0]
 
     def block(self, A: tuple[Int[Array, " a"], Array], B: Points) -> Float[Array, "a b"]:
@@ -135,7 +135,7 @@ class Precomputed(Kernel):
             matrix = lax.stop_gradient(matrix)
         return matrix[A[0][:, None], B[0][None, :]].astype(A[1].dtype)
 
-    def _is_wrong(self, X: Any) -> Any:
+    def _is_wrong(self, X: AnyArray) -> AnyArray:
         return (X < 0) | (len(self.matrix) <= X) | (X.round() != X)
 
     def _rule(self) -> str:
@@ -166,7 +166,7 @@ class Given(Precomputed):
     """
 
     position: int = eqx.field(static=True, default=0)
-    matrix: Any = eqx.field(default=None, kw_only=True, metadata={"data": True})
+    matrix: Any = data(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(

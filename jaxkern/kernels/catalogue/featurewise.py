@@ -1,7 +1,7 @@
-"""Kernels that compare two points feature by feature. `a` and `b` are their values of one."""
+"""Kernels that compare two points feature by feature. `a` and `b` are one feature's values."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,13 +10,14 @@ from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel, Points, ScaledInput, Validity
 from jaxkern.kernels.distance import Centred, fold, squared_distances, sum_over_differences
+from jaxkern.kernels.domains import Value
 from jaxkern.kernels.parameters import length, parameter, whole_number
 
 
 class ANOVA(ScaledInput):
     """`(Σ exp(−gamma·(a − b)²))^degree`, which models interactions of up to `degree` features."""
 
-    gamma: Any = length(power=-2)
+    gamma: Value = length(power=-2)
     degree: int = eqx.field(static=True, default=2)
     declared: ClassVar[Validity] = Validity.PSD
 
@@ -67,8 +68,8 @@ class Periodic(ScaledInput):
     A period left out starts beyond the data's spread, where the kernel is close to a Gaussian.
     """
 
-    sigma: Any = parameter(1.0, per_feature=True)
-    period: Any = parameter(power=1, start=math.pi * math.sqrt(2))
+    sigma: Value = parameter(1.0, per_feature=True)
+    period: Value = parameter(power=1, start=math.pi * math.sqrt(2))
     declared: ClassVar[Validity] = Validity.PSD
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
@@ -76,8 +77,8 @@ class Periodic(ScaledInput):
         return jnp.exp(-2 * jnp.sum((jnp.sin(self._angle(x, z) / 2) / self.sigma) ** 2))
 
     def prepare(self, X: Float[Array, "n d"], origin: Float[Array, " d"]) -> Centred:
-        # It is a Gaussian once each feature is wound on a circle. The circles pass through the
-        # origin, so that a long period costs no digits.
+        # It is a Gaussian kernel on (sin θ, 1 − cos θ) for each feature's angle θ. Writing
+        # 1 − cos θ as 2·sin²(θ/2) avoids cancellation when the period is long.
         self.check_width("sigma", X.shape[1])
         angle, sigma = self._angle(X, origin[None, :]), jnp.broadcast_to(self.sigma, X.shape)
         rows = jnp.hstack([jnp.sin(angle) / sigma, 2 * jnp.sin(angle / 2) ** 2 / sigma])
@@ -87,7 +88,7 @@ class Periodic(ScaledInput):
         return jnp.exp(-0.5 * squared_distances(A, B, self._chords))
 
     def _chords(self, A: Centred, B: Centred) -> Float[Array, "a b"]:
-        """The squared distances across the circles, without cancellation."""
+        """The squared distances between prepared rows, as chords of the circle: nothing cancels."""
         if A.raw is None or B.raw is None:
             return fold(lambda total, a, b: total + (a - b) ** 2, 0, A.rows, B.rows)
 

@@ -1,20 +1,21 @@
 """A kernel for the columns of a table, whatever their units and their skew, and for categories."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxkern.kernels.base import Kernel, Mapped, ScaledInput
-from jaxkern.kernels.domains import NON_NEGATIVE, show
+from jaxkern.kernels.domains import NON_NEGATIVE, AnyArray, Value, show
 from jaxkern.kernels.parameters import data, length, parameter, whole_number
 
 BINS = 12
-# A few extreme values are wild if a gap of this many times the others' range sets them apart.
+# A few extreme values are outliers if a gap of this many times the others' range sets them apart.
 _GAP = 10
 # Knots and features are padded to multiples of this, so that similar tables share their programs.
 _STEP = 16
@@ -46,13 +47,13 @@ class Tabular(Mapped, ScaledInput):
         (0.3679, 0.3679)
     """
 
-    sigma: Any = length(start=math.sqrt(2))
-    height: Any = parameter(domain=NON_NEGATIVE, power=1, per_feature=True)
+    sigma: Value = length(start=math.sqrt(2))
+    height: Value = parameter(domain=NON_NEGATIVE, power=1, per_feature=True)
     knots: Any = data(default=None)
     bins: int = BINS
     categorical: tuple[int, ...] = eqx.field(static=True, default=())
     per_feature: bool = eqx.field(static=True, default=True, kw_only=True)
-    # The room for ramps and categories, which follows from the knots.
+    # The number of features for ramps and categories, padded. It follows from the knots.
     room: int = eqx.field(static=True, default=0, kw_only=True)
     takes_shapes: ClassVar[bool] = False
 
@@ -73,18 +74,21 @@ class Tabular(Mapped, ScaledInput):
         return found
 
     def spread(self, X: Float[Array, "n d"], share: Float[Array, " n"]) -> Float[Array, " d"]:
-        """Two values or two categories are as far apart as two rows of a standardised column are
-        on average. By its variance, a rare flag would set its rows far from all others."""
+        """The variance of each clipped column, except for flags and categories.
+
+        There a mismatch counts as the mean squared distance in a standardised column. Scaling a
+        rare flag by its small variance would set its rows far from all others.
+        """
         xp, knots = X.__array_namespace__(), self._knots(X.shape[1])
         low, high = knots[:, 0], knots[:, -1]
         squares = super().spread(xp.clip(X, low[None, :], high[None, :]), share)
         squares = xp.where(self._has_feature(knots).any(axis=1), squares, (high - low) ** 2 / 2)
         return xp.where(self._is_category(len(knots)), 1, squares)
 
-    def first_value(self, name: str, squares: Float[Array, " d"]) -> Any:
+    def first_value(self, name: str, squares: Float[Array, " d"]) -> Array | None:
         if name != "height" or self.height is not None:
             return None
-        # The ramps then add a quarter of what the value adds.
+        # At this height the ramps add a quarter of what the value adds to a squared distance.
         squares = squares if self.per_feature else squares.mean()
         return (1.5 * (squares + (squares == 0))) ** 0.5
 
@@ -129,8 +133,8 @@ class Tabular(Mapped, ScaledInput):
         _check_categorical(self.categorical, width)
         return np.isin(np.arange(width), self.categorical)
 
-    def _has_feature(self, knots: Any) -> Any:
-        """Which knots are a category, or end one of several ramps."""
+    def _has_feature(self, knots: AnyArray) -> AnyArray:
+        """Which knots give a feature: each category, and each ramp's end if there are several."""
         xp, category = knots.__array_namespace__(), self._is_category(len(knots))[:, None]
         rises = knots[:, 1:] > knots[:, :-1]
         rises = rises & (category | (rises.sum(axis=1, keepdims=True) > 1))
@@ -167,12 +171,12 @@ def quantile_knots(
             # One value fills several quantiles, so the spare knots go to the other values.
             spare = np.linspace(0, 1, bins + 3 - len(found))
             found = np.union1d(found, np.quantile(values, spare, method="nearest"))
-        knots.append(_without_wild_ends(found, values))
+        knots.append(_without_outlying_ends(found, values))
     return knots
 
 
-def _without_wild_ends(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The knots, ending one range beyond the ordinary ones among these sorted, distinct values.
+def _without_outlying_ends(knots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The knots, clipped to one range beyond the non-outliers among sorted, distinct `values`.
 
     A typing error, or a code such as 99999, would squeeze all other values into a point. It is
     clipped to the new end, where it still differs from them.
@@ -201,7 +205,7 @@ def _check_categorical(categorical: tuple[int, ...], width: int) -> None:
         )
 
 
-def _padded(knots: Any) -> Float[np.ndarray, "d k"]:
+def _padded(knots: Iterable[ArrayLike]) -> Float[np.ndarray, "d k"]:
     """The lists as a matrix, in which each row ends by repeating its last knot."""
     rows = [np.asarray(row, float) for row in knots] if np.iterable(knots) else []
     if not rows or not all(
@@ -213,5 +217,5 @@ def _padded(knots: Any) -> Float[np.ndarray, "d k"]:
     return np.array([np.pad(row, (0, size - len(row)), mode="edge") for row in rows])
 
 
-def _rounded_up(count: Any) -> int:
+def _rounded_up(count: int) -> int:
     return int(-(-count // _STEP) * _STEP)
