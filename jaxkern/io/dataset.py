@@ -8,7 +8,7 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from jaxkern.io.readers import from_matrix, from_table
+from jaxkern.io import from_matrix, from_table
 from jaxkern.io.readers.arff import is_arff, read_arff
 from jaxkern.io.readers.delimited import read_delimited
 from jaxkern.io.readers.header import Row, Start, prediction_layout, training_layout

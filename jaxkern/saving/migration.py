@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxkern.tables.levels import shortened
+from jaxkern.tables.categories import shortened
 
 # The attributes that version 1 lacked, with the values that leave its predictions as they were.
 _KNOWN_ROWS = {"known_keys_": None, "known_offsets_": None}

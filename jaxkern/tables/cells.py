@@ -1,7 +1,5 @@
 """A column as a file or a data frame has it, before anything is inferred."""
 
-import re
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import time, timedelta
@@ -23,8 +21,6 @@ MISSING = BLANK | frozenset(
     ["NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", "-", ".", r"\N"]
 )
 TRUTHS = {"false": 0.0, "true": 1.0}
-
-_WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:[.,]0{1,2})?|[+-]?\d\.\d+e[+-]\d\d", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -181,15 +177,3 @@ def _numbers(column: pd.Series) -> np.ndarray | None:
 def is_code(text: str) -> bool:
     """Whether it is digits that start with a zero, as in a postcode."""
     return len(text) > 1 and text[0] == "0" and text.isdecimal()
-
-
-def category(text: str) -> str:
-    """One spelling for texts that programs write for the same value: 1, +1 and 1.0, but not 01."""
-    if whole := _WHOLE.fullmatch(text):
-        if whole[1]:
-            return whole[1].removeprefix("+")
-        if float(text).is_integer():
-            return str(int(float(text)))
-    if text.lower() in ("true", "false"):
-        return text.lower()
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ")

@@ -16,10 +16,10 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.tables import dates
+from jaxkern.tables.categories import are_numerals, level, match_levels, shortened
 from jaxkern.tables.cells import MISSING, TRUTHS, Cells, as_text, quantity
-from jaxkern.tables.columns import are_numerals, infer_kind, level
+from jaxkern.tables.columns import infer_kind
 from jaxkern.tables.frames import Frame, FrameColumn, is_records
-from jaxkern.tables.levels import match_levels, shortened
 from jaxkern.tables.names import count, fold, listing, locate, quote
 from jaxkern.tables.numerals import (
     are_whole,

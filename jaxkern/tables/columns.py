@@ -1,15 +1,14 @@
 """What a column holds, and its values. A file and a data frame follow the same rules."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxkern.tables.cells import BLANK, MISSING, TRUTHS, Cells, category, is_code
+from jaxkern.tables.categories import category, level
+from jaxkern.tables.cells import TRUTHS, Cells, is_code
 from jaxkern.tables.dates import as_dates, holds_dates, parse_dates
-from jaxkern.tables.names import fold, listing, quote
 from jaxkern.tables.numerals import is_number, parse_numbers, resembles_number
 from jaxkern.tables.schema import Column, Kind, Schema
 
@@ -97,31 +96,3 @@ def with_dates(X: Any, schema: Schema) -> Any:
         if column.kind == "date"
     }
     return pd.DataFrame(dict(X.items()) | dates, copy=False) if dates else X
-
-
-def level(text: str) -> str:
-    """A text's category. A missing value is "", so that it is declared in any subset of rows."""
-    return "" if text in BLANK else category(text)
-
-
-def with_gaps_merged(values: pd.Categorical) -> pd.Categorical:
-    """Among categories that are numbers, such as codes, NA and its like are missing values."""
-    levels = list(values.categories)
-    if not are_numerals(levels):
-        return values
-    return pd.Categorical(["" if text in MISSING else text for text in levels])[values.codes]
-
-
-def are_numerals(levels: Iterable[str]) -> bool:
-    present = [text for text in levels if text not in MISSING]
-    return bool(present) and all(map(is_number, present))
-
-
-def case_twins(name: str, values: Iterable[str]) -> list[str]:
-    """A note on values that differ in little more than letter case, and may be meant as one."""
-    seen: dict[str, str] = {}
-    for value in values:
-        twin = seen.setdefault(fold(value).rstrip("."), value)
-        if twin != value:
-            return [f"{quote(name)} has both {listing([twin, value])}, which count as different."]
-    return []

@@ -6,7 +6,9 @@ RFC 9557: `ISO8601[Asia/Tokyo]`. A time without an offset is in that zone, or el
 
 import contextlib
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -53,6 +55,8 @@ _ONES = str.maketrans("0123456789", "1" * 10)
 _EPOCH, _DAY = np.datetime64(0, "us"), np.timedelta64(1, "D")
 # pandas 2 knows the offsets of zones only within the range of its nanoseconds.
 _ZONED_RANGE = np.array(["1700", "2200"], "M8[us]")
+# The code of a missing date's weekday. Monday is 0.
+_NO_WEEKDAY = 7
 
 
 def holds_dates(cells: Cells) -> bool:
@@ -258,3 +262,60 @@ def _require_one_order(cells: Cells, differs: np.ndarray, alternative: str) -> N
             f"{cells.cite(differs)}, where either the day or the month may come first. "
             f"Write the dates as YYYY-MM-DD{alternative}."
         )
+
+
+class Part(NamedTuple):
+    """A feature of local times, and what training's dates must be like for it to have a meaning.
+
+    Attributes:
+        span: The fewest days from the first date to the last. In fewer, a cycle is only a trend.
+        step: Some two dates must be fewer days apart. Monthly dates fall on weekdays by accident.
+    """
+
+    of: Callable[[np.ndarray], np.ndarray]
+    span: float
+    step: float
+    categorical: bool = False
+
+
+def _weekday(times: np.ndarray) -> np.ndarray:
+    # 1970-01-01 was a Thursday.
+    return np.where(np.isnat(times), _NO_WEEKDAY, (times.astype("M8[D]").astype(int) + 3) % 7)
+
+
+def _share_of_day(times: np.ndarray) -> np.ndarray:
+    return (times - times.astype("M8[D]")) / np.timedelta64(1, "D")
+
+
+def _share_of_year(times: np.ndarray) -> np.ndarray:
+    year = times.astype("M8[Y]")
+    start, end = year.astype("M8[D]"), (year + np.timedelta64(1, "Y")).astype("M8[D]")
+    return (times.astype("M8[D]") - start) / (end - start)
+
+
+def _on_circle(wave: np.ufunc, share: Callable[[np.ndarray], np.ndarray]) -> Callable:
+    """One coordinate of a cycle. A missing date lies at the centre."""
+    # Unrounded, the sines of midnight and noon would differ, and pass for a feature.
+    return lambda times: np.nan_to_num(wave(2 * np.pi * share(times))).round(12)
+
+
+PARTS = {
+    "weekday": Part(_weekday, span=13, step=28, categorical=True),
+    "hour, sine": Part(_on_circle(np.sin, _share_of_day), span=1.5, step=np.inf),
+    "hour, cosine": Part(_on_circle(np.cos, _share_of_day), span=1.5, step=np.inf),
+    "time of year, sine": Part(_on_circle(np.sin, _share_of_year), span=330, step=360),
+    "time of year, cosine": Part(_on_circle(np.cos, _share_of_year), span=330, step=360),
+}
+
+
+def meaningful_parts(times: np.ndarray) -> list[str]:
+    """The names of the `PARTS` that vary among these local times, and not by accident."""
+    times = np.unique(times[~np.isnat(times)])
+    if len(times) < 2:
+        return []
+    steps = np.diff(times) / np.timedelta64(1, "D")
+    return [
+        name
+        for name, part in PARTS.items()
+        if steps.sum() >= part.span and steps.min() < part.step and np.ptp(part.of(times)) > 0
+    ]

@@ -13,8 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.kernels.sparse_input import canonical, is_wide
 from jaxkern.tables import identifiers
 from jaxkern.tables.column_reader import ColumnReader, Reading, UnknownCategoryWarning, varies
-from jaxkern.tables.date_parts import PARTS, meaningful_parts
-from jaxkern.tables.dates import local_times
+from jaxkern.tables.dates import PARTS, local_times, meaningful_parts
 from jaxkern.tables.names import listing, locate, quote
 
 # Beyond it, squares overflow.

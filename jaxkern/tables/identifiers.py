@@ -12,7 +12,7 @@ import pandas as pd
 from jaxkern.tables.cells import Cells
 from jaxkern.tables.names import names_an_index
 from jaxkern.tables.numerals import are_whole
-from jaxkern.tables.times import find_time
+from jaxkern.tables.time_order import find_time
 
 _COUNTER_NAME = re.compile(
     r"(?i:(.*[\W_])?(n|no|nr|num|number|obs|case|serial|seq|ref|key|record))\W?"

@@ -6,9 +6,8 @@ from datetime import datetime
 
 import pandas as pd
 
-from jaxkern.io.readers.source import check_shape
+from jaxkern.io.readers.source import check_shape, library, reading
 from jaxkern.io.readers.table import Table
-from jaxkern.io.readers.typed import as_table, library, reading
 from jaxkern.tables.names import quote
 
 _START = re.compile(rb"\s*+(?:%[^\n\r]*+\s*+)*+@relation\s", re.IGNORECASE)
@@ -65,7 +64,9 @@ def read_arff(data: bytes) -> Table:
     for name, pattern in patterns.items():
         if name in frame and not _ISO.fullmatch(pattern):
             frame[name] = _in_iso(frame[name], pattern)
-    return as_table(frame, {name for name, kind in found["attributes"] if isinstance(kind, list)})
+    return Table.of_frame(
+        frame, {name for name, kind in found["attributes"] if isinstance(kind, list)}
+    )
 
 
 def _unquoted(text: str) -> str:

@@ -20,10 +20,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.readers.header import Row, usual_width
+from jaxkern.io.readers.header import USUAL_NAMES, Row, usual_width
 from jaxkern.io.readers.source import MAX_COLUMNS, check_shape
 from jaxkern.io.readers.table import SAMPLE_ROWS, Layout, Table, among_rows
-from jaxkern.io.readers.target import USUAL_NAMES
 from jaxkern.tables.cells import MISSING, Cells, as_text, is_code
 from jaxkern.tables.names import count, fold, names_an_index
 from jaxkern.tables.numerals import are_whole, is_number, marks_shown

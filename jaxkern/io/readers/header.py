@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from jaxkern.io.readers.target import USUAL_NAMES
 from jaxkern.tables.cells import MISSING
 from jaxkern.tables.names import fold, quote
 from jaxkern.tables.numerals import is_number, resembles_number
 
 Row = list[str]
 
+# The names that mark a column as the target.
+USUAL_NAMES = ("label", "target", "class", "y")
 # What SurveyMonkey writes under a question, and Qualtrics under each column's name.
 _SURVEY_HEADING = re.compile(r'(Open-Ended )?Response|\{"ImportId":.*')
 _MOST_SUBHEADERS = 2

@@ -11,7 +11,6 @@ import pandas as pd
 
 from jaxkern.io.readers.source import check_shape
 from jaxkern.io.readers.table import Table
-from jaxkern.io.readers.typed import as_table
 
 # Objects inside objects that a row may have.
 MAX_DEPTH = 32
@@ -52,7 +51,7 @@ def read_json_lines(data: bytes) -> Table:
     # The last column may be taken for the target, so it is not a key that only turns up later.
     order = sorted(frame, key=lambda name: [name] == list(rows[0])[-1:])
     lists = {name.strip() for name in order if list in map(type, frame[name])}
-    table = as_table(frame[order], lines=np.array(lines))
+    table = Table.of_frame(frame[order], lines=np.array(lines))
     return replace(table, unusable=dict.fromkeys(lists, "lists"))
 
 

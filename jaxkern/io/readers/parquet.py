@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.readers.source import check_shape, check_size
+from jaxkern.io.readers.source import check_shape, check_size, library, reading
 from jaxkern.io.readers.table import Table
-from jaxkern.io.readers.typed import as_table, library, reading
 from jaxkern.tables.cells import Cells, as_text
 from jaxkern.tables.dates import is_zone
 
@@ -43,7 +42,7 @@ def read_parquet(data: bytes) -> Table:
     # Only categories of text are stored as such. Of the others, pandas' metadata keeps the type.
     described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
     declared = {c["name"]: c["metadata"] for c in described if c["pandas_type"] == "categorical"}
-    table, columns, orders = as_table(frame, declared), [], {}
+    table, columns, orders = Table.of_frame(frame, declared), [], {}
     for cells, (_, values) in zip(table.columns, frame.items(), strict=True):
         if isinstance(values.dtype, pd.CategoricalDtype):
             if values.cat.ordered:

@@ -3,11 +3,13 @@
 import bz2
 import codecs
 import gzip
+import importlib
 import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -88,6 +90,34 @@ def members(data: bytes) -> list[str]:
         raise ValueError(f"The archive is damaged ({error}). Fetch or save it again.") from error
     check_size(sum(member.file_size for member in found))
     return [member.filename for member in found]
+
+
+def library(module: str, form: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = {"arff": "liac-arff"}.get(module, module.partition(".")[0])
+        raise ValueError(
+            f"Reading {form} needs jaxkern's extra [{extra}]. Run: pip install {package}"
+        ) from error
+
+
+@contextmanager
+def reading(form: str) -> Iterator[None]:
+    """The libraries raise errors of many kinds on a damaged file."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        try:
+            cause = str(error)[:200].rstrip(". \n")
+        except (TypeError, ValueError):
+            # liac-arff puts the file's line into a format string.
+            cause = f"a fault in line {getattr(error, 'line', '?')}"
+        raise ValueError(
+            f"The file cannot be read as {form} ({cause}). Correct it, or save it again."
+        ) from error
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:

@@ -1,13 +1,14 @@
 """What every reader of a table gives: named columns of cells."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxkern.io.readers.header import Row, Start
-from jaxkern.tables.cells import Cells
+from jaxkern.tables.cells import Cells, as_text
 from jaxkern.tables.names import count, listing, numbered
 
 # The rows from which a layout is judged.
@@ -39,6 +40,19 @@ class Table:
     orders: dict[str, list[str]] = field(default_factory=dict)
     zones: dict[str, str] = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_frame(
+        cls, frame: pd.DataFrame, declared: Collection[str] = (), lines: np.ndarray | None = None
+    ) -> "Table":
+        """The frame's columns, of which the file has `declared` some to be categories."""
+        if not frame.size:
+            raise ValueError("The file has no rows. Give a file with one row per example.")
+        columns = [
+            Cells.of(as_text(name), values.reset_index(drop=True), lines)
+            for name, values in frame.items()
+        ]
+        return cls([replace(c, declared=c.declared or c.name in declared) for c in columns])
 
     @classmethod
     def below(

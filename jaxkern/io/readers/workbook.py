@@ -13,9 +13,8 @@ from xml.etree.ElementTree import iterparse
 
 import pandas as pd
 
-from jaxkern.io.readers.source import check_shape
+from jaxkern.io.readers.source import check_shape, library, reading
 from jaxkern.io.readers.table import SAMPLE_ROWS, Layout, Table, among_rows
-from jaxkern.io.readers.typed import library, reading
 from jaxkern.tables.cells import Cells, as_text
 from jaxkern.tables.names import fold, listing, quote
 

@@ -1,33 +1,25 @@
 """From a table's cells to a data set."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.readers import leaks, rows
+from jaxkern.io import rows
 from jaxkern.io.readers.source import MAX_COLUMNS
 from jaxkern.io.readers.table import Table
-from jaxkern.io.readers.target import choose_target, later_target, training_target
-from jaxkern.io.readers.weights import read_weights, without_weightless
+from jaxkern.io.target import choose_target, later_target, leak_notes, training_target
+from jaxkern.tables.categories import case_twins, level, with_gaps_merged
 from jaxkern.tables.cells import Cells
-from jaxkern.tables.columns import (
-    case_twins,
-    holds_numbers,
-    infer_kind,
-    level,
-    parse,
-    with_gaps_merged,
-)
+from jaxkern.tables.columns import holds_numbers, infer_kind, parse
 from jaxkern.tables.dates import ISO, join_format
 from jaxkern.tables.identifiers import is_identifier
 from jaxkern.tables.names import choose, count, fold, listing, locate, numbered, quote
 from jaxkern.tables.numerals import decimal_marks, is_number, later_marks, needs_own_mark
-from jaxkern.tables.schema import Column, Dataset, Key, Kind, Schema
-from jaxkern.tables.times import find_time
+from jaxkern.tables.schema import Column, Dataset, Kind, Schema
 
 _TRAINING_REMEDY = "Correct or empty it, or name the column in --drop or --categorical."
 _LATER_REMEDY = "Correct it, or empty it if the value is unknown."
@@ -75,15 +67,15 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
     marks = decimal_marks(numeric, decimal)
     if "," in marks.values():
         notes.append("Numbers have decimal commas.")
-    table = _without_totals(table, marks, notes)
+    table = rows.without_totals(table, marks, notes)
     task = given.task or {"category": "classification", "number": "regression"}.get(
         kinds.get(target, "")
     )
     if weight:
-        table = without_weightless(table, weight, marks.get(weight, "."), notes)
+        table = rows.without_weightless(table, weight, marks.get(weight, "."), notes)
     found = training_target(table.column(target), task, marks.get(target, "."))
     table = table if found.known.all() else table.take(found.known)
-    weights = read_weights(table.column(weight), marks.get(weight, ".")) if weight else None
+    weights = rows.read_weights(table.column(weight), marks.get(weight, ".")) if weight else None
 
     # The rules for a column's kind presume that no row counts for less than one.
     copies = None if weights is None else weights / min(weights.min(), 1)
@@ -105,7 +97,7 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
             if column.kind == "category":
                 values[name] = with_gaps_merged(values[name])
     days = {name: values[name] for name in values if columns[name].kind == "date"}
-    order = _time(table, time, target, days, marks, notes)
+    order = rows.time_order(table, time, target, days, marks, notes)
     exempt = kept | {name for name, kind in kinds.items() if kind == "category"} | days.keys()
     # A time is a feature, unless it only counts the rows.
     if order and order.name in values and np.nanmin(order.values) > 1:
@@ -132,7 +124,7 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
         weight=weight,
     )
     notes += chosen + found.notes + reasons + _describe(X, schema)
-    notes += leaks.leak_notes(X, found.y, target, found.task == "regression")
+    notes += leak_notes(X, found.y, target, found.task == "regression")
     groups = rows.given_groups(table.column(group)) if group else None
     return Dataset(
         X, found.y, table.lines, schema, notes, time=order, group=groups, weights=weights
@@ -159,16 +151,16 @@ def later(table: Table, schema: Schema, labelled: bool, decimal: str | None) -> 
     else:
         marks = later_marks(numeric, trained, "." if commas else schema.decimal)
     if labelled:
-        table = _without_totals(table, marks, notes)
+        table = rows.without_totals(table, marks, notes)
         if weight:
-            table = without_weightless(table, weight, marks[weight], notes)
+            table = rows.without_weightless(table, weight, marks[weight], notes)
         found = later_target(table.column(schema.target), schema, marks.get(schema.target, "."))
         table, y = Table(table.columns).take(found.known), found.y
-        weights = read_weights(table.column(weight), marks[weight]) if weight else None
+        weights = rows.read_weights(table.column(weight), marks[weight]) if weight else None
         notes += found.notes
     elif any(map(_ends_in_a_word, numeric)):
         # Any row that can be predicted is, since a company may be called Total.
-        table = _without_totals(table, marks, notes)
+        table = rows.without_totals(table, marks, notes)
     X = pd.DataFrame(
         {
             column.name: parse(cells, column, marks.get(column.name, ""), _LATER_REMEDY)[0]
@@ -215,39 +207,10 @@ def _picked(table: Table, schema: Schema, labelled: bool, notes: list[str]) -> l
     return [replace(table.columns[p], name=n) for p, n in zip(positions, wanted, strict=True)]
 
 
-def _without_totals(table: Table, marks: Mapping[str, str], notes: list[str]) -> Table:
-    if not (found := rows.find_totals(table.columns, marks)):
-        return table
-    lines, unit = table.lines[found].tolist(), table.columns[0].unit.lower()
-    more = f", and {count(len(lines) - 1, 'row')} below it" * (len(lines) > 1)
-    notes.append(f"Skipped {unit} {lines[0]}, a row of totals{more}.")
-    kept = np.delete(np.arange(len(table.lines)), found)
-    return replace(table.take(kept), empty_lines=[*table.empty_lines, *lines])
-
-
 def _ends_in_a_word(cells: Cells) -> bool:
     if cells.numbers is not None or not cells.present[cells.codes[-1]]:
         return False
     return not is_number(cells.texts[cells.codes[-1]])
-
-
-def _time(
-    table: Table,
-    time: str | bool,
-    target: str,
-    days: Mapping[str, Any],
-    marks: Mapping[str, str],
-    notes: list[str],
-) -> Key | None:
-    if isinstance(time, str):
-        return rows.given_time(table.column(time), marks.get(time, "."))
-    others = [cells for cells in table.columns if cells.name != target]
-    if found := find_time(others, days) if time else None:
-        notes.append(
-            f"The rows are in time order by {quote(found.name)}, so tuning and scores look "
-            "forward only. Override with --no-time."
-        )
-    return found
 
 
 def _check_names(names: list[str]) -> None:

@@ -6,16 +6,19 @@
 import collections
 import functools
 import hashlib
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxkern.tables.cells import MISSING, TRUTHS, as_text, category, is_numeric
-from jaxkern.tables.columns import are_numerals, level
-from jaxkern.tables.names import listing, quote
+from jaxkern.tables.cells import BLANK, MISSING, TRUTHS, as_text, is_numeric
+from jaxkern.tables.names import fold, listing, quote
+from jaxkern.tables.numerals import is_number
 
+_WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:[.,]0{1,2})?|[+-]?\d\.\d+e[+-]\d\d", re.ASCII)
 # The words that pandas reads as missing values by default, and that can be categories here.
 _LOST = frozenset(["NA", "N/A", "n/a", "#NA", "#N/A N/A", "NULL", "null", "None"]) | {
     sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")
@@ -24,6 +27,46 @@ _LONGEST, _SHOWN = 100, 40
 # A Boolean turns into 1 or 0, and back, with the type of its column.
 _SAME_TRUTH = {word: str(int(number)) for word, number in TRUTHS.items()}
 _SAME_TRUTH |= {digit: word for word, digit in _SAME_TRUTH.items()}
+
+
+def category(text: str) -> str:
+    """One spelling for texts that programs write for the same value: 1, +1 and 1.0, but not 01."""
+    if whole := _WHOLE.fullmatch(text):
+        if whole[1]:
+            return whole[1].removeprefix("+")
+        if float(text).is_integer():
+            return str(int(float(text)))
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ")
+
+
+def level(text: str) -> str:
+    """A text's category. A missing value is "", so that it is declared in any subset of rows."""
+    return "" if text in BLANK else category(text)
+
+
+def with_gaps_merged(values: pd.Categorical) -> pd.Categorical:
+    """Among categories that are numbers, such as codes, NA and its like are missing values."""
+    levels = list(values.categories)
+    if not are_numerals(levels):
+        return values
+    return pd.Categorical(["" if text in MISSING else text for text in levels])[values.codes]
+
+
+def are_numerals(levels: Iterable[str]) -> bool:
+    present = [text for text in levels if text not in MISSING]
+    return bool(present) and all(map(is_number, present))
+
+
+def case_twins(name: str, values: Iterable[str]) -> list[str]:
+    """A note on values that differ in little more than letter case, and may be meant as one."""
+    seen: dict[str, str] = {}
+    for value in values:
+        twin = seen.setdefault(fold(value).rstrip("."), value)
+        if twin != value:
+            return [f"{quote(name)} has both {listing([twin, value])}, which count as different."]
+    return []
 
 
 def shortened(text: str) -> str:

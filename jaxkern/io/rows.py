@@ -1,25 +1,40 @@
 """What a table's rows are to each other: a last row of totals, an order in time, and groups."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from jaxkern.io.readers.table import Table
+from jaxkern.tables.categories import level
 from jaxkern.tables.cells import BLANK, Cells
-from jaxkern.tables.columns import holds_numbers, level
+from jaxkern.tables.columns import holds_numbers
 from jaxkern.tables.dates import parse_dates
-from jaxkern.tables.names import quote
+from jaxkern.tables.names import count, quote
 from jaxkern.tables.numerals import as_numbers, parse_numbers
 from jaxkern.tables.schema import Key
+from jaxkern.tables.time_order import find_time
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 # A sum of rounded numbers is this near the rounded sum.
 _ROUNDED = 2e-3
 # Rows that may follow the totals, such as averages or a source.
 _FOOTER = 2
+_WEIGHT_REMEDY = "A weight is the number of copies of its row: give 0 or more."
 
 
-def find_totals(columns: Sequence[Cells], marks: Mapping[str, str]) -> list[int]:
+def without_totals(table: Table, marks: Mapping[str, str], notes: list[str]) -> Table:
+    if not (found := _find_totals(table.columns, marks)):
+        return table
+    lines, unit = table.lines[found].tolist(), table.columns[0].unit.lower()
+    more = f", and {count(len(lines) - 1, 'row')} below it" * (len(lines) > 1)
+    notes.append(f"Skipped {unit} {lines[0]}, a row of totals{more}.")
+    kept = np.delete(np.arange(len(table.lines)), found)
+    return replace(table.take(kept), empty_lines=[*table.empty_lines, *lines])
+
+
+def _find_totals(columns: Sequence[Cells], marks: Mapping[str, str]) -> list[int]:
     """A first or last row that sums the others, and any summaries below the last.
 
     Args:
@@ -71,7 +86,26 @@ def _are_totals(
     return telling > doubtful and agree.mean() > 0.5
 
 
-def given_time(cells: Cells, mark: str) -> Key:
+def time_order(
+    table: Table,
+    time: str | bool,
+    target: str,
+    days: Mapping[str, np.ndarray],
+    marks: Mapping[str, str],
+    notes: list[str],
+) -> Key | None:
+    if isinstance(time, str):
+        return _given_time(table.column(time), marks.get(time, "."))
+    others = [cells for cells in table.columns if cells.name != target]
+    if found := find_time(others, days) if time else None:
+        notes.append(
+            f"The rows are in time order by {quote(found.name)}, so tuning and scores look "
+            "forward only. Override with --no-time."
+        )
+    return found
+
+
+def _given_time(cells: Cells, mark: str) -> Key:
     remedy = "Give --time a column of dates or numbers."
     numeric = holds_numbers(cells)
     values = parse_numbers(cells, mark, remedy) if numeric else parse_dates(cells, remedy)[0]
@@ -88,3 +122,29 @@ def given_groups(cells: Cells) -> Key:
     if len(np.unique(groups)) < 2:
         raise ValueError(f"{quote(cells.name)} has one value. Give --group a column with several.")
     return Key(cells.name, groups)
+
+
+def without_weightless(table: Table, name: str, mark: str, notes: list[str]) -> Table:
+    """The table without its rows of weight 0, so that nothing is inferred from them."""
+    cells = table.column(name)
+    weightless = as_numbers(cells, mark) == 0
+    if weightless.all():
+        raise ValueError(f"Every weight in column {quote(name)} is 0, which leaves no row.")
+    if not weightless.any():
+        return table
+    notes.append(
+        f"Left out {count(int(weightless.sum()), 'row')} of weight 0, the first at "
+        f"{cells.unit.lower()} {cells.lines[weightless.argmax()]}."
+    )
+    return table.take(~weightless)
+
+
+def read_weights(cells: Cells, mark: str) -> np.ndarray:
+    weights = parse_numbers(cells, mark, _WEIGHT_REMEDY)
+    for row in np.flatnonzero(~(weights >= 0))[:1]:
+        found = "no weight" if np.isnan(weights[row]) else f"the weight {weights[row]:g}"
+        raise ValueError(
+            f"{cells.unit} {cells.lines[row]} has {found} in column {quote(cells.name)}. "
+            + _WEIGHT_REMEDY
+        )
+    return weights

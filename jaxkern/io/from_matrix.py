@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.sparse import issparse
 
 from jaxkern.io.readers.matrices import Matrix
-from jaxkern.io.readers.target import later_target, training_target
+from jaxkern.io.target import later_target, training_target
 from jaxkern.tables.identifiers import is_identifier
 from jaxkern.tables.names import choose, count, listing, numbered, quote
 from jaxkern.tables.schema import Dataset, Schema
