@@ -24,7 +24,7 @@ from jaxkern.auto.recipe import Budget, Member, Recipe
 from jaxkern.auto.table import TrainingTable
 from jaxkern.auto.targets import Link, few_outliers_note, lone_outlier, regress
 from jaxkern.estimators.expansion import Expansion, KernelModel
-from jaxkern.estimators.inputs import checked_classes, checked_targets, checked_weights, forget_fit
+from jaxkern.estimators.inputs import checked_classes, checked_targets, forget_fit
 from jaxkern.inspection.relevance import column_effects
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
@@ -37,6 +37,7 @@ from jaxkern.tables.column_reader import as_table
 from jaxkern.tables.encoder import TableEncoder
 from jaxkern.tables.names import count
 from jaxkern.tables.numerals import are_whole
+from jaxkern.tables.weights import checked_weights
 from jaxkern.tuning.folds import Fold, folds
 
 MAX_COLUMNS, MAX_CLASSES = 10_000, 500

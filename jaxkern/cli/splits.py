@@ -9,6 +9,7 @@ from sklearn.utils import _safe_indexing
 
 from jaxkern.tables.numerals import are_whole
 from jaxkern.tables.schema import Dataset
+from jaxkern.tables.weights import row_codes
 from jaxkern.tuning.folds import Fold, folds
 
 OUTER_FOLDS = 5
@@ -110,7 +111,7 @@ class Examples:
         """
         if self.weights is None or self.times is not None or self.groups is not None:
             return None
-        cases = pd.factorize(pd.util.hash_pandas_object(self.X, index=False))[0]
+        cases = row_codes(self.X)
         outcomes = pd.factorize(self.y)[0]
         once = not pd.MultiIndex.from_arrays([cases, outcomes]).has_duplicates
         shared = np.average(np.bincount(cases)[cases] > 1, weights=self.weights) > 0.5

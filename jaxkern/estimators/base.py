@@ -22,7 +22,6 @@ from jaxkern.estimators.inputs import (
     Training,
     checked_rows,
     checked_targets,
-    checked_weights,
     count_rows,
     decode,
     encode,
@@ -46,6 +45,7 @@ from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.arrays import joined
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
+from jaxkern.tables.weights import checked_weights
 from jaxkern.tuning.space import KERNEL
 
 # Values of machines that a prediction holds at once.

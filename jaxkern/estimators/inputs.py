@@ -192,20 +192,6 @@ def checked_classes(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
     return classes, np.searchsorted(classes, y).clip(max=len(classes) - 1)
 
 
-def checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:
-    """One weight per row, of which none is negative and some are positive."""
-    if sample_weight is None or isinstance(sample_weight, numbers.Real):
-        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, but X has {n_rows} rows.")
-    if weights.min() < 0:
-        raise ValueError("sample_weight holds a negative weight. Use zero to leave a row out.")
-    if weights.max() == 0:
-        raise ValueError("Every sample weight is zero. At least one must be positive.")
-    return weights
-
-
 def checked_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, but it is {value!r}.")

@@ -41,7 +41,7 @@ def write_atomically(path: str | PathLike[str], content: bytes) -> None:
 
 
 def check_writable(path: str | PathLike[str]) -> None:
-    """Raise now, and not after the work whose result is to go there."""
+    """Raise if `path` cannot be written. Call it before the work whose result goes there."""
     if is_stream(path):
         return
     target = Path(path).resolve()

@@ -121,7 +121,7 @@ def _read(
     encoding: str,
     sheet: str | None,
 ) -> Table | Matrix:
-    """The content decides the format."""
+    """Choose the reader by the file's content, not its name. A new input format goes here."""
     data = read_bytes(Path(path))
     if data.startswith(b"PK\x03\x04"):
         names = members(data)
@@ -155,7 +155,7 @@ def _check_mark(decimal: str | None) -> None:
 
 @contextmanager
 def _naming(path: str | PathLike[str]) -> Iterator[None]:
-    """A command reads several files, so each error says which."""
+    """Start each error with the file's name, since a command reads several."""
     try:
         yield
     except ValueError as error:

@@ -13,11 +13,13 @@ from jaxkern.tables.identifiers import is_identifier
 from jaxkern.tables.names import choose, count, listing, numbered, quote
 from jaxkern.tables.schema import Dataset, Schema
 
-# LIBSVM data is made dense if it is narrow and small, or if that takes little more memory.
-_NARROW, _SMALL, _FULL = 1000, 2**25, 1 / 3
+# LIBSVM data is made dense if it has at most `NARROW` columns and `_SMALL` entries, or if the share
+# of its entries that are not zero reaches `_FULL`.
+NARROW, _SMALL, _FULL = 1000, 2**25, 1 / 3
 
 
 def training(matrix: Matrix, target: str | None, task: str | None, keep: Sequence[str]) -> Dataset:
+    """The data set and its schema, without unlabelled rows, and with row indices zeroed."""
     if matrix.labels is None:
         raise _unlabelled(matrix, target or "y")
     X, first_index, sparse = matrix.X, 1, False
@@ -27,7 +29,7 @@ def training(matrix: Matrix, target: str | None, task: str | None, keep: Sequenc
         first_index = int(0 not in X.indices)
         X = X[:, first_index:]
         size = X.shape[0] * X.shape[1]
-        sparse = (X.shape[1] > _NARROW or size > _SMALL) and X.nnz < _FULL * size
+        sparse = (X.shape[1] > NARROW or size > _SMALL) and X.nnz < _FULL * size
         X = X if sparse else X.toarray()
     found, notes = training_target(matrix.labels, task, "."), []
     X = X[found.known]
@@ -52,6 +54,7 @@ def training(matrix: Matrix, target: str | None, task: str | None, keep: Sequenc
 
 
 def later(matrix: Matrix, schema: Schema, labelled: bool) -> Dataset:
+    """The rows of a file to predict or to test on, with the columns of `schema`."""
     if any(column.kind != "number" for column in schema.features):
         raise ValueError("The model uses categories or dates, so it needs a table such as CSV.")
     X, notes = _aligned(matrix, schema)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,13 @@ from jaxkern.io.readers.table import Table
 from jaxkern.io.target import choose_target, later_target, leak_notes, training_target
 from jaxkern.tables.categories import case_twins, level, with_gaps_merged
 from jaxkern.tables.cells import Cells
-from jaxkern.tables.columns import holds_numbers, infer_kind, parse
+from jaxkern.tables.columns import Values, holds_numbers, infer_kind, parse
 from jaxkern.tables.dates import ISO, join_format
 from jaxkern.tables.identifiers import is_identifier
 from jaxkern.tables.names import choose, count, fold, listing, locate, numbered, quote
 from jaxkern.tables.numerals import decimal_marks, is_number, later_marks, needs_own_mark
 from jaxkern.tables.schema import Column, Dataset, Kind, Schema
+from jaxkern.tables.weights import as_counts
 
 _TRAINING_REMEDY = "Correct or empty it, or name the column in --drop or --categorical."
 _LATER_REMEDY = "Correct it, or empty it if the value is unknown."
@@ -41,11 +41,14 @@ class Choices:
 
 
 def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
+    """The data set and its schema, with whatever the user has not `given` inferred."""
     table = table if table.header else table.without_empty_end()
     names, notes = table.names, list(table.notes)
     _check_names(names)
     if not table.header:
         notes.append(f"There is no header, so the columns are named x1 to x{len(names)}.")
+
+    # The columns' roles.
     dropped, kept = ({choose(name, names) for name in each} for each in (given.drop, given.keep))
     kinds: dict[str, Kind] = {choose(name, names): "number" for name in given.numeric}
     kinds |= {choose(name, names): "category" for name in given.categorical}
@@ -62,8 +65,11 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
         raise ValueError(f"{quote(target)} is both the target and in {option}. Remove it from one.")
     dropped |= _unusable(table, target, dropped | kept | kinds.keys(), notes)
 
+    # The rows to keep, with their targets and weights.
     used = [c for c in table.columns if c.name not in dropped or c.name == weight]
-    numeric = [c for c in used if kinds.get(c.name, "number" * holds_numbers(c)) == "number"]
+    numeric = [
+        c for c in used if (kinds[c.name] == "number" if c.name in kinds else holds_numbers(c))
+    ]
     marks = decimal_marks(numeric, decimal)
     if "," in marks.values():
         notes.append("Numbers have decimal commas.")
@@ -77,9 +83,9 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
     table = table if found.known.all() else table.take(found.known)
     weights = rows.read_weights(table.column(weight), marks.get(weight, ".")) if weight else None
 
-    # The rules for a column's kind presume that no row counts for less than one.
-    copies = None if weights is None else weights / min(weights.min(), 1)
-    values: dict[str, Any] = {}
+    # Each feature's kind and values.
+    copies = None if weights is None else as_counts(weights)
+    values: dict[str, Values] = {}
     columns = {name: Column(name, "unused") for name in names} | {target: Column(target, "target")}
     for cells in table.columns:
         if (name := cells.name) != target and name not in dropped:
@@ -96,6 +102,8 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
             )
             if column.kind == "category":
                 values[name] = with_gaps_merged(values[name])
+
+    # The order in time, and the features to leave out.
     days = {name: values[name] for name in values if columns[name].kind == "date"}
     order = rows.time_order(table, time, target, days, marks, notes)
     exempt = kept | {name for name, kind in kinds.items() if kind == "category"} | days.keys()
@@ -132,10 +140,11 @@ def training(table: Table, given: Choices, decimal: str | None) -> Dataset:
 
 
 def later(table: Table, schema: Schema, labelled: bool, decimal: str | None) -> Dataset:
+    """The rows of a file to predict or to test on, read as `schema` says."""
     features, notes = with_columns(schema).features, list(table.notes)
     picked = _picked(table, schema, labelled, notes)
     numeric = [cells for cells, c in zip(picked, features, strict=False) if c.kind == "number"]
-    # Between commas, 1.234 is a decimal whatever the training file's mark was.
+    # In a comma-separated file, 1.234 is a decimal whatever the training file's mark was.
     commas = table.separator == "," and len(table.columns) > 1
     table, y, weights = replace(table, columns=picked), None, None
     weight = schema.weight if schema.weight in table.names else ""
@@ -159,7 +168,7 @@ def later(table: Table, schema: Schema, labelled: bool, decimal: str | None) -> 
         weights = rows.read_weights(table.column(weight), marks[weight]) if weight else None
         notes += found.notes
     elif any(map(_ends_in_a_word, numeric)):
-        # Any row that can be predicted is, since a company may be called Total.
+        # Totals are sought only if the last row cannot be parsed: a company may be called Total.
         table = rows.without_totals(table, marks, notes)
     X = pd.DataFrame(
         {
@@ -184,7 +193,9 @@ def with_columns(schema: Schema) -> Schema:
 def _picked(table: Table, schema: Schema, labelled: bool, notes: list[str]) -> list[Cells]:
     """The model's columns under their names in training, and then any target and weights."""
     described = with_columns(schema)
-    wanted = [column.name for column in described.features] + [schema.target] * labelled
+    wanted = [column.name for column in described.features]
+    if labelled:
+        wanted.append(schema.target)
     if table.header and (schema.header or set(wanted) <= set(table.names)):
         names = table.names
     else:
@@ -227,7 +238,7 @@ def _check_names(names: list[str]) -> None:
 
 
 def _useless(
-    table: Table, values: dict[str, Any], kept: set[str], y: np.ndarray
+    table: Table, values: dict[str, Values], kept: set[str], y: np.ndarray
 ) -> tuple[list[str], list[str]]:
     """The features to leave out, and notes that say why."""
     flat = {name: _is_constant(column) for name, column in values.items()}
@@ -241,7 +252,7 @@ def _useless(
 
     identifiers = [name for name in varying if name not in kept and names_rows(name)]
     if identifiers == varying:
-        # With nothing else to learn from, a count of the rows is the axis of a curve.
+        # If no other column is left, a row number is kept: it is the x of a curve.
         identifiers = [name for name in varying if isinstance(values[name], pd.Categorical)]
     if identifiers == varying:
         raise ValueError(
@@ -278,7 +289,7 @@ def _in_order(values: pd.Categorical, levels: Sequence[str]) -> pd.Categorical:
     return values.set_categories(list(dict.fromkeys(filter(None, map(level, levels)))), True)
 
 
-def _is_constant(values: Any) -> bool:
+def _is_constant(values: Values) -> bool:
     if isinstance(values, pd.Categorical):
         return not np.ptp(values.codes)
     return not any(np.fmax.reduce(part) > np.fmin.reduce(part) for part in (values[:100], values))
@@ -301,7 +312,10 @@ def _describe(X: pd.DataFrame, schema: Schema) -> list[str]:
 
 
 def _names_by_position(table: Table, schema: Schema, labelled: bool) -> list[str]:
-    """The training file's columns: all, all but the target or the weights, or those in use."""
+    """Names for a file without training's header, chosen by its number of columns.
+
+    It may have all of training's columns, all but the target or the weights, or only the features.
+    """
     described = with_columns(schema)
     everything = [column.name for column in described.columns]
     # After training on a matrix, nothing says which of one column too many is the target.

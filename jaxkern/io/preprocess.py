@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.tables.column_reader import ColumnReader, varies
+from jaxkern.tables.column_reader import ColumnReader, Numbers, varies
 from jaxkern.tables.frames import Frame
 from jaxkern.tables.names import listing, locate, quote
 from jaxkern.tables.schema import Schema
@@ -46,7 +47,7 @@ class Preprocessor(ColumnReader):
     def __init__(self, scale: bool = True) -> None:
         self.scale = scale
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: ArrayLike | None = None) -> Self:
         table, self.sparse_ = self._open_training(X), sparse.issparse(X)
         if self.sparse_:
             values = check_array(table, accept_sparse="csr")
@@ -92,7 +93,7 @@ class Preprocessor(ColumnReader):
         self.center_[numeric] = np.where(two_valued, low, scaler.mean_)
         self.factor_[numeric] = np.divide(1, spread, out=0 * spread, where=changes[numeric])
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any) -> Numbers:
         table = self._open(X, self)
         if self.sparse_:
             table = self._read(table).values if isinstance(table, Frame) else table
@@ -119,7 +120,7 @@ class Preprocessor(ColumnReader):
             notes += self._unknown_notes(column, ~np.isin(reading.values[:, j], seen))
         return notes
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """A number's column name, and `column=category` for a category."""
         check_is_fitted(self)
         names = []

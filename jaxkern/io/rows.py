@@ -1,4 +1,4 @@
-"""What a table's rows are to each other: a last row of totals, an order in time, and groups."""
+"""The roles of a table's rows: totals to skip, an order in time, groups and weights."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from jaxkern.tables.schema import Key
 from jaxkern.tables.time_order import find_time
 
 _TOTALS = ("total", "totals", "grand total", "sum")
-# A sum of rounded numbers is this near the rounded sum.
+# The relative tolerance between a printed total and the sum of the rounded numbers above it.
 _ROUNDED = 2e-3
 # Rows that may follow the totals, such as averages or a source.
 _FOOTER = 2
@@ -28,7 +28,7 @@ def without_totals(table: Table, marks: Mapping[str, str], notes: list[str]) -> 
     if not (found := _find_totals(table.columns, marks)):
         return table
     lines, unit = table.lines[found].tolist(), table.columns[0].unit.lower()
-    more = f", and {count(len(lines) - 1, 'row')} below it" * (len(lines) > 1)
+    more = f", and {count(len(lines) - 1, 'row')} below it" if len(lines) > 1 else ""
     notes.append(f"Skipped {unit} {lines[0]}, a row of totals{more}.")
     kept = np.delete(np.arange(len(table.lines)), found)
     return replace(table.take(kept), empty_lines=[*table.empty_lines, *lines])
@@ -73,12 +73,17 @@ def _find_totals(columns: Sequence[Cells], marks: Mapping[str, str]) -> list[int
 def _are_totals(
     columns: Sequence[Cells], marks: Mapping[str, str], row: int, agree: np.ndarray, telling: int
 ) -> bool:
-    """`agree` says which of the row's numbers are sums or means. Some are `telling` sums."""
+    """Whether a candidate row holds totals, judged by its label and its numbers.
+
+    Args:
+        agree: Which of the row's numbers equal their column's sum or mean.
+        telling: How many are sums too large or too precise to be so by chance.
+    """
     texts = [cells for cells in columns if cells.numbers is None]
     ends = [(c.name in marks, c.texts[c.codes[row]], c.counts[c.codes[row]]) for c in texts]
     for numeric, text, times in ends[:1]:
         if text.lower().rstrip(":") in _TOTALS and times == 1:
-            # A company called Total has no sums, and is not among numbers.
+            # It could be a company called Total, unless it has a sum or stands in a numeric column.
             return bool(agree.any() or numeric or not len(agree))
     # A row of data shares its categories with other rows.
     known = any(text and times > 1 for numeric, text, times in ends if not numeric)
@@ -94,6 +99,7 @@ def time_order(
     marks: Mapping[str, str],
     notes: list[str],
 ) -> Key | None:
+    """The column that `time` names, or if that is True any by which the rows are sorted."""
     if isinstance(time, str):
         return _given_time(table.column(time), marks.get(time, "."))
     others = [cells for cells in table.columns if cells.name != target]

@@ -1,4 +1,4 @@
-"""Which column is the target, which task it sets, and its values."""
+"""Which column is the target, which task it sets, its values, and the columns that leak it."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ from jaxkern.tables.numerals import is_number, parse_numbers
 from jaxkern.tables.schema import Schema, Task
 
 _FEW_CLASSES, _MANY_CLASSES = 20, 100
-# Fewer other values do not show where a target's range ends.
+# A code for missing values is sought only among more distinct targets than this.
 _FEWEST_VALUES = 5
 # The search for a linear leak: its most rows and columns, and the relative error of an exact fit.
 _LEAK_ROWS, _LEAK_COLUMNS, _EXACT = 2000, 200, 1e-7
@@ -126,7 +126,7 @@ def _infer_task(cells: Cells, mark: str) -> tuple[Task, str]:
 
 
 def _meanings(labels: Iterable[str], mark: str) -> list[str]:
-    """What is equal for the spellings of one label, such as 1, +1 and 1.000, but not 01."""
+    """A canonical spelling of each label: 1, +1 and 1.000 share one, but 01 does not."""
     zeros = re.compile(rf"([+-]?(?:0|[1-9]\d*))[{mark}]0*")
     return [category(whole[1] if (whole := zeros.fullmatch(text)) else text) for text in labels]
 
@@ -165,10 +165,10 @@ def _classes(cells: Cells, mark: str, notes: list[str]) -> Target:
 
 
 def _gap_codes(name: str, y: np.ndarray) -> list[str]:
-    """Notes on a least or greatest target that probably stands for a missing one.
+    """Notes on an extreme target, such as −999, that probably stands for a missing value.
 
-    Such a code is nines, or a negative whole number that recurs, and lies apart from the other
-    targets. A cap has values just below it, and zeros are real.
+    Such a code starts with two nines, or is a negative whole number that recurs, and it lies far
+    from the other targets. That rules out a capped value, which has neighbours.
     """
     values, counts = np.unique(y, return_counts=True)
     ends = [0, len(values) - 1] if len(values) > _FEWEST_VALUES else []
@@ -181,7 +181,8 @@ def _gap_codes(name: str, y: np.ndarray) -> list[str]:
     others, notes = np.delete(values, codes), []
     for k in codes:
         distances = np.sort(np.abs(others - values[k]))
-        # Below targets that are never negative, it need only be well beyond their lowest few.
+        # The gap must exceed the others' range, or only that of their lowest few if the code is
+        # the one negative value.
         reach = distances[:_FEWEST_VALUES] if values[k] < 0 <= others[0] else distances
         if distances[0] > np.ptp(reach):
             notes.append(
@@ -193,6 +194,7 @@ def _gap_codes(name: str, y: np.ndarray) -> list[str]:
 
 
 def _lost(cells: Cells, known: np.ndarray) -> list[str]:
+    """A sentence on the rows that have no target."""
     if known.all():
         return []
     rows, line = count(int((~known).sum()), "row"), cells.lines[np.argmin(known)]
@@ -200,6 +202,7 @@ def _lost(cells: Cells, known: np.ndarray) -> list[str]:
 
 
 def leak_notes(X: pd.DataFrame, y: np.ndarray, target: str, regression: bool) -> list[str]:
+    """A sentence on the columns that determine the target exactly, and so make scores useless."""
     names = _linear_terms(X, y) if regression else _copies(X, y)
     if not names:
         return []

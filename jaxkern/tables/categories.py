@@ -1,6 +1,7 @@
-"""Finding a frame's values among the categories of training, after pandas may have changed them.
+"""Categories: one spelling for each, and finding later values among those of training.
 
-`pandas.read_csv` makes 501 of the code 00501, and a missing value of the region NA.
+A frame's values may differ from its file's text: `pandas.read_csv` turns the code 00501 into 501,
+and the region NA into a missing value.
 """
 
 import collections
@@ -18,13 +19,15 @@ from jaxkern.tables.cells import BLANK, MISSING, TRUTHS, as_text, is_numeric
 from jaxkern.tables.names import fold, listing, quote
 from jaxkern.tables.numerals import is_number
 
+# A whole number as programs print it: 1, +1, 1.0, 1,00 or 1.0e+03.
 _WHOLE = re.compile(r"([+-]?(?:0|[1-9]\d*))(?:[.,]0{1,2})?|[+-]?\d\.\d+e[+-]\d\d", re.ASCII)
 # The words that pandas reads as missing values by default, and that can be categories here.
 _LOST = frozenset(["NA", "N/A", "n/a", "#NA", "#N/A N/A", "NULL", "null", "None"]) | {
     sign + word for sign in ("", "-") for word in ("NaN", "nan", "1.#IND", "1.#QNAN")
 }
+# A category of more than `_LONGEST` characters is cut to `_SHOWN` and a digest.
 _LONGEST, _SHOWN = 100, 40
-# A Boolean turns into 1 or 0, and back, with the type of its column.
+# "true" and "1" match each other, as do "false" and "0": the dtype decides which a frame has.
 _SAME_TRUTH = {word: str(int(number)) for word, number in TRUTHS.items()}
 _SAME_TRUTH |= {digit: word for word, digit in _SAME_TRUTH.items()}
 
@@ -42,12 +45,12 @@ def category(text: str) -> str:
 
 
 def level(text: str) -> str:
-    """A text's category. A missing value is "", so that it is declared in any subset of rows."""
+    """A text's category. A missing value is the category ""."""
     return "" if text in BLANK else category(text)
 
 
 def with_gaps_merged(values: pd.Categorical) -> pd.Categorical:
-    """Among categories that are numbers, such as codes, NA and its like are missing values."""
+    """If all other categories are numbers, such as codes, treat NA and its like as missing."""
     levels = list(values.categories)
     if not are_numerals(levels):
         return values
@@ -70,7 +73,7 @@ def case_twins(name: str, values: Iterable[str]) -> list[str]:
 
 
 def shortened(text: str) -> str:
-    """A category as a model keeps it. A long one only has to be recognised, so a digest ends it."""
+    """A category as a model stores it. A long one is cut short and ends in a digest."""
     if len(text) <= _LONGEST:
         return text
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

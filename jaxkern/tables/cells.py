@@ -1,6 +1,6 @@
 """A column as a file or a data frame has it, before anything is inferred."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import time, timedelta
 from decimal import Decimal
@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from jaxkern.tables.names import quote
 
-# What stands for no value in any column,
+# Texts that mean a missing value in any column.
 BLANK = frozenset(
     ["", "?", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "<NA>"]
 )
-# and what does so among numbers and dates only: as a label, NA may be North America.
+# Those that mean one among numbers and dates. As a category, NA may be North America.
 MISSING = BLANK | frozenset(
     ["NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None", "-", ".", r"\N"]
 )
@@ -25,21 +26,21 @@ TRUTHS = {"false": 0.0, "true": 1.0}
 
 @dataclass(frozen=True)
 class Cells:
-    """Row `i` holds `texts[codes[i]]`, so that each distinct text is parsed once.
+    """One column, factorized: row `i` holds `texts[codes[i]]`, so each text is parsed once.
 
     Attributes:
-        lines: Each row's place, in the `unit` that messages name.
-        written: Gives each row's value. It is called only if the text is needed.
+        lines: Each row's number in messages, where `unit` ("Line" or "Row") precedes it.
+        written: Returns the raw values. It is lazy, since a file may have to be read again.
         numbers: Each row's number or NaN, if a library has read them all. None of them is a code
             with a leading zero.
-        mark: The decimal mark with which it did so, if that could matter.
+        mark: The decimal mark with which `numbers` were read, or "" if none was involved.
         declared: Whether the source says that the column holds categories.
         weights: How many rows each one stands for, if not one.
     """
 
     name: str
     lines: np.ndarray
-    written: Callable[[], Any]
+    written: Callable[[], np.ndarray | ExtensionArray]
     numbers: np.ndarray | None = None
     mark: str = ""
     declared: bool = False
@@ -47,7 +48,13 @@ class Cells:
     weights: np.ndarray | None = None
 
     @classmethod
-    def of(cls, name: str, values: Any, lines: Any = None, unit: str = "Line") -> "Cells":
+    def of(
+        cls,
+        name: str,
+        values: pd.Series | np.ndarray | Sequence[str],
+        lines: np.ndarray | None = None,
+        unit: str = "Line",
+    ) -> "Cells":
         """A column of any type. Without `lines`, messages count its rows from 1."""
         column = values if isinstance(values, pd.Series) else pd.Series(values, dtype=object)
         if lines is None:
@@ -58,7 +65,7 @@ class Cells:
         written = column.to_numpy() if wrapped else column.array
         return cls(name, lines, lambda: written, _numbers(column), "", declared, unit)
 
-    def take(self, rows: Any) -> "Cells":
+    def take(self, rows: np.ndarray) -> "Cells":
         found = None if self.numbers is None else self.numbers[rows]
         return replace(
             self,
@@ -75,10 +82,10 @@ class Cells:
             # A list cannot be hashed, and True would count as 1.
             values = np.array(list(map(as_text, values)), dtype=object)
         codes, distinct = pd.factorize(values)
-        texts = [
-            *map(as_text, np.asarray(distinct, dtype=object)),
-            *[""] * (codes < 0).any().item(),
-        ]
+        texts = list(map(as_text, np.asarray(distinct, dtype=object)))
+        # A missing value has the code −1, and so gets the last text.
+        if (codes < 0).any():
+            texts.append("")
         merged, texts = pd.factorize(np.array(texts, dtype=object))
         return merged[codes], np.asarray(texts)
 
@@ -102,15 +109,17 @@ class Cells:
 
     @cached_property
     def counts(self) -> np.ndarray:
+        """The number of rows, or their weight, for each distinct text."""
         return np.bincount(self.codes, self.weights, len(self.texts))
 
     @cached_property
     def present(self) -> np.ndarray:
+        """Which of the distinct texts are not missing values."""
         return ~np.fromiter(map(MISSING.__contains__, self.texts), bool, len(self.texts))
 
     @cached_property
     def floats(self) -> np.ndarray | None:
-        """The distinct texts as numbers, if each is missing or written as in a program."""
+        """The distinct texts as numbers, if each is missing or Python's `float` reads it."""
         texts = np.where(self.present, self.texts, "nan")
         try:
             # Python would read the code 2024_01 as a number.
@@ -131,19 +140,19 @@ class Cells:
         return f"{self.unit} {self.lines[row]} has {quote(text)} in column {quote(self.name)}"
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """A value as a CSV file would hold it, without the spaces around it."""
     if isinstance(value, str):
         return value.strip()
     return "" if pd.api.types.is_scalar(value) and pd.isna(value) else str(value)
 
 
-def is_numeric(value: Any) -> bool:
+def is_numeric(value: object) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
 
 
 def quantity(value: Any) -> float | None:
-    """The number in a value that is no text, whatever the decimal mark.
+    """The number that a typed value stands for, or None for text and other objects.
 
     A duration is in days, and so is a time of day, from midnight.
     """

@@ -1,12 +1,14 @@
-"""Deciding in training what each column of a table holds, and reading later rows by that.
+"""The base of `TableEncoder` and `Preprocessor`: a table in memory as one number per cell.
 
-The decisions are final, and each cell is read by itself, so no row depends on its batch.
+Training decides what each column holds. Later cells are read by those decisions alone, so a row's
+values do not depend on the rows that come with it.
 """
 
+import abc
 import contextlib
 import functools
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -27,9 +29,12 @@ from jaxkern.tables.numerals import (
     is_number,
     marks_shown,
     parse_numbers,
-    unless_doubtful,
+    unambiguous_mark,
 )
-from jaxkern.tables.schema import Schema
+from jaxkern.tables.schema import Column, Schema
+from jaxkern.tables.weights import as_counts
+
+Numbers: TypeAlias = np.ndarray | sparse.csr_array
 
 _REMEDY = "Correct or empty it, or declare the column with astype('category')."
 _PLAIN_NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean")
@@ -52,24 +57,25 @@ class Reading(NamedTuple):
     categorical: dict[int, FrameColumn]
 
 
-class ColumnReader(TransformerMixin, BaseEstimator):
+class ColumnReader(TransformerMixin, BaseEstimator, abc.ABC):
     """Reads a table as one number per column. A subclass makes features of those.
 
     Attributes:
         names_: The columns' names, or None if they go by position.
-        categories_: Those of each column of categories. A missing value is "".
-        ordered_: The columns among those whose categories are listed by rank.
+        categories_: The categories of each categorical column, by name. A missing value is "".
+        ordered_: The categorical columns whose categories are listed by rank.
         dates_: The format and zone of each column of dates.
         marks_: The decimal mark of each column for which training's text showed one.
-        decimal_: That of any other column.
+        decimal_: The decimal mark of all other columns.
         from_file_: Whether the training rows were a file's text.
         ignored_: The positions of the columns that are not read.
     """
 
     n_features_in_: int
     ignored_: list[int]
-    # The number in the name of an array's first column, and whether an order of categories counts.
+    # Whether an array's first column is called x0 or x1.
     _first_number: ClassVar[int]
+    # Whether ordered categories keep their order, or are sorted like any others.
     _takes_ranks: ClassVar[bool]
 
     @property
@@ -83,19 +89,38 @@ class ColumnReader(TransformerMixin, BaseEstimator):
         return self.names_ or [f"x{j}" for j in range(start, start + self.n_features_in_)]
 
     def follow(self, schema: Schema) -> Self:
-        """Read a frame as the file was read that gave the training rows."""
+        """Take the date formats and decimal marks of the training file, for reading frames."""
         self.dates_ = {c.name: c.date_format for c in schema.features if c.kind == "date"}
         self.marks_ = {c.name: c.decimal for c in schema.features if c.decimal}
         self.decimal_, self.from_file_ = schema.decimal, True
         return self
+
+    def schema_columns(self) -> list[Column]:
+        """How to read the named columns from a file. It is the converse of `follow`."""
+        ignored = set(self.ignored_)
+
+        def column(position: int, name: str) -> Column:
+            if position in ignored:
+                return Column(name, "unused")
+            if name in self.marks_:
+                return Column(name, "number", decimal=self.marks_[name])
+            if name in self.dates_:
+                return Column(name, "date", self.dates_[name])
+            return Column(name, "category" if name in self.categories_ else "number")
+
+        return [column(position, name) for position, name in enumerate(self.names_ or [])]
+
+    @abc.abstractmethod
+    def notes(self, X: Any) -> list[str]:
+        """Sentences on the missing values and the new categories in `X`."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _open_training(self, X: Any) -> Any:
-        """Forget an earlier fit, and learn the columns' names. Gives a `Frame` or a matrix."""
+    def _open_training(self, X: Any) -> Frame | Numbers:
+        """Forget an earlier fit, and learn the columns' names."""
         table = as_table(X, infer=True)
         self.names_: list[str] | None = None
         self.categories_: dict[str, list[str]] = {}
@@ -112,13 +137,12 @@ class ColumnReader(TransformerMixin, BaseEstimator):
                 self.feature_names_in_ = np.array(self.names_, dtype=object)
         return table
 
-    def _fit_columns(self, table: Any, weights: np.ndarray | None = None) -> np.ndarray:
+    def _fit_columns(self, table: Frame | Numbers, weights: np.ndarray | None = None) -> np.ndarray:
         """Decide what each column holds by the rows that have weight, and give their values."""
-        rows: Any = slice(None) if weights is None else weights > 0
+        rows: slice | np.ndarray = slice(None) if weights is None else weights > 0
         if not isinstance(table, Frame):
             return _dense(table)[rows]
-        # No row counts for less than one, as the rules for text presume.
-        counts = None if weights is None else weights[rows] / min(weights[rows].min(), 1)
+        counts = None if weights is None else as_counts(weights[rows])
         columns = [table.column(j, name).take(rows) for j, name in enumerate(self.columns_)]
         numerals = []
         for j, column in enumerate(columns):
@@ -132,7 +156,10 @@ class ColumnReader(TransformerMixin, BaseEstimator):
         return np.column_stack([self._read_column(column, _REMEDY) for column in columns])
 
     def _fit_kind(
-        self, column: FrameColumn, declared: tuple[list[Any], bool] | None, counts: Any
+        self,
+        column: FrameColumn,
+        declared: tuple[list[Any], bool] | None,
+        counts: np.ndarray | None,
     ) -> Cells | None:
         """Record a column of categories or dates. If it is numbers as text, give its cells."""
         name, kind = column.name, column.values.dtype.kind
@@ -151,14 +178,16 @@ class ColumnReader(TransformerMixin, BaseEstimator):
         if found == "date":
             pattern, zone = dates.split_format(dates.parse_dates(cells, _REMEDY)[1])
             self.dates_[name] = dates.join_format(pattern, zone or dates.NAIVE)
-        # Text such as 4G or 5 kg, of which a file's reader would be suspicious, is a category.
+        # In a file, a column of text such as 4G or 5 kg is refused. In a frame it holds categories.
         elif found == "number" and cells.mostly(cells.where(is_number)):
             return cells
         else:
             self._fit_levels(name, cells.texts, ordered=False)
         return None
 
-    def _fit_levels(self, name: str, texts: Any, ordered: bool, declared: bool = False) -> None:
+    def _fit_levels(
+        self, name: str, texts: Iterable[str], ordered: bool, declared: bool = False
+    ) -> None:
         levels = list(dict.fromkeys(shortened(level(text)) for text in texts))
         if not declared and are_numerals(levels):
             levels = list(dict.fromkeys("" if text in MISSING else text for text in levels))
@@ -168,7 +197,7 @@ class ColumnReader(TransformerMixin, BaseEstimator):
             levels.sort()
         self.categories_[name] = levels
 
-    def _open(self, X: Any, estimator: Any) -> Any:
+    def _open(self, X: Any, estimator: BaseEstimator) -> Frame | Numbers:
         """Later rows as a `Frame` or a matrix. An error names the `estimator`."""
         check_is_fitted(self)
         X = self._with_training_keys(X) if self.named_ and is_records(X) else X
@@ -181,7 +210,7 @@ class ColumnReader(TransformerMixin, BaseEstimator):
         return table
 
     def _with_training_keys(self, records: Sequence[Mapping[Any, Any]]) -> list[dict[str, Any]]:
-        """Each dict as it would be read alone. It may lack a key in which training had gaps."""
+        """The dicts under training's names. One may lack a key that had gaps in training."""
         names = self.columns_
         ignored = {names[j] for j in self.ignored_}
         used, optional = [name for name in names if name not in ignored], self._had_gaps()
@@ -205,10 +234,10 @@ class ColumnReader(TransformerMixin, BaseEstimator):
     def _had_gaps(self) -> set[str]:
         return {name for name, levels in self.categories_.items() if "" in levels}
 
-    def _goes_by_name(self, table: Any) -> bool:
+    def _goes_by_name(self, table: Frame | Numbers) -> bool:
         return self.named_ and isinstance(table, Frame) and table.named
 
-    def _read(self, table: Any) -> Reading:
+    def _read(self, table: Frame | Numbers) -> Reading:
         if not isinstance(table, Frame) and not self.categories_:
             values = _dense(table)
             if self.ignored_:
@@ -216,7 +245,7 @@ class ColumnReader(TransformerMixin, BaseEstimator):
                 values[:, self.ignored_] = np.nan
             return Reading(values, {})
         if not isinstance(table, Frame):
-            table = Frame(table.toarray() if sparse.issparse(table) else table)
+            table = Frame(table if isinstance(table, np.ndarray) else table.toarray())
         names, ignored = self.columns_, set(self.ignored_)
         places = used = [j for j in range(len(names)) if j not in ignored]
         if self._goes_by_name(table):
@@ -253,12 +282,12 @@ class ColumnReader(TransformerMixin, BaseEstimator):
             return numbers
         mark = self.marks_.get(name, self.decimal_)
         if name not in self.marks_ and mark == "." and not self.from_file_:
-            unless_doubtful(cells, mark, "Give it as a number, or without the comma.")
+            unambiguous_mark(cells, mark, "Give it as a number, or without the comma.")
         numbers[written] = parse_numbers(cells, mark, remedy)
         return numbers
 
     def _require_commas_read(self, columns: list[FrameColumn]) -> None:
-        """Beside text with decimal commas, pandas has taken the thousand 1.200 for a fraction."""
+        """Refuse floats beside text with decimal commas: pandas may have read 1.200 as 1.2."""
         numeric = [c for c in columns if c.name not in self.categories_ | self.dates_]
         if not any("," in marks_shown(c.cells()) for c in numeric if c.values.dtype == object):
             return
@@ -270,7 +299,7 @@ class ColumnReader(TransformerMixin, BaseEstimator):
                 )
 
     def _filled_notes(self, reading: Reading, expected: Collection[int] = ()) -> list[str]:
-        """A sentence on the missing numbers, but for the columns in which they are `expected`."""
+        """A sentence on the missing numbers, except in the columns at the `expected` positions."""
         missing = np.isnan(reading.values).sum(axis=0)
         missing[[*self.ignored_, *expected]] = 0
         if not missing.any():
@@ -294,11 +323,11 @@ class ColumnReader(TransformerMixin, BaseEstimator):
 
 
 def varies(values: np.ndarray) -> np.ndarray:
-    """Which columns have two different numbers."""
+    """Which columns hold at least two different numbers, NaN aside."""
     return np.fmax.reduce(values) > np.fmin.reduce(values)
 
 
-def as_table(X: Any, infer: bool, has_categories: bool = False) -> Any:
+def as_table(X: Any, infer: bool, has_categories: bool = False) -> Frame | Numbers:
     """A matrix of numbers as it is, and any other table as a `Frame`."""
     if isinstance(X, Frame):
         return X
@@ -315,8 +344,8 @@ def as_table(X: Any, infer: bool, has_categories: bool = False) -> Any:
     return Frame(X, infer)
 
 
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix, float)
+def _dense(matrix: Numbers) -> np.ndarray:
+    return np.asarray(matrix, float) if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _as_days(column: FrameColumn, zone: str) -> np.ndarray:
@@ -336,7 +365,7 @@ def _are_plain_numbers(objects: np.ndarray) -> bool:
 
 
 def _typed_numbers(values: np.ndarray) -> np.ndarray:
-    """The objects that are numbers, durations or truths, with NaN for any other."""
+    """The objects that are numbers, durations or Booleans, as floats. Any other is NaN."""
     if _are_plain_numbers(values):
         with contextlib.suppress(OverflowError):
             return values.astype(float)

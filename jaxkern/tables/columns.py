@@ -1,7 +1,11 @@
-"""What a column holds, and its values. A file and a data frame follow the same rules."""
+"""Whether a column holds numbers, dates or categories, by one rule for files and frames.
+
+Each kind has its module: `numerals`, `dates` and `categories`. A new type whose cells each stand
+for one number, such as money or an IP address, needs only a case in `numerals.read_number`.
+"""
 
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,8 +16,11 @@ from jaxkern.tables.dates import as_dates, holds_dates, parse_dates
 from jaxkern.tables.numerals import is_number, parse_numbers, resembles_number
 from jaxkern.tables.schema import Column, Kind, Schema
 
+# A parsed column: floats for numbers and for dates (in days), or else categories.
+Values: TypeAlias = np.ndarray | pd.Categorical
+
 _FEW_LEVELS = 12
-# A float holds this many.
+# The decimal digits that a float64 holds exactly.
 _EXACT_DIGITS = 15
 
 
@@ -32,7 +39,7 @@ def holds_numbers(cells: Cells) -> bool:
         return True
     if not cells.mostly(cells.where(resembles_number)):
         return False
-    # Levels such as 1, 2, 3+ or 1st, 2nd are few and recur. A slip of the keyboard is rare.
+    # Levels such as 1, 2, 3+ or 1st, 2nd are few and recur. A typing error does not recur.
     n_rows = cells.counts.sum()
     recurring = cells.counts[words].sum() >= max(2, n_rows / 20)
     few = cells.present.sum() <= min(_FEW_LEVELS, n_rows / 2)
@@ -40,7 +47,7 @@ def holds_numbers(cells: Cells) -> bool:
 
 
 def holds_codes(cells: Cells) -> bool:
-    """Whether a column is digits that may start with a zero, or that floats would run together."""
+    """Whether digits are codes: they have leading zeros, or are too long for floats to separate."""
     if cells.numbers is not None:
         return False
     texts = cells.texts[cells.present]
@@ -63,15 +70,15 @@ def infer_kind(cells: Cells) -> Kind:
 
 
 def _is_flag(cells: Cells) -> bool:
-    """One number among gaps is a tick. The median would fill them and erase it."""
+    """Whether it has one number and gaps, like a tick box. Imputing would make it constant."""
     if cells.numbers is None:
         return len(set(map(category, cells.texts[cells.present]))) == 1 and not cells.present.all()
     gaps = np.isnan(cells.numbers)
     return bool(gaps.any() and np.ptp(cells.numbers[~gaps]) == 0)
 
 
-def parse(cells: Cells, column: Column, mark: str, remedy: str) -> tuple[Any, Column]:
-    """A column's values as its kind, and the column with the format that its dates have."""
+def parse(cells: Cells, column: Column, mark: str, remedy: str) -> tuple[Values, Column]:
+    """A column's values as its kind, and its description with any date format filled in."""
     if column.kind == "number":
         if _holds_truths(cells):
             truths = np.array([TRUTHS.get(text.lower(), np.nan) for text in cells.texts])
@@ -88,8 +95,8 @@ def _holds_truths(cells: Cells) -> bool:
     return cells.numbers is None and all(t.lower() in TRUTHS for t in cells.texts[cells.present])
 
 
-def with_dates(X: Any, schema: Schema) -> Any:
-    """A file's rows with their days as dates again, in which an encoder can see the calendar."""
+def with_dates(X: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """A file's rows with each date as a datetime again, so that an encoder adds its parts."""
     dates = {
         column.name: as_dates(X[column.name].to_numpy(), column.date_format)
         for column in schema.features

@@ -1,4 +1,4 @@
-"""Dates as numbers: days since 1970-01-01, in UTC where they have a zone.
+"""Dates as days since 1970-01-01 (in UTC where they have a zone), and their calendar parts.
 
 A column's format is a pattern for `strptime`, or `ISO8601`. Its zone follows in brackets, as in
 RFC 9557: `ISO8601[Asia/Tokyo]`. A time without an offset is in that zone, or else in UTC.
@@ -17,7 +17,7 @@ import pandas as pd
 from jaxkern.tables.cells import Cells
 
 ISO = "ISO8601"
-# In place of a zone, for a clock whose zone nobody stated. No offset can be converted to it.
+# The "zone" of times that had none in training. A later time with a non-zero offset is refused.
 NAIVE = "naive"
 
 _DATE = re.compile(
@@ -50,6 +50,7 @@ _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 _PATTERNS = [*(day + time for day in _DAYS for time in _TIMES), *_MONTHS]
 _OFFSET = re.compile(r"(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?|Z|UTC|GMT")
 _WITH_OFFSET = re.compile(rf"(.*:\d\d(?:\.\d+)?(?: [AP]M)?) ?({_OFFSET.pattern})")
+# A year before 1700 or after 2199, which pandas may not hold.
 _FAR_YEAR = re.compile(r"(?<![\d.])(?!1[7-9]|2[01])\d{4}|^\d\d?\.\d\d?\.(?!1[7-9]|2[01])\d{4}")
 _ONES = str.maketrans("0123456789", "1" * 10)
 _EPOCH, _DAY = np.datetime64(0, "us"), np.timedelta64(1, "D")
@@ -118,7 +119,7 @@ def as_dates(days: np.ndarray, form: str) -> pd.arrays.DatetimeArray:
 
 
 def local_times(days: np.ndarray, form: str) -> np.ndarray:
-    """What a clock in the zone of a format shows on these days."""
+    """These days as wall-clock times in the zone of a format."""
     # Days in floats can miss midnight by some microseconds.
     moments = _moments(days, "ms")
     return to_local(moments, split_format(form)[1])
@@ -132,7 +133,7 @@ def to_local(moments: np.ndarray, zone: str) -> np.ndarray:
 
 
 def to_utc(clock: np.ndarray, zone: str) -> np.ndarray:
-    """A time that a change of the clocks repeats is the first, and one that it skips the next."""
+    """Wall-clock times in UTC. An ambiguous one is in summer time, and a skipped one moves on."""
     if not (info := _tzinfo(zone)):
         return clock
     near, summer = _within_range(clock), np.ones(len(clock), bool)
@@ -185,7 +186,10 @@ def _without_offsets(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _zone_of(offsets: np.ndarray) -> str:
-    """The zone of a column with these offsets. That of summer time keeps each midnight's day."""
+    """The zone of a column with these offsets, or UTC if they span more than an hour.
+
+    Of a winter and a summer offset it is the larger, so that each midnight stays on its own day.
+    """
     if not len(offsets):
         return ""
     one_zone = np.ptp(offsets) <= np.timedelta64(1, "h") and abs(offsets.max()) < _DAY
@@ -265,9 +269,10 @@ def _require_one_order(cells: Cells, differs: np.ndarray, alternative: str) -> N
 
 
 class Part(NamedTuple):
-    """A feature of local times, and what training's dates must be like for it to have a meaning.
+    """A calendar feature, such as the weekday, and the training dates that it needs.
 
     Attributes:
+        of: Computes the feature from local times.
         span: The fewest days from the first date to the last. In fewer, a cycle is only a trend.
         step: Some two dates must be fewer days apart. Monthly dates fall on weekdays by accident.
     """
@@ -293,9 +298,11 @@ def _share_of_year(times: np.ndarray) -> np.ndarray:
     return (times.astype("M8[D]") - start) / (end - start)
 
 
-def _on_circle(wave: np.ufunc, share: Callable[[np.ndarray], np.ndarray]) -> Callable:
+def _on_circle(
+    wave: np.ufunc, share: Callable[[np.ndarray], np.ndarray]
+) -> Callable[[np.ndarray], np.ndarray]:
     """One coordinate of a cycle. A missing date lies at the centre."""
-    # Unrounded, the sines of midnight and noon would differ, and pass for a feature.
+    # Rounding makes sin(0) equal sin(π), so that a constant feature is seen to be constant.
     return lambda times: np.nan_to_num(wave(2 * np.pi * share(times))).round(12)
 
 

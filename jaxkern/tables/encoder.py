@@ -6,21 +6,29 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils import check_array
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.kernels.sparse_input import canonical, is_wide
 from jaxkern.tables import identifiers
-from jaxkern.tables.column_reader import ColumnReader, Reading, UnknownCategoryWarning, varies
+from jaxkern.tables.column_reader import (
+    ColumnReader,
+    Numbers,
+    Reading,
+    UnknownCategoryWarning,
+    varies,
+)
 from jaxkern.tables.dates import PARTS, local_times, meaningful_parts
 from jaxkern.tables.names import listing, locate, quote
+from jaxkern.tables.weights import checked_weights, merge_copies
 
-# Beyond it, squares overflow.
+# The square of a larger value may overflow.
 _LARGEST = 1e150
 # A small table keeps this many categories of a column, even if each occurs once.
 _FEW = 20
-# Longer text is no name of a category.
+# Text of more characters is taken for free text, not for the name of a category.
 _LONGEST_NAME = 40
 
 
@@ -45,7 +53,7 @@ class TableEncoder(ColumnReader):
         categorical_: The positions of the features that hold codes.
         flagged_: The positions of the columns that have a flag.
         date_parts_: The column's position and the name of each feature of a date.
-        free_text_: The columns with many texts that occur once. A new one there is no surprise.
+        free_text_: The columns with many texts that occur once. A new one gives no warning.
         summary_: Each column's least, median and greatest value.
         sparse_: Whether the features are sparse.
         fit_notes_: Sentences on row numbers and free text, which a user may have meant otherwise.
@@ -62,7 +70,9 @@ class TableEncoder(ColumnReader):
     def __init__(self, keep: Sequence[str] | bool = False) -> None:
         self.keep = keep
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Decide how each column is read.
 
         Args:
@@ -72,33 +82,45 @@ class TableEncoder(ColumnReader):
         self.fit_features(X, y, sample_weight)
         return self
 
-    def fit_features(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """`fit`, which gives the features as a matrix. A row without weight is not read."""
+    def fit_transform(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Numbers:
+        """`fit` and `transform`. The table is read once, unless some rows have no weight."""
+        features = self.fit_features(X, y, sample_weight)
+        all_read = checked_weights(sample_weight, features.shape[0]).all()
+        return features if all_read else self.features_for(self, X)
+
+    def fit_features(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Numbers:
+        """Fit, and return the features as a matrix, whatever `set_output` says.
+
+        A dense row of weight zero is not read. It gets the features of another row.
+        """
         table = self._open_training(X)
-        weights = _checked_weights(sample_weight, table.shape[0])
+        weights = checked_weights(sample_weight, table.shape[0])
         self.flagged_ = np.zeros(0, int)
         self.date_parts_: list[tuple[int, str]] = []
         self.free_text_: list[str] = []
         self.fit_notes_: list[str] = []
         self.sparse_ = is_wide(table, weights)
         if self.sparse_:
-            self._fit_sparse(canonical(table[weights > 0]))
+            self._fit_sparse(canonical(sparse.csr_array(table)[weights > 0]))
             features = self.features_for(self, table)
         else:
             values, present = self._fit_columns(table, weights), weights > 0
-            y = _as_targets(y, len(weights))
-            values = self._fit_dense(values, None if y is None else y[present], weights[present])
+            values = self._fit_dense(values, _as_targets(y, present), weights[present])
             features = self._features(values)[np.cumsum(present) - 1]
         for j in np.flatnonzero(np.abs(self.summary_).max(axis=0) > _LARGEST):
             name = quote(self.columns_[j])
             raise ValueError(f"Column {name} is too large. Correct its extremes.")
         return features
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Any) -> Numbers:
         return self.features_for(self, X)
 
-    def features_for(self, estimator: Any, X: Any) -> Any:
-        """`transform`, on behalf of the estimator that an error names, and always as a matrix."""
+    def features_for(self, estimator: BaseEstimator, X: Any) -> Numbers:
+        """`transform`, always to a matrix. An error in the number of columns names `estimator`."""
         table = self._open(X, estimator)
         if self.sparse_:
             least, _, greatest = self.summary_
@@ -131,14 +153,14 @@ class TableEncoder(ColumnReader):
         return (*columns, *(j for j, (_, part) in parts if PARTS[part].categorical))
 
     def notes(self, X: Any) -> list[str]:
-        """Sentences on the gaps and the categories in `X` of which training had none."""
+        """Sentences on new categories in `X`, and on gaps in columns that had none in training."""
         table = self._open(X, self)
         if self.sparse_:
             return []
         reading = self._read(table)
         return self._filled_notes(reading, self.flagged_) + self._new_categories(reading)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The columns' names, and then such as `age (missing)` and `day (weekday)`."""
         derived, names = self._derived(), self.columns_
         return np.array(names + [f"{names[j]} ({what})" for j, what in derived], dtype=object)
@@ -164,12 +186,12 @@ class TableEncoder(ColumnReader):
     def _fit_dense(
         self, values: np.ndarray, y: np.ndarray | None, weights: np.ndarray
     ) -> np.ndarray:
-        """Gives the values as they will be read from now on."""
+        """Choose the columns, categories and date parts. Return `values` in the new codes."""
         values, names = self._with_ranks(values), self.columns_
         gaps = np.isnan(values)
         partly = gaps.any(axis=0) & ~gaps.all(axis=0)
         used = varies(values) | partly
-        rows, copies = identifiers.distinct_rows(values, y, weights)
+        rows, copies = merge_copies(values, y, weights)
         used[self._row_numbers(values[rows], None if y is None else y[rows], copies, used)] = False
         is_only, mostly_once = used.sum() == 1, []
         for j in np.flatnonzero(used).tolist():
@@ -211,7 +233,7 @@ class TableEncoder(ColumnReader):
             if not (j in kept or names[j] in self.categories_ or names[j] in self.dates_)
             and identifiers.numbers_rows(names[j], values[:, j], y, copies, first=j == 0)
         ]
-        # With nothing else to learn from, a count of the rows is the axis of a curve.
+        # If no other column is left, the row number is kept: it is the x of a curve.
         if len(found) in (0, used.sum()):
             return []
         self.fit_notes_.append(
@@ -223,7 +245,7 @@ class TableEncoder(ColumnReader):
     def _fit_codes(
         self, name: str, codes: np.ndarray, copies: np.ndarray, is_only: bool
     ) -> tuple[np.ndarray, bool]:
-        """Keep the categories that these distinct rows need.
+        """Drop a column's unused categories, and in free text also those that occur once.
 
         Returns:
             Each old code's new one, and whether the column is mostly text that occurs once.
@@ -234,7 +256,8 @@ class TableEncoder(ColumnReader):
         present = codes != (levels.index("") if "" in levels else -1)
         if present.any() and identifiers.mostly_once(codes[present], copies[present]):
             many = kept.sum() > _FEW
-            # Without another column, a category whose rows agree looks like one that occurs once.
+            # In a table of one column, a category's rows with equal targets were merged as copies,
+            # so it seems to occur once. Short names are therefore kept.
             if many and not (is_only and max(map(len, levels)) <= _LONGEST_NAME):
                 kept, is_text = counts > 1, True
             else:
@@ -245,7 +268,7 @@ class TableEncoder(ColumnReader):
         return np.where(kept, np.cumsum(kept) - 1, -1), is_text
 
     def _with_ranks(self, values: np.ndarray) -> np.ndarray:
-        """The values, with NaN where an ordered category is missing or new."""
+        """`values`, changed in place: an ordered category is its rank, or NaN if missing or new."""
         for name in self.ordered_:
             j, levels = self.columns_.index(name), self.categories_[name]
             listed = np.array([*map(bool, levels), False])
@@ -261,23 +284,11 @@ class TableEncoder(ColumnReader):
         ]
 
 
-def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
-    if sample_weight is None:
-        return np.ones(n_rows)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (n_rows,) or weights.min() < 0 or not weights.any():
-        raise ValueError(
-            f"sample_weight needs a weight for each of the {n_rows} rows. None may be negative, "
-            "and not all zero."
-        )
-    return weights
-
-
-def _as_targets(y: Any, n_rows: int) -> np.ndarray | None:
-    """A regression's floats or the numbers of classes. Several targets count as none."""
-    if y is None or (y := np.asarray(y)).shape != (n_rows,):
+def _as_targets(y: ArrayLike | None, rows: np.ndarray) -> np.ndarray | None:
+    """A regression's floats or class numbers, for the masked `rows`. None for several targets."""
+    if y is None or (given := np.asarray(y)).shape != rows.shape:
         return None
-    return y if y.dtype.kind == "f" else pd.factorize(y)[0]
+    return (given if given.dtype.kind == "f" else pd.factorize(given)[0])[rows]
 
 
 def _summary(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
@@ -287,6 +298,6 @@ def _summary(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, flo
     if not len(distinct):
         return 0, 0, 0
     below = np.cumsum(np.bincount(which, weights[finite]))
-    # Where exactly half the weight lies below, rounding must not choose the side.
+    # If exactly half the weight lies below a value, up to rounding, average it with the next.
     middle = distinct[np.searchsorted(below, below[-1] * np.array([0.5 - 1e-12, 0.5 + 1e-12]))]
     return distinct[0], (middle / 2).sum(), distinct[-1]

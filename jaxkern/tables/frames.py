@@ -12,7 +12,8 @@ from sklearn.utils import check_array
 from jaxkern.tables.cells import Cells
 from jaxkern.tables.dates import is_zone
 
-# NumPy lacks these types. Its array of an Arrow dictionary even has a category in place of a null.
+# Types that are read as Python objects. NumPy lacks them, and converting an Arrow dictionary to
+# NumPy replaces its nulls by a category.
 _OBJECTS = (nw.String, nw.Categorical, nw.Enum, nw.Int128, nw.UInt128)
 
 
@@ -23,7 +24,7 @@ class FrameColumn:
     Attributes:
         values: Numbers, Booleans, `datetime64`, `timedelta64` or objects.
         rows: Each value's position in the frame.
-        zone: That of dates which have one. Their values are then in UTC.
+        zone: The time zone of a column of dates, if it has one. The values are then in UTC.
     """
 
     name: str
@@ -31,23 +32,20 @@ class FrameColumn:
     rows: np.ndarray
     zone: str = ""
 
-    def take(self, chosen: np.ndarray) -> "FrameColumn":
+    def take(self, chosen: np.ndarray | slice) -> "FrameColumn":
         return replace(self, values=self.values[chosen], rows=self.rows[chosen])
 
     def objects(self) -> np.ndarray:
         """The values, with dates and durations as the objects that print them."""
-        return pd.Series(self.values).to_numpy(object) if self.is_temporal else self.values
+        temporal = self.values.dtype.kind in "mM"
+        return pd.Series(self.values).to_numpy(object) if temporal else self.values
 
     def cells(self, weights: np.ndarray | None = None) -> Cells:
         return replace(Cells.of(self.name, self.objects(), self.rows + 1, "Row"), weights=weights)
 
-    @property
-    def is_temporal(self) -> bool:
-        return self.values.dtype.kind in "mM"
-
 
 class Frame:
-    """A data frame, a list of dicts, or without names an array or a list of rows.
+    """One view of a data frame or a list of dicts (`named`), or of an array or a list of rows.
 
     Args:
         infer: Whether a column of Python objects takes the type that they share. Only training may

@@ -1,15 +1,16 @@
-"""The columns of a frame that only tell its rows apart: row numbers and free text.
+"""Columns that only tell rows apart: row numbers, identifiers and free text.
 
-These rules look at the distinct rows, so that copies of rows and weights do not change them.
+Files use `is_identifier`. Frames use the stricter `numbers_rows`, and `mostly_once`, on their
+distinct rows, so that neither copies nor weights change the result.
 """
 
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxkern.tables.cells import Cells
+from jaxkern.tables.columns import Values
 from jaxkern.tables.names import names_an_index
 from jaxkern.tables.numerals import are_whole
 from jaxkern.tables.time_order import find_time
@@ -21,17 +22,8 @@ _COUNTER_NAME = re.compile(
 # In fewer rows, distinct whole numbers can be in order or close together by chance.
 _FEWEST_ROWS = 20
 
-# So many copies of every row are the replicates of an experiment, and not a table given again.
+# If every row has this many copies, they are an experiment's replicates, not duplicated data.
 _REPLICATES = 4
-
-
-def distinct_rows(
-    values: np.ndarray, y: np.ndarray | None, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct row first occurs, in order, and the weight of all its copies."""
-    table = pd.DataFrame(values if y is None else np.column_stack([values, y]))
-    copy_of = pd.factorize(pd.util.hash_pandas_object(table + 0.0, index=False).to_numpy())[0]
-    return np.unique(copy_of, return_index=True)[1], np.bincount(copy_of, weights)
 
 
 def mostly_once(codes: np.ndarray, weights: np.ndarray) -> bool:
@@ -80,29 +72,37 @@ def _is_time(name: str, values: np.ndarray) -> bool:
 
 
 def _is_smooth(y: np.ndarray) -> bool:
-    """Whether rising targets are a curve. The steps of a sorted sample vary by their own size."""
+    """Whether sorted targets lie on a smooth curve, with small second differences.
+
+    In a sorted random sample, the second differences are about as large as the first.
+    """
     return bool(np.median(np.abs(np.diff(y, 2))) < np.median(np.abs(np.diff(y))) / 2)
 
 
 def is_identifier(
-    name: str, values: Any, y: np.ndarray, first: bool = False, unnamed: bool = False
+    name: str, values: Values, y: np.ndarray, first: bool = False, unnamed: bool = False
 ) -> bool:
     """Whether a column names or numbers rows.
 
     Args:
-        first, unnamed: Whether it is the file's first, and whether its cell in the header is empty.
+        first: Whether it is the file's first column.
+        unnamed: Whether its cell in the header is empty.
     """
-    text = isinstance(values, pd.Categorical)
-    if not text and not are_whole(values):
-        return False
-    known = values != "" if text else ~np.isnan(values)
-    present, named = values.codes[known] if text else values[known], unnamed or names_an_index(name)
+    named = unnamed or names_an_index(name)
+    if isinstance(values, np.ndarray):
+        if not are_whole(values):
+            return False
+        text, known = False, ~np.isnan(values)
+        present = values[known]
+    else:
+        text, known = True, values != ""
+        present = values.codes[known]
     if not (text or named):
-        return _could_count(present) and _numbers_rows(name, present, y[known], first)
+        return _could_count(present) and _is_counter(name, present, y[known], first)
     counts = np.unique(present, return_counts=True)[1]
     if unnamed and not text and len(counts) >= _FEWEST_ROWS:
         return True
-    # A table that is given twice over repeats its identifiers.
+    # If the whole table is duplicated, each identifier repeats equally often.
     size = len(present) / (np.gcd.reduce(counts) if named and counts.max() <= 3 else 1)
     return len(counts) == len(present) >= 5 or len(counts) > max(_FEWEST_ROWS, size / 2)
 
@@ -117,8 +117,8 @@ def _could_count(values: np.ndarray) -> bool:
     return bool(abs(np.sign(steps).mean()) > 0.8 or spaced or np.median(gaps) <= 2)
 
 
-def _numbers_rows(name: str, values: np.ndarray, y: np.ndarray, first: bool) -> bool:
-    """Whether whole numbers count the rows. A measurement that sorts them looks similar."""
+def _is_counter(name: str, values: np.ndarray, y: np.ndarray, first: bool) -> bool:
+    """Whether whole numbers count the rows, and are not a measurement by which they are sorted."""
     distinct, places, which, counts = np.unique_all(values)
     if y.dtype == object and is_sorted(y) and ((np.diff(values) == 1) == (y[1:] == y[:-1])).all():
         return True

@@ -56,6 +56,7 @@ def quote(text: str) -> str:
 
 
 def listing(texts: Iterable[str], most: int = 8) -> str:
+    """The first few texts, quoted and separated by commas."""
     texts = list(texts)
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(map(quote, texts[:most])) + rest
@@ -66,4 +67,5 @@ def count(number: int, noun: str) -> str:
 
 
 def names_an_index(name: str) -> bool:
+    """Whether it is a name such as id, customer_id, index or Unnamed: 0."""
     return bool(_INDEX_NAME.search(name))

@@ -1,7 +1,11 @@
-"""Numbers as people write them: either decimal mark, and digits in groups."""
+"""Numbers as people write them: either decimal mark, and digits in groups.
+
+`read_number` is the one definition of which texts are numbers, for files and frames alike.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +16,7 @@ _OTHER = {".": ",", ",": "."}
 _NUMBER = {
     mark: re.compile(
         rf"[+−-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACES}]\d{{3}})+)(?:[{mark}]\d*)?"
-        rf"|[{mark}]\d+)(?:[eE][+−-]?\d+)?|[+−-]?(?i:inf|infinity)"
+        rf"|[{mark}]\d+)(?:[eE][+−-]?\d+)?|[+−-]?(?ai:inf|infinity)"
     )
     for mark, other in _OTHER.items()
 }
@@ -20,6 +24,7 @@ _PLAIN = {
     mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(other + _SPACES))
     for mark, other in _OTHER.items()
 }
+# A number such as 1.234 or 1,234, whose mark may separate decimals or thousands.
 _EITHER = re.compile(r"[+−-]?[1-9]\d{0,2}[.,]\d{3}")
 # A number with a unit, a currency, a bound or an accountant's sign.
 _DECORATED = re.compile(
@@ -28,17 +33,28 @@ _DECORATED = re.compile(
 )
 
 
+def read_number(text: str, mark: str) -> float | None:
+    """The number that a text stands for under this decimal mark, or None.
+
+    A notation that is added here, such as money or an IP address, makes columns of numbers.
+    """
+    if _NUMBER[mark].fullmatch(text):
+        return float(text.translate(_PLAIN[mark]))
+    return None
+
+
 def is_number(text: str) -> bool:
-    return any(pattern.fullmatch(text) for pattern in _NUMBER.values())
+    return read_number(text, ".") is not None or read_number(text, ",") is not None
 
 
 def resembles_number(text: str) -> bool:
+    """Whether it is a number, perhaps with a unit or a currency, as in 5 kg or $12."""
     match = _DECORATED.fullmatch(text) if len(text) < 60 else None
     return is_number(text) or bool(match and is_number(match[1].strip()))
 
 
 def are_whole(values: np.ndarray) -> bool:
-    """Whether no number has a fraction. The first few usually tell."""
+    """Whether no number has a fraction. Testing the first few first is a shortcut."""
     return not any((part > np.floor(part)).any() for part in (values[:20], values))
 
 
@@ -54,7 +70,7 @@ def decimal_marks(columns: Sequence[Cells], given: str | None) -> dict[str, str]
     if given or not any(map(_has_commas, columns)):
         return {cells.name: given or "." for cells in columns}
     shown = _first_marks(columns)
-    return {c.name: shown[c.name] or unless_doubtful(c, ".") for c in columns}
+    return {c.name: shown[c.name] or unambiguous_mark(c, ".") for c in columns}
 
 
 def needs_own_mark(cells: Cells, marks: Mapping[str, str]) -> bool:
@@ -67,9 +83,9 @@ def needs_own_mark(cells: Cells, marks: Mapping[str, str]) -> bool:
 def later_marks(
     columns: Sequence[Cells], trained: Mapping[str, str], presumed: str
 ) -> dict[str, str]:
-    """Each numeric column's decimal mark in a later file, so that no cell depends on the others.
+    """Each numeric column's decimal mark in a file that is read after training.
 
-    A file may show another mark than training's, if no cell's number depends on that.
+    A column may use another mark than in training, unless it has an ambiguous cell such as 1,234.
 
     Args:
         trained: The marks that training decided on. Other columns have the `presumed` one.
@@ -80,15 +96,15 @@ def later_marks(
     shown = _first_marks(columns)
     for cells in columns:
         if (own := shown[cells.name]) == _OTHER[marks[cells.name]]:
-            unless_doubtful(cells, marks[cells.name])
-            marks[cells.name] = unless_doubtful(cells, own)
+            unambiguous_mark(cells, marks[cells.name])
+            marks[cells.name] = unambiguous_mark(cells, own)
         elif not own and cells.name not in trained:
-            unless_doubtful(cells, presumed)
+            unambiguous_mark(cells, presumed)
     return marks
 
 
 def _first_marks(columns: Sequence[Cells]) -> dict[str, str]:
-    """The mark that each column shows, or that all others do, or else none."""
+    """Each column's commonest mark, or "". If only one mark is seen, all columns get it."""
     own = {cells.name: "".join(marks_shown(cells)[:1]) for cells in columns}
     shown = set(own.values()) - {""}
     return dict.fromkeys(own, *shown) if len(shown) == 1 else own
@@ -98,21 +114,21 @@ def marks_shown(cells: Cells) -> list[str]:
     """The decimal marks that some cell needs in order to be a number, the commonest first."""
     if cells.numbers is not None and cells.mark != ".":
         return list(cells.mark)
-    needed = {}
     if cells.floats is not None or "," not in "".join(cells.texts):
-        only_dot = (t for t in cells.texts if "." in t and not _NUMBER[","].fullmatch(t))
-        return ["."] if any(map(_NUMBER["."].fullmatch, only_dot)) else []
-    for mark, other in _OTHER.items():
-        fits = cells.where(_NUMBER[mark].fullmatch) & ~cells.where(_NUMBER[other].fullmatch)
-        if fits.any():
-            needed[mark] = cells.counts[fits].sum()
-    return sorted(needed, key=lambda mark: -needed[mark])
+        return ["."] if any(_needs(text, ".") for text in cells.texts if "." in text) else []
+    needing = {mark: cells.where(partial(_needs, mark=mark)) for mark in _OTHER}
+    shown = [mark for mark in needing if needing[mark].any()]
+    return sorted(shown, key=lambda mark: -cells.counts[needing[mark]].sum())
 
 
-def unless_doubtful(
+def _needs(text: str, mark: str) -> bool:
+    return read_number(text, _OTHER[mark]) is None and read_number(text, mark) is not None
+
+
+def unambiguous_mark(
     cells: Cells, mark: str, remedy: str = "Give the decimal mark with --decimal."
 ) -> str:
-    """A decimal mark that is only presumed, unless the other one would change a cell's number."""
+    """Return a presumed decimal mark, or raise if a cell such as 1,234 has the other one."""
     other = _OTHER[mark]
     if cells.numbers is None or cells.mark == other:
         doubtful = cells.where(lambda text: other in text and _EITHER.fullmatch(text))
@@ -129,8 +145,7 @@ def as_numbers(cells: Cells, mark: str) -> np.ndarray:
         return cells.numbers
     values = cells.floats if mark == "." else None
     if values is None:
-        values, valid = np.full(len(cells.texts), np.nan), cells.where(_NUMBER[mark].fullmatch)
-        values[valid] = [float(text.translate(_PLAIN[mark])) for text in cells.texts[valid]]
+        values = np.array([read_number(text, mark) for text in cells.texts], float)
     # A workbook can hold the number 1.234 among text with decimal commas.
     if mark == "," and (written := cells.written()).dtype == object:
         exact = np.array(list(map(quantity, written)), float)

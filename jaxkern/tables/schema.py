@@ -1,4 +1,4 @@
-"""How a training file was read: what is needed to read another file the same way."""
+"""A file's rows as a `Dataset`, and the `Schema` by which later files are read the same way."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -11,7 +11,7 @@ Kind = Literal["number", "category", "date", "target", "unused"]
 
 @dataclass(frozen=True)
 class Column:
-    """`decimal` is set if the file's mark would not read this column's numbers beyond doubt."""
+    """How one column is read. `decimal` is set where `Schema.decimal` is wrong or ambiguous."""
 
     name: str
     kind: Kind
@@ -21,7 +21,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Schema:
-    """Plain data, which is saved with a model.
+    """How a training file was read. It is plain data, and is saved with the model.
 
     A table has `columns`: all of the file's, in order. `weight` names the one with the rows'
     weights, if any, and `subheader` has the words in any further rows of its header.
@@ -65,7 +65,7 @@ class Schema:
 
 @dataclass(frozen=True)
 class Key:
-    """A column that decides which rows may validate others, as a number for each row."""
+    """A column of times or of groups, as a number for each row. Folds must respect it."""
 
     name: str
     values: np.ndarray

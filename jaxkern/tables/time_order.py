@@ -4,7 +4,6 @@ import contextlib
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,8 @@ _WORDS = (
     "t|ts|time|timestamp|epoch|date|datetime|day|hour|week|month|quarter|period|year|yr|zeit|datum"
     "|jahr|monat|fecha|año|année|anno|ano"
 )
-# Any numbers are times under the first. Under the second, years are: not so years_employed.
+# Under a name that matches `_TIME_NAME`, any numbers are times. Under one that only contains such a
+# word, as birth_year does, they must also look like years or timestamps.
 _TIME_NAME = re.compile(rf"(?i)({_WORDS})([\W_]?(id|no|number|step|s|ms))?")
 _TIME_IN_NAME = re.compile(rf"(?i:(^|[\W_])({_WORDS})($|[\W_]))|[a-z](Time|Date|Year)")
 _TIMELIKE = re.compile(r"\d:\d\d|(?<!\d)(1[89]|20)\d\d|\d/\d+/|^[A-Za-z]{3}-\d\d$")
@@ -29,7 +29,7 @@ _FEWEST_TIMES = 4
 _SAMPLE = 200
 
 
-def find_time(columns: Sequence[Cells], parsed: Mapping[str, Any]) -> Key | None:
+def find_time(columns: Sequence[Cells], parsed: Mapping[str, np.ndarray]) -> Key | None:
     """The time by which the rows are ordered, whether or not the model uses its column.
 
     Args:
@@ -39,7 +39,8 @@ def find_time(columns: Sequence[Cells], parsed: Mapping[str, Any]) -> Key | None
     found = [Key(name, v) for name, v in times if v is not None and np.isnan(v).mean() < 0.5]
     found.sort(key=lambda key: (not _is_sorted(key.values), -len(pd.unique(key.values))))
     if found and _is_sorted(found[0].values):
-        # A year is made finer by its month, and that by its day.
+        # Combine columns such as year, month and day, while the rows stay sorted. The combined
+        # ranks start at 2, since a time that starts at 0 or 1 is taken for a row number.
         best = found[0]
         for part in found[1:] * 2:
             both = np.column_stack([best.values, part.values])
@@ -48,7 +49,8 @@ def find_time(columns: Sequence[Cells], parsed: Mapping[str, Any]) -> Key | None
                 best = Key(best.name, finer + 2)
         if len(_steps(best.values)) >= _FEWEST_TIMES - 1:
             return best
-    # A panel starts again with each of its subjects. So do months and hours, which are small.
+    # In panel data, time starts again for each subject. Months, hours and days of the year also
+    # start again, and are ruled out by being at most 366.
     return next(
         (key for key in found if np.nanmax(key.values) > 366 and _is_panel(key.values)), None
     )
@@ -75,7 +77,7 @@ def _as_time(cells: Cells) -> np.ndarray | None:
 
 
 def _readings(texts: np.ndarray) -> Iterator[np.ndarray]:
-    """Numbers in the order of some texts' times, for each way to read them."""
+    """For each way to parse the texts as times, numbers that sort as those times do."""
     for how in ({"format": "%b-%y"}, {"format": "mixed"}, {"format": "mixed", "dayfirst": True}):
         with warnings.catch_warnings(action="ignore"):
             times = pd.to_datetime(texts, errors="coerce", utc=True, **how)
@@ -106,6 +108,7 @@ def _are_stamps(name: str, values: np.ndarray) -> bool:
 
 
 def _steps(values: np.ndarray) -> np.ndarray:
+    """The sign of each change from one known value to the next."""
     steps = np.sign(np.diff(values[~np.isnan(values)]))
     return steps[steps != 0]
 

@@ -210,11 +210,19 @@ def test_weights_are_copies_and_neither_order_nor_doubling_matters(seed):
     assert set(expected.x[new.x.isna().to_numpy()]) == {X.x.iloc[copies].median()}
 
 
+@pytest.mark.parametrize("weights", [None, [1, 0, 2, 1]])
+def test_fit_transform_is_fit_and_then_transform(weights):
+    X = pd.DataFrame({"x": [1, 2, None, 8], "c": ["a", "b", "b", "a"]})
+    encoder = jk.TableEncoder().set_output(transform="pandas")
+    found = encoder.fit_transform(X, sample_weight=weights)
+    pd.testing.assert_frame_equal(found, encoder.transform(X))
+
+
 def test_a_row_without_weight_is_not_read():
     X = pd.DataFrame({"x": ["1", "junk", "3", "8"]})
     fitted = jk.TableEncoder().fit(X, sample_weight=[1, 0, 1, 1])
     assert fitted.transform([{"x": None}]).tolist() == [[3]]
-    with pytest.raises(ValueError, match="None may be negative"):
+    with pytest.raises(ValueError, match="holds a negative weight"):
         jk.TableEncoder().fit(X, sample_weight=[1, -1, 1, 1])
 
 

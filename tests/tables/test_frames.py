@@ -2,6 +2,8 @@
 
 import datetime as dt
 import decimal
+import ipaddress
+import re
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ import jaxkern as jk
 from jaxkern.cli.app import main as command
 from jaxkern.io.dataset import read_training
 from jaxkern.io.preprocess import Preprocessor
+from jaxkern.tables import numerals
 from jaxkern.tables.columns import with_dates
 
 pytestmark = [
@@ -316,3 +319,19 @@ def test_intervals_are_classes_and_can_be_saved(classifier, tmp_path):
     )
     jk.save(classifier(kernel=jk.Gaussian(1.0)).fit(X, pd.Series(y)), tmp_path / "model.jk")
     assert list(jk.load(tmp_path / "model.jk").predict(X)) == list(y)
+
+
+def test_a_new_notation_of_numbers_needs_only_read_number(tmp_path, monkeypatch):
+    def with_addresses(text, mark, known=numerals.read_number):
+        if re.fullmatch(r"\d+(\.\d+){3}", text):
+            return float(int(ipaddress.ip_address(text)))
+        return known(text, mark)
+
+    monkeypatch.setattr(numerals, "read_number", with_addresses)
+    hosts = [7, 200, 7, 31, 200, 90]
+    table = pd.DataFrame({"host": [f"0.0.1.{k}" for k in hosts], "y": list("ababab")})
+    table.to_csv(tmp_path / "t.csv", index=False)
+    expected = [256 + k for k in hosts]
+    assert read_training(tmp_path / "t.csv").X["host"].tolist() == expected
+    for reader in (jk.TableEncoder(), Preprocessor(scale=False)):
+        assert reader.fit(table[["host"]]).transform(table[["host"]])[:, 0].tolist() == expected

@@ -1,1 +1,1 @@
-"""The steps from a file's bytes to a data set. `io.dataset` puts them in order."""
+"""From a file's bytes to a `Table` or a `Matrix`, by format. `io.dataset` picks the reader."""

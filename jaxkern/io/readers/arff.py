@@ -49,14 +49,15 @@ def read_arff(data: bytes) -> Table:
     text, patterns = io.TextIOWrapper(io.BytesIO(data), "utf-8").read(), {}
 
     def declaration(found: re.Match[str]) -> str:
-        # The library has no dates and would cut fractions off an integer, so it gives text.
+        # liac-arff has no dates and truncates integers, so these types are declared as strings.
         name, kind = found[1], re.sub(r"\s+%[^'\"}]*$", "", found[2]).strip()
-        patterns[name.strip("'\"")] = _unquoted(kind[4:].strip()) * (kind[:4].lower() == "date")
+        is_date = kind[:4].lower() == "date"
+        patterns[name.strip("'\"")] = _unquoted(kind[4:].strip()) if is_date else ""
         scalar = re.match(r"(?i)(numeric|real|integer|date)\b", kind)
         return f"@attribute {name} {'string' if scalar else kind}"
 
     text = re.sub(r"(?i)@relation\s+", "@relation ", _ATTRIBUTE.sub(declaration, text), count=1)
-    # Sparse rows leave out their zeros.
+    # Sparse rows leave out their zeros, so a small file can hold a huge table.
     check_shape(text.count("\n"), len(patterns))
     with reading("ARFF"):
         found = arff.loads(text)

@@ -1,7 +1,7 @@
-"""CSV and its relatives. pandas reads the rows, and what it would pass over in silence is checked.
+"""CSV and its relatives, read by pandas and checked for the faults that pandas hides.
 
-It pads a short row, takes a long first row's extra cells for an index, drops the zeros of a code,
-and lets a stray quote swallow lines. So Python's `csv` walks any file that may have such a fault.
+pandas pads a short row, takes a long first row's extra cells for an index, drops the zeros of a
+code, and lets a stray quote swallow lines. So Python's `csv` checks any file that may have these.
 """
 
 import contextlib
@@ -108,7 +108,7 @@ class _Body:
         """The columns, and the empty lines among their rows."""
         if len(self.data) > 2**26:
             check_shape(self.data.count(b"\n"), self.width)
-        # pandas counts the rows that it skips, and not their lines.
+        # `skiprows` counts rows, not lines, so the path serves only if each skipped row is a line.
         above = self.data[: self.offset].split(b"\n")
         if len(above) != self.first_line or any(line.count(b'"') % 2 for line in above):
             path = None
@@ -134,13 +134,13 @@ class _Body:
             numbers = values.to_numpy(float)
             if are_whole(numbers[:SAMPLE_ROWS]) and has_codes():
                 return found
-            return replace(found, numbers=numbers, mark=mark * (values.dtype.kind == "f"))
+            return replace(found, numbers=numbers, mark=mark if values.dtype.kind == "f" else "")
 
         return list(map(cells, range(self.width))), empty
 
-    def _types(self) -> tuple[str, dict[int, Any]]:
+    def _types(self) -> tuple[str, dict[int, type]]:
         """The decimal mark in the sample, and the columns that pandas must leave as text."""
-        types: dict[int, Any] = {}
+        types: dict[int, type] = {}
         marks = set()
         for j, texts in enumerate(self.columns):
             present = sorted(texts - MISSING)
@@ -152,7 +152,9 @@ class _Body:
                 marks.update(marks_shown(Cells.of("", present)))
         return "," if marks == {","} and self.separator != "," else ".", types
 
-    def _frame(self, mark: str, types: Any, path: Path | None = None, **more: Any) -> pd.DataFrame:
+    def _frame(
+        self, mark: str, types: dict[int, type] | type, path: Path | None = None, **more: Any
+    ) -> pd.DataFrame:
         file = io.BytesIO(self.data)
         file.seek(self.offset)
         numeric = [j for j in range(self.width) if isinstance(types, dict) and j not in types]
@@ -168,16 +170,16 @@ class _Body:
                 decimal=mark,
                 na_values=missing,
                 keep_default_na=False,
-                # This makes pandas a third slower.
+                # Skipping spaces makes pandas a third slower, so ask only if there are any.
                 skipinitialspace=self.data.find(b" ", self.offset) >= 0,
                 skip_blank_lines=False,
                 **_EXACT | ({"names": range(self.width)} | more),
             )
 
     def _if_regular(
-        self, mark: str, types: dict[int, Any], path: Path | None
+        self, mark: str, types: dict[int, type], path: Path | None
     ) -> pd.DataFrame | None:
-        """The rows, if each is one line with every cell."""
+        """The fast path: the rows as pandas reads them, if each is one line with every cell."""
         if not self.even:
             return None
         try:
@@ -208,7 +210,11 @@ class _Body:
         return frame if all(whole) else None
 
     def _tidy(self) -> tuple[np.ndarray, list[int]]:
-        """Check each row and keep those with data. Give their lines, and the empty ones."""
+        """The slow path: check each row, and keep only those with data in `self.data`.
+
+        Returns:
+            The line numbers of the rows, and those of the empty lines among them.
+        """
         kept, lines, empty = io.BytesIO(), [], []
         bare = True
         # A separator at the end of some lines only is harmless. Any other odd width shifts cells.
@@ -222,7 +228,7 @@ class _Body:
             elif len(row) == self.width or not re.match(r"#(#|\s|$)", row[0]):
                 if len(row) < needed or any(map(str.strip, row[self.width :])):
                     raise self._ragged(record)
-                ending = self.separator * (len(row) < self.width) + "\n"
+                ending = self.separator + "\n" if len(row) < self.width else "\n"
                 ending = ' ""\n' if ending == " \n" else ending
                 kept.write(("\n".join(part.rstrip("\r\n") for part in text) + ending).encode())
                 lines.append(line)
@@ -257,7 +263,7 @@ def _gaps(column: pd.Series) -> np.ndarray:
 
 
 def _lines(data: bytes) -> Iterator[str]:
-    """The lines with their ends. One that must be over the limits is refused before it is split."""
+    """The lines with their ends. An overlong one is refused before it is split into cells."""
     file = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
     for line in iter(partial(file.readline, longest := 2**24), ""):
         if len(line) == longest:
@@ -272,7 +278,7 @@ def _is_filled(record: Record) -> bool:
     return any(map(str.strip, record.cells))
 
 
-def _split(lines: Iterable[str], separator: str, **more: Any) -> Any:
+def _split(lines: Iterable[str], separator: str, **more: Any) -> Iterator[Row]:
     lines = (line.strip() + "\n" for line in lines) if separator == " " else lines
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, **more)
 
@@ -300,7 +306,7 @@ def _records(lines: Iterable[str], separator: str, line: int = 1) -> Iterator[Re
 
 
 def _holds_rows(cells: Row, source: list[str], separator: str) -> bool:
-    """Whether the lines of a record would each be such a row, but for their quotes."""
+    """Whether each line of a multi-line record looks like a whole row, as after a stray quote."""
 
     def numbers(row: Row) -> int:
         return sum(is_number(cell.strip()) or cell.strip() in MISSING for cell in row)
@@ -338,7 +344,7 @@ def _find_separator(source: list[str], decimal_commas: bool) -> str:
             shares[separator] = max(widths.values()) / len(rows)
     best, last = max(shares, key=shares.__getitem__, default=None), lines[-3:][1:] or lines
     if best == "\t":
-        # Numbers apart by spaces may have a tab before a name.
+        # Rows of space-separated numbers may end in a tab and a name.
         last = [line.partition("\t")[0] for line in last]
         spaced = all(not is_number(text) and all(map(is_number, text.split())) for text in last)
         return " " if spaced else best

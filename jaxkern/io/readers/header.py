@@ -20,7 +20,13 @@ _MOST_SUBHEADERS = 2
 
 
 class Start(NamedTuple):
-    """What stands above a table's data, in rows that are not empty."""
+    """The rows above a table's data. Empty rows are not counted.
+
+    Attributes:
+        titles: The number of rows above the header, such as a title or comments.
+        underlined: Whether a row of dashes follows the header.
+        subheaders: The number of further rows of headings, such as units.
+    """
 
     titles: int
     header: bool
@@ -33,7 +39,7 @@ class Start(NamedTuple):
 
 
 def usual_width(rows: list[Row]) -> int:
-    """The commonest number of cells, a later row's in a tie: titles come first."""
+    """The commonest number of cells. A tie goes to the later row, since titles come first."""
     return Counter(map(len, reversed(rows))).most_common(1)[0][0]
 
 
@@ -59,7 +65,7 @@ def prediction_layout(
     labelled: bool,
     subheader: Sequence[str],
 ) -> Start:
-    """The same for a file that may have a single row, judged by the training file's columns.
+    """Where the data starts in a later file, which may have one row, judged by training's names.
 
     Args:
         subheader: The words in the further rows of the training file's header.
@@ -84,7 +90,7 @@ def prediction_layout(
                 return _start(rows, start, True, dashes, is_subheader)
             if any(map(is_number, row)) and len(row) == usual_width(rows):
                 break
-    # A row of data must never pass for a title: each row is owed a prediction.
+    # Every row of data needs a prediction, so only short remarks are skipped as titles.
     width, start = usual_width(rows), 0
     while start + 1 < len(rows) and len(rows[start]) < width and _is_remark(rows[start]):
         start += 1

@@ -40,15 +40,18 @@ def read_json_lines(data: bytes) -> Table:
             try:
                 rows.append(dict(_flattened(json.loads(line))))
             except (ValueError, AttributeError, RecursionError) as error:
+                cause = (
+                    error.msg if isinstance(error, json.JSONDecodeError) else type(error).__name__
+                )
                 raise ValueError(
                     f"Line {number} is not a JSON object nested at most {MAX_DEPTH} deep "
-                    f"({getattr(error, 'msg', type(error).__name__)}). Write one on each line."
+                    f"({cause}). Write one on each line."
                 ) from error
             lines.append(number)
             names.update(rows[-1])
             check_shape(len(rows), len(names))
     frame = pd.DataFrame(rows, dtype=object)
-    # The last column may be taken for the target, so it is not a key that only turns up later.
+    # The last column is the default target, so the first row's last key stays last.
     order = sorted(frame, key=lambda name: [name] == list(rows[0])[-1:])
     lists = {name.strip() for name in order if list in map(type, frame[name])}
     table = Table.of_frame(frame[order], lines=np.array(lines))

@@ -139,7 +139,7 @@ def read_npz(data: bytes, target: str | None) -> Matrix:
     return Matrix("npz", X.astype(float, copy=False), labels, rows)
 
 
-def _array(archive: Any, name: str) -> np.ndarray | None:
+def _array(archive: np.lib.npyio.NpzFile, name: str) -> np.ndarray | None:
     for key in (name, *(key for key in archive.files if key.lower() == name.lower())):
         if key in archive.files:
             try:

@@ -3,7 +3,6 @@
 import io
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,7 +38,7 @@ def read_parquet(data: bytes) -> Table:
         except UnicodeDecodeError:
             unusable[as_text(name)] = "binary data"
 
-    # Only categories of text are stored as such. Of the others, pandas' metadata keeps the type.
+    # Parquet stores only categories of text as categories. pandas' metadata names the others.
     described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
     declared = {c["name"]: c["metadata"] for c in described if c["pandas_type"] == "categorical"}
     table, columns, orders = Table.of_frame(frame, declared), [], {}
@@ -86,9 +85,5 @@ def _shortest(values: pd.Series) -> pd.Series:
 
 
 def _spelled_shortest(cells: Cells, values: pd.Series) -> Cells:
-    """The same numbers, whose text as labels or categories is the shortest."""
-
-    def written() -> Any:
-        return _shortest(values).to_numpy()
-
-    return replace(cells, written=written)
+    """The same numbers, with the shortest decimals as their text for labels or categories."""
+    return replace(cells, written=lambda: _shortest(values).to_numpy())

@@ -1,4 +1,4 @@
-"""A file's bytes, decompressed, and the limits on its size."""
+"""A file's bytes and the limits on their size, and calling a library that parses them."""
 
 import bz2
 import codecs
@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import IO, Any
 
 MAX_BYTES = 512 * 2**20
@@ -92,7 +93,8 @@ def members(data: bytes) -> list[str]:
     return [member.filename for member in found]
 
 
-def library(module: str, form: str, extra: str) -> Any:
+def library(module: str, form: str, extra: str) -> ModuleType:
+    """Import the optional module that reads a format, or say what to install."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -104,7 +106,7 @@ def library(module: str, form: str, extra: str) -> Any:
 
 @contextmanager
 def reading(form: str) -> Iterator[None]:
-    """The libraries raise errors of many kinds on a damaged file."""
+    """Turn whatever a library raises on a damaged file into one `ValueError`."""
     try:
         yield
     except MemoryError:

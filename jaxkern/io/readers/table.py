@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -62,7 +61,8 @@ class Table:
         if not len(columns[0].lines):
             raise ValueError("The file has a header but no rows. Add rows, or give --no-header.")
         notes = [f"Skipped {count(start.titles, 'line')} above the table."] if start.titles else []
-        notes += ["Skipped the row of dashes below the header."] * start.underlined
+        if start.underlined:
+            notes.append("Skipped the row of dashes below the header.")
         further = sample[start.rows - start.subheaders : start.rows]
         words = tuple(dict.fromkeys(cell for row in further for cell in row if cell))
         if further:
@@ -92,7 +92,7 @@ class Table:
     def column(self, name: str) -> Cells:
         return self.columns[self.names.index(name)]
 
-    def take(self, rows: Any) -> "Table":
+    def take(self, rows: np.ndarray) -> "Table":
         return replace(self, columns=[cells.take(rows) for cells in self.columns])
 
     def without_empty_end(self) -> "Table":
@@ -105,8 +105,8 @@ class Table:
 def among_rows(empty: Sequence[int], lines: np.ndarray, first: int, bare: bool = True) -> list[int]:
     """The `empty` lines from the `first` line of data to the last row.
 
-    A `bare` one, without separators, after every row is only a doubled line end, which Python's
-    `csv` writes on Windows.
+    There are none if they are `bare` (without separators) and one follows every row. Those are only
+    the doubled line ends that Python's `csv` writes on Windows.
     """
     inside = [line for line in empty if len(lines) and first <= line < lines[-1]]
     return [] if bare and len(lines) > 2 and (np.diff(lines) == 2).all() else inside

@@ -19,11 +19,11 @@ from jaxkern.tables.cells import Cells, as_text
 from jaxkern.tables.names import fold, listing, quote
 
 WORKBOOK_PART = "xl/workbook.xml"
-# As in Excel.
+# Excel's limit on the rows of a sheet.
 _SHEET_ROWS = 2**20
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3}\d+:[A-Z]{1,3}\d+)"')
 _STRICT = b"purl.oclc.org/ooxml/spreadsheetml"
-# What a program that computes no formulas says of its workbook.
+# Settings by which a workbook says that its formulas have not been computed.
 _NOT_COMPUTED = re.compile(rb'fullCalcOnLoad="(1|true)"|calcOnSave="(0|false)"')
 # A number format that pads a code with zeros, such as 00000 or 000-00-0000.
 _PADDED = re.compile(r"0[0 -]*0")
@@ -40,7 +40,7 @@ def read_workbook(data: bytes, layout: Layout, sheet: str | None) -> Table:
             "This is a Strict Open XML workbook, which cannot be read. Save it as an ordinary "
             "Excel workbook (.xlsx), or as CSV."
         )
-    # It warns of styles and extensions, which hold no data.
+    # openpyxl warns of styles and extensions, which hold no data.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         with reading("a workbook"):
             sheets = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
@@ -53,7 +53,7 @@ def read_workbook(data: bytes, layout: Layout, sheet: str | None) -> Table:
     sample = [list(map(as_text, row)) for row in grid[:SAMPLE_ROWS].to_numpy()]
     start = layout(sample)
     above = start.rows
-    # The library's quick mode gives neither merged ranges nor a sign of a formula without a value.
+    # openpyxl's read-only mode shows neither merged ranges nor formulas without a value.
     xml = archive.read(chosen._worksheet_path)
     first_row = grid.index[start.titles - 1] + 1 if start.titles else 1
     if place := _uncomputed(xml, first_row, bool(_NOT_COMPUTED.search(settings))):
@@ -71,7 +71,7 @@ def read_workbook(data: bytes, layout: Layout, sheet: str | None) -> Table:
     first = grid.index[above - start.header] + start.header
     empty = among_rows(sorted(set(range(first, max(rows))) - rows.keys()), lines, first)
     table = Table.below(sample, start, columns, empty)
-    notes = [f"Read the sheet {quote(chosen.title)}."] * (len(sheets.worksheets) > 1)
+    notes = [f"Read the sheet {quote(chosen.title)}."] if len(sheets.worksheets) > 1 else []
     return replace(table, notes=notes + table.notes)
 
 
@@ -137,7 +137,7 @@ def _filled_rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
             filled, width = filled + 1, max(width, len(row))
             check_shape(filled, width)
             yield number, row
-        # The library makes up the rows that a file skips, however many.
+        # openpyxl yields an empty row for each one that the file skips, however many.
         if number > _SHEET_ROWS:
             raise ValueError(
                 f"The sheet is over the limit of {_SHEET_ROWS:,} rows. Save it as CSV."
