@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -26,8 +26,9 @@ def program() -> int:
     """`main` as a process of its own, in which Ctrl-C is never lost and gives no traceback."""
     report = sys.unraisablehook
 
-    def unraisable(event: Any) -> None:
-        # One that arrives in a callback of the garbage collector, such as JAX's, is sent again.
+    def unraisable(event: "sys.UnraisableHookArgs") -> None:
+        # Python discards a Ctrl-C that arrives in a callback of the garbage collector, such as
+        # JAX's. Send it again.
         if event.exc_type is KeyboardInterrupt:
             threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
         else:
@@ -46,8 +47,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     say_once = functools.cache(say)
     try:
         with warnings.catch_warnings():
-            # The commands say this in a note, with the file's name.
-            warnings.filterwarnings("ignore", ".*which training did not have", UserWarning)
             warnings.showwarning = lambda message, *_, **__: say_once(f"Warning: {message}")
             status = app(list(arguments) or ["--help"], "jaxkern", standalone_mode=False) or 0
         # Typer turns Ctrl-C into this status, unless another one follows at once.
@@ -55,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise KeyboardInterrupt
         return status
     except typer.TyperException as error:
-        say(f"Error: {getattr(error, 'format_message', error.__str__)()} See --help.")
+        say(f"Error: {error.format_message()} See --help.")
         return 2
     except OSError as error:
         say(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
@@ -65,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say("Interrupted.")
         return _INTERRUPTED
     except (MemoryError, RuntimeError) as error:
-        # XLA's errors are of one class, and start with their cause.
+        # XLA raises a RuntimeError for any fault, so only the text shows that memory ran out.
         if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
             raise
         say("Error: The memory ran out. Use fewer rows or columns, --max-samples or --landmarks.")
@@ -91,7 +90,7 @@ def _top(
 
 
 def _use_cache() -> None:
-    # Without a private folder to keep programs in, they are compiled in each run.
+    # If no private cache folder can be made, each run compiles its programs anew.
     with contextlib.suppress(OSError, RuntimeError):
         jaxkern.enable_cache()
 
@@ -130,29 +129,12 @@ def tune(
     json: o.Json = False,
 ) -> None:
     """Learn a kernel for the table, report how well it does, and save the model."""
-    _train(
-        o.Job(
-            train,
-            test,
-            o.Dialect(header, decimal, encoding, sheet),
-            o.Roles(
-                target,
-                task and task.value,
-                drop,
-                keep,
-                categorical,
-                numeric,
-                group,
-                time,
-                no_time,
-                weight,
-            ),
-            o.Design(kernel, scale, balanced, probability, landmarks),
-            o.Search(cv, loss, max_time, max_samples, checkpoint),
-            estimate,
-            o.Outputs(output, report, json),
-        )
-    )
+    dialect = o.Dialect(header, decimal, encoding, sheet)
+    roles = o.Roles(target, task, drop, keep, categorical, numeric, group, time, no_time, weight)
+    design = o.Design(kernel, scale, balanced, probability, landmarks)
+    search = o.Search(cv, loss, max_time, max_samples, checkpoint)
+    outputs = o.Outputs(output, report, json)
+    _train(o.Job(train, test, dialect, roles, design, search, estimate, outputs))
 
 
 @app.command()
@@ -186,29 +168,11 @@ def fit(
     json: o.Json = False,
 ) -> None:
     """Fit with the values that you give, without tuning."""
-    _train(
-        o.Job(
-            train,
-            test,
-            o.Dialect(header, decimal, encoding, sheet),
-            o.Roles(
-                target,
-                task and task.value,
-                drop,
-                keep,
-                categorical,
-                numeric,
-                group,
-                time,
-                no_time,
-                weight,
-            ),
-            o.Design(kernel, scale, balanced, probability, landmarks, price, epsilon),
-            None,
-            estimate,
-            o.Outputs(output, report, json),
-        )
-    )
+    dialect = o.Dialect(header, decimal, encoding, sheet)
+    roles = o.Roles(target, task, drop, keep, categorical, numeric, group, time, no_time, weight)
+    design = o.Design(kernel, scale, balanced, probability, landmarks, price, epsilon)
+    outputs = o.Outputs(output, report, json)
+    _train(o.Job(train, test, dialect, roles, design, None, estimate, outputs))
 
 
 def _train(job: o.Job) -> None:

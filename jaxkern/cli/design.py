@@ -1,4 +1,4 @@
-"""From the options to a pipeline. A kernel names a file's columns, and a model sees features."""
+"""From the options to an unfitted model, and a kernel's columns to the model's features."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,7 +24,7 @@ from jaxkern.kernels.parse import parse
 from jaxkern.tables.names import listing, locate, quote
 from jaxkern.tables.schema import Dataset
 
-# LIBSVM's and scikit-learn's words.
+# LIBSVM's and scikit-learn's names for kernels.
 _NAMED = {"rbf": "RBF()", "linear": "Linear()", "poly": "Polynomial()", "sigmoid": "Tanh()"}
 DEFAULT_KERNEL = "Gaussian()"
 # One SVM has a dense feature for each category of a column.
@@ -42,7 +42,7 @@ def read_kernel(text: str, scale: bool) -> Kernel:
 
 
 def obstacle(job: Job, data: Dataset) -> str | None:
-    """What keeps `tune` from the automatic estimators, if it is given no kernel."""
+    """The option or size, if any, for which `tune` cannot use an automatic estimator."""
     assert job.search is not None
     wide = data.schema.width > MAX_COLUMNS and not scipy.sparse.issparse(data.X)
     found = {
@@ -64,7 +64,7 @@ def too_many_categories(data: Dataset) -> dict[str, int]:
 
 
 def preprocessor(data: Dataset, scale: bool) -> Preprocessor:
-    """That of one SVM, fitted to all rows."""
+    """The preprocessing for a single SVM, fitted to all rows."""
     for name, size in too_many_categories(data).items():
         raise ValueError(
             f"Column {quote(name)} has {size:,} categories, and one SVM takes at most "
@@ -74,7 +74,7 @@ def preprocessor(data: Dataset, scale: bool) -> Preprocessor:
 
 
 def automatic(design: Design, data: Dataset) -> AutoEstimator:
-    """It keeps every column, as the file's reader has left out those that number the rows."""
+    """The automatic estimator. It keeps all columns, as the reader has dropped any row numbers."""
     if data.schema.task == "classification":
         return AutoClassifier(class_weight="balanced" if design.balanced else None, keep=True)
     return AutoRegressor(keep=True)
@@ -89,7 +89,7 @@ def pipeline(design: Design, kernel: Kernel, data: Dataset) -> Pipeline:
         if design.epsilon is not None:
             raise ValueError("--epsilon is for regression. Remove it, or add --task regression.")
         weights = "balanced" if design.balanced else None
-        estimator: Any = SVC(probability=design.probability, class_weight=weights, **common)
+        estimator: SVC | SVR = SVC(probability=design.probability, class_weight=weights, **common)
     elif design.balanced or design.probability:
         raise ValueError(
             "--balanced and --probability are for classes. Remove them, or add "

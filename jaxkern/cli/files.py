@@ -8,24 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
+from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.cli.options import Dialect, Roles
-from jaxkern.cli.terminal import say
-from jaxkern.estimators.wrappers import split_pipeline
+from jaxkern.cli.terminal import say, say_of
+from jaxkern.estimators.wrappers import final_model, split_pipeline
 from jaxkern.io.atomic import check_writable
 from jaxkern.io.dataset import read_like, read_training
-from jaxkern.io.preprocess import Preprocessor
-from jaxkern.saving.files import Saved, read_saved
-from jaxkern.tables.encoder import TableEncoder
+from jaxkern.io.from_matrix import NARROW
+from jaxkern.saving.files import read_saved
+from jaxkern.search.gradient_search import GradientSearchCV
+from jaxkern.tables.column_reader import ColumnReader
 from jaxkern.tables.schema import Column, Dataset, Schema
-
-# LIBSVM text of more features than this is kept sparse.
-_WIDE = 1000
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    """Refuse, before any work, a place that cannot be written or that is needed otherwise."""
+    """Refuse an output that cannot be written, or would overwrite an input or another output."""
     written, read = [p for p in outputs if p], [p for p in inputs if p]
     for output, other in [*itertools.product(written, read), *itertools.combinations(written, 2)]:
         same_file = output.is_file() and other.is_file() and output.samefile(other)
@@ -57,30 +56,31 @@ def training_data(path: Path, dialect: Dialect, roles: Roles) -> Dataset:
 
 def later_data(path: Path, schema: Schema, dialect: Dialect, labelled: bool) -> Dataset:
     data = read_like(path, schema, labelled=labelled, **dataclasses.asdict(dialect))
-    say(*(f"{path}: {note}" for note in data.notes))
+    say_of(path, data.notes)
     return data
 
 
-def preprocessing_notes(model: Any, X: Any) -> list[str]:
+def preprocessing_notes(model: BaseEstimator, X: Any) -> list[str]:
     first = _first_step(model)
-    return first.notes(X) if isinstance(first, Preprocessor | TableEncoder) else []
+    return first.notes(X) if isinstance(first, ColumnReader) else []
 
 
-def open_model(path: Path) -> tuple[Saved, Schema]:
+def open_model(path: Path) -> tuple[BaseEstimator, Schema]:
     """A saved model that predicts, and how its files are read."""
     saved = read_saved(path)
-    model = getattr(saved.model, "best_estimator_", saved.model)
-    if not hasattr(model, "predict") or hasattr(model, "best_params_"):
+    model = final_model(saved.model)
+    # What is still a search has made no final fit.
+    if isinstance(model, GradientSearchCV) or not hasattr(model, "predict"):
         raise ValueError(
             f"{path} holds a {type(model).__name__} that does not predict. Open it in Python, "
             "with jaxkern.load."
         )
-    return saved._replace(model=model), saved.schema or _schema_of(model)
+    return model, saved.schema or _schema_of(model)
 
 
-def as_given(model: Any, X: Any) -> Any:
-    """A table as a bare matrix, for a model from Python that was fitted to one."""
-    return X.to_numpy() if isinstance(X, pd.DataFrame) and not _columns(model) else X
+def as_given(model: BaseEstimator, X: Any) -> Any:
+    """`X` without its column names, if the model was fitted without any."""
+    return X.to_numpy() if isinstance(X, pd.DataFrame) and not _feature_columns(model) else X
 
 
 def _names(given: list[str] | None) -> list[str]:
@@ -89,36 +89,36 @@ def _names(given: list[str] | None) -> list[str]:
     return [name.strip() for row in rows for name in row if name.strip()]
 
 
-def _first_step(model: Any) -> Any:
+def _first_step(model: BaseEstimator) -> BaseEstimator:
+    """The part of a model that is given the user's rows."""
     head, estimator, _ = split_pipeline(model)
-    return getattr(estimator, "encoder_", estimator) if head is None else head[0]
+    if head is not None:
+        return head[0]
+    return estimator.encoder_ if isinstance(estimator, AutoEstimator) else estimator
 
 
-def _columns(model: Any) -> list[str]:
-    if not getattr(first := _first_step(model), "named_", True):
-        return []
-    return list(getattr(first, "columns_", None) or getattr(first, "feature_names_in_", []))
+def _feature_columns(model: BaseEstimator) -> list[Column]:
+    """The columns that a model was fitted to, or none if they had no names."""
+    first = _first_step(model)
+    if isinstance(first, ColumnReader):
+        return first.schema_columns()
+    return [Column(name, "number") for name in getattr(first, "feature_names_in_", [])]
 
 
-def _schema_of(model: Any) -> Schema:
-    """For a model that was saved from Python. Its target, if it is wanted, is called y."""
-    names, first = _columns(model), _first_step(model)
-    known = {name: Column(name, "category") for name in getattr(first, "categories_", {})}
-    known |= {
-        name: Column(name, "date", form) for name, form in getattr(first, "dates_", {}).items()
-    }
-    known |= {n: Column(n, "number", decimal=m) for n, m in getattr(first, "marks_", {}).items()}
-    known |= {names[j]: Column(names[j], "unused") for j in getattr(first, "ignored_", ()) if names}
-    columns = [known.get(name, Column(name, "number")) for name in names]
-    target = next(name for name in ("y" + "'" * n for n in itertools.count()) if name not in names)
+def _schema_of(model: BaseEstimator) -> Schema:
+    """A schema for a model that was saved from Python. Its target is called y."""
+    columns, first = _feature_columns(model), _first_step(model)
+    target, classifies = "y", is_classifier(model)
+    while any(column.name == target for column in columns):
+        target += "'"
     return Schema(
-        format="table" if names else "npz",
+        format="table" if columns else "npz",
         target=target,
-        task="classification" if is_classifier(model) else "regression",
-        classes=tuple(map(str, getattr(model, "classes_", ()))),
+        task="classification" if classifies else "regression",
+        classes=tuple(map(str, model.classes_)) if classifies else (),
         width=model.n_features_in_,
-        columns=(*columns, Column(target, "target")) if names else (),
-        header=bool(names),
-        decimal=getattr(first, "decimal_", "."),
-        sparse=not names and model.n_features_in_ > _WIDE,
+        columns=(*columns, Column(target, "target")) if columns else (),
+        header=bool(columns),
+        decimal=first.decimal_ if isinstance(first, ColumnReader) else ".",
+        sparse=not columns and model.n_features_in_ > NARROW,
     )

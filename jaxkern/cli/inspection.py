@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from jaxkern.cli import design, files, report, terminal
+from jaxkern.cli.display import print_report
 from jaxkern.cli.options import Dialect, Roles
-from jaxkern.cli.tables import for_terminal
 from jaxkern.kernels.sparse_input import dense
 from jaxkern.kernels.validity import check_kernel
 from jaxkern.machines.targets import subsample
@@ -16,8 +16,8 @@ _ROWS, _ENTRIES = 2000, 2**24
 
 def show(path: Path, json: bool) -> None:
     saved = read_saved(path)
-    found = saved.report or terminal.plain(report.of_model(saved.model))
-    terminal.write(terminal.as_json(found)) if json else terminal.show(for_terminal(found))
+    found = saved.report or report.plain(report.of_model(saved.model))
+    print_report(found, json)
 
 
 def check(path: Path, dialect: Dialect, roles: Roles, text: str, scale: bool, json: bool) -> bool:
@@ -33,7 +33,7 @@ def check(path: Path, dialect: Dialect, roles: Roles, text: str, scale: bool, js
     if json:
         names = ("symmetric", "psd", "conditionally_psd", "min_eigenvalue", "max_eigenvalue")
         facts = {"kernel": repr(kernel), "rows": len(rows)} | {n: getattr(found, n) for n in names}
-        terminal.write(terminal.as_json(facts))
+        terminal.write(report.as_json(facts))
     elif found.conditionally_psd:
         terminal.write(f"{found} Fitting an SVM to them is a convex problem.\n")
     else:

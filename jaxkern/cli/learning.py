@@ -19,6 +19,7 @@ from jaxkern.cli.scores import Predictions, guess
 from jaxkern.cli.splits import OUTER_FOLDS, Examples, Split
 from jaxkern.cli.terminal import say, working
 from jaxkern.search.gradient_search import GradientSearchCV
+from jaxkern.tables.column_reader import UnknownCategoryWarning
 from jaxkern.tables.columns import with_dates
 from jaxkern.tables.names import count
 from jaxkern.tables.schema import Dataset
@@ -31,11 +32,11 @@ _FOLDS = 5
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A model, and what holds the history of its tuning.
+    """A fitted model, and the search or automatic estimator that has its tuning's history.
 
     Attributes:
         warned: The sentences of the warnings that an automatic estimator gave about its data.
-        left_out: The position of a lone target that it did not learn from.
+        left_out: The position of a row that it left out for its extreme target.
     """
 
     model: Pipeline | AutoEstimator
@@ -62,7 +63,7 @@ class Learner:
         self.schema = data.schema
         self.has_baseline = job.search is not None and not too_many_categories(data)
         self.splits = self._splits() if job.estimate and not job.test else []
-        # Many rows tune as well without the fifth that is held out.
+        # With many rows, one search on four fifths serves both the score and the final fit.
         many = len(self.rows.y) >= _ENOUGH * OUTER_FOLDS and automatic is None
         self.tunes_once = job.search is not None and len(self.splits) == 1 and many
         self._held_out: Trained | None = None
@@ -90,8 +91,9 @@ class Learner:
         """Predictions by which to judge the model."""
         lone = None if trained.left_out is None else self.rows.y[trained.left_out]
         try:
-            # What these fits have to say of the data, the model's own has said.
-            with _data_warnings():
+            # The main fit and the test file's notes have already given these warnings.
+            unknown = warnings.catch_warnings(action="ignore", category=UnknownCategoryWarning)
+            with _data_warnings(), unknown:
                 if test is not None:
                     train = _without(self.rows, lone)
                     return self._predict(trained.model, train, Examples.of(test), "test")
@@ -100,14 +102,16 @@ class Learner:
         except KeyboardInterrupt:
             say("Stopped scoring. The model is complete.")
         except ValueError as error:
-            # The model is worth more than its score.
+            # A failure to score must not lose the model.
             say(f"Warning: The model could not be scored. {error}")
         return None
 
     def _splits(self) -> list[Split]:
+        """The outer folds on which to score: only as many as hold `_ENOUGH` rows."""
         y, sizes = self.rows.y, self.rows.observations()
         rest = sizes.sum() - np.bincount(np.unique(y, return_inverse=True)[1], sizes).max()
-        # Tuning holds out rows again, so two values must occur even without another fifth.
+        # `rest` counts the rows outside the commonest target. Both scoring and tuning hold some
+        # out, and one must remain to train on.
         if splits := self.rows.for_scores() if sizes.sum() >= _FEWEST_ROWS and rest >= 3 else []:
             if self.rows.times is None and self.rows.groups is None:
                 return splits[: math.ceil(_ENOUGH * OUTER_FOLDS / sizes.sum())]
@@ -117,6 +121,7 @@ class Learner:
         return []
 
     def _estimate(self, left_out: float | None) -> Predictions:
+        """Nested cross-validation: train anew for each outer fold, and predict its rows."""
         parts = []
         for number, split in enumerate(self.splits, 1):
             train, held = (_without(self.rows.weighted(side), left_out) for side in split)
@@ -130,6 +135,7 @@ class Learner:
         return Predictions.joined(parts)
 
     def _train(self, rows: Examples, title: str, main: bool = False) -> Trained:
+        """Tune and fit on these rows. Only the `main` run gives notes and uses the checkpoint."""
         options = self.job.search
         with working(f"{title} ({count(len(rows.y), 'row')})") as show:
             if options is None:
@@ -146,11 +152,11 @@ class Learner:
                 "callback": _reporter(show),
             }
             if self.automatic is not None:
-                # It knows how to hold out rows and groups, but not which rows come later.
+                # It makes its own folds of rows and groups. Only folds in time must be given.
                 if rows.times is None:
                     cv = options.cv and (cv if isinstance(cv, int) else len(cv or ()))
                 trained = self._automatic(clone(self.automatic).set_params(cv=cv, **shared), rows)
-                # Row numbers would not suit a later fit to other rows.
+                # Folds are row numbers, which would be wrong if the saved model were refitted.
                 trained.model.set_params(cv=options.cv)
                 return trained
             if rows.observations().max() > 1:
@@ -180,7 +186,9 @@ class Learner:
     def _untuned(self, rows: Examples) -> Pipeline:
         return self._fitted(untuned(self.job.design, self.model, rows.y, rows.weights), rows)
 
-    def _predict(self, model: Any, train: Examples, new: Examples, source: str) -> Predictions:
+    def _predict(
+        self, model: Pipeline | AutoEstimator, train: Examples, new: Examples, source: str
+    ) -> Predictions:
         predicted = {"model": model.predict(new.X)}
         if self.has_baseline:
             predicted["untuned"] = self._untuned(train).predict(new.X)
@@ -188,7 +196,7 @@ class Learner:
         return Predictions(new.y, predicted, new.weights, new.lines, source)
 
 
-def _weights(rows: Examples) -> dict[str, Any]:
+def _weights(rows: Examples) -> dict[str, np.ndarray]:
     """The rows' weights, as a pipeline's `fit` takes them."""
     return {} if rows.weights is None else {"svm__sample_weight": rows.weights}
 
@@ -203,7 +211,7 @@ def _data_warnings() -> Iterator[list[str]]:
     sentences: list[str] = []
     show = warnings.showwarning
 
-    def sort(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+    def sort(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
         if not issubclass(category, UserWarning) or issubclass(category, ConvergenceWarning):
             show(message, category, *place, **more)
         elif str(message) not in sentences:
@@ -215,6 +223,7 @@ def _data_warnings() -> Iterator[list[str]]:
 
 
 def _reporter(show: Callable[[str], None]) -> Callable[[dict[str, Any]], None]:
+    """A search's callback, which shows the number of steps and the best loss so far."""
     steps: list[dict[str, Any]] = []
 
     def report(step: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The commands' arguments, each declared once, and the groups in which they are passed on."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -86,7 +87,8 @@ class Job:
     outputs: Outputs
 
 
-def _in(panel: str) -> Any:
+def _in(panel: str) -> Callable[..., Any]:
+    """A maker of options that `--help` lists under this heading."""
     return lambda text, *names, **more: Option(*names, help=text, rich_help_panel=panel, **more)
 
 

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from html import escape
 from importlib.resources import files
-from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxkern import plot
-from jaxkern.cli import tables
+from jaxkern.cli import display
 from jaxkern.cli.learning import Trained
 from jaxkern.cli.report import Report
 from jaxkern.cli.scores import Predictions
@@ -26,10 +26,12 @@ _MOST_POINTS = 5000
 
 def page(report: Report, data: Dataset, trained: Trained, held_out: Predictions | None) -> str:
     title = _text(f"Predicting {report['target']} in {report['file']}")
-    facts = "".join(f"<dt>{name}</dt><dd>{_text(text)}</dd>" for name, text in tables.facts(report))
+    facts = "".join(
+        f"<dt>{name}</dt><dd>{_text(text)}</dd>" for name, text in display.facts(report)
+    )
     sections = [
         _section("Model", f"<dl>{facts}</dl>"),
-        *(_section(table.title, _table(table)) for table in tables.score_tables(report)),
+        *(_section(table.title, _table(table)) for table in display.score_tables(report)),
         *_confusions(report),
         *_figures(report, data, trained, held_out),
     ]
@@ -52,11 +54,11 @@ def _headline(report: Report) -> str:
         return ""
     scores = report["scores"]
     metric, word = ("accuracy", "accuracy") if report["classes"] else ("r2", "R²")
-    value = tables.figure(metric, scores["model"][metric])
-    return f'<p class="lead"><b>{value}</b> {word} on {tables.scored_rows(report)}</p>'
+    value = display.figure(metric, scores["model"][metric])
+    return f'<p class="lead"><b>{value}</b> {word} on {display.scored_rows(report)}</p>'
 
 
-def _table(table: tables.TextTable, shades: Any = None) -> str:
+def _table(table: display.TextTable, shades: np.ndarray | None = None) -> str:
     header = "".join(f'<th scope="col">{_text(name)}</th>' for name in table.header)
     rows = []
     for i, (name, *cells) in enumerate(table.rows):
@@ -77,12 +79,12 @@ def _confusions(report: Report) -> Iterator[str]:
     if counts := report.get("scores", {}).get("confusion"):
         labels = [each["class"] for each in report["scores"]["classes"]]
         rows = [
-            [label, *map(tables.amount, row)] for label, row in zip(labels, counts, strict=True)
+            [label, *map(display.amount, row)] for label, row in zip(labels, counts, strict=True)
         ]
         remark = "Each row is a true class, and each column a predicted one."
         totals = np.sum(counts, axis=1, keepdims=True)
         shades = counts / np.where(totals > 0, totals, 1)
-        table = _table(tables.TextTable("", ["", *labels], rows, remark), shades)
+        table = _table(display.TextTable("", ["", *labels], rows, remark), shades)
         yield _section("Confusions", table, wide=len(labels) > 8)
 
 
@@ -103,9 +105,9 @@ def _figures(
         yield _figure(title, lambda ax: plot.boundary(trained.model, X, data.y, ax=ax))
 
 
-def _figure(title: str, draw: Callable[[Any], Any]) -> str:
+def _figure(title: str, draw: Callable[[Axes], Axes]) -> str:
     image = io.BytesIO()
-    # The browser sets the text, so it shows any script that matplotlib's font lacks.
+    # Text stays text in the SVG, so the browser can draw glyphs that matplotlib's font lacks.
     settings = {"svg.fonttype": "none", "svg.hashsalt": "jaxkern", "text.usetex": False}
     with matplotlib.rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")

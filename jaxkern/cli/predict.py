@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxkern.cli import files, report, terminal
+from jaxkern.cli.display import print_report
 from jaxkern.cli.options import Dialect
 from jaxkern.cli.scores import Predictions
-from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import write_atomically
 from jaxkern.tables.column_reader import UnknownCategoryWarning
 from jaxkern.tables.names import count
@@ -34,21 +34,21 @@ def run(
     if score and (output or probabilities):
         raise ValueError("--score prints scores and no predictions. Use it alone, or with --json.")
     files.check_outputs([output], [path, file])
-    (model, *_), schema = files.open_model(path)
+    model, schema = files.open_model(path)
     if probabilities and not hasattr(model, "predict_proba"):
         raise ValueError(f"{path} has no probabilities. Train a classifier with --probability.")
     data = files.later_data(file, schema, dialect, labelled=score)
     X = files.as_given(model, data.X)
-    terminal.say(*(f"{file}: {note}" for note in files.preprocessing_notes(model, X)))
+    terminal.say_of(file, files.preprocessing_notes(model, X))
     # The notes have named the new categories.
     with warnings.catch_warnings(action="ignore", category=UnknownCategoryWarning):
         predicted = model.predict(X)
         by_class = model.predict_proba(X).T if probabilities else []
     if data.y is not None:
         scored = Predictions(data.y, {"model": predicted}, data.weights, data.lines, "test")
-        terminal.say(*(f"{file}: {n}" for n in report.lone_target_notes(scored, schema.classes)))
-        found = terminal.plain(report.of_predictions(scored, schema.classes))
-        terminal.write(terminal.as_json(found)) if json else terminal.show(for_terminal(found))
+        terminal.say_of(file, report.lone_target_notes(scored, schema.classes))
+        found = report.plain(report.of_predictions(scored, schema.classes))
+        print_report(found, json)
         return
     chances: dict[str, Any] = {}
     if probabilities:
@@ -69,12 +69,15 @@ def run(
     predicted, chances = lined_up(predicted), {c: lined_up(each) for c, each in chances.items()}
     if json:
         found = {"predictions": predicted, "lines": lines}
-        text = terminal.as_json(found | ({"probabilities": chances} if chances else {}))
+        text = report.as_json(found | ({"probabilities": chances} if chances else {}))
     elif chances or (output and output.suffix.lower() == ".csv"):
         text = _table(lines, predicted, chances)
     else:
         text = "".join(terminal.printable(_joined(each)) + "\n" for each in predicted)
-    write_atomically(output, text.encode()) if output else terminal.write(text)
+    if output:
+        write_atomically(output, text.encode())
+    else:
+        terminal.write(text)
 
 
 def _table(lines: np.ndarray, predicted: list[Any], chances: dict[str, list[Any]]) -> str:
@@ -89,11 +92,12 @@ def _table(lines: np.ndarray, predicted: list[Any], chances: dict[str, list[Any]
 
 
 def _joined(prediction: Any) -> str:
-    """A model from Python may predict several targets."""
+    """One row's prediction as text. A model from Python may predict several targets."""
     if prediction is None:
         return ""
     return " ".join(map(str, prediction)) if np.ndim(prediction) else str(prediction)
 
 
 def _as_text(cell: str) -> str:
+    """The cell, with a leading apostrophe if a spreadsheet would run it as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell

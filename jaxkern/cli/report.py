@@ -2,48 +2,57 @@
 
 import collections
 import contextlib
+import json
+import math
 from collections.abc import Collection
 from typing import Any
 
+import jax
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.cli.design import on_columns
 from jaxkern.cli.scores import Predictions, details, headline, scores
-from jaxkern.estimators.base import MachineEstimator
-from jaxkern.estimators.wrappers import split_pipeline
+from jaxkern.estimators.base import KernelEstimator, MachineEstimator
+from jaxkern.estimators.wrappers import final_model, split_pipeline
 from jaxkern.inspection.relevance import relevance
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import unmark
+from jaxkern.machines.model import Model
 from jaxkern.machines.targets import dominant
+from jaxkern.search.gradient_search import GradientSearchCV
 
 Report = dict[str, Any]
 
-# Relevance works on dense rows.
+# The most features for which relevance is computed, since it makes the rows dense.
 _WIDEST = 5000
 _MOST_RELEVANT = 1000
 
 
-def of_model(model: Any) -> Report:
+def of_model(model: BaseEstimator | Kernel | Model) -> Report:
     """What a fitted model says about itself."""
-    if isinstance(model, Kernel):
-        return {"kernel": repr(model)}
-    estimator = split_pipeline(getattr(model, "best_estimator_", model))[1]
-    kernel = getattr(estimator, "kernel_", None)
+    if isinstance(model, Kernel | Model):
+        return {"kernel": repr(model if isinstance(model, Kernel) else model.kernel)}
+    estimator = split_pipeline(final_model(model))[1]
+    has_kernel = isinstance(estimator, KernelEstimator | AutoEstimator)
     settings = estimator.get_params(deep=False)
     found = {
         "estimator": type(estimator).__name__,
+        # A search without a final fit has none, nor has a model of texts.
         "features": getattr(estimator, "n_features_in_", None),
-        "kernel": kernel and repr(kernel),
+        "kernel": repr(estimator.kernel_) if has_kernel else None,
         **{n: unmark(settings[n])[0] for n in ("C", "nu", "epsilon", "alpha") if n in settings},
     }
-    if isinstance(estimator, MachineEstimator) and kernel:
-        name = "landmarks" if settings.get("n_landmarks") else "support_vectors"
+    if isinstance(estimator, MachineEstimator):
+        name = "landmarks" if estimator.has_landmarks else "support_vectors"
         found[name] = estimator.expansion().coef.shape[0]
-    if isinstance(estimator, AutoEstimator) and kernel:
+    if isinstance(estimator, AutoEstimator):
         found |= {"machines": estimator.machines_, "steps": estimator.notes_}
-    return found | (of_search(model) if hasattr(model, "history_") else {})
+    if isinstance(model, GradientSearchCV | AutoEstimator):
+        found |= of_search(model)
+    return found
 
 
 def of_pipeline(model: Pipeline) -> Report:
@@ -53,13 +62,16 @@ def of_pipeline(model: Pipeline) -> Report:
     found = of_model(model) | {"kernel": repr(on_columns(estimator.kernel_, sources))}
     if len(sources) > _WIDEST:
         return found
-    # A very large model has no relevance, and that must not cost the model.
+    # `relevance` refuses a very large model. The report then does without it.
     with contextlib.suppress(TypeError):
-        # Alone, the estimator numbers its features. Their names need not be distinct.
-        shares: Any = collections.Counter()
+        # Outside its pipeline the estimator's features are x0, x1 and so on. Those are distinct,
+        # as the names in the pipeline may not be.
+        shares = collections.defaultdict[str, float](float)
         for feature, share in relevance(estimator).items():
             shares[sources[int(feature.removeprefix("x"))]] += share
-        found["relevance"] = dict(shares.most_common(_MOST_RELEVANT))
+        found["relevance"] = dict(
+            sorted(shares.items(), key=lambda item: -item[1])[:_MOST_RELEVANT]
+        )
     return found
 
 
@@ -75,13 +87,13 @@ def of_automatic(model: AutoEstimator, warned: Collection[str]) -> Report:
     return found
 
 
-def of_search(search: Any) -> Report:
-    """Of a search, or of an automatic estimator's."""
+def of_search(search: GradientSearchCV | AutoEstimator) -> Report:
+    """How the tuning went, in a search or an automatic estimator."""
     best = next(step for step in reversed(search.history_) if step["accepted"])
     return {
         "tuning": {
             "loss_name": search.history_[-1]["loss_name"],
-            "loss": getattr(search, "best_loss_", best["loss"]),
+            "loss": search.best_loss_ if isinstance(search, GradientSearchCV) else best["loss"],
             "evaluations": len(search.history_),
             "stop_reason": search.stop_reason_,
         }
@@ -111,3 +123,19 @@ def lone_target_notes(scored: Predictions, classes: tuple[str, ...]) -> list[str
         f"The target {y[lone][0]:g} at line {scored.lines[lone][0]} outweighs all other scored "
         f"rows together. Without it, R² is {rest['r2']:z.3f} and RMSE {rest['rmse']:.4g}."
     ]
+
+
+def as_json(value: object) -> str:
+    return json.dumps(plain(value), indent=2) + "\n"
+
+
+def plain(value: Any) -> Any:
+    """Data that strict JSON can hold: lists for arrays, and None for what is not finite."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic | jax.Array) else value
+    if isinstance(value, dict):
+        return {str(name): plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value if value is None or isinstance(value, int | float | str) else str(value)

@@ -2,10 +2,13 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 from sklearn import metrics
 
@@ -18,7 +21,7 @@ class Predictions:
     """True targets, and the predictions of "model" and of any baselines, "guess" and "untuned".
 
     Attributes:
-        lines: Each row's line in its file. A row of counts has a part in several folds.
+        lines: Each row's line in its file. A row of counts may occur once for each fold.
         source: "test" or "held out".
     """
 
@@ -44,7 +47,7 @@ class Predictions:
 
 def scores(
     y: np.ndarray, predicted: np.ndarray, classes: Sequence[str], weights: np.ndarray | None = None
-) -> dict[str, Any]:
+) -> dict[str, float]:
     """Accuracy with precision, recall and F1, or without `classes` R² with RMSE and MAE.
 
     The three are means over the classes that occur in `y` or are predicted.
@@ -56,9 +59,12 @@ def scores(
             "rmse": float(metrics.root_mean_squared_error(y, predicted, **weighted)),
             "mae": float(metrics.mean_absolute_error(y, predicted, **weighted)),
         }
-    _, table = _confusion(y, predicted, classes, weights)
-    precision, recall, f1 = _per_class(table).mean(axis=1).tolist()
-    accuracy = float(np.trace(table) / table.sum())
+    _, true, guessed = _coded(y, predicted, classes)
+    with _without_label_warnings():
+        precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+            true, guessed, average="macro", sample_weight=weights, zero_division=0
+        )
+    accuracy = float(np.average(true == guessed, weights=weights))
     return {"accuracy": accuracy, "precision": precision, "recall": recall, "f1": f1}
 
 
@@ -68,8 +74,13 @@ def details(
     """For classes: each one's scores, their confusions, and a 95 % interval of accuracy."""
     if not classes:
         return {}
-    labels, table = _confusion(y, predicted, classes, weights)
-    rows = zip(labels, *_per_class(table).tolist(), table.sum(axis=1).tolist(), strict=True)
+    labels, true, guessed = _coded(y, predicted, classes)
+    with _without_label_warnings():
+        table = metrics.confusion_matrix(true, guessed, sample_weight=weights)
+        *by_class, _ = metrics.precision_recall_fscore_support(
+            true, guessed, sample_weight=weights, zero_division=0
+        )
+    rows = zip(labels, *np.array(by_class).tolist(), table.sum(axis=1).tolist(), strict=True)
     names = ("class", "precision", "recall", "f1", "rows")
     return {
         "interval": _wilson(float(np.trace(table)), float(table.sum())),
@@ -78,16 +89,21 @@ def details(
     }
 
 
-def headline(found: dict[str, Any]) -> float:
+def headline(found: dict[str, float]) -> float:
     return found["accuracy" if "accuracy" in found else "r2"]
 
 
 def guess(y: np.ndarray, weights: np.ndarray | None, count: int, classifies: bool) -> np.ndarray:
-    """What needs no model: the commonest class, or the mean."""
+    """The baseline without a model: the commonest class, or the mean."""
     if not classifies:
         return np.full(count, np.average(y, weights=weights))
     labels, codes = np.unique(y, return_inverse=True)
     return np.full(count, labels[np.bincount(codes, weights).argmax()], dtype=object)
+
+
+def _without_label_warnings() -> AbstractContextManager[None]:
+    """scikit-learn warns of a single label or of very many. Either is normal in a few test rows."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
 
 
 def _wilson(right: float, total: float) -> list[float]:
@@ -98,19 +114,12 @@ def _wilson(right: float, total: float) -> list[float]:
     return [min(max((middle + side) / (total + z**2), 0.0), 1.0) for side in (-radius, radius)]
 
 
-def _confusion(
-    y: Any, predicted: Any, classes: Sequence[str], weights: np.ndarray | None
-) -> tuple[list[str], np.ndarray]:
-    """The labels that occur, and the counts with a row for each true one."""
-    y, predicted = list(map(str, y)), list(map(str, predicted))
-    present = {*y, *predicted}
+def _coded(
+    y: np.ndarray, predicted: np.ndarray, classes: Sequence[str]
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The labels that occur, training's first, and each true and predicted one's position there."""
+    texts = list(map(str, y)), list(map(str, predicted))
+    present = {*texts[0], *texts[1]}
     labels = [label for label in classes if label in present] + sorted(present - set(classes))
-    position, size = {label: k for k, label in enumerate(labels)}, len(labels)
-    cells = [position[a] * size + position[b] for a, b in zip(y, predicted, strict=True)]
-    return labels, np.bincount(cells, weights, size**2).reshape(size, size)
-
-
-def _per_class(table: np.ndarray) -> np.ndarray:
-    right, predicted, true = np.diag(table), table.sum(axis=0), table.sum(axis=1)
-    totals = np.array([predicted, true, (predicted + true) / 2])
-    return right / np.where(totals > 0, totals, 1)
+    true, guessed = (pd.Index(labels).get_indexer(each) for each in texts)
+    return labels, true, guessed

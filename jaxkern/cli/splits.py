@@ -1,4 +1,4 @@
-"""Folds of a file's rows in which no row, no group and no later time helps to predict a row."""
+"""Folds of a file's rows, which keep copies and groups together and never train on the future."""
 
 import dataclasses
 from typing import Any, Self, TypeAlias
@@ -45,12 +45,12 @@ class Examples:
         return type(self)(*taken)
 
     def weighted(self, side: np.ndarray) -> Self:
-        """One side of a `Split`."""
+        """The rows on one side of a `Split`, with their weights there."""
         whole = self if self.weights is None else dataclasses.replace(self, weights=side)
         return whole.take(np.flatnonzero(side))
 
     def observations(self) -> np.ndarray:
-        """How many parts of each row can be held out apart: one, or in a table of counts all."""
+        """How many independent cases each row holds: its count in a contingency table, else one."""
         if self.weights is None or self._cases() is None or not are_whole(self.weights):
             return np.ones(len(self.y), np.int64)
         return self.weights.astype(np.int64)
@@ -80,14 +80,14 @@ class Examples:
         times, cuts, found = self.times, self._cuts(count + 1), []
         sides = self._at_random(count) if self.groups is not None else [self._all()]
         for k, (start, end) in enumerate(zip(cuts, [*cuts[1:], np.inf], strict=True)):
-            # A share of the groups has few rows in one period, and so takes all later ones.
+            # With groups, one period would leave few rows to validate on, so take all later ones.
             (train, held), end = sides[k % len(sides)], end if self.groups is None else np.inf
             held = held[(times[held] >= start) & (times[held] < end)]
             found.append((train[times[train] < start], held))
         return self._usable(found) or None
 
     def counts_in_folds(self, count: int) -> tuple[Self, list[Fold]]:
-        """A table of counts with a row for each fold's part of a count, and those folds."""
+        """A contingency table with each count divided among the folds as rows, and those folds."""
         parts = _divided(self.observations(), count)
         fold, rows = np.nonzero(parts)
         pairs = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
@@ -124,6 +124,7 @@ class Examples:
         return np.unique(np.sort(self.times)[np.arange(1, count) * len(self.y) // count])
 
     def _usable(self, found: list[Fold]) -> list[Fold]:
+        """The folds that have rows on both sides, and two different targets to train on."""
         return [(a, b) for a, b in found if len(a) and len(b) and (self.y[a] != self.y[a[0]]).any()]
 
 

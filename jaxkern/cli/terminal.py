@@ -1,17 +1,15 @@
-"""Results go to standard output and all else to standard error. Users' text stays text."""
+"""Results go to standard output, all else to standard error. Control characters are escaped."""
 
 import contextlib
-import json
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from pathlib import Path
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 
-def printable(text: Any) -> str:
+def printable(text: object) -> str:
     """On one line, and with no character that a terminal would obey."""
     return "".join(
         repr(c)[1:-1] if c < " " or "\x7f" <= c < "\xa0" or c in "\u2028\u2029" else c
@@ -20,12 +18,18 @@ def printable(text: Any) -> str:
 
 
 def say(*lines: str) -> None:
+    """Print notes to standard error, each on one line."""
     for line in lines:
         print(printable(" ".join(line.splitlines())), file=sys.stderr)
 
 
-def show(parts: Iterable[Any]) -> None:
-    # A pipe has no width to keep to.
+def say_of(file: Path, notes: Iterable[str]) -> None:
+    say(*(f"{file}: {note}" for note in notes))
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    """Print Rich's tables and texts to standard output."""
+    # A pipe has no width of its own.
     console = Console(markup=False, emoji=False, highlight=False)
     console.width = console.width if console.is_terminal else 100
     with console.capture() as captured:
@@ -35,25 +39,10 @@ def show(parts: Iterable[Any]) -> None:
 
 
 def write(text: str) -> None:
+    """Write to standard output, and escape what its encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
     sys.stdout.flush()
-
-
-def as_json(value: Any) -> str:
-    return json.dumps(plain(value), indent=2) + "\n"
-
-
-def plain(value: Any) -> Any:
-    """Data that strict JSON can hold: lists for arrays, and None for what is not finite."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, dict):
-        return {str(name): plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return value if value is None or isinstance(value, int | float | str) else str(value)
 
 
 @contextlib.contextmanager

@@ -5,10 +5,10 @@ import time
 from sklearn.pipeline import Pipeline
 
 from jaxkern.cli import design, files, report, terminal
+from jaxkern.cli.display import print_report
 from jaxkern.cli.learning import Learner, Trained
 from jaxkern.cli.options import Job
 from jaxkern.cli.scores import Predictions
-from jaxkern.cli.tables import for_terminal
 from jaxkern.io.atomic import is_stream, write_atomically
 from jaxkern.saving.files import Saved, write_saved
 from jaxkern.tables.schema import Dataset
@@ -34,19 +34,18 @@ def run(job: Job) -> None:
     learner = Learner(job, design.pipeline(job.design, kernel, data), automatic, data)
 
     trained = learner.train()
-    # Scoring can take five times as long, and a kill must not cost the model.
+    # Save now, in case the process is killed during scoring, which can take five times as long.
     if outputs.model and not is_stream(outputs.model):
         write_saved(Saved(trained.model, data.schema), outputs.model)
     terminal.say(*(own := learner.notes(trained)))
-    if test is not None:
-        for note in files.preprocessing_notes(trained.model, test.X):
-            terminal.say(f"{job.test}: {note}")
+    if job.test and test:
+        terminal.say_of(job.test, files.preprocessing_notes(trained.model, test.X))
     held_out = learner.score(trained, test)
     terminal.say(*(cautions := _cautions(data, trained, held_out) if held_out else []))
 
     notes += own + cautions
     found = _report(job, data, trained, held_out) | {"notes": data.notes + notes}
-    found = terminal.plain(found | {"seconds": time.perf_counter() - began})
+    found = report.plain(found | {"seconds": time.perf_counter() - began})
     if outputs.model:
         write_saved(Saved(trained.model, data.schema, found), outputs.model)
     if outputs.page:
@@ -55,12 +54,9 @@ def run(job: Job) -> None:
 
         content = page(found, data, trained, held_out)
         write_atomically(outputs.page, content.encode(errors="backslashreplace"))
-    if outputs.json:
-        terminal.write(terminal.as_json(found))
-    else:
-        terminal.show(for_terminal(found))
+    print_report(found, outputs.json)
     saved = f"Saved the model to {outputs.model}." if outputs.model else "Add -o to save the model."
-    terminal.say(saved + f" Wrote the report to {outputs.page}." * bool(outputs.page))
+    terminal.say(f"{saved} Wrote the report to {outputs.page}." if outputs.page else saved)
 
 
 def _report(

@@ -7,19 +7,21 @@ import jax
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from jaxkern.kernels import gram as grams
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.plot.style import INK, axes, literal, open_frame
 
+# An eigenvalue below this share of the largest is rounding error.
 _NULL = 1e-12
 _MOST_TICKS = 12
 
 
 def kernel_shape(
     kernel: Kernel,
-    point: Any = 0.0,
+    point: ArrayLike = 0.0,
     *,
     span: float = 3.0,
     ax: Axes | None = None,
@@ -84,7 +86,7 @@ def spectrum(kernel: Kernel, X: Any, *, ax: Axes | None = None, max_rows: int = 
     values = values[np.argsort(-np.abs(values))]
     values = values[np.abs(values) > _NULL * np.abs(values[0])]
     ax, rank, negative = axes(ax), np.arange(1, len(values) + 1), values < 0
-    label = _title(kernel) + f", {negative.sum()} negative" * bool(negative.any())
+    label = _title(kernel) + (f", {negative.sum()} negative" if negative.any() else "")
     (line,) = ax.semilogy(rank, np.abs(values), ".-", markersize=3, linewidth=1, label=label)
     if negative.any():
         ax.semilogy(rank[negative], -values[negative], "x", markersize=5, color=line.get_color())
@@ -94,7 +96,10 @@ def spectrum(kernel: Kernel, X: Any, *, ax: Axes | None = None, max_rows: int = 
     return ax
 
 
-def _matrix(kernel: Kernel, X: Any, most: int) -> tuple[Kernel, Float[np.ndarray, "k k"], Any]:
+def _matrix(
+    kernel: Kernel, X: Any, most: int
+) -> tuple[Kernel, Float[np.ndarray, "k k"], np.ndarray]:
+    """The kernel with its lengths set, its Gram matrix on a sample of rows, and their numbers."""
     with jax.enable_x64(True):
         kernel, points, _ = grams.arguments(kernel, X)
         points = points.astype(float)
@@ -107,7 +112,7 @@ def _matrix(kernel: Kernel, X: Any, most: int) -> tuple[Kernel, Float[np.ndarray
 
 
 def _shading(values: np.ndarray) -> dict[str, Any]:
-    """White is zero."""
+    """A colour map, and limits for it, under which zero is white."""
     reach = np.abs(values).max()
     if values.min() >= 0:
         return {"cmap": "Blues", "vmin": 0, "vmax": reach}

@@ -1,17 +1,21 @@
 """What a fitted model uses, and how well it predicts."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from jaxkern.inspection.relevance import relevance as shares_of
+from jaxkern.machines.model import Model
 from jaxkern.plot.style import BLUE, GREY, axes, literal, open_frame
 
 
-def relevance(model: Any, *, top: int = 15, ax: Axes | None = None) -> Axes:
+def relevance(
+    model: BaseEstimator | Model | Mapping[str, float], *, top: int = 15, ax: Axes | None = None
+) -> Axes:
     """The `top` columns by their share of a model's variation, or of a dict of such shares."""
     shares = model if isinstance(model, Mapping) else shares_of(model)
     names = sorted(shares, key=lambda name: -shares[name])[:top]
@@ -27,7 +31,7 @@ def relevance(model: Any, *, top: int = 15, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def predictions(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
+def predictions(y: ArrayLike, predicted: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """A regressor's predictions against the true values, with the line of no error."""
     ax, y = axes(ax), np.asarray(y, float)
     ax.scatter(y, predicted, s=12, color=BLUE, alpha=0.45, linewidths=0, rasterized=len(y) > 2000)

@@ -32,7 +32,7 @@ def history(search: Any, *, ax: Axes | None = None) -> Axes:
     ax.plot(count[~accepted], losses[~accepted], "o", color=GREY, markersize=4, label="not kept")
     for position, phase in enumerate(dict.fromkeys(phases)):
         kept = accepted & [each == phase for each in phases]
-        label = "best so far" + f", on {phase[0]:,} rows" * (len(set(phases)) > 1)
+        label = f"best so far, on {phase[0]:,} rows" if len(set(phases)) > 1 else "best so far"
         colour = BLUE if position == len(set(phases)) - 1 else ORANGE
         ax.plot(count[kept], losses[kept], "o-", color=colour, markersize=5, label=label)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

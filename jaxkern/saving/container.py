@@ -12,13 +12,15 @@ import safetensors.numpy
 from jaxkern.io.atomic import write_atomically
 
 VERSION = 2
-# safetensors reads no longer header. A tensor's entry in it takes fewer bytes than `_ENTRY`.
+# The longest header that safetensors reads, and a bound on one tensor's entry in it, in bytes.
 _LONGEST_HEADER, _ENTRY = 100_000_000, 256
 
 
-def write(path: str | PathLike[str], document: Any, tensors: dict[str, np.ndarray]) -> None:
+def write(
+    path: str | PathLike[str], document: dict[str, Any], tensors: dict[str, np.ndarray]
+) -> None:
     text = json.dumps(document, allow_nan=False, separators=(",", ":"))
-    # safetensors would write the memory of a strided array as it lies.
+    # safetensors ignores strides, so each tensor must be contiguous.
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     metadata = {
         "format": "jaxkern",
@@ -53,7 +55,7 @@ def read(path: str | PathLike[str]) -> tuple[Any, dict[str, np.ndarray]]:
         raise damaged(path, error) from error
 
 
-def damaged(path: str | PathLike[str], cause: Any) -> ValueError:
+def damaged(path: str | PathLike[str], cause: str | Exception) -> ValueError:
     return ValueError(f"{path} is truncated or damaged ({cause}). Copy or train it again.")
 
 

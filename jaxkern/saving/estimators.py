@@ -8,25 +8,27 @@ import jax
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from jaxkern.estimators.expansion import KernelModel
+from jaxkern.estimators.feature_maps import Nystroem
+from jaxkern.estimators.inputs import count_rows
 from jaxkern.estimators.wrappers import WRAPPERS, split_pipeline
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.gram import gram
 from jaxkern.kernels.sparse_input import dense
 from jaxkern.machines.model import Model
 from jaxkern.saving import fields
-from jaxkern.saving.kernels import KernelReader, KernelWriter, WrongCode, build
+from jaxkern.saving.kernels import KernelReader, KernelWriter, WrongCode, build, name_of
 from jaxkern.saving.values import Writer
 from jaxkern.search.gradient_search import GradientSearchCV
 from jaxkern.search.pipelines import with_our_estimator
 from jaxkern.solver.state import Status
 
 _PROBED_ROWS = 4
-_ROW_FIELDS = ("X_fit_", "support_vectors_", "landmarks_", "components_", "X")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class NotSaved:
-    """Stands for an object such as a splitter. A new fit refuses it, and so asks for it again."""
+    """A placeholder for an argument such as a splitter. A new fit fails until it is set again."""
 
     description: str
 
@@ -59,7 +61,7 @@ class ModelWriter(KernelWriter):
         node = {"type": "model", "arguments": self.each(jax.device_get(arguments))}
         return node | ({"probe": self(_probe(model))} if self.code and len(model.X) else {})
 
-    def _estimator(self, estimator: Any) -> dict[str, Any]:
+    def _estimator(self, estimator: BaseEstimator) -> dict[str, Any]:
         given = estimator.get_params(deep=False)
         if isinstance(estimator, GradientSearchCV):
             last = split_pipeline(given["estimator"], WRAPPERS)[1]
@@ -73,18 +75,19 @@ class ModelWriter(KernelWriter):
         node = {"type": "estimator", "class": type(estimator).__name__, "arguments": arguments}
         if state := fields.fitted_state(estimator):
             node["fitted"] = self.each(state)
-        if self.code and (probe := _probe(estimator)) is not None:
-            node["probe"] = self(probe)
+            if self.code and (probe := _probe(estimator)) is not None:
+                node["probe"] = self(probe)
+        # scikit-learn has no public way to read what `set_output` chose.
         if hasattr(estimator, "_sklearn_output_config"):
             node["output"] = self(dict(estimator._sklearn_output_config))
         return node
 
     def _setting(self, value: Any) -> Any:
+        """An argument that only fitting reads: itself if it is plain data, else its description."""
         try:
             Writer()(value)
         except TypeError:
-            name = getattr(value, "__name__", type(value).__name__)
-            description = value.description if isinstance(value, NotSaved) else name
+            description = value.description if isinstance(value, NotSaved) else name_of(value)
             return {"type": "not saved", "description": description}
         return self(value)
 
@@ -107,10 +110,10 @@ class ModelReader(KernelReader):
                 return self._estimator(node)
         return super().decode(kind, node)
 
-    def _estimator(self, node: dict[str, Any]) -> Any:
+    def _estimator(self, node: dict[str, Any]) -> BaseEstimator:
         # A path from a file must not decide what a later fit reads or writes.
         arguments = {n: value for n, value in node["arguments"].items() if n not in fields.LOCAL}
-        # scikit-learn's classes gain options, and one that is off needs no release that has it.
+        # A newer scikit-learn may have saved an option that this one lacks. Drop it if it is off.
         if (kind := fields.KINDS.get(node["class"])) and kind.__module__.startswith("sklearn."):
             known = inspect.signature(kind).parameters
             arguments = {n: value for n, value in arguments.items() if value or n in known}
@@ -124,23 +127,33 @@ class ModelReader(KernelReader):
         return estimator
 
 
-def _probe(estimator: Any) -> np.ndarray | None:
-    """The fitted kernel on a few of the model's rows. It tells a user's function from another."""
-    kernel = getattr(estimator, "kernel" if isinstance(estimator, Model) else "kernel_", None)
-    stores = [getattr(estimator, n, ()) for n in _ROW_FIELDS]
-    rows = next((s for s in stores if (s.shape[0] if hasattr(s, "shape") else len(s))), None)
-    if rows is None or not callable(kernel):
+def _probe(model: Model | BaseEstimator) -> np.ndarray | None:
+    """A fitted model's Gram matrix on its first few centres, if it has a kernel to evaluate.
+
+    It is saved beside the names of a user's functions, to detect other functions on loading.
+    """
+    if isinstance(model, Model):
+        kernel, centres = model.kernel, model.X
+    elif isinstance(model, KernelModel):
+        fitted = model.expansion()
+        kernel, centres = fitted.kernel, fitted.centres
+    elif isinstance(model, Nystroem):
+        kernel, centres = model.kernel_, model.components_
+    else:
         return None
+    if not callable(kernel) or not count_rows(centres):
+        return None
+    rows = centres[:_PROBED_ROWS]
     if not isinstance(kernel, Kernel):
-        return estimator.fitted_kernel()(rows[:_PROBED_ROWS], rows[:_PROBED_ROWS])
+        return kernel(rows, rows)
     with jax.enable_x64(True):
-        return np.asarray(gram(kernel, dense(rows[:_PROBED_ROWS])))
+        return np.asarray(gram(kernel, dense(rows)))
 
 
-def _compare(estimator: Any, saved: np.ndarray) -> None:
+def _compare(model: Model | BaseEstimator, saved: np.ndarray) -> None:
     advice = "Pass the function that the model was trained with."
     try:
-        found = _probe(estimator)
+        found = _probe(model)
     except Exception as error:
         raise WrongCode(f"The kernel fails on the model's rows ({error!r}). {advice}") from error
     assert found is not None

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 
@@ -27,7 +28,10 @@ from jaxkern.tables.encoder import TableEncoder
 
 
 class Fields(NamedTuple):
-    """A fitted model has all of `always`, all of one of `forms`, and any of `sometimes`."""
+    """Attribute names, separated by spaces.
+
+    A fitted model has all of `always`, all of one of `forms`, and any of `sometimes`.
+    """
 
     always: str
     sometimes: str = ""
@@ -94,7 +98,7 @@ FIELDS: dict[type, Fields] = {
     MaxAbsScaler: Fields("scale_ max_abs_ n_samples_seen_", _INPUT),
 }
 KINDS = {kind.__name__: kind for kind in FIELDS}
-# Those of a pure `Model`. What it keeps for a warm start is left out.
+# The fields of a pure `Model`, without its state for a warm start.
 MODEL = [
     "kernel",
     "X",
@@ -115,7 +119,7 @@ LOCAL = ("mesh", "callback", "checkpoint", "memory")
 FOR_FITTING = ("cv", "loss", "optimizer", "random_state", "scoring", "refit")
 
 
-def fitted_state(estimator: Any) -> dict[str, Any]:
+def fitted_state(estimator: BaseEstimator) -> dict[str, Any]:
     """The listed attributes that the estimator has, or none if it is not fitted."""
     kind, fields = type(estimator), FIELDS[type(estimator)]
     public = [name for name in vars(estimator) if name.endswith("_") and name[0] != "_"]
@@ -126,13 +130,13 @@ def fitted_state(estimator: Any) -> dict[str, Any]:
             "Delete that attribute, and keep it elsewhere."
         )
     if not fields.complete(public):
-        if public and hasattr(estimator, "kernel_"):
+        if "kernel_" in public:
             raise TypeError(f"The {kind.__name__} lacks some of its attributes. Fit it again.")
         return {}
-    return {name: getattr(estimator, name) for name in fields.names if name in vars(estimator)}
+    return {name: vars(estimator)[name] for name in fields.names if name in public}
 
 
-def restore(estimator: Any, state: dict[str, Any]) -> None:
+def restore(estimator: BaseEstimator, state: dict[str, Any]) -> None:
     """Give a new estimator what `fitted_state` found."""
     fields = FIELDS[type(estimator)]
     if unlisted := state.keys() - fields.names:

@@ -18,6 +18,7 @@ from jaxkern.saving.estimators import ModelReader, ModelWriter
 from jaxkern.saving.kernels import WrongCode, name_of
 from jaxkern.saving.migration import migrated
 from jaxkern.saving.values import Unknown
+from jaxkern.search.gradient_search import GradientSearchCV
 from jaxkern.tables.names import listing
 from jaxkern.tables.schema import Schema
 
@@ -25,12 +26,12 @@ from jaxkern.tables.schema import Schema
 class Saved(NamedTuple):
     """A file's content. The command line adds how it read the training file, and its report."""
 
-    model: Any
+    model: BaseEstimator | Kernel | Model
     schema: Schema | None = None
     report: dict[str, Any] | None = None
 
 
-def save(model: Any, path: str | PathLike[str]) -> None:
+def save(model: BaseEstimator | Kernel | Model, path: str | PathLike[str]) -> None:
     """Write a fitted estimator, search or pipeline, a `Model` or a kernel, without pickle.
 
     An existing file is replaced in one step, or not at all. The file holds training rows: the
@@ -64,8 +65,10 @@ def write_saved(saved: Saved, path: str | PathLike[str]) -> None:
         "schema": saved.schema and saved.schema.to_dict(),
         "report": saved.report,
     }
-    # A search without a final fit still has its results.
-    if isinstance(saved.model, BaseEstimator) and not hasattr(saved.model, "best_params_"):
+    if isinstance(saved.model, GradientSearchCV):
+        # With refit=False it has no final model, but still has its results.
+        check_is_fitted(saved.model, "best_params_")
+    elif isinstance(saved.model, BaseEstimator):
         check_is_fitted(saved.model)
     container.write(path, document, writer.tensors)
 

@@ -10,6 +10,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTreeDef
 
 from jaxkern.estimators import named_kernels
 from jaxkern.kernels.base import Kernel
@@ -54,6 +55,7 @@ class KernelWriter(Writer):
         return super().encode(value)
 
     def _named(self, code: Any, title: str = "") -> dict[str, str]:
+        """A reference to a user's object, which gets a unique name in `code` when first met."""
         name = next((name for name, known in self.code.items() if _same(known, code)), None)
         if name is None:
             name = title = title or name_of(code)
@@ -96,12 +98,13 @@ def build(classes: Mapping[str, type], name: str, arguments: dict[str, Any]) -> 
     return classes[name](**arguments)
 
 
-def name_of(code: Any) -> str:
+def name_of(code: object) -> str:
     return getattr(code, "__name__", type(code).__name__)
 
 
 def _ours() -> dict[str, type[Kernel]]:
-    named: list[Any] = [named_kernels.Manhattan, named_kernels.AdditiveChi2]
+    """The built-in kernels, by their names in a file."""
+    named: list[type[Kernel]] = [named_kernels.Manhattan, named_kernels.AdditiveChi2]
     builtin = [kind for kind in kernel_classes().values() if kind.is_builtin()]
     # Files of version 1 call it Chi2.
     return {kind.__name__: kind for kind in named + builtin} | {"Chi2": ChiSquared}
@@ -120,7 +123,7 @@ def _arguments(kernel: Kernel) -> dict[str, Any]:
     }
 
 
-def _fields(module: Any) -> dict[str, Any]:
+def _fields(module: Kernel | Marker) -> dict[str, Any]:
     return {field.name: getattr(module, field.name) for field in dataclasses.fields(module)}
 
 
@@ -129,7 +132,7 @@ def _plain(value: Any) -> Any:
 
 
 def _users_kernel(kind: Any, fields: dict[str, Any]) -> Kernel:
-    """Its constructor may take other arguments than its fields, so that is passed over."""
+    """A user's kernel with these fields. Its constructor may take others, so it is not called."""
     is_class = isinstance(kind, type) and issubclass(kind, Kernel)
     if not is_class or {f.name for f in dataclasses.fields(kind)} != {*fields, *BOOKKEEPING}:
         raise WrongCode(f"The model needs a Kernel class with the fields {list(fields)}.")
@@ -149,23 +152,23 @@ def _filled(like: Any, saved: list[Any]) -> Any:
     return jax.tree.unflatten(structure, merged)
 
 
-def _flatten(tree: Any) -> tuple[list[Any], Any]:
+def _flatten(tree: Any) -> tuple[list[Any], PyTreeDef]:
     return jax.tree.flatten(tree, lambda leaf: isinstance(leaf, Marker))
 
 
 def _is_users_tree(value: Any) -> bool:
-    """A neural network, say, or a named tuple."""
+    """Whether it is a pytree of a user's own class, such as a neural network or a named tuple."""
     plain = value is None or type(value) in (list, tuple, dict)
     return not plain and not jax.tree_util.all_leaves([value])
 
 
-def _is_data(leaf: Any) -> bool:
+def _is_data(leaf: object) -> bool:
     return isinstance(leaf, int | float | str | Marker) or eqx.is_array(leaf)
 
 
-def _is_kernel(value: Any) -> bool:
+def _is_kernel(value: object) -> bool:
     return isinstance(value, Kernel)
 
 
-def _same(one: Any, other: Any) -> bool:
+def _same(one: object, other: object) -> bool:
     return one is other or (type(one) is type(other) and bool(one == other))

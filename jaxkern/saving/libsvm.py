@@ -3,12 +3,13 @@
 import dataclasses
 import re
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float
-from sklearn.base import is_classifier, is_outlier_detector
+from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,16 +17,18 @@ from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import MachineEstimator
 from jaxkern.estimators.logistic import KernelLogistic
-from jaxkern.estimators.one_vs_one import pairs
-from jaxkern.estimators.wrappers import split_pipeline
+from jaxkern.estimators.svc import Classifier, NuSVC
+from jaxkern.estimators.svr import NuSVR
+from jaxkern.estimators.wrappers import final_model, split_pipeline
 from jaxkern.io.preprocess import Preprocessor
-from jaxkern.kernels.base import Columns, Weighted
+from jaxkern.kernels.base import Columns, Kernel, Weighted
 from jaxkern.kernels.catalogue.dot import Linear, Polynomial, Tanh
 from jaxkern.kernels.catalogue.radial import RBF, Gaussian
 from jaxkern.kernels.parameters import spread_shared
 from jaxkern.kernels.sparse_input import dense
+from jaxkern.tables.column_reader import ColumnReader, Numbers
 
-# Six digits of a value this many lengths from zero are wrong by a two-thousandth of a length.
+# svm-scale rounds to six digits. This many kernel lengths from zero, the error is 1/2000 of one.
 _FAR = 100
 
 
@@ -47,45 +50,44 @@ class Export:
 
     Attributes:
         labels: The whole number that stands for each class. LIBSVM has no other labels.
+        calibrated: Whether the model has probabilities.
         needs_encoding: Whether the columns must be encoded first, which `svm-scale` cannot do.
     """
 
-    def __init__(self, model: Any) -> None:
-        self.head, self.estimator, _ = split_pipeline(getattr(model, "best_estimator_", model))
-        if isinstance(self.estimator, AutoEstimator):
+    def __init__(self, model: BaseEstimator) -> None:
+        self.head, estimator, _ = split_pipeline(final_model(model))
+        if isinstance(estimator, AutoEstimator):
             raise ValueError(
                 "LIBSVM has no form for a learned kernel of this kind. For a model to export, "
                 'tune with --kernel "Gaussian()".'
             )
-        if not isinstance(self.estimator, MachineEstimator) or isinstance(
-            self.estimator, KernelLogistic
-        ):
-            raise ValueError(f"LIBSVM has no {type(self.estimator).__name__}. Export an SVM.")
-        check_is_fitted(self.estimator)
-        kernel = self.estimator.kernel_
-        if not hasattr(kernel, "walk"):
-            raise _no_form(kernel)
-        self.form = _form(spread_shared(kernel), self.estimator.n_features_in_)
-        # With probabilities, svm-predict prints six digits of a label.
-        calibrated = len(getattr(self.estimator, "probA_", ())) > 0
-        self.labels = _whole_labels(getattr(self.estimator, "classes_", ()), 6 if calibrated else 9)
-        if getattr(self.estimator, "break_ties", False) and len(self.labels) > 2 and not calibrated:
-            warnings.warn(
-                "LIBSVM has no break_ties. Where votes tie, it predicts the first of the classes.",
-                stacklevel=2,
-            )
+        if not isinstance(estimator, MachineEstimator) or isinstance(estimator, KernelLogistic):
+            raise ValueError(f"LIBSVM has no {type(estimator).__name__}. Export an SVM.")
+        check_is_fitted(estimator)
+        if not isinstance(estimator.kernel_, Kernel):
+            raise _no_form(estimator.kernel_)
+        self.estimator = estimator
+        self.form = _form(spread_shared(estimator.kernel_), estimator.n_features_in_)
+        self.labels: dict[str, int] = {}
+        self.calibrated = False
+        if isinstance(estimator, Classifier):
+            self.calibrated = len(estimator.probA_) > 0
+            # With probabilities, svm-predict prints six digits of a label.
+            self.labels = _whole_labels(estimator.classes_, 6 if self.calibrated else 9)
+            if estimator.break_ties and len(self.labels) > 2 and not self.calibrated:
+                warnings.warn(
+                    "LIBSVM has no break_ties. Where votes tie, it predicts the first of the "
+                    "classes.",
+                    stacklevel=2,
+                )
         self.steps = [] if self.head is None else [step for _, step in self.head.steps]
-        self.needs_encoding = any(getattr(step, "categories_", None) for step in self.steps)
+        self.needs_encoding = any(isinstance(s, ColumnReader) and s.categories_ for s in self.steps)
 
     def model(self) -> str:
         """The model file. It takes rows that were scaled by `ranges`, or written by `rows`."""
         estimator, form = self.estimator, self.form
         fitted, sign = estimator.expansion(), one_vs_one.sign(len(self.labels))
-        centres, coef, intercept = (
-            fitted.centres,
-            sign * dense(fitted.coef),
-            sign * fitted.intercept,
-        )
+        coef, intercept = sign * dense(fitted.coef), sign * fitted.intercept
         if coef.shape[1] > 1 and not self.labels:
             raise ValueError("LIBSVM predicts one target. Fit a model to each.")
         rho = -(intercept + form.offset * coef.sum(axis=0))
@@ -95,12 +97,12 @@ class Export:
         header |= {"total_sv": len(order), "rho": _numbers(rho)}
         if self.labels:
             header["label"] = " ".join(map(str, self.labels.values()))
-            if len(estimator.probA_):
+            if self.calibrated:
                 header |= {"probA": _numbers(estimator.probA_), "probB": _numbers(estimator.probB_)}
             header["nr_sv"] = " ".join(str(len(rows)) for rows, _ in blocks)
         starts = [_numbers(row) for _, table in blocks for row in table]
         lines = [f"{name} {value}\n" for name, value in header.items()]
-        return "".join(lines) + "SV\n" + self._lines(starts, centres[order])
+        return "".join(lines) + "SV\n" + self._lines(starts, fitted.centres[order])
 
     def ranges(self) -> str:
         """The file for `svm-scale -r`: for each feature, the values that go to 0 and to 1."""
@@ -148,8 +150,8 @@ class Export:
             y = [self.labels.get(str(label), unseen) for label in y]
         return self._lines(list(map(str, y)), X)
 
-    def _lines(self, starts: list[str], X: Any) -> str:
-        X = scipy.sparse.csr_array(X) @ scipy.sparse.diags_array(self.form.stretch)
+    def _lines(self, starts: list[str], rows: Numbers) -> str:
+        X = scipy.sparse.csr_array(rows) @ scipy.sparse.diags_array(self.form.stretch)
         X.sort_indices()
         cells = [f"{j + 1}:{x!r}" for j, x in zip(X.indices.tolist(), X.data.tolist(), strict=True)]
         spans = zip(starts, X.indptr, X.indptr[1:], strict=False)
@@ -182,20 +184,20 @@ def _form(kernel: Any, width: int) -> _Form:
     return _Form(header, np.sqrt(np.broadcast_to(gamma, width) / header["gamma"]))
 
 
-def _no_form(kernel: Any) -> ValueError:
+def _no_form(kernel: object) -> ValueError:
     name = kernel if isinstance(kernel, str) else type(kernel).__name__
     return ValueError(
         f"LIBSVM has no {name} kernel. Train with one Gaussian, RBF, Linear, Polynomial or Tanh."
     )
 
 
-def _affine(step: Any) -> tuple[Any, Any]:
+def _affine(step: BaseEstimator) -> tuple[np.ndarray | float, np.ndarray | float]:
     """A step as `(x - centre) * slope`."""
     if isinstance(step, Preprocessor):
         return step.center_, step.factor_
     if isinstance(step, StandardScaler):
         return step.mean_ if step.with_mean else 0, 1 / step.scale_ if step.with_std else 1
-    clips = getattr(step, "clip", False)
+    clips = step.get_params().get("clip", False)
     if isinstance(step, MinMaxScaler) and not clips:
         return -step.min_ / step.scale_, step.scale_
     if isinstance(step, MaxAbsScaler) and not clips:
@@ -203,13 +205,16 @@ def _affine(step: Any) -> tuple[Any, Any]:
     raise ValueError(f"svm-scale cannot do what {step!r} does. Export the last step alone.")
 
 
-def _by_class(coef: Float[np.ndarray, "s k"], n_classes: int) -> list[tuple[np.ndarray, Any]]:
+def _by_class(
+    coef: Float[np.ndarray, "s k"], n_classes: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each class, its centres and their coefficients in its pairs.
 
-    LIBSVM lets a centre count only in the pairs of one class. A support vector does. A landmark
-    counts in all pairs, and is listed once for each class that has some of them left.
+    LIBSVM lists a centre under one class, with coefficients only for that class's pairs. That suits
+    a support vector. A landmark has a coefficient in every pair, so it is listed under several
+    classes, each time with the coefficients that are not yet written.
     """
-    first, second = pairs(n_classes)
+    first, second = one_vs_one.pairs(n_classes)
     signs = np.eye(n_classes)[first] - np.eye(n_classes)[second]
     counts = (coef != 0).astype(float) @ np.abs(signs)
     owner = np.argmax(counts + (np.sign(coef) @ signs > 0) / 2, axis=1)
@@ -222,7 +227,7 @@ def _by_class(coef: Float[np.ndarray, "s k"], n_classes: int) -> list[tuple[np.n
     return blocks
 
 
-def _whole_labels(classes: Any, digits: int) -> dict[str, int]:
+def _whole_labels(classes: np.ndarray, digits: int) -> dict[str, int]:
     """The classes' own numbers if they are distinct and short, and else 0, 1, 2 and so on."""
     names = list(map(str, classes))
     found = [re.fullmatch(rf"([+-]?[0-9]{{1,{digits}}})(\.0*)?", name) for name in names]
@@ -231,13 +236,13 @@ def _whole_labels(classes: Any, digits: int) -> dict[str, int]:
     return dict(zip(names, numbers if own else range(len(names)), strict=True))
 
 
-def _svm_type(estimator: Any) -> str:
+def _svm_type(estimator: MachineEstimator) -> str:
     if is_outlier_detector(estimator):
         return "one_class"
     if is_classifier(estimator):
-        return "nu_svc" if hasattr(estimator, "nu") else "c_svc"
-    return "nu_svr" if hasattr(estimator, "nu") else "epsilon_svr"
+        return "nu_svc" if isinstance(estimator, NuSVC) else "c_svc"
+    return "nu_svr" if isinstance(estimator, NuSVR) else "epsilon_svr"
 
 
-def _numbers(values: Any) -> str:
+def _numbers(values: Iterable[float]) -> str:
     return " ".join(repr(float(value)) for value in values)

@@ -1,5 +1,6 @@
 """The model in an earlier release's file, rewritten as this release would have saved it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from jaxkern.tables.categories import shortened
@@ -53,7 +54,9 @@ def _encoder(fitted: dict[str, Any]) -> dict[str, Any]:
     return kept | _columns(names, fitted["categories_"]["items"]) | added
 
 
-def _columns(names: list[str] | None, categories: Any) -> dict[str, Any]:
+def _columns(
+    names: list[str] | None, categories: Iterable[tuple[str, list[str]]]
+) -> dict[str, Any]:
     """Version 1 read every column, and kept long categories whole."""
     return {
         "names_": names,
@@ -64,5 +67,5 @@ def _columns(names: list[str] | None, categories: Any) -> dict[str, Any]:
     }
 
 
-def _as_dict(pairs: Any) -> dict[str, Any]:
+def _as_dict(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return {"type": "dict", "items": list(map(list, pairs))}

@@ -260,3 +260,17 @@ def test_an_export_says_that_it_breaks_no_ties(run):
     X = noise().to_numpy()
     jk.save(jk.SVC(break_ties=True).fit(X, X.argmax(axis=1)), "m.jk")
     assert "no break_ties" in run("export", "m.jk", "-o", "m").err
+
+
+def test_a_pure_model_is_shown_by_its_kernel(run):
+    X = noise().to_numpy()
+    jk.save(jk.fit_ridge(jk.Gaussian(2.0), X, X[:, 0]), "m.jk")
+    assert run("show", "m.jk", "--json").json["kernel"].startswith("Gaussian(")
+
+
+def test_one_scored_class_gives_no_warning(run):
+    X = noise().to_numpy()
+    jk.save(jk.SVC().fit(X, y := X[:, 0] > 0), "m.jk")
+    np.savez("t.npz", X=X[[X[:, 0].argmax()]], y=y[y][:1])
+    found = run("predict", "m.jk", "t.npz", "--score", "--json")
+    assert (found.json["scores"]["confusion"], found.err) == ([[1]], "")

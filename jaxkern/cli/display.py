@@ -1,13 +1,14 @@
 """A report in words and figures, for the terminal and the page alike."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from rich.console import RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from jaxkern.cli.report import Report
-from jaxkern.cli.terminal import printable
+from jaxkern.cli import terminal
+from jaxkern.cli.report import Report, as_json
 from jaxkern.kernels.parse import in_short
 from jaxkern.tables.names import count
 
@@ -31,6 +32,7 @@ class TextTable(NamedTuple):
 
 
 def facts(report: Report) -> list[tuple[str, str]]:
+    """The lines that describe the data and the model, each as a heading and a text."""
     found = {}
     if "task" in report:
         classes = f", {len(report['classes'])} classes" if report["classes"] else ""
@@ -92,6 +94,7 @@ def score_tables(report: Report) -> Iterator[TextTable]:
 
 
 def scored_rows(report: Report) -> str:
+    """A phrase for the rows that gave the scores, such as "30 test rows"."""
     scores = report["scores"]
     weight = f" (total weight {amount(scores['weight'])})" if "weight" in scores else ""
     if scores["source"] == "test":
@@ -100,7 +103,7 @@ def scored_rows(report: Report) -> str:
     if time := report.get("time"):
         how = f", the latest by {time!r}"
     else:
-        how = ", a fifth at a time" * (scores["rows"] > report["rows"] / 4)
+        how = ", a fifth at a time" if scores["rows"] > report["rows"] / 4 else ""
     if group := report.get("group"):
         how += f", in whole groups by {group!r}"
     return f"{scores['rows']:,} rows{weight} held out from {origin}{how}"
@@ -119,7 +122,14 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if value % 1 == 0 and value < 1e12 else _number(value)
 
 
-def for_terminal(report: Report) -> Iterator[Any]:
+def print_report(report: Report, json: bool) -> None:
+    if json:
+        terminal.write(as_json(report))
+    else:
+        terminal.show(_for_terminal(report))
+
+
+def _for_terminal(report: Report) -> Iterator[RenderableType]:
     grid = RichTable.grid(padding=(0, 2))
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")
@@ -134,7 +144,9 @@ def for_terminal(report: Report) -> Iterator[Any]:
         for row in table.rows:
             drawn.add_row(*map(_text, row))
         yield from (Text(table.title, "bold"), drawn)
-        yield from ([Text(table.remark, "dim"), ""] if table.remark else [""])
+        if table.remark:
+            yield Text(table.remark, "dim")
+        yield ""
     if shares := list(report.get("relevance", {}).items())[:_MOST_COLUMNS]:
         grid = RichTable.grid(padding=(0, 2))
         for justify in ("left", "right", "left"):
@@ -150,4 +162,4 @@ def _number(value: float, style: str = "") -> str:
 
 
 def _text(text: str) -> Text:
-    return Text(printable(text))
+    return Text(terminal.printable(text))
