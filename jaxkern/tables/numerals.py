@@ -5,7 +5,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -115,14 +114,17 @@ def marks_shown(cells: Cells) -> list[str]:
     if cells.numbers is not None and cells.mark != ".":
         return list(cells.mark)
     if cells.floats is not None or "," not in "".join(cells.texts):
-        return ["."] if any(_needs(text, ".") for text in cells.texts if "." in text) else []
-    needing = {mark: cells.where(partial(_needs, mark=mark)) for mark in _OTHER}
+        only_dot = (t for t in cells.texts if "." in t and read_number(t, ",") is None)
+        return ["."] if any(map(is_number, only_dot)) else []
+    fits = {mark: ~np.isnan(_read_texts(cells, mark)) for mark in _OTHER}
+    needing = {mark: fits[mark] & ~fits[other] for mark, other in _OTHER.items()}
     shown = [mark for mark in needing if needing[mark].any()]
     return sorted(shown, key=lambda mark: -cells.counts[needing[mark]].sum())
 
 
-def _needs(text: str, mark: str) -> bool:
-    return read_number(text, _OTHER[mark]) is None and read_number(text, mark) is not None
+def _read_texts(cells: Cells, mark: str) -> np.ndarray:
+    """The number of each distinct text, or NaN."""
+    return np.array([read_number(text, mark) for text in cells.texts], float)
 
 
 def unambiguous_mark(
@@ -145,7 +147,7 @@ def as_numbers(cells: Cells, mark: str) -> np.ndarray:
         return cells.numbers
     values = cells.floats if mark == "." else None
     if values is None:
-        values = np.array([read_number(text, mark) for text in cells.texts], float)
+        values = _read_texts(cells, mark)
     # A workbook can hold the number 1.234 among text with decimal commas.
     if mark == "," and (written := cells.written()).dtype == object:
         exact = np.array(list(map(quantity, written)), float)
