@@ -3,6 +3,7 @@
 import ast
 import collections
 import graphlib
+import re
 from pathlib import Path
 
 import jaxkern as jk
@@ -36,9 +37,11 @@ def imported_modules(file):
             yield from (alias.name for alias in node.names)
 
 
-def level(module):
-    """That of a module's layer. The package's own names come from every layer but the command."""
-    return LEVELS.get([*module.split("."), ""][1], LEVELS["cli"])
+def may_import(importer, module):
+    """The package's own names come from every layer but the command, and `__main__` from that."""
+    levels = LEVELS | {"__init__": 9.5, "__main__": 11}
+    above, below = ([*name.split("."), "__init__"][1] for name in (importer, module))
+    return above == below or levels[below] < levels[above]
 
 
 def test_imports_only_go_down():
@@ -47,7 +50,7 @@ def test_imports_only_go_down():
         (name, module)
         for name, file in modules.items()
         for module in imported_modules(file)
-        if module.split(".")[0] == "jaxkern" and level(module) > level(name)
+        if module.split(".")[0] == "jaxkern" and not may_import(name, module)
     ]
     assert not upward
     assert {name.split(".")[1] for name in modules} - {"__init__", "__main__"} == LEVELS.keys()
@@ -61,6 +64,31 @@ def test_no_modules_import_each_other_in_a_circle():
         for found in [list(imported_modules(file))]
     }
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(FILES)
+
+
+def test_no_module_uses_a_private_name_of_another():
+    trees = {file: list(ast.walk(ast.parse(file.read_text("utf-8")))) for file in FILES}
+    defined = {file: set(map(defined_name, nodes)) for file, nodes in trees.items()}
+    private = {name for name in set().union(*defined.values()) if re.fullmatch("_[^_].*", name)}
+    # A subclass may use its base's, through self or super().
+    used = [
+        (file.name, name)
+        for file, nodes in trees.items()
+        for node in nodes
+        if isinstance(node, ast.alias)
+        or (isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"))
+        for name in [node.name if isinstance(node, ast.alias) else node.attr]
+        if name in private - defined[file]
+    ]
+    assert not used
+
+
+def defined_name(node):
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return node.name
+    if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+        return node.id if isinstance(node, ast.Name) else node.attr
+    return ""
 
 
 def test_no_two_classes_share_a_name():

@@ -29,7 +29,6 @@ from jaxkern.estimators.inputs import (
     check_class_weights,
     checked_classes,
     checked_targets,
-    checked_weights,
     forget_fit,
 )
 from jaxkern.estimators.logistic import LogitClassifier
@@ -45,6 +44,7 @@ from jaxkern.tables.column_reader import as_table
 from jaxkern.tables.encoder import TableEncoder
 from jaxkern.tables.names import count
 from jaxkern.tables.numerals import are_whole
+from jaxkern.tables.weights import checked_weights
 from jaxkern.tuning.calibration import as_logits
 from jaxkern.tuning.folds import Fold, folds, group_numbers
 from jaxkern.tuning.tune import Step

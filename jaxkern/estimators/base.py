@@ -22,7 +22,6 @@ from jaxkern.estimators.inputs import (
     Training,
     checked_rows,
     checked_targets,
-    checked_weights,
     count_rows,
     decode,
     encode,
@@ -43,6 +42,7 @@ from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.arrays import joined
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
+from jaxkern.tables.weights import checked_weights
 from jaxkern.tuning.tune import Tuned
 
 # The most decision values that a prediction holds at once.

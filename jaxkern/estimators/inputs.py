@@ -268,20 +268,6 @@ def checked_classes(y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.
     return classes, np.searchsorted(classes, y).clip(max=len(classes) - 1)
 
 
-def checked_weights(sample_weight: Any, n_rows: int) -> Float[np.ndarray, " n"]:
-    """One weight per row, of which none is negative and some are positive."""
-    if sample_weight is None or isinstance(sample_weight, numbers.Real):
-        sample_weight = np.full(n_rows, 1.0 if sample_weight is None else sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, but X has {n_rows} rows.")
-    if weights.min() < 0:
-        raise ValueError("sample_weight holds a negative weight. Use zero to leave a row out.")
-    if weights.max() == 0:
-        raise ValueError("Every sample weight is zero. At least one must be positive.")
-    return weights
-
-
 def check_class_weights(weights: Float[np.ndarray, " c"], given: object) -> None:
     """Raise unless those that the argument `class_weight` has `given` are positive and finite."""
     if not (np.isfinite(weights) & (weights > 0)).all():

@@ -1,7 +1,8 @@
 """Kernel logistic regression."""
 
 import abc
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -23,10 +24,8 @@ class LogitClassifier(ClassifierMixin, abc.ABC):
     """A classifier whose probabilities are the softmax of some logits."""
 
     classes_: np.ndarray
-
-    if TYPE_CHECKING:
-        # The estimator that it is mixed into gives these.
-        def _values(self, X: Any) -> Float[np.ndarray, "m k"]: ...
+    # The estimator that it is mixed into has this method.
+    _values: Callable[..., Float[np.ndarray, "m k"]]
 
     @abc.abstractmethod
     def _logits(self, values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:

@@ -8,7 +8,7 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from jaxkern.io.readers import from_matrix, from_table
+from jaxkern.io import from_matrix, from_table
 from jaxkern.io.readers.arff import is_arff, read_arff
 from jaxkern.io.readers.delimited import read_delimited
 from jaxkern.io.readers.header import Row, Start, prediction_layout, training_layout
@@ -121,7 +121,7 @@ def _read(
     encoding: str,
     sheet: str | None,
 ) -> Table | Matrix:
-    """The content decides the format."""
+    """Choose the reader by the file's content, not its name. A new input format goes here."""
     data = read_bytes(Path(path))
     if data.startswith(b"PK\x03\x04"):
         names = members(data)
@@ -155,7 +155,7 @@ def _check_mark(decimal: str | None) -> None:
 
 @contextmanager
 def _naming(path: str | PathLike[str]) -> Iterator[None]:
-    """A command reads several files, so each error says which."""
+    """Start each error with the file's name, since a command reads several."""
     try:
         yield
     except ValueError as error:

@@ -12,12 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.io.preprocess import Preprocessor
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import name_of
 from jaxkern.machines.model import Model
 from jaxkern.saving import container
 from jaxkern.saving.estimators import ModelReader, ModelWriter
-from jaxkern.saving.kernels import WrongCode, name_of
+from jaxkern.saving.kernels import WrongCode
 from jaxkern.saving.migration import migrated
 from jaxkern.saving.values import Unknown
+from jaxkern.search.gradient_search import GradientSearchCV
 from jaxkern.tables.names import listing
 from jaxkern.tables.schema import Schema
 
@@ -25,12 +27,12 @@ from jaxkern.tables.schema import Schema
 class Saved(NamedTuple):
     """A file's content. The command line adds how it read the training file, and its report."""
 
-    model: Any
+    model: BaseEstimator | Kernel | Model
     schema: Schema | None = None
     report: dict[str, Any] | None = None
 
 
-def save(model: Any, path: str | PathLike[str]) -> None:
+def save(model: BaseEstimator | Kernel | Model, path: str | PathLike[str]) -> None:
     """Write a fitted estimator, search or pipeline, a `Model` or a kernel, without pickle.
 
     An existing file is replaced in one step, or not at all. The file holds training rows: the
@@ -64,8 +66,10 @@ def write_saved(saved: Saved, path: str | PathLike[str]) -> None:
         "schema": saved.schema and saved.schema.to_dict(),
         "report": saved.report,
     }
-    # A search without a final fit still has its results.
-    if isinstance(saved.model, BaseEstimator) and not hasattr(saved.model, "best_params_"):
+    if isinstance(saved.model, GradientSearchCV):
+        # With refit=False it has no final model, but still has its results.
+        check_is_fitted(saved.model, "best_params_")
+    elif isinstance(saved.model, BaseEstimator):
         check_is_fitted(saved.model)
     container.write(path, document, writer.tensors)
 

@@ -1,20 +1,26 @@
-"""What a column holds, and its values. A file and a data frame follow the same rules."""
+"""Whether a column holds numbers, dates or categories, by one rule for files and frames.
 
-from collections.abc import Iterable
+Each kind has its module: `numerals`, `dates` and `categories`. A new type whose cells each stand
+for one number, such as money or an IP address, needs only a case in `numerals.read_number`.
+"""
+
 from dataclasses import replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from jaxkern.tables.cells import BLANK, MISSING, TRUTHS, Cells, category, is_code
+from jaxkern.tables.categories import category, level
+from jaxkern.tables.cells import TRUTHS, Cells, is_code
 from jaxkern.tables.dates import as_dates, holds_dates, parse_dates
-from jaxkern.tables.names import fold, listing, quote
 from jaxkern.tables.numerals import is_number, parse_numbers, resembles_number
 from jaxkern.tables.schema import Column, Kind, Schema
 
+# A parsed column: floats for numbers and for dates (in days), or else categories.
+Values: TypeAlias = np.ndarray | pd.Categorical
+
 _FEW_LEVELS = 12
-# A float holds this many.
+# The decimal digits that a float64 holds exactly.
 _EXACT_DIGITS = 15
 
 
@@ -33,7 +39,7 @@ def holds_numbers(cells: Cells) -> bool:
         return True
     if not cells.mostly(cells.where(resembles_number)):
         return False
-    # Levels such as 1, 2, 3+ or 1st, 2nd are few and recur. A slip of the keyboard is rare.
+    # Levels such as 1, 2, 3+ or 1st, 2nd are few and recur. A typing error does not recur.
     n_rows = cells.counts.sum()
     recurring = cells.counts[words].sum() >= max(2, n_rows / 20)
     few = cells.present.sum() <= min(_FEW_LEVELS, n_rows / 2)
@@ -41,7 +47,7 @@ def holds_numbers(cells: Cells) -> bool:
 
 
 def holds_codes(cells: Cells) -> bool:
-    """Whether a column is digits that may start with a zero, or that floats would run together."""
+    """Whether digits are codes: they have leading zeros, or are too long for floats to separate."""
     if cells.numbers is not None:
         return False
     texts = cells.texts[cells.present]
@@ -64,15 +70,15 @@ def infer_kind(cells: Cells) -> Kind:
 
 
 def _is_flag(cells: Cells) -> bool:
-    """One number among gaps is a tick. The median would fill them and erase it."""
+    """Whether it has one number and gaps, like a tick box. Imputing would make it constant."""
     if cells.numbers is None:
         return len(set(map(category, cells.texts[cells.present]))) == 1 and not cells.present.all()
     gaps = np.isnan(cells.numbers)
     return bool(gaps.any() and np.ptp(cells.numbers[~gaps]) == 0)
 
 
-def parse(cells: Cells, column: Column, mark: str, remedy: str) -> tuple[Any, Column]:
-    """A column's values as its kind, and the column with the format that its dates have."""
+def parse(cells: Cells, column: Column, mark: str, remedy: str) -> tuple[Values, Column]:
+    """A column's values as its kind, and its description with any date format filled in."""
     if column.kind == "number":
         if _holds_truths(cells):
             truths = np.array([TRUTHS.get(text.lower(), np.nan) for text in cells.texts])
@@ -89,39 +95,11 @@ def _holds_truths(cells: Cells) -> bool:
     return cells.numbers is None and all(t.lower() in TRUTHS for t in cells.texts[cells.present])
 
 
-def with_dates(X: Any, schema: Schema) -> Any:
-    """A file's rows with their days as dates again, in which an encoder can see the calendar."""
+def with_dates(X: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """A file's rows with each date as a datetime again, so that an encoder adds its parts."""
     dates = {
         column.name: as_dates(X[column.name].to_numpy(), column.date_format)
         for column in schema.features
         if column.kind == "date"
     }
     return pd.DataFrame(dict(X.items()) | dates, copy=False) if dates else X
-
-
-def level(text: str) -> str:
-    """A text's category. A missing value is "", so that it is declared in any subset of rows."""
-    return "" if text in BLANK else category(text)
-
-
-def with_gaps_merged(values: pd.Categorical) -> pd.Categorical:
-    """Among categories that are numbers, such as codes, NA and its like are missing values."""
-    levels = list(values.categories)
-    if not are_numerals(levels):
-        return values
-    return pd.Categorical(["" if text in MISSING else text for text in levels])[values.codes]
-
-
-def are_numerals(levels: Iterable[str]) -> bool:
-    present = [text for text in levels if text not in MISSING]
-    return bool(present) and all(map(is_number, present))
-
-
-def case_twins(name: str, values: Iterable[str]) -> list[str]:
-    """A note on values that differ in little more than letter case, and may be meant as one."""
-    seen: dict[str, str] = {}
-    for value in values:
-        twin = seen.setdefault(fold(value).rstrip("."), value)
-        if twin != value:
-            return [f"{quote(name)} has both {listing([twin, value])}, which count as different."]
-    return []

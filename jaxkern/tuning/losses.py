@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxkern.kernels.domains import name_of
 from jaxkern.machines.targets import fence
 from jaxkern.solver.arrays import constant, namespace
 from jaxkern.tuning.calibration import Vector, logistic, scaled_logits, smoothed_targets
@@ -292,7 +293,7 @@ def as_loss(loss: LossLike, classifies: bool, n_classes: int = 2) -> Loss:
     if loss is None:
         return default
     if callable(loss):
-        name = getattr(loss, "__name__", type(loss).__name__)
+        name = name_of(loss)
         return dataclasses.replace(
             default, name=name, function=loss, likelihood=None, relative=True
         )

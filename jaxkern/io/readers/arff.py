@@ -6,9 +6,8 @@ from datetime import datetime
 
 import pandas as pd
 
-from jaxkern.io.readers.source import check_shape
+from jaxkern.io.readers.source import check_shape, library, reading
 from jaxkern.io.readers.table import Table
-from jaxkern.io.readers.typed import as_table, library, reading
 from jaxkern.tables.names import quote
 
 _START = re.compile(rb"\s*+(?:%[^\n\r]*+\s*+)*+@relation\s", re.IGNORECASE)
@@ -50,14 +49,15 @@ def read_arff(data: bytes) -> Table:
     text, patterns = io.TextIOWrapper(io.BytesIO(data), "utf-8").read(), {}
 
     def declaration(found: re.Match[str]) -> str:
-        # The library has no dates and would cut fractions off an integer, so it gives text.
+        # liac-arff has no dates and truncates integers, so these types are declared as strings.
         name, kind = found[1], re.sub(r"\s+%[^'\"}]*$", "", found[2]).strip()
-        patterns[name.strip("'\"")] = _unquoted(kind[4:].strip()) * (kind[:4].lower() == "date")
+        is_date = kind[:4].lower() == "date"
+        patterns[name.strip("'\"")] = _unquoted(kind[4:].strip()) if is_date else ""
         scalar = re.match(r"(?i)(numeric|real|integer|date)\b", kind)
         return f"@attribute {name} {'string' if scalar else kind}"
 
     text = re.sub(r"(?i)@relation\s+", "@relation ", _ATTRIBUTE.sub(declaration, text), count=1)
-    # Sparse rows leave out their zeros.
+    # Sparse rows leave out their zeros, so a small file can hold a huge table.
     check_shape(text.count("\n"), len(patterns))
     with reading("ARFF"):
         found = arff.loads(text)
@@ -65,7 +65,9 @@ def read_arff(data: bytes) -> Table:
     for name, pattern in patterns.items():
         if name in frame and not _ISO.fullmatch(pattern):
             frame[name] = _in_iso(frame[name], pattern)
-    return as_table(frame, {name for name, kind in found["attributes"] if isinstance(kind, list)})
+    return Table.of_frame(
+        frame, {name for name, kind in found["attributes"] if isinstance(kind, list)}
+    )
 
 
 def _unquoted(text: str) -> str:

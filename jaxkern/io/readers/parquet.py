@@ -3,14 +3,12 @@
 import io
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxkern.io.readers.source import check_shape, check_size
+from jaxkern.io.readers.source import check_shape, check_size, library, reading
 from jaxkern.io.readers.table import Table
-from jaxkern.io.readers.typed import as_table, library, reading
 from jaxkern.tables.cells import Cells, as_text
 from jaxkern.tables.dates import is_zone
 
@@ -40,10 +38,10 @@ def read_parquet(data: bytes) -> Table:
         except UnicodeDecodeError:
             unusable[as_text(name)] = "binary data"
 
-    # Only categories of text are stored as such. Of the others, pandas' metadata keeps the type.
+    # Parquet stores only categories of text as categories. pandas' metadata names the others.
     described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
     declared = {c["name"]: c["metadata"] for c in described if c["pandas_type"] == "categorical"}
-    table, columns, orders = as_table(frame, declared), [], {}
+    table, columns, orders = Table.of_frame(frame, declared), [], {}
     for cells, (_, values) in zip(table.columns, frame.items(), strict=True):
         if isinstance(values.dtype, pd.CategoricalDtype):
             if values.cat.ordered:
@@ -87,9 +85,5 @@ def _shortest(values: pd.Series) -> pd.Series:
 
 
 def _spelled_shortest(cells: Cells, values: pd.Series) -> Cells:
-    """The same numbers, whose text as labels or categories is the shortest."""
-
-    def written() -> Any:
-        return _shortest(values).to_numpy()
-
-    return replace(cells, written=written)
+    """The same numbers, with the shortest decimals as their text for labels or categories."""
+    return replace(cells, written=lambda: _shortest(values).to_numpy())

@@ -1,14 +1,17 @@
-"""A file's bytes, decompressed, and the limits on its size."""
+"""A file's bytes and the limits on their size, and calling a library that parses them."""
 
 import bz2
 import codecs
 import gzip
+import importlib
 import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import IO, Any
 
 MAX_BYTES = 512 * 2**20
@@ -88,6 +91,35 @@ def members(data: bytes) -> list[str]:
         raise ValueError(f"The archive is damaged ({error}). Fetch or save it again.") from error
     check_size(sum(member.file_size for member in found))
     return [member.filename for member in found]
+
+
+def library(module: str, form: str, extra: str) -> ModuleType:
+    """Import the optional module that reads a format, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = {"arff": "liac-arff"}.get(module, module.partition(".")[0])
+        raise ValueError(
+            f"Reading {form} needs jaxkern's extra [{extra}]. Run: pip install {package}"
+        ) from error
+
+
+@contextmanager
+def reading(form: str) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into one `ValueError`."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        try:
+            cause = str(error)[:200].rstrip(". \n")
+        except (TypeError, ValueError):
+            # liac-arff puts the file's line into a format string.
+            cause = f"a fault in line {getattr(error, 'line', '?')}"
+        raise ValueError(
+            f"The file cannot be read as {form} ({cause}). Correct it, or save it again."
+        ) from error
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
