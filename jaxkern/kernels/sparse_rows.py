@@ -60,6 +60,7 @@ class SparseRows(Wrapper):
             solver's cast of all floats to float32 neither copies nor rounds them.
         exact: The bits of `values` as int64, if distances come from differences.
         width: An upper bound on `columns`, which may have been renumbered.
+        by_products: Whether the kernel `needs_only_products`, so that no row need be made dense.
     """
 
     columns: Int[Array, "segments entries"] = data()
@@ -70,6 +71,7 @@ class SparseRows(Wrapper):
     exact: Int[Array, "segments entries"] | None = data()
     width: int = eqx.field(static=True, kw_only=True)
     n_features: int = eqx.field(static=True, kw_only=True)
+    by_products: bool = eqx.field(static=True, kw_only=True)
 
     @classmethod
     def of(cls, kernel: Kernel, matrix: Sparse, store: bool = False) -> Self:
@@ -82,7 +84,7 @@ class SparseRows(Wrapper):
         (n_rows, n_features), columns = matrix.shape, matrix.indices
         width, stored, far = n_features, None, False
         norms = matrix.power(2).sum(axis=1)
-        if needs_only_products(kernel):
+        if by_products := needs_only_products(kernel):
             # Hashed features leave most columns empty.
             used, columns = np.unique(columns, return_inverse=True)
             width = _rounded(len(used))
@@ -105,7 +107,7 @@ class SparseRows(Wrapper):
         norms, exact = np.pad(norms, spare), packed_values.view(np.int64) if far else None
         with jax.enable_x64(True):
             arrays = jax.device_put((packed_columns, packed_values, starts, norms, stored, exact))
-        return cls(kernel, *arrays, width=width, n_features=n_features)
+        return cls(kernel, *arrays, width=width, n_features=n_features, by_products=by_products)
 
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return evaluate_by_block(self, x, z)
@@ -121,7 +123,7 @@ class SparseRows(Wrapper):
 
     def block(self, A: Points, B: Points) -> Float[Array, "a b"]:
         (left, like), (right, _) = A, B
-        if not needs_only_products(self.kernel):
+        if not self.by_products:
             X, Z = (self._dense(rows, self.width, like.dtype) for rows in (left, right))
             return self.kernel.block(self.kernel.prepare(X, Z[0]), self.kernel.prepare(Z, Z[0]))
         norms = lax.stop_gradient(jnp.asarray(self.norms, like.dtype))
@@ -137,7 +139,7 @@ class SparseRows(Wrapper):
 
     def inputs(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
         """The dense rows, or a count sketch of them if only their inner products matter."""
-        width = _SKETCH if needs_only_products(self.kernel) else self.width
+        width = _SKETCH if self.by_products else self.width
         return self._dense(self.prepare(X, X[0])[0], width, X.dtype)
 
     def input_width(self, n_features: int) -> int:

@@ -123,3 +123,16 @@ def test_an_offset_in_a_wide_matrix_changes_no_radial_model(model):
 def test_the_default_gamma_of_a_full_sparse_matrix_ignores_an_offset(table):
     model = jk.SVC().fit(scipy.sparse.csr_array(table.X + 1e9), table.two)
     assert model.kernel_.gamma == pytest.approx(1 / (4 * table.X.var()))
+
+
+def test_a_search_finds_its_start_without_making_the_rows_dense():
+    rows = scipy.sparse.random_array((200, 10**5), density=4e-3, rng=0, format="csr")
+    search = jk.GradientSearchCV(jk.SVC(kernel=jk.Gaussian()), max_iter=1)
+    tracemalloc.start()
+    search.fit(rows, np.arange(200) % 2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    # The 55,000 columns that are used would take 88 MB.
+    assert peak < 64e6
+    expected = jk.initialize(jk.Gaussian(), rows[:, np.unique(rows.indices)].toarray()).sigma
+    assert search.best_params_["kernel__sigma"] == pytest.approx(expected, rel=0.05)

@@ -62,7 +62,7 @@ def test_masks_become_row_numbers():
         (1, None, "at least 2"),
         (7, None, "number of rows, 6"),
         (3, [0, 0, 0, 1, 1, 1], "number of groups, 2"),
-        (2, [0, 1], "one entry per row"),
+        (2, [0, 1], "one entry for each of the 6 rows"),
         ("five", None, "cv must be"),
         (iter([]), None, "no folds"),
         ([([0, 1], [])], None, "at least one"),
