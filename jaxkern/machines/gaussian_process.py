@@ -8,32 +8,28 @@ import abc
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy.linalg import blas, lapack, solve_triangular
 
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.machine import Machine, summed
+from jaxkern.machines.machine import Machine
 from jaxkern.machines.problems import Problem
-from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.operators.tiled import Tiled
-from jaxkern.runtime.arrays import pad
 from jaxkern.runtime.compiling import host_jit
-from jaxkern.runtime.threads import in_threads, serial_blas
+from jaxkern.runtime.threads import host_settings, serial_blas
 
 # One copy of the matrix takes 34 GB in float64.
 MAX_ROWS = 2**16
 # OpenBLAS's threaded symmetric update overruns its buffer on a large matrix, and the process dies.
 # With AVX2 that starts between 22,000 and 24,000 rows. Above this size, blocks are factored.
 LAPACK_ROWS = 12_288
-_TILE, _PANEL = 512, 2048
+# The columns of such a block.
+_PANEL = 2048
 _REMEDY = "Use SVC or KernelRidge with n_landmarks, or a linear model on jaxkern.Nystroem."
 
 
@@ -202,23 +198,10 @@ class GaussianProcess(Machine):
         self, matrix: Tiled, rows: np.ndarray, lower: Float[np.ndarray, "n n"], n_jobs: int | None
     ) -> tuple[Kernel, Self]:
         """The gradient of `Σ cotangent · covariance`, given a symmetric one's lower triangle."""
-        count = -(-len(rows) // _TILE)
-        side = -(-len(rows) // (64 * count)) * 64
-        spans = [slice(start, start + side) for start in range(0, len(rows), side)]
-        points = [matrix.X[pad(rows[span], side, rows[0])] for span in spans]
-        origin = np.median(points[0], axis=0)
-
-        def one(pair: tuple[int, int]) -> Any:
-            (j, i), tile = pair, np.zeros((side, side))
-            part = lower[spans[i], spans[j]].T
-            tile[: len(part), : part.shape[1]] = part
-            if i == j:
-                tile.flat[:: side + 1] /= 2
-            given = matrix.kernel, self, points[j], points[i], origin, tile
-            return jax.device_get(_tile_back(*given))
-
-        pairs = list(itertools.combinations_with_replacement(range(len(spans)), 2))
-        return summed(in_threads(one, pairs, n_jobs))
+        total, by_kernel = matrix.pullback_dense(rows, lower, n_jobs)
+        with host_settings():
+            by_machine = jax.device_get(_amplitude_back(self, total))
+        return jax.tree.map(lambda leaf: float(self.amplitude) * leaf, by_kernel), by_machine
 
 
 def times(A: Float[np.ndarray, "n n"], vector: np.ndarray) -> Float[np.ndarray, " n"]:
@@ -232,12 +215,5 @@ def add_outer(lower: np.ndarray, u: np.ndarray, v: np.ndarray) -> Float[np.ndarr
 
 
 @host_jit()
-def _tile_back(
-    kernel: Kernel, machine: GaussianProcess, X: Array, Z: Array, origin: Array, cotangent: Array
-) -> Any:
-    def total(both: tuple[Kernel, GaussianProcess]) -> Array:
-        rows, columns = (KernelMatrix.of(both[0], each, origin) for each in (X, Z))
-        # The tile stands for its mirror image too.
-        return 2 * both[1].amplitude * jnp.sum(cotangent * rows.dense(columns))
-
-    return eqx.filter_grad(total)((kernel, machine))
+def _amplitude_back(machine: GaussianProcess, cotangent: Array) -> GaussianProcess:
+    return jax.grad(lambda machine: cotangent * machine.amplitude)(machine)

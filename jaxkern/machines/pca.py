@@ -5,20 +5,17 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 import scipy.sparse.linalg
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.gaussian_process import check_size
-from jaxkern.operators.matrix import KernelMatrix
-from jaxkern.runtime.arrays import pad, padded_size
-from jaxkern.runtime.compiling import host_jit
+from jaxkern.operators.tiled import Tiled
 
 
 def stored_gram(kernel: Kernel, X: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n n"]:
     """The Gram matrix, in memory of its own."""
-    n_rows = len(X)
-    check_size("Kernel PCA", n_rows)
-    return np.array(np.asarray(_gram(kernel, pad(X, padded_size(n_rows), X[0])))[:n_rows, :n_rows])
+    check_size("Kernel PCA", len(X))
+    return Tiled(kernel, X).dense()
 
 
 def components(
@@ -44,8 +41,3 @@ def components(
     values, vectors = values[order], vectors[:, order]
     signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(count)])
     return np.where(values > noise, values, 0), vectors * signs, means
-
-
-@host_jit()
-def _gram(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, "n n"]:
-    return KernelMatrix.of(kernel, X).dense()

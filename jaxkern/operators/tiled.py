@@ -1,35 +1,35 @@
 """The operator of a kernel on a table: it computes values a tile at a time, and may keep them.
 
-Tiles have few shapes, so nothing is compiled again for another number of rows, any subset of rows
-costs only its own size, and Ctrl-C is heard between tiles. Use it with float64 enabled.
+Any subset of its rows costs only its own size. Use it with float64 enabled.
 """
 
 import copy
-import functools
 import itertools
-import threading
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxkern.kernels.base import Kernel, Points
-from jaxkern.kernels.distance import unguarded
-from jaxkern.operators.matrix import KernelMatrix
-from jaxkern.operators.mesh import by_rows
 from jaxkern.operators.stored import Operator, RowCache, Stored, empty_block
-from jaxkern.operators.tiles import Prepared, in_turn
+from jaxkern.operators.tiles import (
+    CotangentTile,
+    Prepared,
+    RowSource,
+    in_turn,
+    run_on,
+    split_rows,
+    tile_product,
+    tile_values,
+)
 from jaxkern.runtime.arrays import aligned_empty, padded_rows, slices
-from jaxkern.runtime.compiling import full_precision, host_jit, on_cpu
-from jaxkern.runtime.threads import in_threads
+from jaxkern.runtime.compiling import on_cpu
 
-# Two programs that each need every device deadlock if they start in different orders.
-_ALL_DEVICES = threading.Lock()
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 class Tiled(Operator):
@@ -41,9 +41,14 @@ class Tiled(Operator):
     """
 
     def __init__(
-        self, kernel: Kernel, X: Any, mesh: Mesh | None = None, origin: np.ndarray | None = None
+        self,
+        kernel: Kernel,
+        X: RowSource,
+        mesh: Mesh | None = None,
+        origin: np.ndarray | None = None,
     ) -> None:
-        self.kernel, self.X, self.mesh = kernel, X, mesh
+        self.kernel, self.mesh = kernel, mesh
+        self.X: Any = X
         self._prepared = Prepared(kernel, X, origin)
         # The distinct rows of `X` that it is on, and where each of its own rows is among those.
         self._rows = self._places = np.arange(len(X))
@@ -92,7 +97,7 @@ class Tiled(Operator):
         if size >= len(self) or not source.fits(size):
             return super().stack(rows, which, capacity)
         tiles = (source.points(self._rows[self._places[each]], size) for each in rows)
-        found = in_turn(_block(source.kernel(True), tile, tile) for tile in tiles)
+        found = in_turn(tile_values(source.kernel(True), tile, tile) for tile in tiles)
         if capacity == 1:
             return Stored(next(found)[None], which)
         values = empty_block((capacity,), size, True)
@@ -108,11 +113,11 @@ class Tiled(Operator):
         kernel, spans = source.kernel(exact), slices(len(rows), side)
         if not exact and out is None and source.fits(len(rows), exact):
             tile = source.points(rows, len(rows), exact)
-            return _block(kernel, tile, tile)
+            return tile_values(kernel, tile, tile)
         tiles = [source.points(rows[span], side, exact) for span in spans]
         values = empty_block((), len(rows), exact) if out is None else out
         pairs = list(itertools.combinations_with_replacement(range(len(spans)), 2))
-        found = in_turn(_block(kernel, tiles[i], tiles[j]) for i, j in pairs)
+        found = in_turn(tile_values(kernel, tiles[i], tiles[j]) for i, j in pairs)
         for (i, j), tile in zip(pairs, found, strict=True):
             upper = values[spans[i], spans[j]]
             upper[:] = tile = tile[: len(upper), : upper.shape[1]]
@@ -149,10 +154,14 @@ class Tiled(Operator):
         # Few rows reuse the program of a fit. Many machines share each tile's values.
         side, outputs = max(source.side, other.side), np.zeros((coef.shape[1], len(self)))
         spans = slices(len(self), side * self._devices)
-        left = [self._split(source.points(self._rows[s], side * self._devices)) for s in spans]
+        left = [
+            split_rows(self.mesh, source.points(self._rows[s], side * self._devices)) for s in spans
+        ]
         for span in slices(len(columns), side):
             right, runs = other.points(columns._rows[span], side), _runs(coef, span)
-            found = in_turn(self._call(_block, source.kernel(True), right, a) for a in left)
+            found = in_turn(
+                run_on(self.mesh, tile_values, source.kernel(True), right, a) for a in left
+            )
             for rows, tile in zip(spans, found, strict=True):
                 for centres, machines, part in runs:
                     outputs[machines, rows] += part.T @ tile[centres, : rows.stop - rows.start]
@@ -168,38 +177,75 @@ class Tiled(Operator):
                 continue
             left = (source.points(rows[part], side) for part in slices(len(rows), side))
             right = source.points(columns[span], side)
-            tiles = in_turn(_block(source.kernel(True), each, right) for each in left)
+            tiles = in_turn(tile_values(source.kernel(True), each, right) for each in left)
             yield span, np.vstack(list(tiles))[: len(rows), : span.stop - span.start]
 
-    def pullback(self, left: Any, right: Any, groups: np.ndarray, n_jobs: int | None) -> Kernel:
-        """The gradient in the kernel of `Σ left[t]·K·right[t]`, for two sparse matrices.
+    def dense(self) -> Float[np.ndarray, "n n"]:
+        """All its values, in a new array."""
+        return self.block(np.arange(len(self)))
 
-        Rows of one group are in the same tasks. Arrays of the kernel that are no parameters come
-        back as None.
+    def pullback(
+        self, left: "csr_array", right: "csr_array", groups: np.ndarray, n_jobs: int | None
+    ) -> Kernel:
+        """The gradient in the kernel of `Σ left[t]·K·right[t]`, a sum over tasks `t`.
+
+        Rows of one group should be in the same tasks. Sorted by group, a tile concerns few tasks.
         """
-        source, side = self._prepared, self._prepared.side
-        tuned, rest = split_parameters(source.kernel(True))
-        # In this order, a tile concerns few tasks, and those among unused rows concern none.
+        side = self._prepared.side
         on_left, on_right = (np.bincount(m.indices, minlength=len(self)) > 0 for m in (left, right))
         rows = np.lexsort([~on_right, groups])
         rows = rows[(on_left | on_right)[rows]]
-        spans, both = slices(len(rows), side), [m.tocsc()[:, rows] for m in (left, right)]
-        factors = [[m[:, span].tocsr() for m in both] for span in spans]
-        X = [source.X[padded_rows(rows[span], side)] for span in spans]
+        both = [m.tocsc()[:, rows] for m in (left, right)]
+        factors = [[m[:, span].tocsr() for m in both] for span in slices(len(rows), side)]
 
-        def tiles(i: int) -> Iterator[Any]:
-            for j in range(i, len(spans)):
-                # By symmetry, a tile above the diagonal also takes its mirror image's cotangent.
-                pairs = list(zip(factors[i], factors[j][::-1], strict=True))[: 1 + (i != j)]
-                if (weights := _sum_of_products(pairs, side)) is not None:
-                    own = self._split((X[i], weights))
-                    yield self._call(_pullback, tuned, rest, source.origin, *own, X[j], source.far)
+        def cotangent(i: int, j: int) -> np.ndarray | None:
+            pairs = list(zip(factors[i], factors[j][::-1], strict=True))
+            return _sum_of_products(pairs[:1] if i == j else pairs, side)
 
-        def total(parts: Iterable[Kernel]) -> Kernel:
-            zero = jax.tree.map(lambda leaf: np.zeros(np.shape(leaf)), tuned)
-            return functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), parts, zero)
+        return self._pullback(rows, side, cotangent, n_jobs)[1]
 
-        return total(in_threads(lambda i: total(in_turn(tiles(i))), range(len(spans)), n_jobs))
+    def pullback_dense(
+        self, rows: Int[np.ndarray, " k"], lower: Float[np.ndarray, "k k"], n_jobs: int | None
+    ) -> tuple[float, Kernel]:
+        """`Σ cotangent·K` on some rows, and its gradient in the kernel.
+
+        The cotangent is symmetric. `lower` is its lower triangle, with zeros above.
+        """
+        # Tiles of equal sides, in steps of 64, need the least padding.
+        count = -(-len(rows) // self._prepared.side)
+        side = min(self._prepared.side, -(-len(rows) // (64 * count)) * 64)
+        spans = slices(len(rows), side)
+
+        def cotangent(i: int, j: int) -> np.ndarray:
+            part, tile = lower[spans[j], spans[i]].T, aligned_empty((side, side), float)
+            tile[len(part) :] = tile[:, part.shape[1] :] = 0
+            np.multiply(part, 2, out=tile[: len(part), : part.shape[1]])
+            if i == j:
+                tile.flat[:: side + 1] /= 2
+            return tile
+
+        return self._pullback(rows, side, cotangent, n_jobs)
+
+    def _pullback(
+        self,
+        rows: Int[np.ndarray, " k"],
+        side: int,
+        cotangent: Callable[[int, int], np.ndarray | None],
+        n_jobs: int | None,
+    ) -> tuple[float, Kernel]:
+        """`Prepared.pullback` over the upper triangle of tiles on some rows.
+
+        `cotangent(i, j)` includes that of the tile's mirror image, and is None where it is zero.
+        """
+        rows = self._rows[self._places[rows]]
+        X = [self.X[padded_rows(rows[span], side)] for span in slices(len(rows), side)]
+
+        def strip(i: int) -> Iterator[CotangentTile]:
+            for j in range(i, len(X)):
+                if (weights := cotangent(i, j)) is not None:
+                    yield X[i], weights, X[j]
+
+        return self._prepared.pullback([strip(i) for i in range(len(X))], n_jobs, self.mesh)
 
     def outlying(self) -> Bool[np.ndarray, " n"]:
         return self._prepared.outlying[self._rows[self._places]]
@@ -216,7 +262,7 @@ class Tiled(Operator):
         source, rows = self._prepared, self._rows[positions]
         while len(rows):
             height = source.strip_height(len(rows) / self._devices) * self._devices
-            yield self._split(source.points(rows[:height], height, exact))
+            yield split_rows(self.mesh, source.points(rows[:height], height, exact))
             rows = rows[height:]
 
     def _all_strips(self, exact: bool) -> list[Points]:
@@ -236,7 +282,11 @@ class Tiled(Operator):
             (other.points(rows[span], width, exact), padded[span.start :][:width])
             for span in slices(len(rows), width)
         ]
-        calls = (self._call(_apply, kernel, left, *each) for left in strips for each in right)
+        calls = (
+            run_on(self.mesh, tile_product, kernel, left, *each)
+            for left in strips
+            for each in right
+        )
         found = in_turn(calls)
         totals = (sum(itertools.islice(found, len(right) - 1), first) for first in found)
         return np.concatenate([np.zeros(0), *totals])
@@ -246,26 +296,10 @@ class Tiled(Operator):
         source, strips = self._prepared, self._all_strips(False)
         for span in slices(len(positions), source.width):
             right = source.points(self._rows[positions[span]], source.width, False)
-            found = in_turn(self._call(_block, source.kernel(False), right, a) for a in strips)
+            found = in_turn(
+                run_on(self.mesh, tile_values, source.kernel(False), right, a) for a in strips
+            )
             yield np.hstack(list(found))[: span.stop - span.start, : len(self._rows)]
-
-    def _split(self, tile: Any) -> Any:
-        """A tile whose rows are split among the devices, if they divide them."""
-        if self.mesh is None or len(jax.tree.leaves(tile)[0]) % self.mesh.size:
-            return tile
-        return jax.device_put(tile, by_rows(self.mesh))
-
-    def _call(self, function: Any, *arguments: Any) -> Any:
-        if self.mesh is None:
-            return function(*arguments)
-        with _ALL_DEVICES:
-            return jax.block_until_ready(function(*arguments))
-
-
-def split_parameters(kernel: Kernel) -> tuple[Kernel, Kernel]:
-    """A kernel's parameters, and its other arrays, such as a precomputed matrix."""
-    own = {id(p.value) for node in kernel.walk() for p in node.own_parameters().values()}
-    return eqx.partition(kernel, lambda leaf: id(leaf) in own)
 
 
 def _runs(coef: Any, span: slice) -> list[tuple[slice, Any, np.ndarray]]:
@@ -289,26 +323,3 @@ def _sum_of_products(pairs: list[tuple[Any, Any]], side: int) -> np.ndarray | No
         for place, factor in zip(dense, pair, strict=True):
             place[end - len(tasks) : end, : factor.shape[1]] = factor[tasks].toarray()
     return np.matmul(dense[0].T, dense[1], out=aligned_empty((side, side), float))
-
-
-@host_jit()
-def _block(kernel: Kernel, left: Points, right: Points) -> Array:
-    return KernelMatrix(kernel, left).dense(KernelMatrix(kernel, right))
-
-
-@host_jit()
-def _apply(kernel: Kernel, left: Points, right: Points, vector: Array) -> Array:
-    return KernelMatrix(kernel, left).apply(KernelMatrix(kernel, right), vector)
-
-
-@host_jit(6)
-@full_precision
-def _pullback(
-    tuned: Any, rest: Any, origin: Array, X: Array, weights: Array, Z: Array, guard: bool
-) -> Kernel:
-    def total(tuned: Any) -> Array:
-        sides = [KernelMatrix.of(eqx.combine(tuned, rest), rows, origin) for rows in (X, Z)]
-        rows, columns = sides if guard else unguarded(sides)
-        return jnp.sum(weights * rows.kernel.block(rows.points, columns.points))
-
-    return jax.grad(total)(tuned)

@@ -1,22 +1,32 @@
-"""Rows as a kernel has prepared them, held in NumPy and cut into tiles for compiled calls."""
+"""The tile engine: rows as a kernel has prepared them, and the programs that run on a tile.
+
+Tiles have few shapes, so nothing is compiled again for another number of rows, and Ctrl-C is heard
+between them. `Tiled` and `Streamed` are built on this.
+"""
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jax.sharding import Mesh
+from jax.tree_util import Partial
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxkern.kernels.base import Kernel, Points
 from jaxkern.kernels.distance import centred_parts, unguarded, within_reach
 from jaxkern.kernels.parameters import spread_shared
 from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.operators.matrix import KernelMatrix, fitting_tile, numbers_per_entry
+from jaxkern.operators.mesh import by_rows
 from jaxkern.runtime.arrays import aligned_empty, joined, padded_rows, slices
-from jaxkern.runtime.compiling import host_jit, on_cpu
-from jaxkern.runtime.threads import stop_if_cancelled
+from jaxkern.runtime.compiling import full_precision, host_jit, on_cpu
+from jaxkern.runtime.threads import in_threads, stop_if_cancelled
 
 # Squared sizes of a row, as the kernel sees it. Beyond the first its float32 values are always
 # checked. Beyond the second its squared distances are wrong by a hundredth, and are not used.
@@ -27,6 +37,30 @@ _AHEAD = 8
 _TALL = 4
 # A kernel value that takes more multiplications than this is quicker to read than to compute.
 _COSTLY = 200
+# Two programs that each need every device deadlock if they start in different orders.
+_ALL_DEVICES = threading.Lock()
+
+Result = TypeVar("Result")
+# A tile's rows, its cotangent, and its columns. A `Partial` computes the cotangent on the device.
+CotangentTile: TypeAlias = tuple[ArrayLike, np.ndarray | Partial, ArrayLike]
+
+
+class RowSource(Protocol):
+    """A float64 matrix, or anything that gives some of its rows when it is indexed."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+
+
+class Unprepared(NamedTuple):
+    """A tile's raw rows, which the program that takes them prepares itself."""
+
+    X: Float[np.ndarray, "h d"]
+    origin: Float[Array, " d"]
 
 
 class Prepared:
@@ -37,7 +71,7 @@ class Prepared:
         height, width: Those of a tile in a product with a vector.
     """
 
-    def __init__(self, kernel: Kernel, X: Any, origin: np.ndarray | None) -> None:
+    def __init__(self, kernel: Kernel, X: RowSource, origin: np.ndarray | None) -> None:
         self._given, self.X, self._origin = kernel, X, origin
         self._kernels: dict[bool, Kernel] = {}
 
@@ -62,6 +96,31 @@ class Prepared:
         return structure.unflatten(
             a.take(rows, 0, b, "clip") for a, b in zip(leaves, taken, strict=True)
         )
+
+    def pullback(
+        self,
+        strips: Sequence[Iterable[CotangentTile]],
+        n_jobs: int | None = 1,
+        mesh: Mesh | None = None,
+    ) -> tuple[float, Kernel]:
+        """`Σ cotangent·K` over some tiles whose columns are among these rows, and its gradient.
+
+        Each strip of tiles is one thread's work. Arrays of the kernel that are no parameters, such
+        as a precomputed matrix, come back as None.
+        """
+        kernel, guard = self.kernel(True), self.far
+        own = {id(p.value) for node in kernel.walk() for p in node.own_parameters().values()}
+        tuned, rest = eqx.partition(kernel, lambda leaf: id(leaf) in own)
+        zero = jax.tree.map(lambda leaf: np.zeros(np.shape(leaf)), (0.0, tuned))
+
+        def total(parts: Iterable[tuple[float, Kernel]]) -> tuple[float, Kernel]:
+            return functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), parts, zero)
+
+        def one(tile: CotangentTile) -> tuple[Array, Kernel]:
+            rows, columns = split_rows(mesh, tile[:2]), tile[2]
+            return run_on(mesh, _tile_pullback, tuned, rest, self.origin, *rows, columns, guard)
+
+        return total(in_threads(lambda strip: total(in_turn(map(one, strip))), strips, n_jobs))
 
     @functools.cached_property
     def _shape(self) -> tuple[int, int]:
@@ -179,16 +238,76 @@ def _single(tree: Any) -> Any:
     )
 
 
-def in_turn(calls: Iterable[Any]) -> Iterator[Any]:
-    """The results of compiled calls in NumPy. The next calls run while one is being used."""
-    waiting: collections.deque[Any] = collections.deque()
+def _in_numpy(result: PyTree) -> PyTree:
+    return jax.tree.map(np.asarray, result)
+
+
+def in_turn(calls: Iterable[PyTree], wait: Callable[[PyTree], PyTree] = _in_numpy) -> Iterator[Any]:
+    """The results of compiled calls, by default in NumPy. The next few calls run meanwhile."""
+    waiting: collections.deque[PyTree] = collections.deque()
     for call in calls:
         stop_if_cancelled()
         waiting.append(call)
         if len(waiting) > _AHEAD:
-            yield jax.tree.map(np.asarray, waiting.popleft())
+            yield wait(waiting.popleft())
     while waiting:
-        yield jax.tree.map(np.asarray, waiting.popleft())
+        yield wait(waiting.popleft())
+
+
+def split_rows(mesh: Mesh | None, tile: PyTree) -> PyTree:
+    """A tile whose rows are split among the devices, if they divide them."""
+    if mesh is None or len(jax.tree.leaves(tile)[0]) % mesh.size:
+        return tile
+    return jax.device_put(tile, by_rows(mesh))
+
+
+def run_on(mesh: Mesh | None, program: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a compiled program. On a mesh, only one runs at a time."""
+    if mesh is None:
+        return program(*arguments)
+    with _ALL_DEVICES:
+        return jax.block_until_ready(program(*arguments))
+
+
+def _matrix(kernel: Kernel, side: Points | Unprepared) -> KernelMatrix:
+    if isinstance(side, Unprepared):
+        return KernelMatrix.of(kernel, jnp.asarray(side.X), side.origin)
+    return KernelMatrix(kernel, side)
+
+
+@host_jit()
+def tile_values(kernel: Kernel, left: Points | Unprepared, right: Points | Unprepared) -> Array:
+    """The kernel between two sets of rows."""
+    return _matrix(kernel, left).dense(_matrix(kernel, right))
+
+
+@host_jit()
+def tile_product(
+    kernel: Kernel, left: Points | Unprepared, right: Points | Unprepared, vector: Array
+) -> Array:
+    """`tile_values` times a vector. XLA fuses the two, which is about three times as fast."""
+    return _matrix(kernel, left).apply(_matrix(kernel, right), vector)
+
+
+@host_jit(6)
+@full_precision
+def _tile_pullback(
+    tuned: Kernel,
+    rest: Kernel,
+    origin: Array,
+    X: Array,
+    cotangent: Array | Partial,
+    Z: Array,
+    guard: bool,
+) -> tuple[Array, Kernel]:
+    weights = cotangent() if isinstance(cotangent, Partial) else cotangent
+
+    def total(tuned: Kernel) -> Array:
+        sides = [KernelMatrix.of(eqx.combine(tuned, rest), rows, origin) for rows in (X, Z)]
+        rows, columns = sides if guard else unguarded(sides)
+        return jnp.sum(weights * rows.kernel.block(rows.points, columns.points))
+
+    return jax.value_and_grad(total)(tuned)
 
 
 @host_jit(3)

@@ -81,7 +81,7 @@ def polished(
         moved, blocked = _ratio_test(variables, step, 1, dual.lower, dual.upper)
         change = per_row(moved - variables, len(matrix))
         variables, outputs = moved, outputs + matrix.times(change, change != 0)
-        neg_grad, settled = dual.neg_grad(outputs), ~blocked.any(axis=1)
+        neg_grad, settled = dual.neg_grad(outputs), np.asarray(~blocked.any(axis=1))
         exact |= going & settled & (dual.violation(variables, neg_grad) <= goal)
         if not (going := going & ~exact & np.isfinite(outputs).all(axis=1)).any():
             break

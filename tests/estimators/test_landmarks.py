@@ -18,8 +18,9 @@ from sklearn.preprocessing import FunctionTransformer
 import jaxkern as jk
 from jaxkern.estimators import inputs
 from jaxkern.kernels import sparse_input
-from jaxkern.machines.nystrom import host, matrix
+from jaxkern.machines.nystrom import host
 from jaxkern.machines.problems import Rows
+from jaxkern.operators import streamed, tiles
 from jaxkern.tuning.checkpoint import fingerprint
 
 
@@ -92,7 +93,7 @@ def test_subsamples_and_shrinking_change_nothing(monkeypatch, kind, reach):
         # A short reach leaves out rows that are needed later. Nothing is kept between steps.
         patch.setattr(host, "_REACH", reach)
         patch.setattr(host, "_ACTIVE", 1)
-        patch.setattr(matrix, "BUDGET", 0)
+        patch.setattr(streamed, "_KEPT_BYTES", 0)
         found = model.fit(X, y)._values(X[:500])
     monkeypatch.setattr(host, "_SUBSAMPLE", 150)
     monkeypatch.setattr(host, "_ACTIVE", 10**6)
@@ -208,7 +209,7 @@ def test_ctrl_c_is_heard_between_tiles(table, monkeypatch):
         raise KeyboardInterrupt
 
     model = jk.SVC(n_landmarks=40).fit(table.X, table.two)
-    monkeypatch.setattr(matrix, "stop_if_cancelled", interrupt)
+    monkeypatch.setattr(tiles, "stop_if_cancelled", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(table.X, table.two)
     assert not hasattr(model, "landmarks_")

@@ -13,6 +13,7 @@ import jaxkern as jk
 from jaxkern.estimators import base
 from jaxkern.operators import tiled
 from jaxkern.operators.stored import RowCache, Separate
+from jaxkern.operators.streamed import Streamed
 from jaxkern.operators.tiled import Tiled
 
 # A formula on pairs is costly enough for a cache of rows.
@@ -66,6 +67,29 @@ def test_the_gradient_of_many_terms_of_rank_one():
     assert found.gamma == pytest.approx(np.sum((left @ (K * np.log(K) / 0.3)) * right))
 
 
+def test_the_gradient_under_a_dense_cotangent():
+    random, X = np.random.default_rng(0), table(700)[0]
+    rows, lower = random.permutation(700)[:600], np.tril(random.normal(size=(600, 600)))
+    total, found = Tiled(jk.RBF(0.3), X).pullback_dense(rows, lower, None)
+    K, cotangent = rbf_kernel(X[rows], gamma=0.3), lower + np.tril(lower, -1).T
+    assert total == pytest.approx(np.sum(cotangent * K))
+    assert found.gamma == pytest.approx(np.sum(cotangent * K * np.log(K) / 0.3))
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_streamed_rows_against_a_few_columns(keep):
+    random, X, Z = np.random.default_rng(0), table(700)[0], table(300, seed=1)[0]
+    matrix, K = Streamed(jk.RBF(0.3), X, Z), rbf_kernel(X, Z, gamma=0.3)
+    rows, left, right = random.permutation(700)[:400], X[:, :2], Z[:, :2]
+    np.testing.assert_allclose(matrix.dense(), K, atol=1e-14)
+    np.testing.assert_allclose(matrix.square().dense(), Tiled(jk.RBF(0.3), Z).dense(), atol=1e-14)
+    np.testing.assert_allclose(matrix.product(rows, keep)(Z[:, 0]), K[rows] @ Z[:, 0], atol=1e-12)
+    np.testing.assert_allclose(matrix.total(rows, X[rows, 0]), X[rows, 0] @ K[rows], atol=1e-12)
+    slopes = K * np.log(K) / 0.3
+    expected = np.sum(left * (slopes @ right)) + 5 * np.trace(slopes)
+    assert matrix.pullback(left, right, 5.0).gamma == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("capacity", [1, 7, 40])
 def test_the_row_cache_computes_only_what_it_has_not_kept(capacity):
     random, computed = np.random.default_rng(0), []
@@ -96,7 +120,7 @@ def entries(monkeypatch):
 
         return call
 
-    for name in ("_block", "_apply"):
+    for name in ("tile_values", "tile_product"):
         monkeypatch.setattr(tiled, name, counting(getattr(tiled, name)))
     return counts
 

@@ -9,12 +9,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, Int
 
+from jaxkern.kernels.base import Kernel
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss
-from jaxkern.machines.nystrom.matrix import LandmarkMatrix
 from jaxkern.machines.nystrom.newton import (
     NARROWING,
     RUNNING,
@@ -22,10 +23,14 @@ from jaxkern.machines.nystrom.newton import (
     Iterate,
     Outcome,
     conclude,
+    curvature,
     hessian_factor,
     step,
     violation,
+    whitening,
 )
+from jaxkern.operators.streamed import Streamed
+from jaxkern.operators.tiles import RowSource
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import stop_if_cancelled
 from jaxkern.solver.host import Options
@@ -40,6 +45,57 @@ _THINNING = 6
 _REACH = 1.5
 # The limit where the caller sets none. Fits take tens of steps, or hundreds at a huge C.
 _MAX_STEPS = 10_000
+
+
+class LandmarkMatrix:
+    """The Nyström features of the rows of `X`, as the module `newton` defines them.
+
+    Attributes:
+        whiten, jitter: The `whitening` of the landmarks' Gram matrix.
+    """
+
+    def __init__(self, kernel: Kernel, X: RowSource, landmarks: Float[np.ndarray, "m d"]) -> None:
+        self.n_rows, self.n_landmarks = len(X), len(landmarks)
+        self._matrix = Streamed(kernel, X, landmarks)
+        self._whiten, jitter = _whitening(self._matrix.square().dense())
+        self.whiten, self.jitter = np.asarray(self._whiten), float(jitter)
+
+    def coefficients(self, point: Float[np.ndarray, " m+1"]) -> Float[np.ndarray, " m"]:
+        return self.whiten @ point[:-1]
+
+    def values(
+        self, rows: Int[np.ndarray, " k"], keep: bool = False
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """The function from a point to its values on `rows`. See `Streamed.product`."""
+        product = self._matrix.product(rows, keep)
+        return lambda point: product(self.coefficients(point)) + point[-1]
+
+    def total(self, rows: Int[np.ndarray, " k"], weights: Float[np.ndarray, " k"]) -> np.ndarray:
+        """The weighted sum of some rows' features."""
+        return np.append(self._matrix.total(rows, weights) @ self.whiten, weights.sum())
+
+    def curvature(
+        self, rows: Int[np.ndarray, " k"], weights: Float[np.ndarray, " k"]
+    ) -> np.ndarray:
+        """The weighted sum of their outer products."""
+        total = np.zeros((self.n_landmarks + 1,) * 2)
+        for tile, part in zip(self._matrix.tiles(rows), self._matrix.split(weights), strict=True):
+            total = _add_curvature(total, tile, part, self._whiten)
+        return np.asarray(total)
+
+    def pullback(
+        self,
+        by_rows: Float[np.ndarray, "n r"],
+        by_landmarks: Float[np.ndarray, "m r"],
+        right: Float[np.ndarray, "m r"],
+        by_trace: float,
+    ) -> Kernel:
+        """The gradient of `Σ by_rows·(K @ right) + Σ by_landmarks·(G @ right) + by_trace·trace(G)`.
+
+        `K` is the kernel between rows and landmarks, and `G` that among the landmarks.
+        """
+        of_gram = self._matrix.square().pullback(by_landmarks, right, by_trace)
+        return jax.tree.map(np.add, self._matrix.pullback(by_rows, right), of_gram)
 
 
 class RunningSum:
@@ -74,7 +130,7 @@ class Newton:
 
     def __init__(self, matrix: LandmarkMatrix, intercept: bool, options: Options) -> None:
         self.matrix, self.intercept, self.options = matrix, intercept, options
-        n_rows, self.rank = len(matrix.X), max(len(matrix.landmarks), 128)
+        n_rows, self.rank = matrix.n_rows, max(matrix.n_landmarks, 128)
         given = options.max_rounds != Options().max_rounds
         self._limit = options.max_rounds if given else _MAX_STEPS
         self._duals = RunningSum(matrix.total, n_rows)
@@ -84,7 +140,7 @@ class Newton:
     @np.errstate(all="ignore")
     def minimize(self, loss: RowLoss, goal: Goal, guess: np.ndarray | None = None) -> Outcome:
         """Minimise the objective. `guess` is the solution of a similar problem."""
-        point, width = np.zeros(len(self.matrix.landmarks) + 1), goal.first
+        point, width = np.zeros(self.matrix.n_landmarks + 1), goal.first
         if not np.isfinite(self.matrix.whiten).all():
             return Outcome(point, 0 * loss.target, Status.NOT_FINITE, math.inf, math.inf, 0)
         if guess is not None and loss.kinked and np.isfinite(guess).all():
@@ -211,6 +267,14 @@ def _distances(loss: RowLoss, values: np.ndarray, width: float) -> np.ndarray:
     """How far each row's value is from the zone."""
     pieces = loss.pieces(values, width)
     return np.where(pieces.zone, 0, np.minimum(*loss.room(values, width, pieces.side)))
+
+
+_whitening = host_jit()(whitening)
+
+
+@host_jit()
+def _add_curvature(total: Array, tile: Array, weights: Array, whiten: Array) -> Array:
+    return total + curvature(tile, whiten, weights)
 
 
 @host_jit()

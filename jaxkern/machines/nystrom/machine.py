@@ -15,10 +15,9 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.duals import EpsilonTube, SoftMargin
 from jaxkern.machines.machine import Fit, Machine, PrimalMachine
-from jaxkern.machines.nystrom.host import Newton
+from jaxkern.machines.nystrom.host import LandmarkMatrix, Newton
 from jaxkern.machines.nystrom.landmarks import check_price
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss, hinge, squares, tube
-from jaxkern.machines.nystrom.matrix import LandmarkMatrix
 from jaxkern.machines.nystrom.newton import Goal, hessian_factor
 from jaxkern.machines.problems import Problem, Rows, TrainingSet
 from jaxkern.machines.ridge import Ridge

@@ -20,10 +20,10 @@ from jaxkern.machines.model import Model
 from jaxkern.machines.nystrom import newton
 from jaxkern.machines.nystrom.landmarks import check_definite, checked_count, choose_landmarks
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss
-from jaxkern.machines.nystrom.matrix import tile_height
 from jaxkern.machines.nystrom.newton import Goal, Iterate, Outcome
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.operators.matrix import KernelMatrix, pack
+from jaxkern.operators.streamed import streamed_height
 from jaxkern.runtime.compiling import bounded_jit
 
 
@@ -51,7 +51,7 @@ class LandmarkTiles(eqx.Module):
 
     def curvature(self, whiten: Array, zone: Bool[Array, " n"], weights: Array) -> Array:
         """`newton.curvature` over the rows in the `zone`. It has no reverse mode."""
-        tiles, used = pack(zone, tile_height())
+        tiles, used = pack(zone, streamed_height())
 
         def add(i: Array, total: Array) -> Array:
             part = jnp.where(used[i], weights[tiles[i]], 0)
@@ -61,7 +61,7 @@ class LandmarkTiles(eqx.Module):
         return lax.fori_loop(0, used[:, 0].sum(), add, zeros)
 
     def _numbers(self) -> Array:
-        height = min(tile_height(), len(self.rows))
+        height = min(streamed_height(), len(self.rows))
         return jnp.arange(-(-len(self.rows) // height) * height).reshape(-1, height)
 
     def _block(self, tile: Array) -> Array:
