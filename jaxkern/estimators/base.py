@@ -247,7 +247,7 @@ def check_fits(machine: Machine, training: Training, options: Options, fits: lis
     explanation = machine.explain(status, training.kernel)
     if status >= Status.NOT_FINITE:
         rows = np.flatnonzero(training.weights)
-        columns = getattr(machine, "landmarks", rows)
+        columns = rows if machine.landmarks is None else machine.landmarks
         found = locate_not_finite(training.kernel, training.X, rows, columns)
         raise ValueError(found or explanation)
     stopped_by_user = status is Status.MAX_ITER and options.max_rounds != Options.max_rounds

@@ -434,7 +434,8 @@ def _cause(failed: Evaluation, setup: Setup) -> str:
     status, rows, model = failed.measure.status, setup.data.rows, setup.data.model
     if status not in (Status.CONVERGED, Status.NOT_FINITE):
         return status.explanation
-    columns = rows[getattr(failed.setting.machine, "landmarks", slice(None))]
+    landmarks = failed.setting.machine.landmarks
+    columns = rows if landmarks is None else rows[landmarks]
     cause = "The loss is not finite." if status is Status.CONVERGED else status.explanation
     return locate_not_finite(failed.setting.kernel, model.training.X, rows, columns) or cause
 

@@ -320,7 +320,8 @@ def _held_out(
     else:
         kind = UnitFree if isinstance(machine, DualMachine) and not classifies else HeldOut
         splits = folds_among(data.folds(), data.rows)
-        tables = list(model.fold_data(data.X, data.rows, splits, getattr(machine, "landmarks", ())))
+        landmarks = () if machine.landmarks is None else machine.landmarks
+        tables = list(model.fold_data(data.X, data.rows, splits, landmarks))
     criteria: list[Criterion] = []
     largest, labels = (
         max(len(p.rows) for p in data.problems),
