@@ -70,7 +70,7 @@ def _iterate(
         state, best, stalls = carry
         # Aiming below `tol` leaves room for what the refresh finds.
         if isinstance(matrix, MeshMatrix):
-            state = _advance_on_mesh(matrix, dual, state, (0.9 * tol, max_rounds), accelerate)
+            state = advance_on_mesh(matrix, dual, state, (0.9 * tol, max_rounds), accelerate)
         else:
             state = advance(matrix, dual, state, 0.9 * tol, max_rounds, accelerate)
         state = refresh(matrix, dual, state)
@@ -94,7 +94,7 @@ def _iterate(
     return conclude(dual, state._replace(violation=violation), tol, max_rounds)
 
 
-def _advance_on_mesh(
+def advance_on_mesh(
     matrix: MeshMatrix, dual: Dual, state: State, limits: tuple, accelerate: bool
 ) -> State:
     """`advance`, with each device keeping only its own variables and outputs."""

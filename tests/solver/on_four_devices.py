@@ -13,6 +13,7 @@ from jaxkern.machines.duals import SoftMargin
 from jaxkern.machines.problems import Problem
 from jaxkern.operators.mesh import checked_mesh, kernel_matrix
 from jaxkern.operators.tiled import Tiled
+from jaxkern.solver.pure import advance_on_mesh
 from jaxkern.solver.state import blank
 
 jax.config.update("jax_platforms", "cpu")
@@ -74,7 +75,7 @@ def bytes_per_round(n_rows):
     def run(X, y):
         dual = SoftMargin(1.0).dual(y, y * y)
         matrix = kernel_matrix(jk.RBF(0.5), X, checked_mesh(mesh))
-        return matrix.advance(dual, blank(0 * y, n_rows, 512), (1e-3, 10), True)
+        return advance_on_mesh(matrix, dual, blank(0 * y, n_rows, 512), (1e-3, 10), True)
 
     whole = jax.make_jaxpr(run)(np.ones((n_rows, 20)), np.ones(n_rows)).jaxpr
     loop = next(each for each in equations(whole) if each.primitive.name == "while")
