@@ -581,7 +581,7 @@ def _left_out(found: Posterior, points: Points, amplitude: float, gram: np.ndarr
         # No other point shares an effect with it.
         return found.left_out()
     # Leaving a point out subtracts a multiple of its column of the inverse from the coefficients.
-    inverse = found.curvature.inverse
+    inverse = found.factor.inverse
     products = inverse * gram
     own = products.sum(axis=0) + products.sum(axis=1) - products.diagonal()
     change = own * found.coef / inverse.diagonal()

@@ -16,8 +16,8 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain, nan_unless, unmark
 from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.initialize import initialize
-from jaxkern.kernels.parameters import store
-from jaxkern.kernels.points import as_floats, is_hidden, spelled
+from jaxkern.kernels.parameters import store, whole_number
+from jaxkern.kernels.points import as_floats, column_names, is_hidden, spelled
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.operators.mesh import by_rows, checked_mesh
@@ -44,6 +44,18 @@ def hyperparameter(name: str, given: Any, domain: Domain, *, infinite: bool = Fa
     if not (infinite and value == np.inf):
         domain.check(name, value)
     return value
+
+
+def checked_max_iter(max_iter: ArrayLike) -> ArrayLike:
+    """`max_iter`, if it is traced or a count that fits in 32 bits."""
+    if concrete(max_iter) is None:
+        return max_iter
+    return whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
+
+
+def frame_columns(X: object) -> tuple | None:
+    """The column names of a data frame, as a `Model` keeps them, or None for other rows."""
+    return tuple(column_names(X) or ()) or None
 
 
 def in_dtype(numbers: Any, X: Array) -> Any:

@@ -106,7 +106,7 @@ class DualMachine(Machine):
             [len(fit.values) for fit in inits] if inits else dual_sizes(problems, self.multiplicity)
         )
         batches = stacks(problems, sizes, self.multiplicity)
-        _store_shared(matrix, problems, options)
+        _store_shared(matrix, problems, first_uses(problems, len(matrix)), options)
         threads = _threads(batches, options)
         options = dataclasses.replace(options, cache_bytes=options.cache_bytes / threads)
 
@@ -151,14 +151,14 @@ class DualMachine(Machine):
             cotangent = np.array([pad(cotangents[k], size) for k in stack.positions])
             return self._pull_back_stack(matrix, stack, WarmStart.stacked(state), cotangent)
 
-        _store_shared(matrix, problems, options)
-        # Rows that first occur in the same problem, such as a class's, are in the same problems.
-        groups = np.floor(first_uses(problems, len(matrix)))
+        uses = first_uses(problems, len(matrix))
+        _store_shared(matrix, problems, uses, options)
         batches = stacks(problems, [len(fit.values) for fit in fits], self.multiplicity)
         *sides, by_machine = zip(*in_threads(one, batches, _threads(batches, options)), strict=True)
         left, right = (scipy.sparse.vstack(side, format="csr") for side in sides)
         with host_settings():
-            by_kernel = matrix.pullback(left, right, groups, options.n_jobs)
+            # Rows that first occur in the same problem, such as a class's, share their problems.
+            by_kernel = matrix.pullback(left, right, np.floor(uses), options.n_jobs)
         return by_kernel, summed(jax.device_get(by_machine))
 
     def _train_stack(self, matrix: Tiled, stack: Stack, options: Any, inits: Any) -> list[Fit]:
@@ -202,15 +202,17 @@ def _threads(batches: list[Stack], options: host.Options) -> int:
     return count_threads(len(batches), options.n_jobs) if entries > _THREADED else 1
 
 
-def _store_shared(matrix: Tiled, problems: Sequence[Problem], options: host.Options) -> None:
-    """Store the kernel values that several problems will read.
+def _store_shared(
+    matrix: Tiled, problems: Sequence[Problem], uses: np.ndarray, options: host.Options
+) -> None:
+    """Store the kernel values that several problems will read, in the order of `first_uses`.
 
     A large problem reads scattered values, which takes longer than computing cheap ones again.
     """
     small = fits_whole(max(len(problem.rows) for problem in problems))
     with host_settings():
         if len(problems) > 1 and (small or matrix.costly):
-            matrix.store(options.cache_bytes, np.argsort(first_uses(problems, len(matrix))))
+            matrix.store(options.cache_bytes, np.argsort(uses))
 
 
 def _operator(matrix: Tiled, stack: Stack, budget: float = 0) -> Operator:

@@ -1,11 +1,10 @@
 """The support vector machines. Each states its dual problem, and inherits the rest."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Kernel
@@ -16,11 +15,9 @@ from jaxkern.machines.machine import Fit, Hyperparameter
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.machines.radius import radius_margin_bound
 from jaxkern.machines.targets import spread
-from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.operators.stored import Operator
 from jaxkern.operators.tiled import Tiled
-from jaxkern.runtime.compiling import bounded_jit
-from jaxkern.solver.arrays import namespace, where_tasks
+from jaxkern.solver.arrays import AnyArray, namespace, where_tasks
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.state import Solution, Status
 
@@ -116,9 +113,9 @@ class NuMargin(DualMachine):
                 break
             start, aim = last.variables, np.maximum(tol * margin / 2, aim / 100)
             # A margin below the violation may be no margin at all.
-            patient = options.patient and (violation[going] < 1).any()
+            tolerate_stalls = options.tolerate_stalls and (violation[going] < 1).any()
             left = options.max_rounds - int(rounds[going].max())
-            stage = dataclasses.replace(options, max_rounds=left, patient=patient)
+            stage = dataclasses.replace(options, max_rounds=left, tolerate_stalls=tolerate_stalls)
         return last
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
@@ -231,9 +228,24 @@ class OneClass(DualMachine):
 
     def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Any:
         return [
-            _unit(matrix.block(rows[_sample(weights)]), self.nu * weights.sum())
+            self.tolerance_unit(matrix.block, rows, weights)
             for rows, weights in zip(problem.rows, problem.weights, strict=True)
         ]
+
+    def tolerance_unit(
+        self, gram: Callable[[AnyArray], AnyArray], rows: AnyArray, weights: AnyArray
+    ) -> AnyArray:
+        """The factor on `tol`, which would otherwise be met at once if the values hardly differ.
+
+        They differ by at most the sum of the coefficients times the range of the kernel's values.
+        That range is taken from the `gram` of a sample of the `rows`.
+        """
+        xp, totals = namespace(weights), weights.cumsum()
+        sample = xp.searchsorted(totals, xp.asarray(_QUANTILES, totals.dtype) * totals[-1])
+        entries = gram(rows[sample])
+        extent = entries.max() - entries.min()
+        extent = xp.where((extent > 0) & (extent < 1), extent, 1)
+        return xp.minimum(self.nu * weights.sum() * extent, 1)
 
     def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Fit]:
         def lifted(fit: Fit) -> Fit:
@@ -244,27 +256,6 @@ class OneClass(DualMachine):
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {"nu": 0.5}
-
-
-def _sample(weights: Any) -> Any:
-    """The positions of a few of the rows that have weight."""
-    xp, totals = namespace(weights), weights.cumsum()
-    return xp.searchsorted(totals, xp.asarray(_QUANTILES, totals.dtype) * totals[-1])
-
-
-def _unit(entries: Float[Array, "k k"], total: Any) -> Float[Array, ""]:
-    """The factor on `tol`, which would otherwise be met at once if the values hardly differ.
-
-    They differ by at most the sum of the coefficients times the range of the kernel's values.
-    """
-    xp, extent = namespace(entries), entries.max() - entries.min()
-    return xp.minimum(total * xp.where((extent > 0) & (extent < 1), extent, 1), 1)
-
-
-@bounded_jit()
-def traced_unit(kernel: Kernel, data: TrainingSet, nu: Array) -> Float[Array, ""]:
-    kernel, (X, _, weights), nu = lax.stop_gradient((kernel, data, nu))
-    return _unit(KernelMatrix.of(kernel, X[_sample(weights)]).dense(), nu * weights.sum())
 
 
 def inlier_lift(values: Any, intercept: Any, inliers: Any) -> Any:

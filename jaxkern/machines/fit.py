@@ -16,12 +16,14 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, nan_unless
 from jaxkern.kernels.parameters import whole_number
-from jaxkern.kernels.points import as_floats, column_names
+from jaxkern.kernels.points import as_floats
 from jaxkern.machines.arguments import (
     SHARE,
     accelerates,
+    checked_max_iter,
     class_data,
     concrete,
+    frame_columns,
     hyperparameter,
     in_dtype,
     labelled_data,
@@ -29,9 +31,9 @@ from jaxkern.machines.arguments import (
     training_data,
 )
 from jaxkern.machines.dual_machine import DualMachine, WarmStart
-from jaxkern.machines.duals import EpsilonTube, OneClass, SoftMargin, inlier_lift, traced_unit
+from jaxkern.machines.duals import EpsilonTube, OneClass, SoftMargin, inlier_lift
 from jaxkern.machines.model import Model
-from jaxkern.machines.nystrom.landmarks import check_price
+from jaxkern.machines.nystrom.landmarks import check_finite_C
 from jaxkern.machines.nystrom.loss import hinge, squares, tube
 from jaxkern.machines.nystrom.pure import fit_low_rank
 from jaxkern.machines.problems import TrainingSet
@@ -52,6 +54,12 @@ MAX_ITER = 20_000
 @bounded_jit()
 def _tolerance_unit(y: Array, weights: Array) -> Array:
     return jax.vmap(tolerance_unit, (1, None))(y.reshape(len(y), -1), weights).min()
+
+
+@bounded_jit()
+def _one_class_unit(machine: OneClass, kernel: Kernel, data: TrainingSet) -> Array:
+    machine, kernel, (X, _, weights) = lax.stop_gradient((machine, kernel, data))
+    return machine.tolerance_unit(lambda rows: KernelMatrix.of(kernel, rows).dense(), X, weights)
 
 
 def _check_low_rank(data: TrainingSet, mesh: Any) -> None:
@@ -98,12 +106,11 @@ def fit_svc(
     kernel, data = labelled_data(kernel, X, y, weights, intercept)
     if n_landmarks is not None:
         _check_low_rank(data, mesh)
-        loss = hinge(in_dtype(check_price(machine.C), data.X), data.y, data.weights)
+        loss = hinge(in_dtype(check_finite_C(machine.C), data.X), data.y, data.weights)
         return fit_low_rank(
             kernel, X, data, loss, n_landmarks, tol, max_iter, init, intercept, True
         )
-    columns = getattr(X, "columns", None)
-    return fit_dual(machine, kernel, data, tol, max_iter, init, columns, mesh, solver)
+    return fit_dual(machine, kernel, data, tol, max_iter, init, frame_columns(X), mesh, solver)
 
 
 def fit_multiclass(
@@ -138,8 +145,7 @@ def fit_multiclass(
     n_classes = whole_number("n_classes", np.asarray(n_classes)[()], least=2, most=100_000)
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), intercept=bool(intercept))
     kernel, data = class_data(kernel, X, y, n_classes, weights, intercept)
-    columns = getattr(X, "columns", None)
-    return fit_dual(machine, kernel, data, tol, max_iter, init, columns, None, solver)
+    return fit_dual(machine, kernel, data, tol, max_iter, init, frame_columns(X), None, solver)
 
 
 def fit_svr(
@@ -179,11 +185,10 @@ def fit_svr(
     tol = tol * _tolerance_unit(data.y, data.weights)
     if n_landmarks is not None:
         _check_low_rank(data, mesh)
-        C, epsilon = in_dtype((check_price(machine.C), machine.epsilon), data.X)
+        C, epsilon = in_dtype((check_finite_C(machine.C), machine.epsilon), data.X)
         loss = tube(C, epsilon, data.y, data.weights)
         return fit_low_rank(kernel, X, data, loss, n_landmarks, tol, max_iter, init, intercept)
-    columns = getattr(X, "columns", None)
-    return fit_dual(machine, kernel, data, tol, max_iter, init, columns, mesh, solver)
+    return fit_dual(machine, kernel, data, tol, max_iter, init, frame_columns(X), mesh, solver)
 
 
 def fit_one_class(
@@ -211,9 +216,8 @@ def fit_one_class(
     machine = OneClass(hyperparameter("nu", nu, SHARE))
     kernel, data = training_data(kernel, X, None, weights)
     machine, tol = in_dtype((machine, hyperparameter("tol", tol, POSITIVE)), data.X)
-    tol *= traced_unit(kernel, data, machine.nu)
-    columns = getattr(X, "columns", None)
-    model = fit_dual(machine, kernel, data, tol, max_iter, init, columns, mesh, solver)
+    tol *= _one_class_unit(machine, kernel, data)
+    model = fit_dual(machine, kernel, data, tol, max_iter, init, frame_columns(X), mesh, solver)
     values = model.warm.solution.outputs + model.intercept
     lift = lax.stop_gradient(inlier_lift(values, model.intercept, model.coef < data.weights))
     return eqx.tree_at(lambda model: model.intercept, model, model.intercept + lift)
@@ -243,7 +247,7 @@ def fit_ridge(
         _check_low_rank(data, None)
         loss = squares(machine.alpha, data.y, data.weights)
         return fit_low_rank(kernel, X, data, loss, n_landmarks)
-    return _fit_ridge(machine, kernel, data, tuple(column_names(X) or ()) or None)
+    return _fit_ridge(machine, kernel, data, frame_columns(X))
 
 
 @bounded_jit(3)
@@ -329,17 +333,15 @@ def fit_dual(
     tol: Any,
     max_iter: Any,
     init: Model | ArrayLike | None,
-    columns: Any = None,
+    columns: tuple | None = None,
     mesh: Any = None,
     solver: Any = "auto",
 ) -> Model:
-    """Solve the machine's problem on checked data. `columns` are a DataFrame's names."""
+    """Solve the machine's problem on checked data. `columns` are from `frame_columns`."""
     tol = hyperparameter("tol", tol, POSITIVE)
-    if concrete(max_iter) is not None:
-        max_iter = whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
+    max_iter = checked_max_iter(max_iter)
     start = init.warm if isinstance(init, Model) else None if init is None else as_floats(init)
-    names = None if columns is None else tuple(columns)
-    static = names, checked_mesh(mesh), accelerates(solver)
+    static = columns, checked_mesh(mesh), accelerates(solver)
     return _fit_dual(*static, machine, kernel, data, tol, max_iter, start)
 
 
@@ -400,13 +402,8 @@ def _solve(
             f"init must come from the same machine on the same {len(X)} rows, with "
             f"{len(dual)} variables, but has shape {given.shape}."
         )
-    start = (
-        init.start(dual)
-        if isinstance(init, WarmStart)
-        else 0 * dual.linear
-        if init is None
-        else init
-    )
+    start = init.start(dual) if isinstance(init, WarmStart) else init
+    start = 0 * dual.linear if start is None else start
     matrix = kernel_matrix(kernel, X, mesh)
     solution = pure.solve(matrix, dual, start, tol, jnp.int32(max_iter), accelerate)
     factor, intercept = machine.scale_and_intercept(solution.offsets)

@@ -73,7 +73,7 @@ def _cholesky(B: Float[np.ndarray, "n n"]) -> tuple[Float[np.ndarray, "n n"], in
     return B, failed
 
 
-class Curvature:
+class CholeskyFactor:
     """The inverse of `A + W⁻¹`, for a prior covariance `A` and the rows' precisions `W`.
 
     With `S = √W` it is `S·B⁻¹·S`, and `B = I + S·A·S` is what is factored. An intercept has a flat
@@ -90,10 +90,10 @@ class Curvature:
         B = A * self.root
         B *= self.root[:, None]
         B.flat[:: len(B) + 1] += 1
-        self._factor, failed = _cholesky(B.T)
-        if failed or not np.isfinite(self._factor.diagonal()).all():
+        self._lower, failed = _cholesky(B.T)
+        if failed or not np.isfinite(self._lower.diagonal()).all():
             raise np.linalg.LinAlgError("The kernel matrix is indefinite, or not finite.")
-        self.log_determinant = 2 * np.log(self._factor.diagonal()).sum()
+        self.log_determinant = 2 * np.log(self._lower.diagonal()).sum()
         # What a unit of the intercept's gradient moves the coefficients by.
         self._shift, self._total = np.zeros(len(A)), np.inf
         if intercept:
@@ -103,12 +103,12 @@ class Curvature:
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         """`(A + W⁻¹)⁻¹·vector`."""
-        half = blas.dtrsv(self._factor, self.root * vector, lower=True)
-        return self.root * blas.dtrsv(self._factor, half, lower=True, trans=1)
+        half = blas.dtrsv(self._lower, self.root * vector, lower=True)
+        return self.root * blas.dtrsv(self._lower, half, lower=True, trans=1)
 
-    def step(self, pull: Float[np.ndarray, " n"]) -> tuple[Float[np.ndarray, " n"], float]:
-        """The `coef` and `intercept` at which `coef + W·(A·coef + intercept) = pull`."""
-        coef = pull - self.solve(times(self.A, pull))
+    def step(self, neg_grad: Float[np.ndarray, " n"]) -> tuple[Float[np.ndarray, " n"], float]:
+        """The `coef` and `intercept` at which `coef + W·(A·coef + intercept) = neg_grad`."""
+        coef = neg_grad - self.solve(times(self.A, neg_grad))
         intercept = coef.sum() / self._total
         return coef - intercept * self._shift, intercept
 
@@ -116,7 +116,7 @@ class Curvature:
     def inverse(self) -> Float[np.ndarray, "n n"]:
         """Its lower triangle, with zeros above."""
         with serial_blas() if len(self.A) > LAPACK_ROWS else contextlib.nullcontext():
-            found = lapack.dpotri(self._factor, lower=True)[0]
+            found = lapack.dpotri(self._lower, lower=True)[0]
         found *= self.root
         found *= self.root[:, None]
         if np.isinf(self._total):
@@ -133,22 +133,21 @@ class Posterior:
     """The mode of one problem, whose rows all have weight. Its values are `A·coef + intercept`.
 
     Attributes:
-        factor: Gives the `curvature` there, which a mere fit may not need.
+        factorize: Computes the `factor` at the mode, which a mere fit may not need.
     """
 
-    factor: Callable[[], Curvature]
+    factorize: Callable[[], CholeskyFactor]
     coef: Float[np.ndarray, " n"]
     intercept: float
     values: Float[np.ndarray, " n"]
 
     @functools.cached_property
-    def curvature(self) -> Curvature:
-        return self.factor()
+    def factor(self) -> CholeskyFactor:
+        return self.factorize()
 
     def left_out(self) -> Float[np.ndarray, " n"]:
         """Each row's value after one Newton step without it, which for least squares is exact."""
-        curvature = self.curvature
-        return self.values - self.coef * curvature.leverages() / curvature.inverse.diagonal()
+        return self.values - self.coef * self.factor.leverages() / self.factor.inverse.diagonal()
 
 
 class GaussianProcess(Machine):

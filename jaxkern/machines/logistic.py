@@ -1,18 +1,19 @@
 """Kernel logistic regression, by Newton's method. Its evidence is Laplace's approximation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Float
+from scipy.optimize import brentq
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.gaussian_process import (
-    Curvature,
+    CholeskyFactor,
     GaussianProcess,
     Posterior,
     add_outer,
@@ -20,7 +21,7 @@ from jaxkern.machines.gaussian_process import (
     times,
 )
 from jaxkern.machines.machine import Fit, Hyperparameter, summed
-from jaxkern.machines.problems import Problem
+from jaxkern.machines.problems import Problem, on_same_rows
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.threads import in_threads, stop_if_cancelled
 from jaxkern.solver.host import Options
@@ -35,6 +36,10 @@ _FORCING, _MOST_PRODUCTS = 0.03, 100
 _TRUNCATED_STEPS = 30
 # A floor on p·(1 − p), which keeps the leverages of certain rows above rounding.
 _LEAST_VARIANCE = 1e-10
+# Log odds at which a probability is within 1e-13 of one.
+_CERTAIN = 30
+
+Result = TypeVar("Result")
 
 
 class Logistic(GaussianProcess):
@@ -81,16 +86,16 @@ class Logistic(GaussianProcess):
         if init is not None:
             # The coefficients sum to zero, so the cost needs no term for the intercept.
             warm = times(A, init)
-            offset = self.intercept * _best_offset(warm, y, weights)
+            offset = _best_intercept(warm, y, weights) if self.intercept else 0.0
             if cost(init, warm + offset) < cost(coef, values):
                 coef, intercept, values = init, offset, warm + offset
         for count in range(_MOST_STEPS):
             stop_if_cancelled()
-            pull = weights * _residuals(y, values) - coef
+            neg_grad = weights * _residuals(y, values) - coef
             if count < _TRUNCATED_STEPS:
-                move, shift = self._truncated(A, precisions(values), pull)
+                move, shift = self._truncated(A, precisions(values), neg_grad)
             else:
-                move, shift = Curvature(A, precisions(values), self.intercept).step(pull)
+                move, shift = CholeskyFactor(A, precisions(values), self.intercept).step(neg_grad)
             change, before = times(A, move) + shift, cost(coef, values)
             sizes = 0.5 ** np.arange(_MOST_HALVINGS)
             size = next(
@@ -98,15 +103,15 @@ class Logistic(GaussianProcess):
             )
             coef, intercept = coef + size * move, intercept + size * shift
             values = values + size * change
-            if not (size and pull @ change > _DECREMENT):
+            if not (size and neg_grad @ change > _DECREMENT):
                 break
-        factor = partial(Curvature, A, precisions(values), self.intercept)
-        return Posterior(factor, coef, intercept, values)
+        factorize = partial(CholeskyFactor, A, precisions(values), self.intercept)
+        return Posterior(factorize, coef, intercept, values)
 
     def _truncated(
-        self, A: np.ndarray, precisions: np.ndarray, pull: np.ndarray
+        self, A: np.ndarray, precisions: np.ndarray, neg_grad: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """About `Curvature.step`, from conjugate gradients."""
+        """About `CholeskyFactor.step`, from conjugate gradients."""
         root, total = np.sqrt(precisions), precisions.sum()
 
         def centred(vector: np.ndarray) -> np.ndarray:
@@ -115,20 +120,20 @@ class Logistic(GaussianProcess):
         def product(vector: np.ndarray) -> np.ndarray:
             return vector + centred(root * times(A, root * vector))
 
-        target = centred(pull / np.where(root > 0, root, 1))
+        target = centred(neg_grad / np.where(root > 0, root, 1))
         system = LinearOperator(A.shape, product, dtype=float)
         move = root * centred(cg(system, target, rtol=_FORCING, maxiter=_MOST_PRODUCTS)[0])
-        return move, self.intercept * (pull.sum() - precisions @ times(A, move)) / total
+        return move, self.intercept * (neg_grad.sum() - precisions @ times(A, move)) / total
 
     def evidence(
         self, problem: Problem, found: Posterior, squares: float
     ) -> tuple[float, np.ndarray]:
-        (_, y, weights), curvature = problem, found.curvature
-        nats = (found.coef @ found.values + curvature.log_determinant) / 2
+        (_, y, weights), factor = problem, found.factor
+        nats = (found.coef @ found.values + factor.log_determinant) / 2
         nats += weights @ self.losses(y, found.values)
         # The determinant also depends on the covariance by way of the mode.
-        by_values = -curvature.leverages() * np.tanh(found.values / 2) / 2
-        return nats, curvature.step(by_values)[0] - found.coef / 2
+        by_values = -factor.leverages() * np.tanh(found.values / 2) / 2
+        return nats, factor.step(by_values)[0] - found.coef / 2
 
     def train(
         self,
@@ -137,13 +142,13 @@ class Logistic(GaussianProcess):
         options: Options,
         inits: Sequence[Fit] | None = None,
     ) -> list[Fit]:
-        def one(k: int) -> Fit:
+        def one(A: np.ndarray, k: int) -> Fit:
             rows, y, weights = problems[k]
-            A, real, coef = self.covariance(matrix, rows), weights > 0, np.zeros(len(rows))
+            real, coef = weights > 0, np.zeros(len(rows))
             try:
                 found = self.posterior(A, problems[k], inits[k].state if inits else None)
                 # Only a factorisation tells a minimum from the saddle of an indefinite kernel.
-                found.factor()
+                found.factorize()
             except np.linalg.LinAlgError:
                 return Fit(coef, 0.0, coef + np.nan, Status.NOT_FINITE, np.inf, np.inf, 1, coef)
             residuals = weights * _residuals(y, found.values) - found.coef
@@ -152,21 +157,37 @@ class Logistic(GaussianProcess):
             solution = float(self.C) * found.coef, found.intercept, found.values
             return Fit(*solution, status, violation, 0.0, 1, found.coef)
 
-        with enough_memory(len(problems[0].rows)):
-            return in_threads(one, range(len(problems)), options.n_jobs)
+        return self._for_each(one, matrix, problems, options.n_jobs)
 
     def pullback(
         self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Options
     ) -> tuple[Kernel, Self]:
-        def one(k: int) -> Any:
-            rows, coef = problems[k].rows, fits[k].state
-            found = self.posterior(self.covariance(matrix, rows), problems[k], coef)
-            adjoint = found.curvature.step(cotangents[k])[0]
-            lower = add_outer(np.zeros((len(rows),) * 2, order="F"), adjoint, found.coef)
-            return self.covariance_back(matrix, rows, lower, options.n_jobs)
+        def one(A: np.ndarray, k: int) -> tuple[Kernel, Self]:
+            found = self.posterior(A, problems[k], fits[k].state)
+            adjoint = found.factor.step(cotangents[k])[0]
+            lower = add_outer(np.zeros(A.shape, order="F"), adjoint, found.coef)
+            return self.covariance_back(matrix, problems[k].rows, lower, options.n_jobs)
+
+        return summed(self._for_each(one, matrix, problems, options.n_jobs))
+
+    def _for_each(
+        self,
+        function: Callable[[np.ndarray, int], Result],
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        n_jobs: int | None,
+    ) -> list[Result]:
+        """`function(covariance, position)` of each problem. Those on the same rows share one."""
+
+        def on_rows(positions: list[int]) -> dict[int, Result]:
+            A = self.covariance(matrix, problems[positions[0]].rows)
+            found = in_threads(partial(function, A), positions, n_jobs)
+            return dict(zip(positions, found, strict=True))
 
         with enough_memory(len(problems[0].rows)):
-            return summed(in_threads(one, range(len(problems)), options.n_jobs))
+            parts = in_threads(on_rows, on_same_rows(problems, range(len(problems))), n_jobs)
+        found = {k: result for part in parts for k, result in part.items()}
+        return [found[k] for k in range(len(problems))]
 
 
 def against_rest(labels: np.ndarray, n_classes: int) -> Float[np.ndarray, "n k"]:
@@ -179,11 +200,13 @@ def _residuals(y: np.ndarray, values: np.ndarray) -> np.ndarray:
     return ((1 + y) * expit(-values) - (1 - y) * expit(values)) / 2
 
 
-def _best_offset(values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-    """The intercept with the least loss, by bisection."""
-    low, high = -values.max() - 30, -values.min() + 30
-    for _ in range(_MOST_HALVINGS):
-        middle = (low + high) / 2
-        rises = weights @ _residuals(y, values + middle) < 0
-        low, high = (low, middle) if rises else (middle, high)
-    return middle
+def _best_intercept(values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+    """The intercept with the least loss, or zero if there is none, as with only one class."""
+
+    def neg_slope(intercept: float) -> float:
+        return weights @ _residuals(y, values + intercept)
+
+    low, high = -values.max() - _CERTAIN, -values.min() + _CERTAIN
+    if not neg_slope(low) > 0 > neg_slope(high):
+        return 0.0
+    return brentq(neg_slope, low, high, xtol=1e-8, disp=False)

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +77,14 @@ def first_uses(problems: Sequence[Problem], n_rows: int) -> Float[np.ndarray, " 
     return uses
 
 
+def on_same_rows(problems: Sequence[Problem], positions: Iterable[int]) -> list[list[int]]:
+    """The `positions` in groups whose problems have the same rows, as the folds of one have."""
+    groups: dict[bytes, list[int]] = {}
+    for position in positions:
+        groups.setdefault(problems[position].rows.tobytes(), []).append(position)
+    return list(groups.values())
+
+
 def dual_sizes(problems: Sequence[Problem], multiplicity: int) -> list[int]:
     """The rows to which each problem is padded, if a row has this many variables.
 
@@ -100,16 +108,14 @@ def stacks(problems: Sequence[Problem], sizes: Sequence[int], multiplicity: int)
     """The problems in batches, the largest first. They do not depend on the number of threads."""
     found = []
     for size in sorted(set(sizes), reverse=True):
-        sharing: dict[bytes, list[int]] = {}
-        for position in np.flatnonzero(np.equal(sizes, size)).tolist():
-            sharing.setdefault(problems[position].rows.tobytes(), []).append(position)
+        sharing = on_same_rows(problems, np.flatnonzero(np.equal(sizes, size)).tolist())
         if not fits_whole(multiplicity * size):
-            batches, capacity = [[[k]] for k in itertools.chain(*sharing.values())], 0
-        elif size > _STACKED and len(sharing) > _SEPARATE and max(map(len, sharing.values())) == 1:
-            batches, capacity = _filled(list(sharing.values()), _SEPARATE, _SEPARATE), 0
+            batches, capacity = [[[k]] for k in itertools.chain(*sharing)], 0
+        elif size > _STACKED and len(sharing) > _SEPARATE and max(map(len, sharing)) == 1:
+            batches, capacity = _filled(sharing, _SEPARATE, _SEPARATE), 0
         else:
             capacity = max(1, _STACK_ENTRIES // (multiplicity * size) ** 2 * (len(sharing) > 1))
-            batches = _filled(list(sharing.values()), capacity, task_capacity(capacity))
+            batches = _filled(sharing, capacity, task_capacity(capacity))
         found += [_stack(problems, batch, size, capacity) for batch in batches]
     return found
 

@@ -19,7 +19,7 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.machines.gaussian_process import (
     LAPACK_ROWS,
-    Curvature,
+    CholeskyFactor,
     GaussianProcess,
     Posterior,
     check_size,
@@ -67,9 +67,9 @@ class Ridge(PrimalMachine, GaussianProcess):
     def posterior(
         self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
     ) -> Posterior:
-        curvature = Curvature(A, problem.weights, intercept=False)
-        coef = curvature.solve(problem.y)
-        return Posterior(lambda: curvature, coef, 0.0, problem.y - coef / problem.weights)
+        factor = CholeskyFactor(A, problem.weights, intercept=False)
+        coef = factor.solve(problem.y)
+        return Posterior(lambda: factor, coef, 0.0, problem.y - coef / problem.weights)
 
     def evidence(
         self, problem: Problem, found: Posterior, squares: float
@@ -77,7 +77,7 @@ class Ridge(PrimalMachine, GaussianProcess):
         """The variance of the noise is at its optimum, so that only `alpha` is left to tune."""
         count = problem.weights.sum()
         noise = max((found.coef @ problem.y + squares) / count, 1e-300)
-        nats = (count * np.log(noise) + found.curvature.log_determinant) / 2
+        nats = (count * np.log(noise) + found.factor.log_determinant) / 2
         return nats, -found.coef / (2 * noise)
 
     def explain(self, status: Status, kernel: Kernel) -> str:

@@ -25,9 +25,8 @@ _TAIL = 11
 
 def fence(y: Any, weights: Any) -> tuple[Any, Any]:
     """The targets' median, and the distance from it beyond which one is outlying."""
-    xp, (median, radius) = namespace(y), _deviation(y, weights, _BULK)
-    # Of only two values, neither is outlying.
-    return median, xp.where(radius > 0, _FENCE * radius, xp.inf)
+    median, (radius,) = _deviations(y, weights, _BULK)
+    return median, _fence_distance(radius)
 
 
 def is_outlier(y: Any, weights: Any) -> Any:
@@ -44,7 +43,8 @@ def winsorize(y: Any, weights: Any) -> Any:
 
 def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
     """The weighted squared distances from the median: summed over the rest, and the outliers."""
-    outlying, squares = _squares(y, weights)
+    median, distance = fence(y, weights)
+    outlying, squares = abs(y - median) > distance, _squares(y - median, weights)
     return squares[~outlying].sum(), squares[outlying].sum()
 
 
@@ -54,8 +54,9 @@ def dominant(y: Any, weights: Any) -> Any:
     The end of a heavy tail may do that too, so it must also lie far beyond the next farthest:
     farther than a Pareto tail's end in 99 samples of 100, by Hill's estimate of its index.
     """
-    outlying, squares = _squares(y, weights)
-    distances = np.where(weights > 0, abs(y - fence(y, weights)[0]), 0)
+    median, distance = fence(y, weights)
+    outlying, squares = abs(y - median) > distance, _squares(y - median, weights)
+    distances = np.where(weights > 0, abs(y - median), 0)
     farthest = np.arange(len(y)) == distances.argmax()
     tail = np.log(np.unique(distances[~farthest & (distances > 0)])[-_TAIL:])
     spacing = np.log(100) * np.mean(tail[1:] - tail[0]) if len(tail) == _TAIL else 0
@@ -65,11 +66,7 @@ def dominant(y: Any, weights: Any) -> Any:
 
 def spread(y: Any, weights: Any) -> Any:
     """The winsorized targets' mean absolute deviation, or their size if they are all the same."""
-    xp, y = namespace(y), winsorize(y, weights)
-    share, typical = weights / weights.sum(), y[weights.argmax()]
-    # Subtracting one target first makes the spread of equal ones exactly zero.
-    found = (share * abs(y - typical - (share * (y - typical)).sum())).sum()
-    return xp.where(found > 0, found, xp.where(typical == 0, 1, abs(typical)))
+    return _mean_deviation(winsorize(y, weights), weights)
 
 
 def tolerance_unit(y: Any, weights: Any) -> Any:
@@ -78,8 +75,10 @@ def tolerance_unit(y: Any, weights: Any) -> Any:
     An absolute tolerance is met at once on tiny targets and never on huge ones. It is tightened
     only if nearly all are tiny and loosened only if half are huge, so a mixture gets LIBSVM's.
     """
-    huge = _deviation(y, weights, 0.5)[1] / _LARGEST_DEVIATION
-    return namespace(y).maximum(spread(y, weights).clip(max=1), huge)
+    xp, (median, (radius, half)) = namespace(y), _deviations(y, weights, _BULK, 0.5)
+    distance = _fence_distance(radius)
+    typical = _mean_deviation(xp.clip(y, median - distance, median + distance), weights)
+    return xp.maximum(typical.clip(max=1), half / _LARGEST_DEVIATION)
 
 
 def subsample(y: Any, size: int, classifies: bool, usable: Any = None) -> Any:
@@ -110,14 +109,25 @@ def subsample(y: Any, size: int, classifies: bool, usable: Any = None) -> Any:
     return xp.sort(order[xp.argsort(priority, stable=True)[:size]])
 
 
-def _squares(y: Any, weights: Any) -> tuple[Any, Any]:
-    """Which targets are outliers, and each one's weighted squared distance from the median."""
-    median, distance = fence(y, weights)
-    return abs(y - median) > distance, weights * abs(y - median).clip(max=1e150) ** 2
+def _fence_distance(radius: Any) -> Any:
+    # Of only two values, neither is outlying.
+    return namespace(radius).where(radius > 0, _FENCE * radius, np.inf)
 
 
-def _deviation(y: Any, weights: Any, share: float) -> tuple[Any, Any]:
-    """The median of the targets, and the distance from it that holds a `share` of them."""
+def _squares(deviations: Any, weights: Any) -> Any:
+    """Weighted squares, which do not overflow."""
+    return weights * abs(deviations).clip(max=1e150) ** 2
+
+
+def _mean_deviation(y: Any, weights: Any) -> Any:
+    xp, share, typical = namespace(y), weights / weights.sum(), y[weights.argmax()]
+    # Subtracting one target first makes the spread of equal ones exactly zero.
+    found = (share * abs(y - typical - (share * (y - typical)).sum())).sum()
+    return xp.where(found > 0, found, xp.where(typical == 0, 1, abs(typical)))
+
+
+def _deviations(y: Any, weights: Any, *shares: float) -> tuple[Any, list[Any]]:
+    """The median of the targets, and the distances from it that hold these `shares` of them."""
     xp, real = namespace(y), weights > 0
     ordered = xp.sort(xp.where(real, y, xp.inf))
     ends = xp.searchsorted(ordered, ordered, side="right")
@@ -127,11 +137,11 @@ def _deviation(y: Any, weights: Any, share: float) -> tuple[Any, Any]:
     average = real.sum(dtype=y.dtype) / xp.maximum(last.sum(dtype=y.dtype), 1)
     mass = xp.where(last, xp.minimum(counts, average), 0)
 
-    def quantile(values: Any, level: float) -> Any:
+    def quantiles(values: Any, *levels: float) -> list[Any]:
         order = xp.argsort(xp.where(last, values, xp.inf))
-        position = (xp.cumsum(mass[order]) < level * mass.sum()).sum()
-        # It is never the farthest value, however many rows share that.
-        return values[order[xp.minimum(position, xp.maximum(last.sum() - 2, 0))]]
+        # A quantile is never the farthest value, however many rows share that.
+        below, most = xp.cumsum(mass[order]), xp.maximum(last.sum() - 2, 0)
+        return [values[order[xp.minimum((below < q * mass.sum()).sum(), most)]] for q in levels]
 
-    median = quantile(ordered, 0.5)
-    return median, quantile(abs(xp.where(last, ordered, median) - median), share)
+    (median,) = quantiles(ordered, 0.5)
+    return median, quantiles(abs(xp.where(last, ordered, median) - median), *shares)

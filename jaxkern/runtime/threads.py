@@ -15,6 +15,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _worker = threading.local()
+# joblib reads the container's quota from files, so it is asked once.
+_cores = functools.cache(joblib.cpu_count)
 
 
 class _SerialBlas:
@@ -90,7 +92,7 @@ def count_threads(n_items: int, n_jobs: int | None) -> int:
     if n_items <= 1 or hasattr(_worker, "cancelled"):
         return 1
     n_jobs = -1 if n_jobs is None else n_jobs
-    return max(1, min(n_items, n_jobs if n_jobs > 0 else joblib.cpu_count() + 1 + n_jobs))
+    return max(1, min(n_items, n_jobs if n_jobs > 0 else _cores() + 1 + n_jobs))
 
 
 def stop_if_cancelled() -> None:

@@ -87,7 +87,7 @@ class FreeSystem(NamedTuple):
             if count.max() > _HOST_CAPACITY:
                 return self._iterate(target, ridge, tol[0])
             return self._factor_on_host(target, ridge)
-        if getattr(self.matrix, "values", None) is not None:
+        if isinstance(self.matrix, KernelMatrix) and self.matrix.values is not None:
             return self._factor_stored(target, ridge)
         if len(target) <= _PURE_CAPACITY:
             return self._factor(target, ridge, count)
@@ -129,7 +129,10 @@ class FreeSystem(NamedTuple):
         return solution
 
     def _iterate(self, target: Array, ridge: Any, tol: Any) -> Array:
-        """Conjugate gradients. Each step costs the free variables' kernel entries, no more."""
+        """Conjugate gradients. Each step costs the free variables' kernel entries, no more.
+
+        JAX's `cg` would compile the tiled product a second time, for its first residual.
+        """
 
         def step(carry: tuple) -> tuple:
             solution, residual, direction, size, steps = carry

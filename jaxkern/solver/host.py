@@ -63,7 +63,7 @@ class Options:
 
     Attributes:
         progress: Called after each round with the rounds so far and the violation.
-        patient: Whether to bear long with rounds that make no progress, if `tol` can still be met.
+        tolerate_stalls: Whether to wait longer for progress while `tol` can still be met.
         accelerate: Whether SMO and ADMM may go before projected gradient.
         cache_bytes: The room for kernel values that are kept.
         n_jobs: Threads for batches, counted as by `in_threads`.
@@ -72,7 +72,7 @@ class Options:
     tol: float = 1e-3
     max_rounds: int = 100_000
     progress: Callable[[int, float], None] | None = None
-    patient: bool = True
+    tolerate_stalls: bool = True
     accelerate: bool = True
     shrinking: bool = True
     cache_bytes: float = 200 * 2**20
@@ -93,7 +93,7 @@ def solve(
     """
     run, max_rounds = _Run(matrix, dual, tol, options), options.max_rounds
     state: Any = refresh(matrix, dual, blank(start, len(matrix), run.size))
-    state = state._replace(stagnation=state.stagnation._replace(tol=tol * options.patient))
+    state = state._replace(stagnation=state.stagnation._replace(tol=tol * options.tolerate_stalls))
     best, stalls = np.full(len(tol), np.inf), np.zeros(len(tol), int)
     while (going := unsolved(dual, state, tol, max_rounds) & (stalls <= MAX_STALLS)).any():
         # Aiming below `tol` leaves room for what the check finds.
@@ -101,7 +101,7 @@ def solve(
         state = where_tasks(going, _checked(matrix, dual, moved, tol), state)
         stalls += going & (state.violation > best / 2)
         best = np.minimum(best, state.violation)
-        run.exact, run.early = run.exact or stalls.max() >= 2, False
+        run.exact, run.refresh_early = run.exact or stalls.max() >= 2, False
     return conclude(dual, state, tol, max_rounds)
 
 
@@ -110,7 +110,7 @@ class _Run:
 
     Attributes:
         exact: Whether kernel values must not be computed in float32.
-        early: Whether rounding errors that would fail the check are yet to be cleared.
+        refresh_early: Whether rounding errors that would fail the check are yet to be cleared.
     """
 
     def __init__(self, matrix: Operator, dual: Dual, tol: np.ndarray, options: Options) -> None:
@@ -119,13 +119,13 @@ class _Run:
         self.growth = None if self.size == len(dual) else Growth(tol[0], self.size)
         # Without bounds, nothing would stop a step along a direction that rounding made flat.
         self.exact = matrix.which is not None or bool(np.isinf(dual.upper - dual.lower).any())
-        self.early = not self.exact
+        self.refresh_early = not self.exact
         self._block: tuple[Any, Any] = None, None
 
     def rounds(self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray) -> Any:
         """Rounds until the violation is at its `goal`, or the state needs a check."""
         while (going := self._going(dual, state, goal)).any():
-            if (active := self._active_set(matrix, dual, state)) is not None:
+            if (active := self._active_rows(matrix, dual, state)) is not None:
                 near = np.maximum(goal, state.violation / _SHRUNK_GAIN)
                 shrunk = self._shrunk_rounds(matrix, dual, state, near, active)
                 # A smaller problem is given up sooner, and may take no round.
@@ -139,11 +139,11 @@ class _Run:
         return state
 
     def _going(self, dual: Dual, state: Any, goal: np.ndarray) -> Bool[np.ndarray, " t"]:
-        margin = np.where(self.early & (state.drift > self.tol / 10), _EARLY, 1)
+        margin = np.where(self.refresh_early & (state.output_error > self.tol / 10), _EARLY, 1)
         going = unsolved(dual, state, goal, self.options.max_rounds)
-        return going & (state.violation > margin * state.drift)
+        return going & (state.violation > margin * state.output_error)
 
-    def _active_set(self, matrix: Operator, dual: Dual, state: Any) -> Any:
+    def _active_rows(self, matrix: Operator, dual: Dual, state: Any) -> Any:
         """The rows that shrinking would keep active, or None if it would gain little.
 
         A variable can go if it is on a bound and in no pair that violates the conditions
@@ -188,7 +188,7 @@ class _Run:
             outputs=outputs,
             violation=checked_violation(dual, variables, outputs),
             working_set=_free_first(dual, variables, self.size),
-            drift=np.hypot(small.drift, 0 if exact else matrix.eps * size),
+            output_error=np.hypot(small.output_error, 0 if exact else matrix.eps * size),
         )
 
     def _needs_exact(self, matrix: Operator, kernel_rms: Any, size: Any, violation: Any) -> bool:
@@ -304,7 +304,7 @@ def _free_first(dual: Dual, variables: Any, size: int) -> Any:
 
 def _checked(matrix: Operator, dual: Dual, state: Any, tol: np.ndarray) -> Any:
     """`state` with float64 outputs on every row whose rounding error could decide the result."""
-    if matrix.eps > Operator.eps and (state.drift < tol / 2).all():
+    if matrix.eps > Operator.eps and (state.output_error < tol / 2).all():
         reduced = dual.reduced(state.variables, dual.neg_grad(state.outputs))
         near = (np.abs(reduced) < 50 * tol[:, None]) & (dual.lower < dual.upper)
         # The rows near the margin cannot speak for far ones, which a large error drives to a bound.

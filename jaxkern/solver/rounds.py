@@ -68,7 +68,7 @@ def advance(
         return recorded(dual, moved, part, old, (neg_grad + after) / 2, found, eps, tol)
 
     def unfinished(state: State) -> Array:
-        return unsolved(dual, state, tol, until) & (state.violation > state.drift)
+        return unsolved(dual, state, tol, until) & (state.violation > state.output_error)
 
     return lax.while_loop(unfinished, one_round, state)
 
@@ -100,7 +100,7 @@ def recorded(
     moved = moved._replace(
         violation=checked_violation(dual, moved.variables, moved.outputs),
         rounds=moved.rounds + 1,
-        drift=shards.largest(xp.hypot(moved.drift, error), dual.axis),
+        output_error=shards.largest(xp.hypot(moved.output_error, error), dual.axis),
         kernel_rms=found.kernel_rms,
     )
     return judged(dual, moved, shards.largest(gain, dual.axis), tol)

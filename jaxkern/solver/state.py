@@ -123,7 +123,7 @@ class State(NamedTuple):
     Attributes:
         outputs: `Kβ`, kept up to date by adding each change.
         working_set: The variables that the last round worked on.
-        drift: An estimate of the rounding error that `outputs` has gathered since `refresh`.
+        output_error: An estimate of the rounding error that `outputs` has gathered since `refresh`.
         kernel_rms: The root mean square of a support vector's kernel values, at its largest. It is
             NaN if the last working set held a value that is not finite.
     """
@@ -133,7 +133,7 @@ class State(NamedTuple):
     violation: Float[Array, "*t"]
     working_set: Int[Array, "*t q"]
     rounds: Int[Array, "*t"]
-    drift: Float[Array, "*t"]
+    output_error: Float[Array, "*t"]
     subsolver: Subsolver
     kernel_rms: Float[Array, "*t"]
     feasible: Bool[Array, "*t"]
@@ -177,7 +177,7 @@ def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
         variables=variables,
         outputs=outputs,
         violation=checked_violation(dual, variables, outputs),
-        drift=dual.xp.zeros_like(state.drift),
+        output_error=dual.xp.zeros_like(state.output_error),
         feasible=feasible,
     )
 

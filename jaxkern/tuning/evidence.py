@@ -144,7 +144,7 @@ class Evidence(Criterion):
                     found = machine.posterior(A, problem, near[0].coef[k] if near else None)
                     own, u = machine.evidence(problem, found, points.squares[:, k].sum())
                     nats, coef[k] = nats + own, found.coef
-                    lower += add_outer(found.curvature.inverse, 2 * u, found.coef)
+                    lower += add_outer(found.factor.inverse, 2 * u, found.coef)
             except np.linalg.LinAlgError:
                 nats = math.nan
         # It becomes the lower triangle of the derivative in A.

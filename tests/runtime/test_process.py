@@ -14,7 +14,7 @@ import pytest
 import threadpoolctl
 
 import jaxkern as jk
-from jaxkern.runtime import compiling
+from jaxkern.runtime import compiling, threads
 
 IMPORT_FIT_AND_FORK = """
 import jax
@@ -137,7 +137,7 @@ def test_ctrl_c_stops_a_long_fit_at_its_next_step():
     assert rest.count("round") <= 4
 
 
-def test_threads_keep_to_the_cores_that_the_process_may_use(monkeypatch):
+def test_threads_keep_to_the_cores_that_the_process_may_use(monkeypatch, request):
     # Smaller pairs of classes would be solved in one batch.
     X, y = np.random.default_rng(0).normal(size=(1500, 2)), np.arange(1500) % 3
     jax.devices()  # Starting JAX takes a thread.
@@ -145,6 +145,8 @@ def test_threads_keep_to_the_cores_that_the_process_may_use(monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", lambda self: started.append(start(self)))
     # joblib takes the least of this, the affinity and the container's quota.
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    threads._cores.cache_clear()
+    request.addfinalizer(threads._cores.cache_clear)
     jk.SVC().fit(X, y)
     assert not started
     jk.SVC(n_jobs=2).fit(X, y)

@@ -153,12 +153,12 @@ class Newton:
             self._descend(_REACH, ends=False)
         everything, reach = np.arange(len(loss.size)), _REACH
         values, crossed = self._values(everything), np.zeros(len(loss.size), bool)
-        drift = 0.0
+        output_error = 0.0
         while self.now.status == RUNNING:
             self._activate(loss, everything, values, crossed)
             self._descend(reach, ends=True)
             values, reach, width = self._values(everything), 2 * reach, float(self.now.width)
-            drift = np.abs(values[self.rows] - self.now.values).max()
+            output_error = np.abs(values[self.rows] - self.now.values).max()
             stale = loss.size * loss.share(values, width) != self._duals.weights
             stale[self.rows] = False
             if stale.any() and self.now.status in (RUNNING, Status.CONVERGED):
@@ -168,7 +168,7 @@ class Newton:
                 wider = np.clip(np.partition(distances, count)[count], width, goal.first)
                 self.now = self.now._replace(status=RUNNING, width=wider)
                 crossed |= stale
-        return conclude(loss, goal, self.intercept, self.now, values, drift)
+        return conclude(loss, goal, self.intercept, self.now, values, output_error)
 
     def times(self, point: np.ndarray) -> np.ndarray:
         self._times = self._times or self.matrix.values(self.rows, keep=True)

@@ -29,7 +29,7 @@ def checked_count(n_landmarks: Any) -> int:
     return whole_number("n_landmarks", n_landmarks, least=1, most=MAX_LANDMARKS)
 
 
-def check_price(C: Any) -> Any:
+def check_finite_C(C: Any) -> Any:
     """`C`, if it is finite."""
     if concrete(C) is not None and np.isinf(C):
         raise ValueError("C=inf asks for a hard margin, which n_landmarks lacks. Use a finite C.")

@@ -16,7 +16,7 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.machines.duals import EpsilonTube, SoftMargin
 from jaxkern.machines.machine import Fit, Machine, PrimalMachine
 from jaxkern.machines.nystrom.host import LandmarkMatrix, Newton
-from jaxkern.machines.nystrom.landmarks import check_price
+from jaxkern.machines.nystrom.landmarks import check_finite_C
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss, hinge, squares, tube
 from jaxkern.machines.nystrom.newton import Goal, hessian_factor
 from jaxkern.machines.problems import Problem, Rows, TrainingSet
@@ -202,8 +202,9 @@ def on_landmarks(machine: Machine, landmarks: np.ndarray) -> LowRank:
     }
     if type(machine) not in kinds:
         raise ValueError(f"{type(machine).__name__} has no low-rank form. Leave n_landmarks out.")
-    check_price(getattr(machine, "C", 1.0))
     fields = {name: getattr(machine, name) for name in (*machine.hyperparameters, "intercept")}
+    if "C" in fields:
+        check_finite_C(fields["C"])
     return kinds[type(machine)](**fields, landmarks=landmarks)
 
 

@@ -134,13 +134,13 @@ def step(
     stalls = xp.where(same & idle, now.stalls + 1, 0)
     few = moved <= _SETTLED * pieces.zone.sum(dtype=width.dtype)
     point, values, steps = point + length * direction, values + length * change, now.steps + 1
-    drift = cond(
+    output_error = cond(
         xp, steps % _AUDIT == 0, lambda: abs(features.times(point) - values).max(), 0 * width
     )
     endings = {
         Status.NOT_FINITE: ~xp.isfinite(largest),
         Status.CONVERGED: final & (stationary | solved),
-        Status.ROUNDING: (final & (stalls > _MAX_STALLS)) | (drift > width),
+        Status.ROUNDING: (final & (stalls > _MAX_STALLS)) | (output_error > width),
     }
     status = xp.select(list(endings.values()), list(map(xp.int32, endings)), xp.int32(RUNNING))
     settled, largest = same & (stationary | few | (stalls > 0)), xp.where(stationary, 0, largest)
@@ -153,16 +153,16 @@ def violation(loss: RowLoss, now: Iterate) -> Any:
 
 
 def conclude(
-    loss: RowLoss, goal: Goal, intercept: bool, end: Iterate, values: Any, drift: Any
+    loss: RowLoss, goal: Goal, intercept: bool, end: Iterate, values: Any, output_error: Any
 ) -> Outcome:
     """The outcome of the last iterate.
 
     Args:
         values: Those of its point on all rows, computed afresh.
-        drift: How far those are from the values that the steps added up to.
+        output_error: How far those are from the values that the steps added up to.
     """
     xp = loss.xp
-    lost = (end.status == Status.CONVERGED.value) & (drift > 100 * goal.small)
+    lost = (end.status == Status.CONVERGED.value) & (output_error > 100 * goal.small)
     status = xp.where(end.status == RUNNING, Status.MAX_ITER.value, end.status)
     status = xp.where(lost, Status.ROUNDING.value, status)
     status = xp.where(xp.isfinite(values).all(), status, Status.NOT_FINITE.value)
@@ -170,7 +170,9 @@ def conclude(
     shift = xp.where(solved, loss.centring(values, end.width), 0) if intercept else 0.0
     point, values = xp.append(end.point[:-1], end.point[-1] + shift), values + shift
     inside = xp.where(loss.pieces(values, end.width).zone, abs(loss.excess(values)), 0).max()
-    worst = xp.where(solved & loss.kinked, inside, xp.where(lost, drift, violation(loss, end)))
+    worst = xp.where(
+        solved & loss.kinked, inside, xp.where(lost, output_error, violation(loss, end))
+    )
     gap = xp.where(solved, xp.where(loss.kinked, loss.gap(values, end.width), 0), xp.inf)
     return Outcome(point, values, status, worst, gap, end.steps)
 

@@ -6,16 +6,14 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
-from jaxkern.kernels.parameters import whole_number
-from jaxkern.kernels.points import central_row, column_names
-from jaxkern.machines.arguments import concrete, hyperparameter, in_dtype
+from jaxkern.kernels.points import central_row
+from jaxkern.machines.arguments import checked_max_iter, frame_columns, hyperparameter, in_dtype
 from jaxkern.machines.model import Model
 from jaxkern.machines.nystrom import newton
 from jaxkern.machines.nystrom.landmarks import check_definite, checked_count, choose_landmarks
@@ -178,10 +176,9 @@ def fit_low_rank(
     check_definite(kernel, data.X.shape[1])
     if init is not None:
         raise ValueError("A fit with n_landmarks takes no init. Leave it out.")
-    if concrete(max_iter) is not None:
-        max_iter = whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
+    max_iter = checked_max_iter(max_iter)
     tol = None if tol is None else hyperparameter("tol", tol, POSITIVE)
-    names = tuple(column_names(given) or ()) or None
+    names = frame_columns(given)
     return _fit(kernel, data.X, loss, tol, max_iter, count, bool(intercept), classifies, names)
 
 
