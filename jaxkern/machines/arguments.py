@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental import multihost_utils
-from jaxtyping import Array, ArrayLike
+from jax.sharding import Mesh
+from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain, nan_unless, unmark
@@ -22,16 +23,17 @@ from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.operators.mesh import by_rows, checked_mesh
 from jaxkern.runtime.arrays import pad
+from jaxkern.solver.arrays import AnyArray
 
 SHARE = Domain("above 0 and at most 1", lower=0.0, upper=1.0, open_below=True)
 
 
-def concrete(value: Any) -> np.ndarray | None:
+def concrete(value: object) -> np.ndarray | None:
     """`value` as a NumPy array, or None if it is traced or spans processes."""
     return None if any(map(is_hidden, jax.tree.leaves(value))) else np.asarray(value)
 
 
-def hyperparameter(name: str, given: Any, domain: Domain, *, infinite: bool = False) -> Any:
+def hyperparameter(name: str, given: object, domain: Domain, *, infinite: bool = False) -> AnyArray:
     """One number without its markers. A fixed one has no gradient."""
     value, mark = unmark(given)
     value = store(name, value)
@@ -58,7 +60,7 @@ def frame_columns(X: object) -> tuple | None:
     return tuple(column_names(X) or ()) or None
 
 
-def in_dtype(numbers: Any, X: Array) -> Any:
+def in_dtype(numbers: PyTree, X: Array) -> PyTree:
     """A pytree of hyperparameters in the dtype of the rows, which is that of the whole fit."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, X.dtype), numbers)
 
@@ -95,7 +97,7 @@ def training_data(
     return initialize(kernel, rows, weights), TrainingSet(rows, y, weights)
 
 
-def _require_resolved(X: np.ndarray | None, dtype: Any) -> None:
+def _require_resolved(X: np.ndarray | None, dtype: np.dtype) -> None:
     """Raise if rounding to `dtype` blurs the rows by more than a tenth of their spread."""
     if X is None or dtype != np.float32 or X.dtype == np.float32:
         return
@@ -163,14 +165,14 @@ def class_data(
     return kernel, TrainingSet(data.X, 2 * members.astype(data.y.dtype) - 1, weights)
 
 
-def accelerates(solver: Any) -> bool:
+def accelerates(solver: object) -> bool:
     """Whether this value of `solver` lets SMO and ADMM go before projected gradient."""
     if not isinstance(solver, str) or solver not in ("auto", "projected_gradient"):
         raise ValueError(f"solver must be 'auto' or 'projected_gradient', but it is {solver!r}.")
     return solver == "auto"
 
 
-def refuse_mesh(mesh: Any) -> None:
+def refuse_mesh(mesh: Mesh | None) -> None:
     """Raise if a low-rank fit is given a mesh."""
     if mesh is not None:
         raise ValueError("mesh serves exact fits only. Leave out either mesh or n_landmarks.")

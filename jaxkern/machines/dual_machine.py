@@ -3,13 +3,13 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.machine import Fit, Machine, summed
@@ -21,12 +21,15 @@ from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import count_threads, host_settings, in_threads, serial_blas
 from jaxkern.solver import host
 from jaxkern.solver.active_set import polished
-from jaxkern.solver.arrays import namespace
+from jaxkern.solver.arrays import AnyArray, namespace
 from jaxkern.solver.derivative import pull_back
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.host import task_capacity
 from jaxkern.solver.state import Solution, Status
 from jaxkern.solver.working_set import fits_whole
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # Duals with fewer kernel values than this in all are solved before threads would have paid.
 _THREADED = 2**21
@@ -48,7 +51,7 @@ class WarmStart(NamedTuple):
         fields = zip(
             *((d.linear, d.lower, d.upper, d.totals, d.second) for d in duals), strict=True
         )
-        dual: Any = [None if field[0] is None else np.array(field) for field in fields]
+        dual: list[AnyArray] = [None if field[0] is None else np.array(field) for field in fields]
         return cls(Solution._make(map(np.array, zip(*solutions, strict=True))), Dual(*dual))
 
     def each(self) -> list[Self]:
@@ -57,10 +60,10 @@ class WarmStart(NamedTuple):
         return [type(self)(found, self.dual.task(k)) for k, found in enumerate(solutions)]
 
     @property
-    def widths(self) -> Float[Array, "*t v"]:
+    def widths(self) -> Float[AnyArray, "*t v"]:
         return self.dual.upper - self.dual.lower
 
-    def start(self, dual: Dual) -> Float[Array, "*t v"]:
+    def start(self, dual: Dual) -> Float[AnyArray, "*t v"]:
         """The variables, stretched with the box so that those on a bound stay on it."""
         xp, widths = dual.xp, dual.upper - dual.lower
         known = xp.isfinite(widths) & xp.isfinite(self.widths) & (self.widths > 0)
@@ -82,24 +85,37 @@ class DualMachine(Machine):
     multiplicity: ClassVar[int] = 1
 
     @abc.abstractmethod
-    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+    def dual(self, y: Float[AnyArray, "*t n"], weights: Float[AnyArray, "*t n"]) -> Dual:
         """The problem for these targets. A row without weight gets a box without width."""
 
-    def scale_and_intercept(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+    def scale_and_intercept(self, offsets: Float[AnyArray, "*t g"]) -> tuple[AnyArray, AnyArray]:
         """The factor on the coefficients, and the intercept."""
         intercept = offsets.sum(axis=-1)
         return namespace(offsets).ones_like(intercept), intercept
 
-    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Any:
+    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Float[np.ndarray, " t"]:
         """The factor on the tolerance of each problem of a stack."""
-        return 1.0
+        return np.ones(len(problem.rows))
 
-    def solve(self, matrix: Operator, dual: Dual, start: Any, tol: Any, options: Any) -> Solution:
+    def solve(
+        self,
+        matrix: Operator,
+        dual: Dual,
+        start: np.ndarray,
+        tol: np.ndarray,
+        options: host.Options,
+    ) -> Solution:
         """Solve a batch of duals. A machine extends this if its tolerance follows the solution."""
         return host.solve(matrix, dual, start, tol, options)
 
     @serial_blas()
-    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Fit]:
+    def train(
+        self,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        options: host.Options,
+        inits: Sequence[Fit] | None = None,
+    ) -> list[Fit]:
         if not problems:
             return []
         sizes = (
@@ -111,7 +127,7 @@ class DualMachine(Machine):
         options = dataclasses.replace(options, cache_bytes=options.cache_bytes / threads)
 
         def one(stack: Stack) -> list[Fit]:
-            own = inits and [inits[k] for k in stack.positions]
+            own = [inits[k] for k in stack.positions] if inits else None
             return self._train_stack(matrix, stack, options, own)
 
         fits: dict[int, Fit] = {}
@@ -144,9 +160,14 @@ class DualMachine(Machine):
 
     @serial_blas()
     def pullback(
-        self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Any
+        self,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        fits: Sequence[Fit],
+        cotangents: Sequence[np.ndarray],
+        options: host.Options,
     ) -> tuple[Kernel, Self]:
-        def one(stack: Stack) -> tuple[Any, Any, Self]:
+        def one(stack: Stack) -> tuple["csr_array", "csr_array", Self]:
             size, state = stack.problems.rows.shape[1], [fits[k] for k in stack.positions]
             cotangent = np.array([pad(cotangents[k], size) for k in stack.positions])
             return self._pull_back_stack(matrix, stack, WarmStart.stacked(state), cotangent)
@@ -161,16 +182,18 @@ class DualMachine(Machine):
             by_kernel = matrix.pullback(left, right, np.floor(uses), options.n_jobs)
         return by_kernel, summed(jax.device_get(by_machine))
 
-    def _train_stack(self, matrix: Tiled, stack: Stack, options: Any, inits: Any) -> list[Fit]:
-        problems: Any = stack.problems
+    def _train_stack(
+        self, matrix: Tiled, stack: Stack, options: host.Options, inits: Sequence[Fit] | None
+    ) -> list[Fit]:
+        problems = stack.problems
         dual = self.dual(problems.y, problems.weights)
         start = WarmStart.stacked(inits).start(dual) if inits else np.zeros(dual.linear.shape)
-        tol = np.full(len(start), options.tol) * self.tolerance_scale(matrix, problems)
+        tol = options.tol * self.tolerance_scale(matrix, problems)
         operator = _operator(matrix, stack, options.cache_bytes)
         return self._fits(self.solve(operator, dual, start, tol, options), dual)
 
     @np.errstate(all="ignore")
-    def _fits(self, solution: Any, dual: Dual) -> list[Fit]:
+    def _fits(self, solution: Solution, dual: Dual) -> list[Fit]:
         """The models that a batch's solutions stand for."""
         factor, intercept = self.scale_and_intercept(solution.offsets)
         coef = factor[:, None] * per_row(solution.variables, solution.outputs.shape[1])
@@ -180,8 +203,8 @@ class DualMachine(Machine):
         return list(map(Fit, coef, intercept.tolist(), values, statuses, *figures, states))
 
     def _pull_back_stack(
-        self, matrix: Tiled, stack: Stack, state: Any, cotangent: Float[np.ndarray, "t n"]
-    ) -> tuple[Any, Any, Self]:
+        self, matrix: Tiled, stack: Stack, state: WarmStart, cotangent: Float[np.ndarray, "t n"]
+    ) -> tuple["csr_array", "csr_array", Self]:
         """The two factors of the cotangent of the whole matrix, and the gradient in the machine."""
         (solution, dual), (rows, y, weights) = state, stack.problems
         room = task_capacity(stack.capacity) if stack.capacity else len(rows)
@@ -224,13 +247,13 @@ def _operator(matrix: Tiled, stack: Stack, budget: float = 0) -> Operator:
     return matrix.stack(rows, stack.which, stack.capacity)
 
 
-def _with_room(primals: Any, cotangents: Any, room: int) -> tuple[Any, Any]:
+def _with_room(primals: PyTree, cotangents: PyTree, room: int) -> tuple[PyTree, PyTree]:
     """A batch and its cotangents, filled up with tasks that add nothing."""
     primals = jax.tree.map(lambda leaf: pad(leaf, room, leaf[0]), primals)
     return primals, jax.tree.map(lambda leaf: pad(leaf, room), cotangents)
 
 
-def _on_all(rows: np.ndarray, values: np.ndarray, n_rows: int) -> Any:
+def _on_all(rows: np.ndarray, values: np.ndarray, n_rows: int) -> "csr_array":
     """Each problem's values on its rows, as a sparse matrix over all rows."""
     used = values != 0
     ends = np.append(0, np.cumsum(used.sum(axis=1)))
@@ -254,14 +277,14 @@ def _scale_and_intercept_back(
     )(offsets)
 
 
-def box_size(C: Any, weights: Float[Array, "*t n"]) -> Float[Array, "*t n"]:
+def box_size(C: AnyArray, weights: Float[AnyArray, "*t n"]) -> Float[AnyArray, "*t n"]:
     """`C` times the weights. An infinite `C` leaves a weightless row out and has no derivative."""
     xp = namespace(weights)
     hard = xp.isposinf(C)
     return xp.where(hard & (weights > 0), xp.inf, xp.where(hard, 1, C) * weights)
 
 
-def zero_totals(y: Float[Array, "*t n"], count: int) -> Float[Array, "*t g"]:
+def zero_totals(y: Float[AnyArray, "*t n"], count: int) -> Float[AnyArray, "*t g"]:
     """Sums of zero for this many groups."""
     return namespace(y).zeros((*y.shape[:-1], count), y.dtype)
 
@@ -286,9 +309,7 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, state: WarmStart, coef: Float[np.ndarray, "*t n"]) -> Self:
         """From NumPy arrays, or a batch of them. `coef` are the model's coefficients."""
-        # The solver's annotations speak of JAX arrays.
-        solution: Any = state.solution
-        dual: Any = state.dual
+        solution, dual = state
         variables, n_rows = solution.variables, coef.shape[-1]
         raw = per_row(variables, n_rows)
         sizes = np.abs(coef).sum(axis=-1), np.abs(raw).sum(axis=-1)

@@ -19,6 +19,7 @@ from jaxkern.operators.stored import Operator
 from jaxkern.operators.tiled import Tiled
 from jaxkern.solver.arrays import AnyArray, namespace, where_tasks
 from jaxkern.solver.dual import Dual
+from jaxkern.solver.host import Options
 from jaxkern.solver.state import Solution, Status
 
 # Each refinement divides the tolerance by at most 100.
@@ -31,11 +32,11 @@ _QUANTILES = (np.arange(1, 33) * (5**0.5 - 1) / 2 % 1).tolist()
 class SoftMargin(DualMachine):
     """Minimises `½‖f‖² + C·Σ weight·max(0, 1 − y·f(x))` (Cortes and Vapnik, 1995)."""
 
-    C: Any
+    C: AnyArray
     hyperparameters: ClassVar = {"C": Hyperparameter(POSITIVE, tightness=1)}
     classifies: ClassVar[bool] = True
 
-    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+    def dual(self, y: Float[AnyArray, "*t n"], weights: Float[AnyArray, "*t n"]) -> Dual:
         xp, size = namespace(y), box_size(self.C, weights)
         lower, upper = xp.where(y > 0, 0, -size), xp.where(y > 0, size, 0)
         return Dual(y, lower, upper, zero_totals(y, int(self.intercept)))
@@ -76,21 +77,23 @@ class NuMargin(DualMachine):
     the model is that of `SoftMargin` with `C = 1 / margin`.
     """
 
-    nu: Any
+    nu: AnyArray
     hyperparameters: ClassVar = {"nu": Hyperparameter(SHARE, tightness=-1)}
     classifies: ClassVar[bool] = True
 
-    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+    def dual(self, y: Float[AnyArray, "*t n"], weights: Float[AnyArray, "*t n"]) -> Dual:
         xp, total = namespace(y), self.nu * weights.sum(axis=-1) / 2
         lower, upper = xp.where(y > 0, 0, -weights), xp.where(y > 0, weights, 0)
         return Dual(xp.zeros_like(y), lower, upper, xp.stack([total, -total], axis=-1), y < 0)
 
-    def scale_and_intercept(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+    def scale_and_intercept(self, offsets: Float[AnyArray, "*t g"]) -> tuple[AnyArray, AnyArray]:
         margin = _margin(offsets)
         factor = 1 / namespace(offsets).where(margin > 0, margin, 1)
         return factor, factor * offsets.mean(axis=-1)
 
-    def solve(self, matrix: Operator, dual: Dual, start: Any, tol: Any, options: Any) -> Solution:
+    def solve(
+        self, matrix: Operator, dual: Dual, start: np.ndarray, tol: np.ndarray, options: Options
+    ) -> Solution:
         """Dividing by a narrow margin magnifies the violation, so the tolerance follows it down.
 
         If `nu` is too small for the overlap of the classes, there is no margin, and that ends
@@ -99,7 +102,7 @@ class NuMargin(DualMachine):
         aim, going, rounds, stage = tol, np.ones(len(tol), bool), 0, options
         last: Any = None
         for _ in range(_REFINEMENTS + 1):
-            found: Any = super().solve(matrix, dual, start, np.where(going, aim, np.inf), stage)
+            found = super().solve(matrix, dual, start, np.where(going, aim, np.inf), stage)
             margin, rounds = _margin(found.offsets), rounds + found.rounds
             violation = np.where(
                 margin > 0, found.violation / np.where(margin > 0, margin, 1), np.inf
@@ -144,7 +147,7 @@ def _largest_nu(labels: np.ndarray, weights: Float[np.ndarray, " n"]) -> float:
     return float(2 * totals.min() / (totals.min() + totals.max()))
 
 
-def _margin(offsets: Float[Array, "*t g"]) -> Any:
+def _margin(offsets: Float[AnyArray, "*t g"]) -> AnyArray:
     return (offsets[..., 1] - offsets[..., 0]) / 2
 
 
@@ -153,7 +156,7 @@ class Tube(DualMachine):
 
     multiplicity: ClassVar[int] = 2
 
-    def tolerance_scale(self, matrix: Any, problem: Problem) -> Any:
+    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Float[np.ndarray, " t"]:
         # The tuner then takes the same steps in any units.
         return np.array(list(map(spread, problem.y, problem.weights)))
 
@@ -161,14 +164,14 @@ class Tube(DualMachine):
 class EpsilonTube(Tube):
     """Minimises `½‖f‖² + C·Σ weight·max(0, |y − f(x)| − epsilon)` (Vapnik, 1995)."""
 
-    C: Any
-    epsilon: Any
+    C: AnyArray
+    epsilon: AnyArray
     hyperparameters: ClassVar = {
         "C": Hyperparameter(POSITIVE, tightness=1, has_target_units=True),
         "epsilon": Hyperparameter(NON_NEGATIVE, has_target_units=True),
     }
 
-    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+    def dual(self, y: Float[AnyArray, "*t n"], weights: Float[AnyArray, "*t n"]) -> Dual:
         linear = _both(y - self.epsilon, y + self.epsilon)
         return Dual(linear, *_box(self.C, weights), zero_totals(y, int(self.intercept)))
 
@@ -184,19 +187,19 @@ class EpsilonTube(Tube):
 class NuTube(Tube):
     """As `EpsilonTube`, with the tube that leaves at most a share `nu` of the weight outside."""
 
-    C: Any
-    nu: Any
+    C: AnyArray
+    nu: AnyArray
     hyperparameters: ClassVar = {
         "C": Hyperparameter(POSITIVE, tightness=1, has_target_units=True),
         "nu": Hyperparameter(SHARE),
     }
 
-    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+    def dual(self, y: Float[AnyArray, "*t n"], weights: Float[AnyArray, "*t n"]) -> Dual:
         total = self.C * self.nu * weights.sum(axis=-1, keepdims=True) / 2
         first = namespace(y).zeros(y.shape, bool)
         return Dual(_both(y, y), *_box(self.C, weights), _both(total, -total), _both(first, ~first))
 
-    def scale_and_intercept(self, offsets: Float[Array, "*t g"]) -> tuple[Any, Any]:
+    def scale_and_intercept(self, offsets: Float[AnyArray, "*t g"]) -> tuple[AnyArray, AnyArray]:
         # The offsets are the intercept plus and minus the tube's half-width.
         return super().scale_and_intercept(offsets / 2)
 
@@ -204,12 +207,12 @@ class NuTube(Tube):
         return {"C": float(spread(y, weights)) / (variance * weights.mean()), "nu": 0.5}
 
 
-def _box(C: Any, weights: Float[Array, "*t n"]) -> tuple[Array, Array]:
+def _box(C: AnyArray, weights: Float[AnyArray, "*t n"]) -> tuple[AnyArray, AnyArray]:
     size, zeros = box_size(C, weights), namespace(weights).zeros_like(weights)
     return _both(zeros, -size), _both(size, zeros)
 
 
-def _both(first: Array, second: Array) -> Array:
+def _both(first: AnyArray, second: AnyArray) -> AnyArray:
     return namespace(first).concatenate([first, second], axis=-1)
 
 
@@ -219,18 +222,16 @@ class OneClass(DualMachine):
     It is the machine of Schölkopf, Platt, Shawe-Taylor, Smola and Williamson (2001).
     """
 
-    nu: Any
+    nu: AnyArray
     hyperparameters: ClassVar = {"nu": Hyperparameter(SHARE, tightness=-1)}
 
-    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+    def dual(self, y: Float[AnyArray, "*t n"], weights: Float[AnyArray, "*t n"]) -> Dual:
         zeros = namespace(weights).zeros_like(weights)
         return Dual(zeros, zeros, weights, self.nu * weights.sum(axis=-1, keepdims=True))
 
-    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Any:
-        return [
-            self.tolerance_unit(matrix.block, rows, weights)
-            for rows, weights in zip(problem.rows, problem.weights, strict=True)
-        ]
+    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Float[np.ndarray, " t"]:
+        each = zip(problem.rows, problem.weights, strict=True)
+        return np.array([self.tolerance_unit(matrix.block, *one) for one in each])
 
     def tolerance_unit(
         self, gram: Callable[[AnyArray], AnyArray], rows: AnyArray, weights: AnyArray
@@ -247,7 +248,13 @@ class OneClass(DualMachine):
         extent = xp.where((extent > 0) & (extent < 1), extent, 1)
         return xp.minimum(self.nu * weights.sum() * extent, 1)
 
-    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Fit]:
+    def train(
+        self,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        options: Options,
+        inits: Sequence[Fit] | None = None,
+    ) -> list[Fit]:
         def lifted(fit: Fit) -> Fit:
             lift = float(inlier_lift(fit.values, fit.intercept, fit.coef < fit.state.dual.upper))
             return fit._replace(intercept=fit.intercept + lift, values=fit.values + lift)
@@ -258,7 +265,7 @@ class OneClass(DualMachine):
         return {"nu": 0.5}
 
 
-def inlier_lift(values: Any, intercept: Any, inliers: Any) -> Any:
+def inlier_lift(values: AnyArray, intercept: AnyArray, inliers: AnyArray) -> AnyArray:
     """What must be added to the intercept, at most about `tol`, to put the `inliers` inside.
 
     Free support vectors lie on the boundary. Left to rounding, half of them would be outliers,

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, nan_unless
@@ -50,6 +50,9 @@ from jaxkern.solver.state import counts
 
 MAX_ITER = 20_000
 
+# What a solve starts from: an earlier solution, or coefficients.
+Start: TypeAlias = WarmStart | Array | None
+
 
 @bounded_jit()
 def _tolerance_unit(y: Array, weights: Array) -> Array:
@@ -62,7 +65,7 @@ def _one_class_unit(machine: OneClass, kernel: Kernel, data: TrainingSet) -> Arr
     return machine.tolerance_unit(lambda rows: KernelMatrix.of(kernel, rows).dense(), X, weights)
 
 
-def _check_low_rank(data: TrainingSet, mesh: Any) -> None:
+def _check_low_rank(data: TrainingSet, mesh: Mesh | None) -> None:
     refuse_mesh(mesh)
     if data.y.ndim > 1:
         raise ValueError("n_landmarks takes one target. Fit each column of y by itself.")
@@ -74,12 +77,12 @@ def fit_svc(
     y: ArrayLike,
     C: Any = 1.0,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
     init: Model | ArrayLike | None = None,
-    max_iter: Any = MAX_ITER,
+    max_iter: ArrayLike = MAX_ITER,
     intercept: bool = True,
     n_landmarks: int | None = None,
-    mesh: Any = None,
+    mesh: Mesh | None = None,
     solver: str = "auto",
 ) -> Model:
     """Fit a classifier to labels −1 and +1. It is differentiable in the kernel, X, C and weights.
@@ -120,9 +123,9 @@ def fit_multiclass(
     n_classes: int,
     C: Any = 1.0,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
     init: Model | ArrayLike | None = None,
-    max_iter: Any = MAX_ITER,
+    max_iter: ArrayLike = MAX_ITER,
     intercept: bool = True,
     solver: str = "auto",
 ) -> Model:
@@ -155,12 +158,12 @@ def fit_svr(
     C: Any = 1.0,
     epsilon: Any = 0.1,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
     init: Model | ArrayLike | None = None,
-    max_iter: Any = MAX_ITER,
+    max_iter: ArrayLike = MAX_ITER,
     intercept: bool = True,
     n_landmarks: int | None = None,
-    mesh: Any = None,
+    mesh: Mesh | None = None,
     solver: str = "auto",
 ) -> Model:
     """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
@@ -196,10 +199,10 @@ def fit_one_class(
     X: ArrayLike,
     nu: Any = 0.5,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
     init: Model | ArrayLike | None = None,
-    max_iter: Any = MAX_ITER,
-    mesh: Any = None,
+    max_iter: ArrayLike = MAX_ITER,
+    mesh: Mesh | None = None,
     solver: str = "auto",
 ) -> Model:
     """Fit a function that is negative on at most a share `nu` of the rows, and far from them.
@@ -281,7 +284,7 @@ def radius_margin(
     y: ArrayLike,
     C: Any = 1.0,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
 ) -> Float[Array, ""]:
     """A bound on the leave-one-out error of `fit_svc`, or NaN if a fit fails.
 
@@ -330,12 +333,12 @@ def fit_dual(
     machine: DualMachine,
     kernel: Kernel,
     data: TrainingSet,
-    tol: Any,
-    max_iter: Any,
+    tol: ArrayLike,
+    max_iter: ArrayLike,
     init: Model | ArrayLike | None,
     columns: tuple | None = None,
-    mesh: Any = None,
-    solver: Any = "auto",
+    mesh: Mesh | None = None,
+    solver: str = "auto",
 ) -> Model:
     """Solve the machine's problem on checked data. `columns` are from `frame_columns`."""
     tol = hyperparameter("tol", tol, POSITIVE)
@@ -346,16 +349,21 @@ def fit_dual(
 
 
 @bounded_jit(0, 1, 2)
-def _fit_dual(columns: tuple | None, mesh: Mesh | None, accelerate: bool, *arguments: Any) -> Model:
+def _fit_dual(
+    columns: tuple | None, mesh: Mesh | None, accelerate: bool, *arguments: PyTree
+) -> Model:
     return automatically(mesh, partial(_solve, columns, mesh, accelerate), *arguments)
 
 
 def _by_column(
-    fit: Callable[[TrainingSet, Any], Model], kernel: Kernel, data: TrainingSet, init: Any = None
+    fit: Callable[[TrainingSet, Start], Model],
+    kernel: Kernel,
+    data: TrainingSet,
+    init: Start = None,
 ) -> Model:
     """One model of the fits to each column of the targets, which share their kernel values."""
 
-    def one(y: Array, start: Any) -> Model:
+    def one(y: Array, start: Start) -> Model:
         shared: dict[str, Any] = {"kernel": None, "X": None}
         return dataclasses.replace(fit(data._replace(y=y), start), **shared)
 
@@ -379,12 +387,12 @@ def _solve(
     data: TrainingSet,
     tol: Array,
     max_iter: Array,
-    init: WarmStart | Array | None,
+    init: Start,
 ) -> Model:
     X, y, weights = data
     if y.ndim > 1:
 
-        def one(own: TrainingSet, start: Any) -> Model:
+        def one(own: TrainingSet, start: Start) -> Model:
             return _solve(columns, mesh, accelerate, machine, kernel, own, tol, max_iter, start)
 
         if mesh is not None:

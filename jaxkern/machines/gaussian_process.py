@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
@@ -22,6 +22,7 @@ from jaxkern.machines.problems import Problem
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import host_settings, serial_blas
+from jaxkern.solver.arrays import AnyArray
 
 # One copy of the matrix takes 34 GB in float64.
 MAX_ROWS = 2**16
@@ -161,7 +162,7 @@ class GaussianProcess(Machine):
 
     @property
     @abc.abstractmethod
-    def amplitude(self) -> Any:
+    def amplitude(self) -> AnyArray:
         """The inverse of the factor on the squared norm."""
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Float
@@ -24,6 +24,7 @@ from jaxkern.machines.machine import Fit, Hyperparameter, summed
 from jaxkern.machines.problems import Problem, on_same_rows
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.threads import in_threads, stop_if_cancelled
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 
@@ -48,14 +49,14 @@ class Logistic(GaussianProcess):
     A target between −1 and +1 is the mean of such labels.
     """
 
-    C: Any
+    C: AnyArray
     hyperparameters: ClassVar = {"C": Hyperparameter(POSITIVE, tightness=1)}
     classifies: ClassVar[bool] = True
     # That of the logistic distribution.
     noise: ClassVar[float] = np.pi**2 / 3
 
     @property
-    def amplitude(self) -> Any:
+    def amplitude(self) -> AnyArray:
         return self.C
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
@@ -160,7 +161,12 @@ class Logistic(GaussianProcess):
         return self._for_each(one, matrix, problems, options.n_jobs)
 
     def pullback(
-        self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Options
+        self,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        fits: Sequence[Fit],
+        cotangents: Sequence[np.ndarray],
+        options: Options,
     ) -> tuple[Kernel, Self]:
         def one(A: np.ndarray, k: int) -> tuple[Kernel, Self]:
             found = self.posterior(A, problems[k], fits[k].state)

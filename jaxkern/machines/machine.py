@@ -7,12 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import Domain
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.operators.tiled import Tiled
+from jaxkern.operators.tiles import RowSource
 from jaxkern.runtime.arrays import pad
 from jaxkern.runtime.threads import in_threads
 from jaxkern.solver import host
@@ -115,7 +116,7 @@ class Machine(eqx.Module):
 class PrimalMachine(Machine):
     """A machine with a method of its own, which takes one problem at a time."""
 
-    def data(self, problem: Problem, X: Any) -> TrainingSet:
+    def data(self, problem: Problem, X: RowSource) -> TrainingSet:
         """A problem's rows of `X`, in the form that `train_one` and `pullback_one` take."""
         return problem.data(X)
 
@@ -131,17 +132,28 @@ class PrimalMachine(Machine):
     ) -> tuple[Kernel, Self]:
         """`pullback`, likewise."""
 
-    def train(self, matrix: Tiled, problems: Any, options: Any, inits: Any = None) -> list[Fit]:
+    def train(
+        self,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        options: host.Options,
+        inits: Sequence[Fit] | None = None,
+    ) -> list[Fit]:
         def one(k: int) -> Fit:
             data = self.data(problems[k], matrix.X)
-            return self.train_one(matrix.kernel, data, options, inits and inits[k])
+            return self.train_one(matrix.kernel, data, options, inits[k] if inits else None)
 
         return in_threads(one, range(len(problems)), options.n_jobs)
 
     def pullback(
-        self, matrix: Tiled, problems: Any, fits: Any, cotangents: Any, options: Any
+        self,
+        matrix: Tiled,
+        problems: Sequence[Problem],
+        fits: Sequence[Fit],
+        cotangents: Sequence[np.ndarray],
+        options: host.Options,
     ) -> tuple[Kernel, Self]:
-        def one(k: int) -> Any:
+        def one(k: int) -> tuple[Kernel, Self]:
             data = self.data(problems[k], matrix.X)
             cotangent = pad(cotangents[k], len(data.y))
             return jax.device_get(self.pullback_one(matrix.kernel, data, fits[k], cotangent))
@@ -149,6 +161,6 @@ class PrimalMachine(Machine):
         return summed(in_threads(one, range(len(problems)), options.n_jobs))
 
 
-def summed(trees: Sequence[Any]) -> Any:
+def summed(trees: Sequence[PyTree]) -> PyTree:
     """The sum of some gradients."""
     return jax.tree.map(lambda *leaves: np.sum(leaves, axis=0), *trees)

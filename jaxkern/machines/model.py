@@ -1,14 +1,14 @@
 """A kernel expansion: as the pytree that a pure fit returns, and on many rows from Python."""
 
 import dataclasses
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxkern.kernels.base import Kernel, bound_rows, same_width
 from jaxkern.kernels.domains import nan_unless
@@ -19,6 +19,9 @@ from jaxkern.runtime.arrays import joined
 from jaxkern.runtime.compiling import bounded_jit
 from jaxkern.runtime.threads import in_threads, serial_blas
 from jaxkern.solver.state import Status
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # Rows that one thread takes at a time.
 _ROWS = 8192
@@ -45,7 +48,7 @@ class Model(eqx.Module):
         gap: The duality gap: the objective is within this of its optimum.
         rounds: How many working sets the solver worked on.
         support: The rows whose coefficient, or its derivative, may differ from zero.
-        warm: What a later fit needs from `init=model`.
+        warm: The `WarmStart` that a later fit takes from `init=model`, or None.
     """
 
     kernel: Kernel
@@ -57,7 +60,7 @@ class Model(eqx.Module):
     gap: Float[Array, ""]
     rounds: Int[Array, ""]
     support: Bool[Array, " n"]
-    warm: Any
+    warm: PyTree
     classifies: bool = eqx.field(static=True, default=False)
     columns: tuple | None = eqx.field(static=True, default=None)
     mesh: Mesh | None = eqx.field(static=True, default=None)
@@ -133,7 +136,7 @@ def expansion(
 def predict(
     kernel: Kernel,
     centres: Float[np.ndarray, "s d"],
-    coef: Any,
+    coef: "np.ndarray | csr_array",
     intercept: Float[np.ndarray, " k"],
     X: Float[np.ndarray, "m d"],
     n_jobs: int | None = None,

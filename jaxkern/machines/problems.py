@@ -3,12 +3,15 @@
 import collections
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import DTypeLike
 
+from jaxkern.operators.tiles import RowSource
 from jaxkern.runtime.arrays import pad, padded_size
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.host import task_capacity
 from jaxkern.solver.working_set import fits_whole
 
@@ -31,9 +34,9 @@ class TrainingSet(NamedTuple):
     They are NumPy arrays for a fit from Python, and JAX arrays for a pure one.
     """
 
-    X: Float[Any, "n d"]
-    y: Float[Any, " n"]
-    weights: Float[Any, " n"]
+    X: Float[AnyArray, "n d"]
+    y: Float[AnyArray, " n"]
+    weights: Float[AnyArray, " n"]
 
 
 class Problem(NamedTuple):
@@ -46,7 +49,7 @@ class Problem(NamedTuple):
     y: Float[np.ndarray, " k"]
     weights: Float[np.ndarray, " k"]
 
-    def data(self, X: Float[np.ndarray, "m d"]) -> TrainingSet:
+    def data(self, X: RowSource) -> TrainingSet:
         """Its rows of `X`, padded with weightless copies, which any kernel accepts."""
         rows, y, weights = self
         size = padded_size(len(rows))
@@ -148,7 +151,9 @@ def _stack(problems: Sequence[Problem], groups: list[list[int]], size: int, capa
 class Rows:
     """The rows `numbers` of a `table` of any numeric dtype. Indexing copies some, in float64."""
 
-    def __init__(self, table: Any, numbers: Int[np.ndarray, " n"] | None = None) -> None:
+    def __init__(
+        self, table: np.ndarray | RowSource, numbers: Int[np.ndarray, " n"] | None = None
+    ) -> None:
         self.table, self.numbers = table, numbers
 
     @property
@@ -158,9 +163,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.table if self.numbers is None else self.numbers)
 
-    def __getitem__(self, rows: Any) -> Float[np.ndarray, "k d"]:
+    def __getitem__(self, rows: slice | np.ndarray) -> Float[np.ndarray, "k d"]:
         chosen = rows if self.numbers is None else self.numbers[rows]
         return np.ascontiguousarray(self.table[chosen], np.float64)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self[:], dtype, copy=copy)

@@ -5,7 +5,7 @@ The ball's centre is `Σ centre[i]·φ(X[i])`, and its squared radius `R²` is t
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import in_threads
-from jaxkern.solver.arrays import namespace
+from jaxkern.solver.arrays import AnyArray, namespace
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.host import Options
 
@@ -31,13 +31,13 @@ class Ball(DualMachine):
 
     hyperparameters: ClassVar = {}
 
-    def dual(self, y: Float[Array, "*t n"], weights: Float[Array, "*t n"]) -> Dual:
+    def dual(self, y: Float[AnyArray, "*t n"], weights: Float[AnyArray, "*t n"]) -> Dual:
         zeros, upper = namespace(y).zeros_like(y), (weights > 0).astype(y.dtype)
         return Dual(y / 2, zeros, upper, zero_totals(y, 1) + 1)
 
-    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Any:
+    def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Float[np.ndarray, " t"]:
         sets = (Problem(*each).data(matrix.X) for each in zip(*problem, strict=True))
-        return [float(_ball_data(matrix.kernel, data)[1]) for data in sets]
+        return np.array([float(_ball_data(matrix.kernel, data)[1]) for data in sets])
 
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
         return {}
@@ -88,7 +88,7 @@ def diagonal(matrix: KernelMatrix) -> Float[Array, " n"]:
 def radius_margin_bound(
     kernel: Kernel,
     data: TrainingSet,
-    C: Any,
+    C: AnyArray,
     coef: Float[Array, " n"],
     values: Float[Array, " n"],
     centre: Float[Array, " n"] | None,

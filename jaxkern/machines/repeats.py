@@ -129,7 +129,7 @@ class Points:
         """One for each column of the targets."""
         return [Problem(self.rows, column, self.counts) for column in self.means.T]
 
-    def add_effects(self, A: Float[np.ndarray, "m m"], variances: Mapping[str, Any]) -> None:
+    def add_effects(self, A: Float[np.ndarray, "m m"], variances: Mapping[str, float]) -> None:
         """Add to a covariance of the points, in place, that of some of their random effects."""
         for name, variance in variances.items():
             codes = self.effects[name]

@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -29,6 +29,7 @@ from jaxkern.machines.machine import Fit, Hyperparameter, PrimalMachine
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.runtime.compiling import host_jit
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 
@@ -36,7 +37,7 @@ from jaxkern.solver.state import Status
 class Ridge(PrimalMachine, GaussianProcess):
     """Minimises `alpha·‖f‖² + Σ weight·(y − f(x))²`. `y` may have several columns."""
 
-    alpha: Any
+    alpha: AnyArray
     intercept: bool = eqx.field(static=True, default=False, kw_only=True)
     hyperparameters: ClassVar = {"alpha": Hyperparameter(NON_NEGATIVE, tightness=-1)}
 
@@ -57,7 +58,7 @@ class Ridge(PrimalMachine, GaussianProcess):
         return {"alpha": variance * weights.mean() / 10}
 
     @property
-    def amplitude(self) -> Any:
+    def amplitude(self) -> AnyArray:
         return 1 / self.alpha
 
     @staticmethod
@@ -94,12 +95,12 @@ class Ridge(PrimalMachine, GaussianProcess):
         root = jnp.sqrt(jnp.where(real, known, 1))
         inverse = _solver(machine.system(fixed, known))
 
-        def solve(_: Any, target: Array) -> Array:
+        def solve(_: Callable, target: Array) -> Array:
             idle = jnp.where(real, 0, target / damping)
             target = target / root - root * fixed.times(idle, idle != 0)
             return jnp.where(real, root * inverse(jnp.where(real, target, 0)), idle)
 
-        def solve_transposed(_: Any, target: Array) -> Array:
+        def solve_transposed(_: Callable, target: Array) -> Array:
             found = inverse(jnp.where(real, root * target, 0))
             idle = (target - fixed.times(root * found, real, wanted=~real)) / damping
             return jnp.where(real, found / root, idle)
@@ -218,7 +219,7 @@ def values_back(
     machine: Ridge,
     data: TrainingSet,
     cotangent: Array,
-) -> Any:
+) -> tuple[Kernel, Ridge]:
     """The gradient of `cotangent · values(machine, kernel, data)` in the kernel and the machine."""
 
     def total(both: tuple[Kernel, Ridge]) -> Array:

@@ -6,11 +6,9 @@ or the zeros of a zero-inflated target, count about once, while each of a few ra
 All but `squared_deviations` and `dominant` take JAX arrays as well as NumPy's.
 """
 
-from typing import Any
-
 import numpy as np
 
-from jaxkern.solver.arrays import namespace
+from jaxkern.solver.arrays import AnyArray, namespace
 
 # A target is outlying beyond this many times the distance from the median that holds this share of
 # them. For normal targets that is five standard deviations.
@@ -23,32 +21,32 @@ _RARE = 25
 _TAIL = 11
 
 
-def fence(y: Any, weights: Any) -> tuple[Any, Any]:
+def fence(y: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The targets' median, and the distance from it beyond which one is outlying."""
     median, (radius,) = _deviations(y, weights, _BULK)
     return median, _fence_distance(radius)
 
 
-def is_outlier(y: Any, weights: Any) -> Any:
+def is_outlier(y: AnyArray, weights: AnyArray) -> AnyArray:
     """Which targets lie beyond the `fence`."""
     median, distance = fence(y, weights)
     return abs(y - median) > distance
 
 
-def winsorize(y: Any, weights: Any) -> Any:
+def winsorize(y: AnyArray, weights: AnyArray) -> AnyArray:
     """`y` with its outlying values pulled in to the edge of the others."""
     median, distance = fence(y, weights)
     return namespace(y).clip(y, median - distance, median + distance)
 
 
-def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
+def squared_deviations(y: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The weighted squared distances from the median: summed over the rest, and the outliers."""
     median, distance = fence(y, weights)
     outlying, squares = abs(y - median) > distance, _squares(y - median, weights)
     return squares[~outlying].sum(), squares[outlying].sum()
 
 
-def dominant(y: Any, weights: Any) -> Any:
+def dominant(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Marks a lone outlier that holds more squared deviation than all other targets together.
 
     The end of a heavy tail may do that too, so it must also lie far beyond the next farthest:
@@ -64,12 +62,12 @@ def dominant(y: Any, weights: Any) -> Any:
     return farthest & apart & outlying & (squares > squares[~farthest].sum())
 
 
-def spread(y: Any, weights: Any) -> Any:
+def spread(y: AnyArray, weights: AnyArray) -> AnyArray:
     """The winsorized targets' mean absolute deviation, or their size if they are all the same."""
     return _mean_deviation(winsorize(y, weights), weights)
 
 
-def tolerance_unit(y: Any, weights: Any) -> Any:
+def tolerance_unit(y: AnyArray, weights: AnyArray) -> AnyArray:
     """The factor on a user's `tol`, which is one, as in LIBSVM, unless the targets are extreme.
 
     An absolute tolerance is met at once on tiny targets and never on huge ones. It is tightened
@@ -81,7 +79,7 @@ def tolerance_unit(y: Any, weights: Any) -> Any:
     return xp.maximum(typical.clip(max=1), half / _LARGEST_DEVIATION)
 
 
-def subsample(y: Any, size: int, classifies: bool, usable: Any = None) -> Any:
+def subsample(y: AnyArray, size: int, classifies: bool, usable: AnyArray | None = None) -> AnyArray:
     """The sorted positions of a stratified sample, in which rare classes are kept.
 
     Rows that are not `usable` count as absent, unless there are too few others.
@@ -109,24 +107,24 @@ def subsample(y: Any, size: int, classifies: bool, usable: Any = None) -> Any:
     return xp.sort(order[xp.argsort(priority, stable=True)[:size]])
 
 
-def _fence_distance(radius: Any) -> Any:
+def _fence_distance(radius: AnyArray) -> AnyArray:
     # Of only two values, neither is outlying.
     return namespace(radius).where(radius > 0, _FENCE * radius, np.inf)
 
 
-def _squares(deviations: Any, weights: Any) -> Any:
+def _squares(deviations: AnyArray, weights: AnyArray) -> AnyArray:
     """Weighted squares, which do not overflow."""
     return weights * abs(deviations).clip(max=1e150) ** 2
 
 
-def _mean_deviation(y: Any, weights: Any) -> Any:
+def _mean_deviation(y: AnyArray, weights: AnyArray) -> AnyArray:
     xp, share, typical = namespace(y), weights / weights.sum(), y[weights.argmax()]
     # Subtracting one target first makes the spread of equal ones exactly zero.
     found = (share * abs(y - typical - (share * (y - typical)).sum())).sum()
     return xp.where(found > 0, found, xp.where(typical == 0, 1, abs(typical)))
 
 
-def _deviations(y: Any, weights: Any, *shares: float) -> tuple[Any, list[Any]]:
+def _deviations(y: AnyArray, weights: AnyArray, *shares: float) -> tuple[AnyArray, list[AnyArray]]:
     """The median of the targets, and the distances from it that hold these `shares` of them."""
     xp, real = namespace(y), weights > 0
     ordered = xp.sort(xp.where(real, y, xp.inf))
@@ -137,7 +135,7 @@ def _deviations(y: Any, weights: Any, *shares: float) -> tuple[Any, list[Any]]:
     average = real.sum(dtype=y.dtype) / xp.maximum(last.sum(dtype=y.dtype), 1)
     mass = xp.where(last, xp.minimum(counts, average), 0)
 
-    def quantiles(values: Any, *levels: float) -> list[Any]:
+    def quantiles(values: AnyArray, *levels: float) -> list[AnyArray]:
         order = xp.argsort(xp.where(last, values, xp.inf))
         # A quantile is never the farthest value, however many rows share that.
         below, most = xp.cumsum(mass[order]), xp.maximum(last.sum() - 2, 0)

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxkern.kernels.base import Kernel, Points
 from jaxkern.kernels.distance import in_any
@@ -141,14 +141,16 @@ class KernelMatrix(eqx.Module):
         return jnp.zeros((len(self), *trailing), vector.dtype).at[rows].add(keep(needed, total))
 
 
-def _when(condition: Array, compute: Callable[..., Array], otherwise: Array, *args: Any) -> Array:
+def _when(
+    condition: Array, compute: Callable[..., Array], otherwise: Array, *args: PyTree
+) -> Array:
     """`compute(*args)` if `condition`, and else that or zeros, which the caller masks.
 
     Reverse mode recomputes it, and so stores no tile.
     """
 
     @partial(jax.checkpoint, prevent_cse=False)
-    def run(condition: Array, *args: Any) -> Array:
+    def run(condition: Array, *args: PyTree) -> Array:
         return lax.cond(condition, compute, lambda *_: jnp.zeros_like(otherwise), *args)
 
     return run(in_any(condition), *args)

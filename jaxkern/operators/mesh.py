@@ -5,21 +5,23 @@ smaller by the number of features, are whole on every device, except during roun
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, Points
 from jaxkern.kernels.points import central_row
 from jaxkern.operators.matrix import KernelMatrix
 
+Result = TypeVar("Result")
 
-def checked_mesh(mesh: Any) -> Mesh | None:
+
+def checked_mesh(mesh: object) -> Mesh | None:
     """The same devices along one automatic axis, whatever the type of the user's."""
     if mesh is None:
         return None
@@ -31,7 +33,7 @@ def checked_mesh(mesh: Any) -> Mesh | None:
     return Mesh(mesh.devices, mesh.axis_names)
 
 
-def automatically(mesh: Mesh | None, function: Callable[..., Any], *arguments: Any) -> Any:
+def automatically(mesh: Mesh | None, function: Callable[..., Result], *arguments: PyTree) -> Result:
     """`function` of traced arguments on automatic axes, although the caller's may be explicit."""
     meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
     explicit = [each for each in (jax.sharding.get_abstract_mesh(), *meshes) if each.explicit_axes]
@@ -45,7 +47,7 @@ def by_rows(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
 
 
-def everywhere(tree: Any, mesh: Mesh | None) -> Any:
+def everywhere(tree: PyTree, mesh: Mesh | None) -> PyTree:
     """Traced arrays, whole on every device."""
     if mesh is None:
         return tree
@@ -68,7 +70,7 @@ class MeshMatrix(eqx.Module):
     """The methods of `KernelMatrix` on rows that are padded to a multiple of the devices."""
 
     kernel: Kernel
-    points: Any
+    points: Points
     n_rows: int = eqx.field(static=True)
     mesh: Mesh = eqx.field(static=True)
 
@@ -117,7 +119,7 @@ class MeshMatrix(eqx.Module):
         shares = jnp.pad(values, padding).reshape(self.mesh.size, -1, *values.shape[1:])
         return shares[lax.axis_index(self.axis)]
 
-    def on_devices(self, function: Callable[[Any, Any], Any], whole: Any, shares: Any) -> Any:
+    def on_devices(self, function: Callable[..., Result], whole: PyTree, shares: PyTree) -> Result:
         """`function(whole, shares)` on each device, which gets its own rows of the `shares`."""
         specs = (PartitionSpec(), PartitionSpec(self.axis))
         return jax.shard_map(

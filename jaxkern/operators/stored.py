@@ -4,7 +4,7 @@ import abc
 import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -17,6 +17,9 @@ _STRIP = 2**16
 _RUNS = 4
 # Blocks of up to this many rows cost less to gather than Python would spend on their slices.
 _TINY = 64
+
+# The kernel values of a working set: an array, or for each dual a function that computes its own.
+Block: TypeAlias = np.ndarray | list[Callable[[], np.ndarray]]
 
 
 def empty_block(batch: tuple[int, ...], size: int, exact: bool) -> np.ndarray:
@@ -54,7 +57,9 @@ class Operator(abc.ABC):
         """
 
     @abc.abstractmethod
-    def block(self, rows: Int[np.ndarray, " q"], exact: bool = True, out: Any = None) -> Any:
+    def block(
+        self, rows: Int[np.ndarray, " q"], exact: bool = True, out: np.ndarray | None = None
+    ) -> Any:
         """Each matrix on some of its rows, in the form that `run_method` takes.
 
         For a single matrix, an `exact` block is `out` or a new NumPy array.
@@ -103,7 +108,13 @@ class Stored(Operator):
     def __len__(self) -> int:
         return self.values.shape[-1] if self.rows is None else len(self.rows)
 
-    def times(self, vectors: Any, support: Any, wanted: Any = None, exact: bool = True) -> Any:
+    def times(
+        self,
+        vectors: np.ndarray,
+        support: np.ndarray,
+        wanted: np.ndarray | None = None,
+        exact: bool = True,
+    ) -> np.ndarray:
         if not support.any():
             return np.zeros_like(vectors)
         if self.which is not None:
@@ -120,7 +131,9 @@ class Stored(Operator):
             total += vectors[:, used[part]] @ self.values.take(rows[part], axis=0)
         return total if self.rows is None else total.take(self.rows, axis=1)
 
-    def block(self, rows: np.ndarray, exact: bool = True, out: Any = None) -> Any:
+    def block(
+        self, rows: np.ndarray, exact: bool = True, out: np.ndarray | None = None
+    ) -> np.ndarray:
         rows, (*batch, _, width) = self._among_all(rows), self.values.shape
         block = empty_block(tuple(batch), len(rows), exact) if out is None else out
         if len(breaks := np.flatnonzero(rows[1:] - rows[:-1] != 1)) < _RUNS:
@@ -168,14 +181,20 @@ class Separate(Operator):
     def __len__(self) -> int:
         return len(self.parts[0])
 
-    def times(self, vectors: Any, support: Any, wanted: Any = None, exact: bool = True) -> Any:
+    def times(
+        self,
+        vectors: np.ndarray,
+        support: np.ndarray,
+        wanted: np.ndarray | None = None,
+        exact: bool = True,
+    ) -> np.ndarray:
         outputs = np.zeros_like(vectors)
         for k in np.flatnonzero(support.any(axis=1)):
             own = None if wanted is None else wanted[k, None]
             outputs[k] = self.parts[k].times(vectors[k, None], support[k, None], own, exact)
         return outputs
 
-    def block(self, rows: np.ndarray, exact: bool = True, out: Any = None) -> Any:
+    def block(self, rows: np.ndarray, exact: bool = True, out: np.ndarray | None = None) -> Block:
         return [partial(part.block, rows, exact) for part in self.parts]
 
     def task(self, position: int) -> Operator:

@@ -6,6 +6,7 @@ Any subset of its rows costs only its own size. Use it with float64 enabled.
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -105,7 +106,9 @@ class Tiled(Operator):
             place[:] = block
         return Stored(values, which)
 
-    def block(self, rows: np.ndarray, exact: bool = True, out: Any = None) -> Any:
+    def block(
+        self, rows: np.ndarray, exact: bool = True, out: np.ndarray | None = None
+    ) -> np.ndarray:
         if self._stored is not None:
             return self._stored.block(rows, exact, out)
         source, rows = self._prepared, self._rows[self._places[rows]]
@@ -127,7 +130,13 @@ class Tiled(Operator):
                     values[spans[j], spans[i]][:, part] = tile[part].T
         return values
 
-    def times(self, vectors: Any, support: Any, wanted: Any = None, exact: bool = True) -> Any:
+    def times(
+        self,
+        vectors: np.ndarray,
+        support: np.ndarray,
+        wanted: np.ndarray | None = None,
+        exact: bool = True,
+    ) -> np.ndarray:
         size, exact = len(self._rows), exact or not self._prepared.resolved
         coef = np.bincount(self._places, vectors[0], size)
         used = np.flatnonzero(np.bincount(self._places, support[0], size))
@@ -142,7 +151,7 @@ class Tiled(Operator):
         return outputs[self._places][None]
 
     @np.errstate(invalid="ignore", over="ignore")
-    def against(self, columns: "Tiled", coef: Any) -> Float[np.ndarray, "n k"]:
+    def against(self, columns: "Tiled", coef: "np.ndarray | csr_array") -> Float[np.ndarray, "n k"]:
         """The kernel between all these rows and all those of `columns`, times `coef`.
 
         `coef` is an array, or a CSR matrix with the same number of entries in each row.
@@ -258,7 +267,7 @@ class Tiled(Operator):
     def _devices(self) -> int:
         return 1 if self.mesh is None else self.mesh.size
 
-    def _some_strips(self, positions: Any, exact: bool) -> Iterator[Points]:
+    def _some_strips(self, positions: np.ndarray | EllipsisType, exact: bool) -> Iterator[Points]:
         source, rows = self._prepared, self._rows[positions]
         while len(rows):
             height = source.strip_height(len(rows) / self._devices) * self._devices
@@ -273,7 +282,12 @@ class Tiled(Operator):
         return self._strips[exact]
 
     def _product(
-        self, strips: Iterable[Points], other: Prepared, rows: Any, coef: Any, exact: bool
+        self,
+        strips: Iterable[Points],
+        other: Prepared,
+        rows: np.ndarray,
+        coef: np.ndarray,
+        exact: bool,
     ) -> Float[np.ndarray, " n"]:
         """The `strips` against some `rows` of `other`, times `coef`. It ends in padding."""
         kernel, width = self._prepared.kernel(exact), self._prepared.width
@@ -302,7 +316,9 @@ class Tiled(Operator):
             yield np.hstack(list(found))[: span.stop - span.start, : len(self._rows)]
 
 
-def _runs(coef: Any, span: slice) -> list[tuple[slice, Any, np.ndarray]]:
+def _runs(
+    coef: "np.ndarray | csr_array", span: slice
+) -> list[tuple[slice, np.ndarray | EllipsisType, np.ndarray]]:
     """Some rows of `coef`, in runs that have entries in the same columns, such as a class's."""
     if isinstance(coef, np.ndarray):
         return [(slice(span.stop - span.start), ..., coef[span])]
@@ -312,7 +328,7 @@ def _runs(coef: Any, span: slice) -> list[tuple[slice, Any, np.ndarray]]:
     return [(slice(a, b), columns[a], values[a:b]) for a, b in ends]
 
 
-def _sum_of_products(pairs: list[tuple[Any, Any]], side: int) -> np.ndarray | None:
+def _sum_of_products(pairs: list[tuple["csr_array", "csr_array"]], side: int) -> np.ndarray | None:
     """`Σ aᵀb` over pairs of sparse matrices, padded to a square. None stands for zeros."""
     common = [np.flatnonzero(np.diff(a.indptr) * np.diff(b.indptr)) for a, b in pairs]
     ends = np.cumsum([len(tasks) for tasks in common])

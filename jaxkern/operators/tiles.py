@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jax.tree_util import Partial
+from jax.tree_util import Partial, PyTreeDef
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from jaxkern.kernels.base import Kernel, Points
@@ -165,11 +165,11 @@ class Prepared:
         return tall if fits and filled else self.height
 
     @functools.cached_property
-    def _exact(self) -> tuple[list[np.ndarray], Any]:
+    def _exact(self) -> tuple[list[np.ndarray], PyTreeDef]:
         """Distances are guarded only if the rows need it."""
         kernel, size = self.kernel(True), self._shape[1]
 
-        def tiles(guard: bool) -> Iterator[Any]:
+        def tiles(guard: bool) -> Iterator[tuple[Points, Array]]:
             for span in slices(len(self.X), size):
                 rows = aligned_empty((size, self.X.shape[1]), float)
                 rows[: span.stop - span.start] = self.X[span]
@@ -183,7 +183,7 @@ class Prepared:
         return jax.tree.flatten(jax.tree.map(lambda leaf: leaf[: len(self.X)], whole))
 
     @functools.cached_property
-    def _rough(self) -> tuple[list[np.ndarray], Any]:
+    def _rough(self) -> tuple[list[np.ndarray], PyTreeDef]:
         """Rounding after `prepare` keeps points apart that float32 inputs would merge."""
         return jax.tree.flatten(unguarded(_single(self._tree), lift=True))
 
@@ -225,12 +225,12 @@ class Prepared:
         return 10 * self._entry_bytes // 8 > _COSTLY or isinstance(self._given, SparseRows)
 
 
-def _placed(leaf: Any) -> Any:
+def _placed(leaf: ArrayLike) -> ArrayLike:
     """A large array goes to the device once. For a small one that costs more than it saves."""
     return jax.device_put(leaf) if np.size(leaf) > 4096 else np.asarray(leaf)
 
 
-def _single(tree: Any) -> Any:
+def _single(tree: PyTree) -> PyTree:
     """A pytree with its floats in float32."""
     return jax.tree.map(
         lambda leaf: np.asarray(leaf, np.float32) if np.asarray(leaf).dtype.kind == "f" else leaf,
@@ -242,7 +242,9 @@ def _in_numpy(result: PyTree) -> PyTree:
     return jax.tree.map(np.asarray, result)
 
 
-def in_turn(calls: Iterable[PyTree], wait: Callable[[PyTree], PyTree] = _in_numpy) -> Iterator[Any]:
+def in_turn(
+    calls: Iterable[PyTree], wait: Callable[[PyTree], PyTree] = _in_numpy
+) -> Iterator[PyTree]:
     """The results of compiled calls, by default in NumPy. The next few calls run meanwhile."""
     waiting: collections.deque[PyTree] = collections.deque()
     for call in calls:

@@ -8,7 +8,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxkern.operators.stored import Operator
-from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.free_system import FreeSystem
 from jaxkern.solver.projection import repair
@@ -37,7 +36,7 @@ def active_set_steps(
     along such a direction runs to the next bound, which fixes one more variable.
     """
     point, neg_grad = start.copy(), neg_grad.copy()
-    lower, upper, member = map(np.asarray, (dual.lower, dual.upper, dual.member))
+    lower, upper, member = dual.lower, dual.upper, dual.member
     while len(free := np.flatnonzero((lower < point) & (point < upper))):
         block, groups = matrix[np.ix_(free, free)], member[:, free]
         # The projection on the changes that keep each group's sum.
@@ -64,16 +63,14 @@ def polished(
 
     From a converged solution, the exact one is usually one Newton step away.
     """
-    variables: AnyArray = solution.variables
-    outputs: AnyArray = solution.outputs
-    going: AnyArray = solution.status == Status.CONVERGED
+    variables, outputs = solution.variables, solution.outputs
+    going = solution.status == Status.CONVERGED
     if matrix.eps > Operator.eps:
         # The solver may have left float32's errors on the rows that are far from the margin.
         coef = per_row(variables, len(matrix))
         outputs = matrix.times(coef, (coef != 0) & going[:, None])
     goal = _EXACT * np.maximum(np.abs(outputs).max(axis=1), np.abs(dual.linear).max(axis=1))
-    free, exact = dual.free(variables), np.zeros(len(going), bool)
-    zeros: AnyArray = np.zeros(len(going))
+    free, exact, zeros = dual.free(variables), np.zeros(len(going), bool), np.zeros(len(going))
     for _ in range(_MOST_STEPS):
         system = FreeSystem.of(matrix, dual, free & going[:, None])
         target = system.reduce(dual.neg_grad(outputs))
@@ -100,7 +97,7 @@ def polished(
 
 
 def _ratio_test(
-    point: AnyArray, step: AnyArray, longest: float, lower: AnyArray, upper: AnyArray
+    point: np.ndarray, step: np.ndarray, longest: float, lower: np.ndarray, upper: np.ndarray
 ) -> tuple[Float[np.ndarray, "*t v"], Bool[np.ndarray, "*t v"]]:
     """`point + longest·step`, cut short at the first bound, and the variables that block it."""
     bound = np.where(step > 0, upper, lower)

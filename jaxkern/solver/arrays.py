@@ -4,6 +4,7 @@ Compiling costs about 15 ms for each reduction, so the host driver compiles only
 """
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -13,12 +14,13 @@ from jax import lax
 
 from jaxkern.runtime.compiling import on_cpu
 
-# An array of NumPy or of JAX, in code that runs on either.
+# An array or a scalar of NumPy or of JAX, in code that runs on either. One call's arrays are all of
+# one library, which a union cannot say: mypy would ask for a cast wherever the library is known.
 AnyArray: TypeAlias = Any
 Carry = TypeVar("Carry")
 
 
-def namespace(array: Any) -> Any:
+def namespace(array: AnyArray) -> ModuleType:
     """`numpy` for a NumPy array, and otherwise `jax.numpy`."""
     return np if isinstance(array, np.ndarray | np.generic) else jnp
 
@@ -36,19 +38,21 @@ def dot(left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.matmul(left, right, precision=None if on_cpu() else "highest")
 
 
-def where_tasks(chosen: Any, new: Any, old: Any) -> Any:
+def where_tasks(chosen: np.ndarray, new: Carry, old: Carry) -> Carry:
     """A pytree of NumPy arrays that has `new` for some tasks of a batch, and `old` for the rest."""
     if chosen.all():
         return new
     return jax.tree.map(lambda a, b: np.where(chosen, a.T, b.T).T, new, old)
 
 
-def constant(xp: Any, tree: Any) -> Any:
+def constant(xp: ModuleType, tree: Carry) -> Carry:
     """`lax.stop_gradient`, which NumPy's arrays do not need."""
     return tree if xp is np else lax.stop_gradient(tree)
 
 
-def cond(xp: Any, condition: Any, compute: Callable[[], Carry], otherwise: Carry) -> Carry:
+def cond(
+    xp: ModuleType, condition: AnyArray, compute: Callable[[], Carry], otherwise: Carry
+) -> Carry:
     """`compute()` if `condition` holds, by `lax.cond` unless `xp` is NumPy."""
     if xp is not np:
         return lax.cond(condition, compute, lambda: otherwise)
@@ -56,7 +60,10 @@ def cond(xp: Any, condition: Any, compute: Callable[[], Carry], otherwise: Carry
 
 
 def while_loop(
-    xp: Any, condition: Callable[[Carry], Any], body: Callable[[Carry], Carry], carry: Carry
+    xp: ModuleType,
+    condition: Callable[[Carry], AnyArray],
+    body: Callable[[Carry], Carry],
+    carry: Carry,
 ) -> Carry:
     """`lax.while_loop`, or Python's loop if `xp` is NumPy."""
     if xp is not np:

@@ -8,8 +8,6 @@ that solve and one pass over kernel entries, whatever the number of parameters.
 that rule's transpose written out for NumPy, because JAX's takes seconds to trace and compile.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +15,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.mesh import MeshMatrix
 from jaxkern.operators.stored import Operator
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.dual import Dual, per_row, per_variable
 from jaxkern.solver.free_system import FreeSystem
 from jaxkern.solver.state import Solution
@@ -29,7 +29,7 @@ _RIDGE = 0.03
 _ROUGHEST = 1e-3
 
 
-def differentiable(matrix: KernelMatrix, dual: Dual, solution: Solution) -> Solution:
+def differentiable(matrix: KernelMatrix | MeshMatrix, dual: Dual, solution: Solution) -> Solution:
     """`solution`, whose variables, outputs and offsets now depend on `matrix` and `dual`."""
     solution = lax.stop_gradient(solution)
     known = (
@@ -43,22 +43,24 @@ def differentiable(matrix: KernelMatrix, dual: Dual, solution: Solution) -> Solu
     return solution._replace(variables=variables, outputs=outputs, offsets=offsets)
 
 
-def moving(dual: Dual, variables: Array) -> Bool[Array, " v"]:
+def moving(dual: Dual, variables: AnyArray) -> Bool[AnyArray, " v"]:
     """The variables that are not zero, or may have a derivative that is not."""
     return (variables != 0) | dual.free(variables) | (dual.lower == dual.upper)
 
 
-def _on_upper(dual: Dual, solution: Solution) -> Bool[Array, " v"]:
+def _on_upper(dual: Dual, solution: Solution) -> Bool[AnyArray, " v"]:
     """A box without width opens to the side that is downhill."""
     rises = dual.neg_grad(solution.outputs) > dual.spread(solution.offsets)
     return (solution.variables >= dual.upper) & (rises | (solution.variables > dual.lower))
 
 
-def _accuracy(dual: Dual, solution: Solution) -> tuple[Float[Array, "*t"], Float[Array, "*t"]]:
+def _accuracy(
+    dual: Dual, solution: Solution
+) -> tuple[Float[AnyArray, "*t"], Float[AnyArray, "*t"]]:
     """The linear system's ridge and relative tolerance, which follow the accuracy of the fit."""
     xp, eps = dual.xp, float(np.finfo(solution.outputs.dtype).eps)
 
-    def relative_to(values: Array) -> Array:
+    def relative_to(values: AnyArray) -> AnyArray:
         size = xp.abs(values).max(axis=-1)
         return solution.violation / xp.where(size > 0, size, xp.inf)
 
@@ -66,14 +68,14 @@ def _accuracy(dual: Dual, solution: Solution) -> tuple[Float[Array, "*t"], Float
     return _RIDGE * relative_to(solution.variables), tol
 
 
-def _solved(*arguments: Any) -> tuple[Array, Array]:
+def _solved(matrix: KernelMatrix | MeshMatrix, dual: Dual, known: tuple) -> tuple[Array, Array]:
     # Reverse mode through a `scan` inlines a `custom_jvp` function and drops its rule, which would
     # leave any further derivative zero. It does not open a checkpoint.
-    return jax.checkpoint(_known, prevent_cse=False)(*arguments)
+    return jax.checkpoint(_known, prevent_cse=False)(matrix, dual, known)
 
 
 @jax.custom_jvp
-def _known(matrix: KernelMatrix, dual: Dual, known: tuple) -> tuple[Array, Array]:
+def _known(matrix: KernelMatrix | MeshMatrix, dual: Dual, known: tuple) -> tuple[Array, Array]:
     return known[:2]
 
 
@@ -108,7 +110,7 @@ def _solved_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
 def pull_back(
     matrix: Operator,
     dual: Dual,
-    solution: Any,
+    solution: Solution,
     by_outputs: Float[np.ndarray, "t n"],
     by_offsets: Float[np.ndarray, "t g"],
 ) -> tuple[Float[np.ndarray, "t n"], Dual]:

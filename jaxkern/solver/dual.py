@@ -10,14 +10,15 @@ group: that group's `offset`, the Lagrange multiplier of its sum.
 
 import dataclasses
 import math
-from typing import Any, Self
+from types import ModuleType
+from typing import Self
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxkern.solver import shards
-from jaxkern.solver.arrays import namespace
+from jaxkern.solver.arrays import AnyArray, namespace
 
 
 @jax.tree_util.register_dataclass
@@ -33,11 +34,11 @@ class Dual:
         axis: During rounds on a mesh, the devices among which the variables are split.
     """
 
-    linear: Float[Array, "*t v"]
-    lower: Float[Array, "*t v"]
-    upper: Float[Array, "*t v"]
-    totals: Float[Array, "*t g"]
-    second: Bool[Array, "*t v"] | None = None
+    linear: Float[AnyArray, "*t v"]
+    lower: Float[AnyArray, "*t v"]
+    upper: Float[AnyArray, "*t v"]
+    totals: Float[AnyArray, "*t g"]
+    second: Bool[AnyArray, "*t v"] | None = None
     axis: shards.Axis = dataclasses.field(default=None, metadata={"static": True})
 
     def __len__(self) -> int:
@@ -49,16 +50,16 @@ class Dual:
         return self.totals.shape[-1]
 
     @property
-    def xp(self) -> Any:
+    def xp(self) -> ModuleType:
         """The library of its arrays: `jax.numpy` or `numpy`."""
         return namespace(self.linear)
 
     @property
-    def member(self) -> Bool[Array, "*t g v"]:
+    def member(self) -> Bool[AnyArray, "*t g v"]:
         """Which variables are in which group."""
         return self.by_group(self.xp.ones(self.linear.shape, bool), False)
 
-    def by_group(self, values: Array, other: Any) -> Array:
+    def by_group(self, values: AnyArray, other: AnyArray) -> AnyArray:
         """For each group, `values` on its variables and `other` on the rest."""
         if self.second is None:
             return values[..., None, :][..., : self.n_groups, :]
@@ -71,41 +72,41 @@ class Dual:
         box = self.lower[position], self.upper[position]
         return type(self)(self.linear[position], *box, self.totals[position], second)
 
-    def take(self, indices: Int[Any, " k"]) -> Self:
+    def take(self, indices: Int[AnyArray, " k"]) -> Self:
         """The same constraints on some of the variables."""
         arrays = (self.linear, self.lower, self.upper, self.second)
         linear, lower, upper, second = shards.take(arrays, indices, self.axis, -1)
         return type(self)(linear, lower, upper, self.totals, second)
 
-    def sums(self, values: Array) -> Float[Array, "*t g"]:
+    def sums(self, values: AnyArray) -> Float[AnyArray, "*t g"]:
         """The sum of `values` over each group."""
         return self.by_group(values, 0).sum(axis=-1)
 
-    def largest(self, values: Float[Array, "*t v"], mask: Array) -> Float[Array, "*t g"]:
+    def largest(self, values: Float[AnyArray, "*t v"], mask: AnyArray) -> Float[AnyArray, "*t g"]:
         """The largest of `values` in each group where `mask` holds, or minus infinity."""
         among = self.by_group(self.xp.where(mask, values, -math.inf), -math.inf)
         return shards.largest(among.max(axis=-1), self.axis)
 
-    def spread(self, values: Float[Array, "*t g"]) -> Float[Array, "*t #v"]:
+    def spread(self, values: Float[AnyArray, "*t g"]) -> Float[AnyArray, "*t #v"]:
         """Each variable's group's value, or zero when there are no groups."""
         if self.second is None:
             return values.sum(axis=-1, keepdims=True)
         return self.xp.where(self.second, values[..., 1:], values[..., :1])
 
-    def neg_grad(self, outputs: Float[Array, "*t n"]) -> Float[Array, "*t v"]:
+    def neg_grad(self, outputs: Float[AnyArray, "*t n"]) -> Float[AnyArray, "*t v"]:
         return self.linear - per_variable(outputs, len(self))
 
-    def free(self, variables: Float[Array, "*t v"]) -> Bool[Array, "*t v"]:
+    def free(self, variables: Float[AnyArray, "*t v"]) -> Bool[AnyArray, "*t v"]:
         return (variables > self.lower) & (variables < self.upper)
 
-    def interval(self, variables: Array, neg_grad: Array) -> tuple[Array, Array]:
+    def interval(self, variables: AnyArray, neg_grad: AnyArray) -> tuple[AnyArray, AnyArray]:
         """The least and the greatest offset that each group allows. They cross until solved."""
         return (
             self.largest(neg_grad, variables < self.upper),
             -self.largest(-neg_grad, variables > self.lower),
         )
 
-    def violation(self, variables: Array, neg_grad: Array) -> Float[Array, "*t"]:
+    def violation(self, variables: AnyArray, neg_grad: AnyArray) -> Float[AnyArray, "*t"]:
         """LIBSVM's stopping measure: the largest violation of the optimality conditions."""
         if not self.n_groups:
             rising = self.xp.where(variables < self.upper, neg_grad, 0).max(axis=-1, initial=0)
@@ -115,21 +116,21 @@ class Dual:
         least, greatest = self.interval(variables, neg_grad)
         return (least - greatest).max(axis=-1, initial=0)
 
-    def midpoints(self, variables: Array, neg_grad: Array) -> Float[Array, "*t g"]:
+    def midpoints(self, variables: AnyArray, neg_grad: AnyArray) -> Float[AnyArray, "*t g"]:
         """The middle of each group's interval, or its finite end."""
         xp, (least, greatest) = self.xp, self.interval(variables, neg_grad)
         least = xp.where(xp.isinf(least), xp.where(xp.isinf(greatest), 0, greatest), least)
         return (least + xp.where(xp.isinf(greatest), least, greatest)) / 2
 
-    def reduced(self, variables: Array, neg_grad: Array) -> Float[Array, "*t v"]:
+    def reduced(self, variables: AnyArray, neg_grad: AnyArray) -> Float[AnyArray, "*t v"]:
         """The reduced negative gradient: `neg_grad` less the `midpoints`."""
         return neg_grad - self.spread(self.midpoints(variables, neg_grad))
 
-    def offset_shares(self, variables: Array, neg_grad: Array) -> Float[Array, "*t g v"]:
+    def offset_shares(self, variables: AnyArray, neg_grad: AnyArray) -> Float[AnyArray, "*t g v"]:
         """Each offset as an average of `neg_grad`: on the group's free variables, or without any
         on those that end its interval."""
 
-        def normalised(shares: Array) -> Array:
+        def normalised(shares: AnyArray) -> AnyArray:
             shares = shares.astype(neg_grad.dtype)
             return shares / shares.sum(axis=-1, keepdims=True).clip(1)
 
@@ -144,11 +145,11 @@ class Dual:
         )
         return self.xp.where(found, normalised(free), normalised(least + greatest))
 
-    def offsets(self, variables: Array, neg_grad: Array) -> Float[Array, "*t g"]:
+    def offsets(self, variables: AnyArray, neg_grad: AnyArray) -> Float[AnyArray, "*t g"]:
         shares = self.offset_shares(variables, neg_grad)
         return self.xp.where(shares > 0, shares * neg_grad[..., None, :], 0).sum(axis=-1)
 
-    def gap(self, variables: Array, reduced: Array) -> Float[Array, "*t"]:
+    def gap(self, variables: AnyArray, reduced: AnyArray) -> Float[AnyArray, "*t"]:
         """The duality gap, given `neg_grad` less the offsets.
 
         An infinite bound counts as the largest variable, which it equals.
@@ -160,7 +161,7 @@ class Dual:
         return (reduced * (bound - variables)).sum(axis=-1)
 
 
-def per_row(values: Any, n_rows: int) -> Any:
+def per_row(values: AnyArray, n_rows: int) -> AnyArray:
     """The sum of each row's variables. For a mask, whether it holds for any of them."""
     if values.shape[-1] == n_rows:
         return values
@@ -168,7 +169,7 @@ def per_row(values: Any, n_rows: int) -> Any:
     return grouped.any(axis=-2) if values.dtype == bool else grouped.sum(axis=-2)
 
 
-def per_variable(values: Any, n_variables: int) -> Any:
+def per_variable(values: AnyArray, n_variables: int) -> AnyArray:
     """Each variable's row's value."""
     count = n_variables // values.shape[-1]
     return values if count == 1 else namespace(values).concatenate([values] * count, axis=-1)

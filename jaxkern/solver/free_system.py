@@ -15,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.operators.matrix import KernelMatrix, pack
 from jaxkern.runtime.compiling import on_cpu
-from jaxkern.solver.arrays import dot, while_loop
+from jaxkern.solver.arrays import AnyArray, dot, while_loop
 from jaxkern.solver.dual import Dual, per_row, per_variable
 
 # How many variables are factored. Under `jit` the room is taken whether or not it is used: 69 MB.
@@ -42,11 +43,11 @@ class FreeSystem(NamedTuple):
 
     matrix: Any
     dual: Dual
-    pivots: Bool[Array, "*t g v"]
-    others: Bool[Array, "*t v"]
+    pivots: Bool[AnyArray, "*t g v"]
+    others: Bool[AnyArray, "*t v"]
 
     @classmethod
-    def of(cls, matrix: Any, dual: Dual, free: Bool[Array, "*t v"]) -> Self:
+    def of(cls, matrix: Any, dual: Dual, free: Bool[AnyArray, "*t v"]) -> Self:
         candidates = dual.by_group(free, False)
         first = candidates.argmax(axis=-1, keepdims=True)
         pivots = candidates & (
@@ -54,32 +55,34 @@ class FreeSystem(NamedTuple):
         )
         return cls(matrix, dual, pivots, free & ~pivots.any(axis=-2))
 
-    def on_pivots(self, amounts: Float[Array, "*t g"]) -> Float[Array, "*t v"]:
+    def on_pivots(self, amounts: Float[AnyArray, "*t g"]) -> Float[AnyArray, "*t v"]:
         """The change that adds one amount to each group's pivot."""
         return self.dual.xp.where(self.pivots, amounts[..., None], 0).sum(axis=-2)
 
-    def at_pivots(self, values: Float[Array, "*t v"]) -> Float[Array, "*t g"]:
+    def at_pivots(self, values: Float[AnyArray, "*t v"]) -> Float[AnyArray, "*t g"]:
         return self.dual.xp.where(self.pivots, values[..., None, :], 0).sum(axis=-1)
 
-    def expand(self, change: Float[Array, "*t v"]) -> Float[Array, "*t v"]:
+    def expand(self, change: Float[AnyArray, "*t v"]) -> Float[AnyArray, "*t v"]:
         """`Z` times a vector."""
         change = self.dual.xp.where(self.others, change, 0)
         return change - self.on_pivots(self.dual.sums(change))
 
-    def reduce(self, neg_grad: Float[Array, "*t v"]) -> Float[Array, "*t v"]:
+    def reduce(self, neg_grad: Float[AnyArray, "*t v"]) -> Float[AnyArray, "*t v"]:
         """`Zᵀ` times a vector."""
         return self.dual.xp.where(
             self.others, neg_grad - self.dual.spread(self.at_pivots(neg_grad)), 0
         )
 
-    def times(self, change: Float[Array, "*t v"], ridge: Any) -> Float[Array, "*t v"]:
+    def times(self, change: Float[AnyArray, "*t v"], ridge: AnyArray) -> Float[AnyArray, "*t v"]:
         """The system's matrix times a vector."""
         change, n_rows = self.expand(change), len(self.matrix)
         rows = per_row(self.others | self.pivots.any(axis=-2), n_rows)
         outputs = self.matrix.times(per_row(change, n_rows), rows, wanted=rows)
         return self.reduce(per_variable(outputs, len(self.dual)) + ridge[..., None] * change)
 
-    def solve(self, target: Float[Array, "*t v"], ridge: Any, tol: Any) -> Float[Array, "*t v"]:
+    def solve(
+        self, target: Float[AnyArray, "*t v"], ridge: AnyArray, tol: AnyArray
+    ) -> Float[AnyArray, "*t v"]:
         """The solution, by factoring, or if it is too large by iterating to a relative `tol`."""
         count = self.others.sum(axis=-1)
         if self.dual.xp is np:
@@ -117,7 +120,7 @@ class FreeSystem(NamedTuple):
         solve = _in_turn(_solve_ridged)
         return solve(system, ridged, jnp.where(self.others, target, 0), jnp.maximum(ridge, least))
 
-    def _factor_on_host(self, target: Any, ridge: Any) -> Any:
+    def _factor_on_host(self, target: np.ndarray, ridge: np.ndarray) -> np.ndarray:
         solution, pivots = np.zeros_like(target), self.pivots.argmax(axis=-1)
         member, n_rows = self.dual.member.transpose(0, 2, 1), len(self.matrix)
         for task in np.flatnonzero(self.others.any(axis=1)):
@@ -128,7 +131,7 @@ class FreeSystem(NamedTuple):
             solution[task, slots] = found
         return solution
 
-    def _iterate(self, target: Array, ridge: Any, tol: Any) -> Array:
+    def _iterate(self, target: AnyArray, ridge: AnyArray, tol: AnyArray) -> AnyArray:
         """Conjugate gradients. Each step costs the free variables' kernel entries, no more.
 
         JAX's `cg` would compile the tiled product a second time, for its first residual.
@@ -157,7 +160,7 @@ def _in_turn(solve: Callable[..., Array]) -> Callable[..., Array]:
     return sequential_vmap(solve) if on_cpu() else solve
 
 
-def _least_ridge(size: Array, dtype: Any) -> Array:
+def _least_ridge(size: Array, dtype: DTypeLike) -> Array:
     return float(jnp.finfo(dtype).eps) ** _LEAST_RIDGE * jnp.where(size > 0, size, 1)
 
 
@@ -219,7 +222,7 @@ def _solve_packed(
 
 def _solve_dense(
     entries: Callable[[], Float[np.ndarray, "g+k g+k"]],
-    member: Bool[Any, "k g"],
+    member: Bool[np.ndarray, "k g"],
     target: Float[np.ndarray, " k"],
     ridge: float,
 ) -> Float[np.ndarray, " k"]:

@@ -10,14 +10,13 @@ import dataclasses
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxkern.operators.stored import Operator, Stored
+from jaxkern.operators.stored import Block, Operator, Stored
 from jaxkern.runtime.arrays import padded_rows
 from jaxkern.runtime.compiling import host_jit, on_cpu
 from jaxkern.runtime.threads import stop_if_cancelled
@@ -31,6 +30,8 @@ from jaxkern.solver.state import (
     MAX_STALLS,
     SMO,
     Solution,
+    State,
+    Subsolver,
     blank,
     checked_violation,
     conclude,
@@ -92,7 +93,7 @@ def solve(
     A problem that is too large to be its own working set is a batch by itself.
     """
     run, max_rounds = _Run(matrix, dual, tol, options), options.max_rounds
-    state: Any = refresh(matrix, dual, blank(start, len(matrix), run.size))
+    state = refresh(matrix, dual, blank(start, len(matrix), run.size))
     state = state._replace(stagnation=state.stagnation._replace(tol=tol * options.tolerate_stalls))
     best, stalls = np.full(len(tol), np.inf), np.zeros(len(tol), int)
     while (going := unsolved(dual, state, tol, max_rounds) & (stalls <= MAX_STALLS)).any():
@@ -120,9 +121,9 @@ class _Run:
         # Without bounds, nothing would stop a step along a direction that rounding made flat.
         self.exact = matrix.which is not None or bool(np.isinf(dual.upper - dual.lower).any())
         self.refresh_early = not self.exact
-        self._block: tuple[Any, Any] = None, None
+        self._block: tuple[tuple | None, Block] = None, []
 
-    def rounds(self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray) -> Any:
+    def rounds(self, matrix: Operator, dual: Dual, state: State, goal: np.ndarray) -> State:
         """Rounds until the violation is at its `goal`, or the state needs a check."""
         while (going := self._going(dual, state, goal)).any():
             if (active := self._active_rows(matrix, dual, state)) is not None:
@@ -138,12 +139,12 @@ class _Run:
                 self.options.progress(int(state.rounds.max()), float(state.violation.max()))
         return state
 
-    def _going(self, dual: Dual, state: Any, goal: np.ndarray) -> Bool[np.ndarray, " t"]:
+    def _going(self, dual: Dual, state: State, goal: np.ndarray) -> Bool[np.ndarray, " t"]:
         margin = np.where(self.refresh_early & (state.output_error > self.tol / 10), _EARLY, 1)
         going = unsolved(dual, state, goal, self.options.max_rounds)
         return going & (state.violation > margin * state.output_error)
 
-    def _active_rows(self, matrix: Operator, dual: Dual, state: Any) -> Any:
+    def _active_rows(self, matrix: Operator, dual: Dual, state: State) -> np.ndarray | None:
         """The rows that shrinking would keep active, or None if it would gain little.
 
         A variable can go if it is on a bound and in no pair that violates the conditions
@@ -162,8 +163,8 @@ class _Run:
         return np.flatnonzero(active) if 0 < active.mean() < 1 - _SHRINKABLE else None
 
     def _shrunk_rounds(
-        self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray, active: np.ndarray
-    ) -> Any:
+        self, matrix: Operator, dual: Dual, state: State, goal: np.ndarray, active: np.ndarray
+    ) -> State:
         """`rounds` on some rows alone. The outputs of the others then catch up in one pass."""
         inside = np.zeros((1, len(matrix)), bool)
         inside[0, active] = True
@@ -175,7 +176,7 @@ class _Run:
             working_set=_free_first(part, state.variables[:, chosen], self.size),
         )
         small = self.rounds(matrix.take(active, self.options.cache_bytes), part, small, goal)
-        self._block = None, None
+        self._block = None, []
         variables = state.variables.copy()
         variables[:, chosen] = small.variables
         change = per_row(variables - state.variables, len(matrix))
@@ -191,12 +192,16 @@ class _Run:
             output_error=np.hypot(small.output_error, 0 if exact else matrix.eps * size),
         )
 
-    def _needs_exact(self, matrix: Operator, kernel_rms: Any, size: Any, violation: Any) -> bool:
+    def _needs_exact(
+        self, matrix: Operator, kernel_rms: np.ndarray, size: np.ndarray, violation: np.ndarray
+    ) -> bool:
         """Whether float32 is too coarse for a change to the outputs of this `size`."""
         fine = _in_range(kernel_rms) & (matrix.eps * size < _NOISE * violation)
         return self.exact or not fine.all()
 
-    def _round(self, matrix: Operator, dual: Dual, state: Any, goal: Any, going: Any) -> Any:
+    def _round(
+        self, matrix: Operator, dual: Dual, state: State, goal: np.ndarray, going: np.ndarray
+    ) -> State:
         neg_grad = dual.neg_grad(state.outputs)
         chosen = self._choose(dual, state, neg_grad)
         # Spare places repeat a variable, with a box that has no width.
@@ -210,7 +215,9 @@ class _Run:
         rows = padded % len(matrix)
         values = self._values(matrix, rows, exact)
 
-        def run(method: Method, needed: Any, problem: Subproblem, before: Descent) -> Descent:
+        def run(
+            method: Method, needed: np.ndarray, problem: Subproblem, before: Descent
+        ) -> Descent:
             if not (needed := needed & going).any():
                 return before
             found = run_method(method, values, matrix.which, problem, needed)
@@ -246,14 +253,14 @@ class _Run:
         eps = Operator.eps if exact else matrix.eps
         return recorded(dual, moved, part, old, (neg_grad + after) / 2, found, eps, goal)
 
-    def _subsolver(self, dual: Dual, state: Any) -> Any:
+    def _subsolver(self, dual: Dual, state: State) -> Subsolver | None:
         if not self.options.accelerate:
             return None
         asked = state.subsolver.accelerator
         waits = (asked == ADMM) & (state.rounds < _SMO_ROUNDS) & working_set.has_smo(dual)
         return state.subsolver._replace(accelerator=np.where(waits, SMO, asked))
 
-    def _choose(self, dual: Dual, state: Any, neg_grad: Any) -> Any:
+    def _choose(self, dual: Dual, state: State, neg_grad: np.ndarray) -> Int[np.ndarray, " q"]:
         if self.growth is None:
             return np.arange(len(dual))
         state = jax.tree.map(lambda leaf: leaf[0], state)
@@ -268,18 +275,23 @@ class _Run:
             state = state._replace(working_set=_free_first(dual, variables[None], self.size)[0])
         return working_set.choose(dual, state, neg_grad[0], self.tol[0])
 
-    def _values(self, matrix: Operator, rows: Any, exact: bool) -> Any:
+    def _values(self, matrix: Operator, rows: np.ndarray, exact: bool) -> Block:
         """A working set's matrices. One that holds the whole problem keeps them between rounds."""
         if isinstance(matrix, Stored) and matrix.which is not None and len(rows) == len(matrix):
             return matrix.values
         if self._block[0] != (key := (matrix, rows.tobytes(), exact)):
-            self._block = None, None
+            self._block = None, []
             self._block = key, matrix.block(rows, exact)
         return self._block[1]
 
 
 def _with_active_set_steps(
-    matrix: Operator, rows: np.ndarray, dual: Dual, found: Any, hard: np.ndarray, goal: np.ndarray
+    matrix: Operator,
+    rows: np.ndarray,
+    dual: Dual,
+    found: Descent,
+    hard: np.ndarray,
+    goal: np.ndarray,
 ) -> Descent:
     """A result, improved for the `hard` tasks that are unsolved and have few free variables."""
     if not hard.any():
@@ -292,17 +304,17 @@ def _with_active_set_steps(
     return found._replace(point=point, neg_grad=neg_grad)
 
 
-def _in_range(kernel_rms: Any) -> Bool[np.ndarray, " t"]:
+def _in_range(kernel_rms: np.ndarray) -> Bool[np.ndarray, " t"]:
     return (kernel_rms > 1 / _RANGE) & (kernel_rms < _RANGE)
 
 
-def _free_first(dual: Dual, variables: Any, size: int) -> Any:
+def _free_first(dual: Dual, variables: np.ndarray, size: int) -> Int[np.ndarray, "1 q"]:
     """A working set that holds as many free variables as it can, evenly in both its halves."""
     order = np.resize(np.argsort(~dual.free(variables)[0], kind="stable"), size)
     return order.reshape(-1, 2).T.reshape(1, -1)
 
 
-def _checked(matrix: Operator, dual: Dual, state: Any, tol: np.ndarray) -> Any:
+def _checked(matrix: Operator, dual: Dual, state: State, tol: np.ndarray) -> State:
     """`state` with float64 outputs on every row whose rounding error could decide the result."""
     if matrix.eps > Operator.eps and (state.output_error < tol / 2).all():
         reduced = dual.reduced(state.variables, dual.neg_grad(state.outputs))
@@ -322,7 +334,7 @@ def task_capacity(n_matrices: int) -> int:
 
 
 def run_method(
-    method: Method, values: Any, which: Any, problem: Subproblem, needed: Any
+    method: Method, values: Block, which: np.ndarray | None, problem: Subproblem, needed: np.ndarray
 ) -> Descent:
     """`method` on the duals that are `needed`. The others get an arbitrary result.
 

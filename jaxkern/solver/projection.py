@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.solver.arrays import while_loop
+from jaxkern.solver.arrays import AnyArray, while_loop
 from jaxkern.solver.dual import Dual
 
 # Bisection alone exhausts float64 in fewer steps.
@@ -79,7 +79,7 @@ def project(
     return at(bracket.multipliers), bracket
 
 
-def repair(dual: Dual, variables: Float[Array, "*t v"]) -> tuple[Array, Bool[Array, "*t"]]:
+def repair(dual: Dual, variables: Float[AnyArray, "*t v"]) -> tuple[AnyArray, Bool[AnyArray, "*t"]]:
     """A feasible point that differs from `variables` in few places, and whether there is one.
 
     A projection would spread a wrong sum over all variables, and make every row a support vector.
@@ -93,7 +93,7 @@ def repair(dual: Dual, variables: Float[Array, "*t v"]) -> tuple[Array, Bool[Arr
     if not dual.n_groups:
         return variables, valid
 
-    def shortfall(variables: Array) -> Array:
+    def shortfall(variables: AnyArray) -> AnyArray:
         missing = dual.totals - dual.sums(variables)
         return xp.where(xp.abs(missing) > 8 * eps * dual.sums(xp.abs(variables)), missing, 0)
 

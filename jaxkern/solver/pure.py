@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxtyping import Array, Float
 
+from jaxkern.kernels.base import Points
 from jaxkern.kernels.distance import without_raw
 from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.operators.mesh import MeshMatrix
@@ -27,7 +27,7 @@ _TINY = 128
 
 
 def solve(
-    matrix: KernelMatrix,
+    matrix: KernelMatrix | MeshMatrix,
     dual: Dual,
     start: Float[Array, " v"],
     tol: Array,
@@ -59,12 +59,19 @@ def _in_front(solution: Solution) -> Solution:
 
 
 @_in_front.def_vmap
-def _at_each_level(size: int, batched: list[Any], solution: Solution) -> tuple[Solution, Any]:
+def _at_each_level(
+    size: int, batched: list[Solution], solution: Solution
+) -> tuple[Solution, Solution]:
     return _in_front(solution), batched[0]
 
 
 def _iterate(
-    accelerate: bool, matrix: KernelMatrix, dual: Dual, start: Array, tol: Array, max_rounds: Array
+    accelerate: bool,
+    matrix: KernelMatrix | MeshMatrix,
+    dual: Dual,
+    start: Array,
+    tol: Array,
+    max_rounds: Array,
 ) -> Solution:
     def cycle(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, best, stalls = carry
@@ -110,7 +117,7 @@ def advance_on_mesh(
         joined = lax.all_gather(values.reshape(multiplicity, -1), matrix.axis, axis=1, tiled=True)
         return joined[:, : len(matrix)].ravel()
 
-    def on_device(whole: tuple, points: Any) -> State:
+    def on_device(whole: tuple, points: Points) -> State:
         kernel, dual, state, (tol, until) = whole
         # Padding gets a box without width.
         own = jax.tree.map(split, dataclasses.replace(dual, totals=None))

@@ -1,7 +1,5 @@
 """Rounds of decomposition: choose a working set, solve for it, and update every output."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -10,6 +8,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.distance import lenient
 from jaxkern.operators.matrix import KernelMatrix, pack
 from jaxkern.solver import shards, working_set
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.state import State, checked_violation, judged, unsolved
 from jaxkern.solver.working_set import Descent, Method, Subproblem
@@ -77,11 +76,11 @@ def recorded(
     dual: Dual,
     moved: State,
     part: Dual,
-    old: Float[Array, "*t q"],
-    mean_neg_grad: Float[Array, "*t q"],
+    old: Float[AnyArray, "*t q"],
+    mean_neg_grad: Float[AnyArray, "*t q"],
     found: Descent,
-    eps: Any,
-    tol: Any,
+    eps: float,
+    tol: AnyArray,
 ) -> State:
     """A state whose variables and outputs have `moved`, with the rest brought up to date.
 

@@ -5,43 +5,46 @@ device. With `axis=None` there is one device, and each is the plain operation, o
 arrays. None of them exchanges more than the entries that are asked for.
 """
 
-from typing import Any, TypeAlias
+from collections.abc import Sized
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int, PyTree
+
+from jaxkern.solver.arrays import AnyArray
 
 Axis: TypeAlias = str | None
 
 
-def largest(value: Any, axis: Axis) -> Any:
+def largest(value: PyTree, axis: Axis) -> PyTree:
     """The largest of the devices' values."""
     return value if axis is None else lax.pmax(value, axis)
 
 
-def total(value: Any, axis: Axis) -> Any:
+def total(value: PyTree, axis: Axis) -> PyTree:
     """The sum of the devices' values."""
     return value if axis is None else lax.psum(value, axis)
 
 
-def count(array: Any, axis: Axis) -> int:
+def count(array: Sized, axis: Axis) -> int:
     """The number of entries on all devices."""
     return len(array) * (1 if axis is None else lax.axis_size(axis))
 
 
-def local(positions: Int[Array, " k"], length: int, axis: Axis) -> Int[Array, " k"]:
+def local(positions: Int[AnyArray, " k"], length: int, axis: Axis) -> Int[AnyArray, " k"]:
     """Positions on this device. Those of other devices are out of range, so writes drop them."""
     if axis is None:
         return positions
     return jnp.where(positions // length == lax.axis_index(axis), positions % length, length)
 
 
-def take(tree: Any, positions: Int[Array, " k"], axis: Axis, dimension: int = 0) -> Any:
+def take(tree: PyTree, positions: Int[AnyArray, " k"], axis: Axis, dimension: int = 0) -> PyTree:
     """Some entries of each array, on every device. Split arrays have no batch `dimension`."""
 
-    def take_from(array: Array) -> Array:
+    def take_from(array: AnyArray) -> AnyArray:
         if axis is None:
             return array.take(positions, dimension, mode="clip")
         mine = array.at[local(positions, len(array), axis)].get(mode="fill", fill_value=0)
@@ -50,7 +53,7 @@ def take(tree: Any, positions: Int[Array, " k"], axis: Axis, dimension: int = 0)
     return jax.tree.map(take_from, tree)
 
 
-def put(array: Any, positions: Int[Array, " k"], values: Any) -> Any:
+def put(array: AnyArray, positions: Int[AnyArray, " k"], values: AnyArray) -> AnyArray:
     """A vector with `values` at some `local` positions."""
     if not isinstance(array, np.ndarray):
         return array.at[positions].set(values, mode="drop")
@@ -59,7 +62,7 @@ def put(array: Any, positions: Int[Array, " k"], values: Any) -> Any:
     return longer[:-1]
 
 
-def top(scores: Float[Array, " n"], k: int, axis: Axis) -> Int[Array, " k"]:
+def top(scores: Float[AnyArray, " n"], k: int, axis: Axis) -> Int[AnyArray, " k"]:
     """The positions of the `k` highest scores in order, from each device's own `k` highest."""
     if isinstance(scores, np.ndarray):
         found = np.argpartition(scores, -k)[-k:]

@@ -4,13 +4,16 @@ As for `Dual`, arrays are JAX's or NumPy's, and a leading axis makes a batch.
 """
 
 import enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
+from jaxkern.operators.matrix import KernelMatrix
+from jaxkern.operators.mesh import MeshMatrix
+from jaxkern.operators.stored import Operator
 from jaxkern.solver import shards
-from jaxkern.solver.arrays import namespace
+from jaxkern.solver.arrays import AnyArray, namespace
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.projection import repair
 
@@ -79,7 +82,7 @@ _EXPLANATIONS = {
 }
 
 
-def counts(status: Any, violation: Any, unit: Any = 1.0) -> Any:
+def counts(status: AnyArray, violation: AnyArray, unit: AnyArray = 1.0) -> AnyArray:
     """Whether a fit is exact enough to give a loss and a slope. It takes numbers or JAX arrays."""
     nearly = (status == Status.ROUNDING.value) & (violation <= _ROUNDING * unit)
     return (status == Status.CONVERGED.value) | nearly
@@ -93,8 +96,8 @@ class Subsolver(NamedTuple):
         accelerator: `NONE`, `SMO` or `ADMM`.
     """
 
-    curvature: Float[Array, "*t"]
-    accelerator: Int[Array, "*t"]
+    curvature: Float[AnyArray, "*t"]
+    accelerator: Int[AnyArray, "*t"]
 
 
 class Stagnation(NamedTuple):
@@ -111,10 +114,10 @@ class Stagnation(NamedTuple):
         tol: That tolerance, for a driver that asks for rounds towards a looser one.
     """
 
-    excess: Float[Array, "*t"]
-    violation: Float[Array, "*t"]
-    setbacks: Int[Array, "*t"]
-    tol: Float[Array, "*t"]
+    excess: Float[AnyArray, "*t"]
+    violation: Float[AnyArray, "*t"]
+    setbacks: Int[AnyArray, "*t"]
+    tol: Float[AnyArray, "*t"]
 
 
 class State(NamedTuple):
@@ -128,15 +131,15 @@ class State(NamedTuple):
             NaN if the last working set held a value that is not finite.
     """
 
-    variables: Float[Array, "*t v"]
-    outputs: Float[Array, "*t n"]
-    violation: Float[Array, "*t"]
-    working_set: Int[Array, "*t q"]
-    rounds: Int[Array, "*t"]
-    output_error: Float[Array, "*t"]
+    variables: Float[AnyArray, "*t v"]
+    outputs: Float[AnyArray, "*t n"]
+    violation: Float[AnyArray, "*t"]
+    working_set: Int[AnyArray, "*t q"]
+    rounds: Int[AnyArray, "*t"]
+    output_error: Float[AnyArray, "*t"]
     subsolver: Subsolver
-    kernel_rms: Float[Array, "*t"]
-    feasible: Bool[Array, "*t"]
+    kernel_rms: Float[AnyArray, "*t"]
+    feasible: Bool[AnyArray, "*t"]
     stagnation: Stagnation
 
 
@@ -147,16 +150,16 @@ class Solution(NamedTuple):
         violation: The larger of the computed violation and its rounding error.
     """
 
-    variables: Float[Array, "*t v"]
-    outputs: Float[Array, "*t n"]
-    offsets: Float[Array, "*t g"]
-    status: Int[Array, "*t"]
-    violation: Float[Array, "*t"]
-    gap: Float[Array, "*t"]
-    rounds: Int[Array, "*t"]
+    variables: Float[AnyArray, "*t v"]
+    outputs: Float[AnyArray, "*t n"]
+    offsets: Float[AnyArray, "*t g"]
+    status: Int[AnyArray, "*t"]
+    violation: Float[AnyArray, "*t"]
+    gap: Float[AnyArray, "*t"]
+    rounds: Int[AnyArray, "*t"]
 
 
-def blank(start: Any, n_rows: int, size: int) -> State:
+def blank(start: AnyArray, n_rows: int, size: int) -> State:
     """A state that is ready for its first `refresh`, for working sets of this size."""
     xp, batch = namespace(start), start.shape[:-1]
     zero, count = xp.zeros(batch, start.dtype), xp.zeros(batch, np.int32)
@@ -166,7 +169,9 @@ def blank(start: Any, n_rows: int, size: int) -> State:
     return State(start, outputs, zero, chosen, count, zero, subsolver, zero, count == 0, stagnation)
 
 
-def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
+def refresh(
+    matrix: KernelMatrix | MeshMatrix | Operator, dual: Dual, state: State, wanted: AnyArray = None
+) -> State:
     """`state` made feasible, with its outputs computed afresh on all rows or the `wanted` ones."""
     variables, feasible = repair(dual, state.variables)
     coef = per_row(variables, len(matrix))
@@ -182,7 +187,7 @@ def refresh(matrix: Any, dual: Dual, state: State, wanted: Any = None) -> State:
     )
 
 
-def checked_violation(dual: Dual, variables: Array, outputs: Array) -> Float[Array, "*t"]:
+def checked_violation(dual: Dual, variables: AnyArray, outputs: AnyArray) -> Float[AnyArray, "*t"]:
     """The violation, or NaN if a row in play is not finite. A maximum alone may skip a NaN."""
     neg_grad = dual.neg_grad(outputs)
     finite = dual.xp.isfinite(neg_grad + variables) | (dual.lower == dual.upper)
@@ -190,19 +195,19 @@ def checked_violation(dual: Dual, variables: Array, outputs: Array) -> Float[Arr
     return dual.xp.where(faults, np.nan, dual.violation(variables, neg_grad))
 
 
-def rounding(dual: Dual, state: State) -> Float[Array, "*t"]:
+def rounding(dual: Dual, state: State) -> Float[AnyArray, "*t"]:
     """The error of freshly computed outputs: each term is rounded, in a random direction."""
     eps, squares = float(np.finfo(state.outputs.dtype).eps), (state.variables**2).sum(axis=-1)
     return 2 * eps * state.kernel_rms * shards.total(squares, dual.axis) ** 0.5
 
 
-def _relative_error(dual: Dual, state: State) -> Float[Array, "*t"]:
+def _relative_error(dual: Dual, state: State) -> Float[AnyArray, "*t"]:
     """The outputs' rounding error as a share of the largest target, or zero without targets."""
     targets = shards.largest(dual.xp.abs(dual.linear).max(axis=-1), dual.axis)
     return rounding(dual, state) / dual.xp.where(targets > 0, targets, np.inf)
 
 
-def judged(dual: Dual, state: State, gain: Float[Array, "*t"], tol: Any) -> State:
+def judged(dual: Dual, state: State, gain: Float[AnyArray, "*t"], tol: AnyArray) -> State:
     """`state` with its stagnation updated for a round that lowered the objective by `gain`."""
     xp, before = dual.xp, state.stagnation
     widths = dual.upper - dual.lower
@@ -223,7 +228,7 @@ def judged(dual: Dual, state: State, gain: Float[Array, "*t"], tol: Any) -> Stat
     return state._replace(stagnation=stagnation)
 
 
-def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array, "*t"]:
+def unsolved(dual: Dual, state: State, tol: AnyArray, max_rounds: AnyArray) -> Bool[AnyArray, "*t"]:
     """Whether more rounds are needed, are allowed and can help.
 
     Without bounds the problem may have no solution, and its variables then grow for ever. It is
@@ -238,10 +243,10 @@ def unsolved(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Bool[Array,
     return (state.violation > tol) & (state.rounds < max_rounds) & ~hopeless
 
 
-def conclude(dual: Dual, state: State, tol: Any, max_rounds: Any) -> Solution:
+def conclude(dual: Dual, state: State, tol: AnyArray, max_rounds: AnyArray) -> Solution:
     """The solution at a state that has just been refreshed."""
     xp, met = dual.xp, state.violation <= tol
-    status: Any = Status.ROUNDING.value
+    status: AnyArray = Status.ROUNDING.value
     violation = xp.maximum(state.violation, rounding(dual, state))
     for condition, cause in [
         (~met & (state.rounds >= max_rounds), Status.MAX_ITER),

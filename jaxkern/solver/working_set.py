@@ -8,7 +8,7 @@ arrays or for a batch of NumPy's.
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +18,7 @@ from jaxtyping import Array, Float, Int
 from jaxkern.runtime.compiling import on_cpu
 from jaxkern.solver import shards
 from jaxkern.solver.admm import admm
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.projected_gradient import product, projected_gradient
 from jaxkern.solver.smo import smo
@@ -76,7 +77,9 @@ def fits_whole(n_variables: int) -> bool:
     return n_variables <= (1280 if on_cpu() else 2048)
 
 
-def choose(dual: Dual, state: State, neg_grad: Float[Array, " v"], tol: Any) -> Int[Array, " q"]:
+def choose(
+    dual: Dual, state: State, neg_grad: Float[AnyArray, " v"], tol: AnyArray
+) -> Int[AnyArray, " q"]:
     """The last working set's free variables, and violators in each direction.
 
     Where classes overlap, the worst violators lie close together, and a solution for them alone
@@ -104,7 +107,7 @@ def choose(dual: Dual, state: State, neg_grad: Float[Array, " v"], tol: Any) -> 
     cap = xp.maximum(_CAP, share) * state.violation.astype(np.float32)
     cap = xp.maximum(cap, xp.asarray(tol, np.float32)) * spread
 
-    def best(movable: Array, scores: Array, keep: Array, skip: Array) -> Array:
+    def best(movable: AnyArray, scores: AnyArray, keep: AnyArray, skip: AnyArray) -> AnyArray:
         scores = xp.where(movable, scores, -huge * spread)
         scores = shards.put(xp.minimum(scores, cap), scores.argmax(), huge / 4)
         scores = shards.put(shards.put(scores, keep, priority), skip, -np.inf)
@@ -124,10 +127,10 @@ class Subproblem(NamedTuple):
     """
 
     dual: Dual
-    point: Float[Array, "*t q"]
-    neg_grad: Float[Array, "*t q"]
-    tol: Float[Array, "*t"]
-    limit: Any
+    point: Float[AnyArray, "*t q"]
+    neg_grad: Float[AnyArray, "*t q"]
+    tol: Float[AnyArray, "*t"]
+    limit: AnyArray
 
 
 class Descent(NamedTuple):
@@ -138,11 +141,11 @@ class Descent(NamedTuple):
         kernel_rms: As in `State`.
     """
 
-    point: Float[Array, "*t q"]
-    neg_grad: Float[Array, "*t q"]
-    scale: Float[Array, "*t q"]
-    kernel_rms: Float[Array, "*t"]
-    steps: Int[Array, "*t"]
+    point: Float[AnyArray, "*t q"]
+    neg_grad: Float[AnyArray, "*t q"]
+    scale: Float[AnyArray, "*t q"]
+    kernel_rms: Float[AnyArray, "*t"]
+    steps: Int[AnyArray, "*t"]
 
 
 Method: TypeAlias = Callable[[Float[Array, "q q"], Subproblem], Descent]
@@ -154,14 +157,14 @@ def has_smo(dual: Dual) -> bool:
 
 
 def solve(
-    run: Callable[[Method, Any, Subproblem, Descent], Descent],
+    run: Callable[[Method, AnyArray, Subproblem, Descent], Descent],
     dual: Dual,
-    start: Float[Array, "*t q"],
-    neg_grad: Float[Array, "*t q"],
-    tol: Float[Array, "*t"],
+    start: Float[AnyArray, "*t q"],
+    neg_grad: Float[AnyArray, "*t q"],
+    tol: Float[AnyArray, "*t"],
     subsolver: Subsolver | None,
     whole: bool,
-) -> tuple[Descent, Any]:
+) -> tuple[Descent, Subsolver | None]:
     """Better variables with the sums of `start`, and how to solve the next working set.
 
     Args:
@@ -175,7 +178,7 @@ def solve(
     neg_grad, no_steps = dual.reduced(start, neg_grad), xp.zeros(violation.shape, np.int32)
     found, crawled = Descent(start, neg_grad, start, violation * np.nan, no_steps), no_steps > 0
 
-    def advanced(method: Method, needed: Any, limit: Any, dual: Dual = dual) -> Descent:
+    def advanced(method: Method, needed: AnyArray, limit: AnyArray, dual: Dual = dual) -> Descent:
         problem = Subproblem(dual, found.point, found.neg_grad, goal, limit)
         return run(method, needed, problem, found)
 

@@ -7,7 +7,6 @@ and the Hessian are corrected only for rows that change. A last pass checks the 
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -101,11 +100,13 @@ class LandmarkMatrix:
 class RunningSum:
     """A weighted sum over rows, which follows its weights at the cost of those that change."""
 
-    def __init__(self, compute: Callable[[np.ndarray, np.ndarray], Any], n_rows: int) -> None:
+    def __init__(
+        self, compute: Callable[[np.ndarray, np.ndarray], np.ndarray], n_rows: int
+    ) -> None:
         self._compute, self.weights, self._count = compute, np.zeros(n_rows), 0
         self._total = compute(np.zeros(0, int), np.zeros(0))
 
-    def at(self, rows: Int[np.ndarray, " k"], weights: Float[np.ndarray, " k"]) -> Any:
+    def at(self, rows: Int[np.ndarray, " k"], weights: Float[np.ndarray, " k"]) -> np.ndarray:
         """The sum, with these rows' weights replaced."""
         old = self.weights[rows]
         changed = np.flatnonzero(old != weights)
@@ -177,7 +178,9 @@ class Newton:
     def total(self, weights: np.ndarray) -> np.ndarray:
         return self._duals.at(self.rows, weights)
 
-    def solve(self, pieces: Pieces, width: Any, gradient: np.ndarray) -> tuple[Any, Any]:
+    def solve(
+        self, pieces: Pieces, width: float, gradient: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         summed, held = self._summed_curvature(
             pieces, self._ends and self.now.width == self.goal.last
         )
@@ -196,7 +199,9 @@ class Newton:
         spare = np.count_nonzero(loss.size) / (_SUBSAMPLE * self.rank)
         return [_THINNING**-level for level in range(int(math.log(spare, _THINNING)), 0, -1)]
 
-    def _activate(self, loss: RowLoss, rows: np.ndarray, values: Any, kept: Any = None) -> None:
+    def _activate(
+        self, loss: RowLoss, rows: np.ndarray, values: np.ndarray, kept: np.ndarray | None = None
+    ) -> None:
         """Work on `rows`. They include all that have had a weight so far."""
         self.rows, self.loss = rows, loss.take(rows)
         self.now = self.now._replace(values=values, settled=np.False_, stalls=0)
@@ -254,7 +259,7 @@ class Newton:
         if self.options.progress:
             self.options.progress(int(self.now.steps), float(violation(self.loss, self.now)))
 
-    def _summed_curvature(self, pieces: Pieces, exact: bool = False) -> tuple[Any, bool]:
+    def _summed_curvature(self, pieces: Pieces, exact: bool = False) -> tuple[np.ndarray, bool]:
         """The zone's curvature at a width of one, and whether any row is in it."""
         weights, excess = pieces.zone * self.loss.size, pieces.zone.sum() / self._sample
         if excess > 2 and not exact:

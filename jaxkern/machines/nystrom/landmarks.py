@@ -1,7 +1,5 @@
 """The choice of landmarks, and what a fit on them asks of its arguments."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxkern.kernels.base import Kernel, Validity
@@ -9,12 +7,15 @@ from jaxkern.kernels.parameters import whole_number
 from jaxkern.kernels.validity import require_psd, validity
 from jaxkern.machines.arguments import concrete
 from jaxkern.machines.targets import subsample
+from jaxkern.solver.arrays import AnyArray
 
 # A fit holds a few square matrices of this side, of 2 GB each.
 MAX_LANDMARKS = 16384
 
 
-def choose_landmarks(y: Any, weights: Any, n_landmarks: Any, classifies: bool) -> Any:
+def choose_landmarks(
+    y: AnyArray, weights: AnyArray, n_landmarks: object, classifies: bool
+) -> AnyArray:
     """The row numbers of a stratified sample of the rows with weight, in NumPy or in JAX."""
     count = checked_count(n_landmarks)
     if isinstance(weights, np.ndarray):
@@ -23,13 +24,13 @@ def choose_landmarks(y: Any, weights: Any, n_landmarks: Any, classifies: bool) -
     return subsample(y, count, classifies, weights > 0)
 
 
-def checked_count(n_landmarks: Any) -> int:
+def checked_count(n_landmarks: object) -> int:
     if isinstance(n_landmarks, bool):
         raise ValueError(f"n_landmarks must be a count, such as 500, or None, not {n_landmarks}.")
     return whole_number("n_landmarks", n_landmarks, least=1, most=MAX_LANDMARKS)
 
 
-def check_finite_C(C: Any) -> Any:
+def check_finite_C(C: AnyArray) -> AnyArray:
     """`C`, if it is finite."""
     if concrete(C) is not None and np.isinf(C):
         raise ValueError("C=inf asks for a hard margin, which n_landmarks lacks. Use a finite C.")

@@ -8,11 +8,12 @@ exact machine's optimality conditions to within `width`, which is what `tol` mea
 Everything here takes NumPy or JAX arrays.
 """
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
-from jaxkern.solver.arrays import namespace, while_loop
+from jaxkern.solver.arrays import AnyArray, namespace, while_loop
 
 _MAX_TRIALS = 60
 # Bounds a step along which the objective falls for ever, as it may with some rows left out.
@@ -26,68 +27,68 @@ class Pieces(NamedTuple):
         side: In the zone, the sign of the residual. Elsewhere, the dual variable over `size`.
     """
 
-    zone: Bool[Array, " n"]
-    side: Float[Array, " n"]
+    zone: Bool[AnyArray, " n"]
+    side: Float[AnyArray, " n"]
 
 
 class RowLoss(NamedTuple):
     """A loss whose dual variable is `size` times a share from `lower` to `upper`."""
 
-    target: Any
-    size: Any
-    lower: Any
-    upper: Any
-    epsilon: Any
-    penalty: Any
+    target: AnyArray
+    size: AnyArray
+    lower: AnyArray
+    upper: AnyArray
+    epsilon: AnyArray
+    penalty: AnyArray
 
     @property
-    def xp(self) -> Any:
+    def xp(self) -> ModuleType:
         return namespace(self.target)
 
     @property
-    def kinked(self) -> Any:
+    def kinked(self) -> AnyArray:
         """Whether it is a hinge or a tube, and not a square."""
         return self.xp.isfinite(self.upper[0])
 
-    def take(self, rows: Any) -> "RowLoss":
+    def take(self, rows: AnyArray) -> "RowLoss":
         target, size, lower, upper = (part[rows] for part in self[:4])
         return RowLoss(target, size, lower, upper, self.epsilon, self.penalty)
 
-    def excess(self, values: Any) -> Any:
+    def excess(self, values: AnyArray) -> AnyArray:
         """The part of each residual that lies outside the tube."""
         residual = self.target - values
         return residual - self.xp.clip(residual, -self.epsilon, self.epsilon)
 
-    def share(self, values: Any, width: Any) -> Any:
+    def share(self, values: AnyArray, width: AnyArray) -> AnyArray:
         return self.xp.clip(self.excess(values) / width, self.lower, self.upper)
 
-    def pieces(self, values: Any, width: Any) -> Pieces:
+    def pieces(self, values: AnyArray, width: AnyArray) -> Pieces:
         xp, residual, share = self.xp, self.target - values, self.share(values, width)
         zone = (self.lower < share) & (share < self.upper) & (abs(residual) >= self.epsilon)
         return Pieces(zone & (self.size > 0), xp.where(zone, xp.sign(residual), share))
 
-    def duals(self, values: Any, width: Any, pieces: Pieces) -> Any:
+    def duals(self, values: AnyArray, width: AnyArray, pieces: Pieces) -> AnyArray:
         """The dual variables, with each row held to its piece."""
         excess = self.target - values - self.epsilon * pieces.side
         return self.size * self.xp.where(pieces.zone, excess / width, pieces.side)
 
-    def moved(self, old: Pieces, new: Pieces) -> Any:
+    def moved(self, old: Pieces, new: Pieces) -> AnyArray:
         """Which rows are on another piece. Without a tube, the zone's two sides are one piece."""
         turned = (old.side != new.side) & (~old.zone | (self.epsilon > 0))
         return ((old.zone != new.zone) | turned) & (self.size > 0)
 
-    def room(self, values: Any, width: Any, side: Any) -> tuple[Any, Any]:
+    def room(self, values: AnyArray, width: AnyArray, side: AnyArray) -> tuple[AnyArray, AnyArray]:
         """How far the value of a row outside the zone can fall, and rise, before it enters."""
         xp, residual, inf = self.xp, self.target - values, float("inf")
 
-        def toward(sign: int, limit: Any) -> Any:
+        def toward(sign: int, limit: AnyArray) -> AnyArray:
             edge = xp.where(side == 0, self.epsilon, -self.epsilon - width)
             ahead = (side != sign) & ((side != 0) | (limit != 0)) & (self.size > 0)
             return xp.where(ahead, edge - sign * residual, inf)
 
         return toward(1, self.upper), toward(-1, self.lower)
 
-    def centring(self, values: Any, width: Any) -> Any:
+    def centring(self, values: AnyArray, width: AnyArray) -> AnyArray:
         """With no row in the zone, an interval of intercepts is optimal: the way to its middle."""
         xp, share = self.xp, self.share(values, width)
         side = xp.round(share)
@@ -97,20 +98,22 @@ class RowLoss(NamedTuple):
         loose &= xp.isfinite(fall + rise)
         return (xp.where(loose, rise, 0) - xp.where(loose, fall, 0)) / 2
 
-    def gap(self, values: Any, width: Any) -> Any:
+    def gap(self, values: AnyArray, width: AnyArray) -> AnyArray:
         """What smoothing leaves of the duality gap of the problem with kinks."""
         xp, excess = self.xp, self.excess(values)
         steepest = xp.clip(xp.sign(excess), self.lower, self.upper)
         return xp.sum(self.size * (steepest - self.share(values, width)) * excess)
 
-    def magnitude(self, values: Any, duals: Any, limit: Any) -> Any:
+    def magnitude(self, values: AnyArray, duals: AnyArray, limit: AnyArray) -> AnyArray:
         """The size of the summed loss, against which a step's gain is judged.
 
         A row further out than `limit` adds a constant, and must not make every gain look small.
         """
         return abs(self.xp.sum(duals * self.xp.clip(self.excess(values), -limit, limit)))
 
-    def step_length(self, values: Any, change: Any, width: Any, slope: Any, bend: Any) -> Any:
+    def step_length(
+        self, values: AnyArray, change: AnyArray, width: AnyArray, slope: AnyArray, bend: AnyArray
+    ) -> AnyArray:
         """The multiple of a step that minimises the objective, by a safeguarded Newton search.
 
         Args:
@@ -121,7 +124,7 @@ class RowLoss(NamedTuple):
         xp, start, weighted = self.xp, self.share(values, width), self.size * change
         bends = weighted * change / width
 
-        def trial(length: Any, low: Any, high: Any, count: Any) -> tuple:
+        def trial(length: AnyArray, low: AnyArray, high: AnyArray, count: AnyArray) -> tuple:
             share = self.share(values + length * change, width)
             first = slope + length * bend - xp.sum(weighted * (share - start))
             curved = (self.lower < share) & (share < self.upper) & (share != 0)
@@ -132,7 +135,7 @@ class RowLoss(NamedTuple):
             guess = xp.where((low < guess) & (guess < high), guess, otherwise)
             return length, first, guess, low, high, count + 1
 
-        def unfinished(carry: tuple) -> Any:
+        def unfinished(carry: tuple) -> AnyArray:
             return (abs(carry[1]) > 1e-3 * abs(slope)) & (carry[-1] < _MAX_TRIALS) & (slope < 0)
 
         one = xp.ones((), values.dtype)
@@ -140,17 +143,17 @@ class RowLoss(NamedTuple):
         return while_loop(xp, unfinished, lambda carry: trial(*carry[2:]), carry)[0]
 
 
-def hinge(C: Any, y: Any, weights: Any) -> RowLoss:
+def hinge(C: AnyArray, y: AnyArray, weights: AnyArray) -> RowLoss:
     xp = namespace(y)
     return RowLoss(y, C * weights, xp.minimum(y, 0), xp.maximum(y, 0), 0.0, 1.0)
 
 
-def tube(C: Any, epsilon: Any, y: Any, weights: Any) -> RowLoss:
+def tube(C: AnyArray, epsilon: AnyArray, y: AnyArray, weights: AnyArray) -> RowLoss:
     ones = namespace(y).ones_like(y)
     return RowLoss(y, C * weights, -ones, ones, epsilon, 1.0)
 
 
-def squares(alpha: Any, y: Any, weights: Any) -> RowLoss:
+def squares(alpha: AnyArray, y: AnyArray, weights: AnyArray) -> RowLoss:
     """At a width of one, this is half the objective of ridge regression."""
     endless = namespace(y).full_like(y, float("inf"))
     return RowLoss(y, weights, -endless, endless, 0.0, alpha)

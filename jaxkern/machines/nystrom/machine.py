@@ -3,7 +3,8 @@
 import abc
 import dataclasses
 import itertools
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -22,7 +23,9 @@ from jaxkern.machines.nystrom.newton import Goal, hessian_factor
 from jaxkern.machines.problems import Problem, Rows, TrainingSet
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import spread
+from jaxkern.operators.tiles import RowSource
 from jaxkern.runtime.compiling import host_jit
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 
@@ -30,8 +33,8 @@ from jaxkern.solver.state import Status
 class Primal(NamedTuple):
     """A solution, and the width of the zone at which it is one."""
 
-    point: Any
-    width: Any
+    point: Float[np.ndarray, " m+1"]
+    width: np.float64
 
 
 class LowRank(PrimalMachine):
@@ -44,15 +47,15 @@ class LowRank(PrimalMachine):
     tuning_tol: ClassVar[float] = 0.2
 
     @abc.abstractmethod
-    def loss(self, y: Any, weights: Any) -> RowLoss:
+    def loss(self, y: AnyArray, weights: AnyArray) -> RowLoss:
         """The objective for these targets. It gets NumPy or JAX arrays."""
 
     @abc.abstractmethod
     def goal(self, y: np.ndarray, weights: np.ndarray, tol: float) -> Goal:
         """What `tol` means for these targets."""
 
-    def data(self, problem: Problem, X: Any) -> TrainingSet:
-        rows: Any = Rows(X, problem.rows)
+    def data(self, problem: Problem, X: RowSource) -> TrainingSet:
+        rows = Rows(X, problem.rows)
         return TrainingSet(rows, problem.y, problem.weights)
 
     def train_one(
@@ -83,6 +86,7 @@ class LowRank(PrimalMachine):
         return status.explanation
 
     def matrix(self, kernel: Kernel, data: TrainingSet) -> LandmarkMatrix:
+        assert self.landmarks is not None
         X = data.X if isinstance(data.X, Rows) else Rows(np.asarray(data.X))
         return LandmarkMatrix(kernel, X, Rows(X.table)[self.landmarks])
 
@@ -131,11 +135,11 @@ class LowRank(PrimalMachine):
 class LowRankMargin(LowRank):
     """`SoftMargin` on landmarks."""
 
-    C: Any
+    C: AnyArray
     hyperparameters: ClassVar = SoftMargin.hyperparameters
     classifies: ClassVar[bool] = True
 
-    def loss(self, y: Any, weights: Any) -> RowLoss:
+    def loss(self, y: AnyArray, weights: AnyArray) -> RowLoss:
         return hinge(self.C, y, weights)
 
     def goal(self, y: np.ndarray, weights: np.ndarray, tol: float) -> Goal:
@@ -148,13 +152,13 @@ class LowRankMargin(LowRank):
 class LowRankTube(LowRank):
     """`EpsilonTube` on landmarks."""
 
-    C: Any
-    epsilon: Any
+    C: AnyArray
+    epsilon: AnyArray
     hyperparameters: ClassVar = EpsilonTube.hyperparameters
     # A zone far wider than the residuals would tune C for another loss than the final fit's.
     tuning_tol: ClassVar[float] = 0.05
 
-    def loss(self, y: Any, weights: Any) -> RowLoss:
+    def loss(self, y: AnyArray, weights: AnyArray) -> RowLoss:
         return tube(self.C, self.epsilon, y, weights)
 
     def goal(self, y: np.ndarray, weights: np.ndarray, tol: float) -> Goal:
@@ -167,11 +171,11 @@ class LowRankTube(LowRank):
 class LowRankRidge(LowRank):
     """`Ridge` on landmarks."""
 
-    alpha: Any
+    alpha: AnyArray
     intercept: bool = eqx.field(static=True, default=False, kw_only=True)
     hyperparameters: ClassVar = Ridge.hyperparameters
 
-    def loss(self, y: Any, weights: Any) -> RowLoss:
+    def loss(self, y: AnyArray, weights: AnyArray) -> RowLoss:
         return squares(self.alpha, y, weights)
 
     def goal(self, y: np.ndarray, weights: np.ndarray, tol: float) -> Goal:
@@ -181,7 +185,12 @@ class LowRankRidge(LowRank):
         return Ridge(self.alpha).starts(y, weights, variance)
 
     def train_each(
-        self, kernel: Kernel, X: Any, problems: list[Problem], alphas: list[Any], options: Options
+        self,
+        kernel: Kernel,
+        X: RowSource,
+        problems: list[Problem],
+        alphas: list[AnyArray],
+        options: Options,
     ) -> list[Fit]:
         """Fit targets on the same rows, with one Hessian. There is one alpha, or one for each."""
         sets = [self.data(problem, X) for problem in problems]
@@ -195,7 +204,7 @@ class LowRankRidge(LowRank):
 
 def on_landmarks(machine: Machine, landmarks: np.ndarray) -> LowRank:
     """The low-rank form of an exact machine."""
-    kinds: dict[type, Any] = {
+    kinds: dict[type, Callable[..., LowRank]] = {
         SoftMargin: LowRankMargin,
         EpsilonTube: LowRankTube,
         Ridge: LowRankRidge,

@@ -5,7 +5,7 @@ features are `K·L⁻ᵀ` and then a one for the intercept. A *point* holds the 
 penalty is a plain sum of squares and the Hessian is far better conditioned than in coefficients.
 """
 
-from typing import Any, NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 from jax import lax
@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss
 from jaxkern.machines.targets import winsorize
-from jaxkern.solver.arrays import cond, namespace
+from jaxkern.solver.arrays import AnyArray, cond, namespace
 from jaxkern.solver.state import Status
 
 # The factor by which each stage narrows the zone.
@@ -35,31 +35,33 @@ RUNNING = -1
 class Goal(NamedTuple):
     """The first and the last width of the zone, and the step in the values that counts as none."""
 
-    first: Any
-    last: Any
-    small: Any
+    first: AnyArray
+    last: AnyArray
+    small: AnyArray
 
     @classmethod
-    def kinked(cls, y: Any, weights: Any, tol: Any) -> "Goal":
+    def kinked(cls, y: AnyArray, weights: AnyArray, tol: AnyArray) -> "Goal":
         """For a hinge or a tube. The first zone holds most of the rows."""
         scale = (weights * abs(winsorize(y, weights))).sum() / weights.sum()
         return cls(namespace(y).maximum(2 * scale, tol), tol, tol / 100)
 
     @classmethod
-    def quadratic(cls, y: Any) -> "Goal":
+    def quadratic(cls, y: AnyArray) -> "Goal":
         return cls(1.0, 1.0, namespace(y).finfo(y.dtype).eps ** 0.4 * abs(y).max())
 
 
 class Features(Protocol):
     """What a step asks of the features of the rows that it works on."""
 
-    def times(self, point: Any) -> Any:
+    def times(self, point: AnyArray) -> AnyArray:
         """Each row's value."""
 
-    def total(self, weights: Any) -> Any:
+    def total(self, weights: AnyArray) -> AnyArray:
         """The weighted sum of the rows' features."""
 
-    def solve(self, pieces: Pieces, width: Any, gradient: Any) -> tuple[Any, Any]:
+    def solve(
+        self, pieces: Pieces, width: AnyArray, gradient: AnyArray
+    ) -> tuple[AnyArray, AnyArray]:
         """The Hessian's inverse times a gradient, and whether it had to be damped."""
 
 
@@ -72,17 +74,17 @@ class Iterate(NamedTuple):
         settled: Whether it is time to narrow the zone.
     """
 
-    point: Any
-    values: Any
-    width: Any
-    change: Any
-    settled: Any
-    steps: Any
-    stalls: Any
-    status: Any
+    point: AnyArray
+    values: AnyArray
+    width: AnyArray
+    change: AnyArray
+    settled: AnyArray
+    steps: AnyArray
+    stalls: AnyArray
+    status: AnyArray
 
     @classmethod
-    def at(cls, point: Any, values: Any, width: Any) -> Self:
+    def at(cls, point: AnyArray, values: AnyArray, width: AnyArray) -> Self:
         xp = namespace(point)
         width, zero = xp.asarray(width, point.dtype), xp.int32(0)
         return cls(point, values, width, xp.inf * width, zero > 0, zero, zero, zero + RUNNING)
@@ -91,12 +93,12 @@ class Iterate(NamedTuple):
 class Outcome(NamedTuple):
     """Where a solve ended. `violation` bounds how far a row is from the optimality conditions."""
 
-    point: Any
-    values: Any
-    status: Any
-    violation: Any
-    gap: Any
-    steps: Any
+    point: AnyArray
+    values: AnyArray
+    status: AnyArray
+    violation: AnyArray
+    gap: AnyArray
+    steps: AnyArray
 
 
 def step(
@@ -147,13 +149,18 @@ def step(
     return Iterate(point, values, width, largest, settled, steps, stalls, status)
 
 
-def violation(loss: RowLoss, now: Iterate) -> Any:
+def violation(loss: RowLoss, now: Iterate) -> AnyArray:
     """A bound on the violation of an iterate that is no solution yet."""
     return now.change + loss.xp.where(loss.kinked, now.width, 0)
 
 
 def conclude(
-    loss: RowLoss, goal: Goal, intercept: bool, end: Iterate, values: Any, output_error: Any
+    loss: RowLoss,
+    goal: Goal,
+    intercept: bool,
+    end: Iterate,
+    values: AnyArray,
+    output_error: AnyArray,
 ) -> Outcome:
     """The outcome of the last iterate.
 
@@ -199,7 +206,7 @@ def curvature(
 
 
 def hessian_factor(
-    summed: Float[Array, "m+1 m+1"], penalty: Any, free: Any, spare: Any
+    summed: Float[Array, "m+1 m+1"], penalty: AnyArray, free: AnyArray, spare: AnyArray
 ) -> tuple[Float[Array, "m+1 m+1"], Bool[Array, ""]]:
     """The Hessian's Cholesky factor, and whether it had to be damped.
 
@@ -216,7 +223,9 @@ def hessian_factor(
     return factor, shift > 0
 
 
-def _is_stationary(gradient: Any, point: Any, penalty: Any, total_dual: Any) -> Any:
+def _is_stationary(
+    gradient: AnyArray, point: AnyArray, penalty: AnyArray, total_dual: AnyArray
+) -> AnyArray:
     """Whether the gradient alone proves the point right, by the penalty's strong convexity."""
     xp = namespace(gradient)
     eps = xp.finfo(gradient.dtype).eps
@@ -230,7 +239,7 @@ def _factor(matrix: Array, shift: Array) -> Array:
     return lax.linalg.cholesky(matrix + added, symmetrize_input=False)
 
 
-def _least_shift(matrix: Array, start: Any, most: float) -> tuple[Array, Array]:
+def _least_shift(matrix: Array, start: AnyArray, most: float) -> tuple[Array, Array]:
     """The factor under the first of some growing shifts that gives one, and that shift."""
 
     def failed(carry: tuple) -> Array:

@@ -1,14 +1,14 @@
 """The low-rank fit as a pure function: one `while_loop`, and an implicit derivative."""
 
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
@@ -71,8 +71,8 @@ def _dot(left: Array, right: Array) -> Array:
 
 
 def _factor(
-    tiles: LandmarkTiles, whiten: Array, loss: RowLoss, zone: Array, width: Any, free: Any
-) -> Any:
+    tiles: LandmarkTiles, whiten: Array, loss: RowLoss, zone: Array, width: ArrayLike, free: Array
+) -> tuple[Array, Array]:
     summed = tiles.curvature(whiten, zone, loss.size / width)
     return newton.hessian_factor(summed, loss.penalty, free, loss.size.mean() / width)
 
@@ -116,7 +116,7 @@ def solve(
 
 
 def differentiable(
-    tiles: LandmarkTiles, loss: RowLoss, intercept: bool, point: Array, width: Any
+    tiles: LandmarkTiles, loss: RowLoss, intercept: bool, point: Array, width: ArrayLike
 ) -> tuple[Float[Array, " m"], Float[Array, ""]]:
     """A solution's coefficients and intercept, with derivatives of every order.
 
@@ -158,13 +158,13 @@ def differentiable(
 
 def fit_low_rank(
     kernel: Kernel,
-    given: Any,
+    given: ArrayLike,
     data: TrainingSet,
     loss: RowLoss,
-    n_landmarks: Any,
-    tol: Any = None,
-    max_iter: Any = 100,
-    init: Any = None,
+    n_landmarks: int,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike = 100,
+    init: Model | ArrayLike | None = None,
     intercept: bool = False,
     classifies: bool = False,
 ) -> Model:
