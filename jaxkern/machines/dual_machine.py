@@ -31,7 +31,7 @@ from jaxkern.solver.working_set import fits_whole
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Duals with fewer kernel values than this in all are solved before threads would have paid.
+# Threads pay only if the duals have more kernel values than this in all.
 _THREADED = 2**21
 # The most rows of a problem that is polished. Beyond them polishing would add half to a search's
 # time, and the held-out loss is smooth enough without it.
@@ -79,17 +79,17 @@ class DualMachine(Machine):
     `dual` and `scale_and_intercept` get JAX arrays or NumPy's, and a leading axis makes a batch.
 
     Attributes:
-        multiplicity: The variables of each row.
+        multiplicity: How many dual variables each row has.
     """
 
     multiplicity: ClassVar[int] = 1
 
     @abc.abstractmethod
     def dual(self, y: Float[AnyArray, "*t n"], weights: Float[AnyArray, "*t n"]) -> Dual:
-        """The problem for these targets. A row without weight gets a box without width."""
+        """The problem for these targets. A row without weight gets bounds of zero."""
 
     def scale_and_intercept(self, offsets: Float[AnyArray, "*t g"]) -> tuple[AnyArray, AnyArray]:
-        """The factor on the coefficients, and the intercept."""
+        """From the dual's offsets, the factor on the model's coefficients, and its intercept."""
         intercept = offsets.sum(axis=-1)
         return namespace(offsets).ones_like(intercept), intercept
 
@@ -248,7 +248,7 @@ def _operator(matrix: Tiled, stack: Stack, budget: float = 0) -> Operator:
 
 
 def _with_room(primals: PyTree, cotangents: PyTree, room: int) -> tuple[PyTree, PyTree]:
-    """A batch and its cotangents, filled up with tasks that add nothing."""
+    """A batch and its cotangents, padded to `room` tasks by copies whose cotangents are zero."""
     primals = jax.tree.map(lambda leaf: pad(leaf, room, leaf[0]), primals)
     return primals, jax.tree.map(lambda leaf: pad(leaf, room), cotangents)
 
@@ -290,7 +290,7 @@ def zero_totals(y: Float[AnyArray, "*t n"], count: int) -> Float[AnyArray, "*t g
 
 
 class Summary(NamedTuple):
-    """The facts of one solution. With the slacks at their prices, they give both objectives.
+    """The terms of one solution's primal objective, and its duality gap.
 
     Attributes:
         slacks: How far each row is inside the margin, or outside the tube.
@@ -316,16 +316,16 @@ class Summary(NamedTuple):
         factor = np.divide(*sizes, out=np.ones_like(sizes[0]), where=sizes[1] > 0)
         reduced = dual.neg_grad(solution.outputs) - dual.spread(solution.offsets)
         limit = np.where(reduced > 0, dual.upper, dual.lower)
-        # A free variable's excess is within the tolerance of zero. Its share goes to the gap.
+        # A free variable's slack is within the tolerance of zero, and is reported as zero.
         bound = (variables != 0) & ~dual.free(variables)
         slacks = np.where(bound & (variables == limit), np.abs(reduced), 0)
         largest = np.abs(variables).max(axis=-1, keepdims=True)
-        priced = np.where(np.isfinite(limit), np.abs(limit), largest)
+        limits = np.where(np.isfinite(limit), np.abs(limit), largest)
         return cls(
             factor[..., None] * per_row(slacks, n_rows),
             per_row(bound, n_rows),
             factor**2 * np.vecdot(raw, solution.outputs),
-            factor**2 * np.vecdot(priced, np.abs(reduced)),
+            factor**2 * np.vecdot(limits, np.abs(reduced)),
             factor**2 * solution.gap,
             factor * solution.violation,
         )

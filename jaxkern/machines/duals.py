@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE
@@ -22,10 +22,10 @@ from jaxkern.solver.dual import Dual
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Solution, Status
 
-# Each refinement divides the tolerance by at most 100.
+# How often `NuMargin` solves again with a tighter tolerance, each time by at most a factor of 100.
 _REFINEMENTS = 4
-# Shares of the total weight at which rows are sampled. Steps of the golden ratio cover sorted rows
-# evenly, and fall in with no period.
+# Shares of the total weight at which `OneClass` samples rows. Multiples of the golden ratio cover
+# sorted rows evenly, and do not alias with any period in their order.
 _QUANTILES = (np.arange(1, 33) * (5**0.5 - 1) / 2 % 1).tolist()
 
 
@@ -62,8 +62,8 @@ class SoftMargin(DualMachine):
         like a share of the rows but is often above one, so descend its logarithm.
 
         Args:
-            coef, values: Those of this machine's fit to the batch.
-            centre: The `coef` of the batch's ball, from `radius.enclosing_balls`.
+            coef, values: Those of this machine's fit to `data`.
+            centre: The `coef` of the ball around the rows, from `radius.enclosing_balls`.
         """
         around = centre if self.intercept else None
         return radius_margin_bound(kernel, data, self.C, coef, values, around)
@@ -100,7 +100,7 @@ class NuMargin(DualMachine):
         with `Status.ROUNDING`. The violation that comes back is divided by the margin.
         """
         aim, going, rounds, stage = tol, np.ones(len(tol), bool), 0, options
-        last: Any = None
+        last: PyTree = None
         for _ in range(_REFINEMENTS + 1):
             found = super().solve(matrix, dual, start, np.where(going, aim, np.inf), stage)
             margin, rounds = _margin(found.offsets), rounds + found.rounds
@@ -157,7 +157,7 @@ class Tube(DualMachine):
     multiplicity: ClassVar[int] = 2
 
     def tolerance_scale(self, matrix: Tiled, problem: Problem) -> Float[np.ndarray, " t"]:
-        # The tuner then takes the same steps in any units.
+        # With a tolerance relative to the targets' spread, a search is the same in any units.
         return np.array(list(map(spread, problem.y, problem.weights)))
 
 
@@ -217,7 +217,7 @@ def _both(first: AnyArray, second: AnyArray) -> AnyArray:
 
 
 class OneClass(DualMachine):
-    """Parts all but a share `nu` of the weight from the origin of the feature space.
+    """Separates all but a share `nu` of the weight from the origin of the feature space.
 
     It is the machine of Schölkopf, Platt, Shawe-Taylor, Smola and Williamson (2001).
     """

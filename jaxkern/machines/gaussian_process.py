@@ -24,7 +24,7 @@ from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import host_settings, serial_blas
 from jaxkern.solver.arrays import AnyArray
 
-# One copy of the matrix takes 34 GB in float64.
+# The most rows of a stored matrix. One copy then takes 34 GB in float64.
 MAX_ROWS = 2**16
 # OpenBLAS's threaded symmetric update overruns its buffer on a large matrix, and the process dies.
 # With AVX2 that starts between 22,000 and 24,000 rows. Above this size, blocks are factored.
@@ -75,10 +75,10 @@ def _cholesky(B: Float[np.ndarray, "n n"]) -> tuple[Float[np.ndarray, "n n"], in
 
 
 class CholeskyFactor:
-    """The inverse of `A + W⁻¹`, for a prior covariance `A` and the rows' precisions `W`.
+    """Solves with `A + W⁻¹`, for a prior covariance `A` and the likelihood's precisions `W`.
 
-    With `S = √W` it is `S·B⁻¹·S`, and `B = I + S·A·S` is what is factored. An intercept has a flat
-    prior, which takes a term of rank one from the inverse.
+    With `S = √W`, the inverse is `S·B⁻¹·S`, where `B = I + S·A·S` is well conditioned and is what
+    is factored. An intercept has a flat prior, which subtracts a term of rank one from the inverse.
 
     Raises:
         numpy.linalg.LinAlgError: If `A` is indefinite, or not finite.
@@ -95,7 +95,7 @@ class CholeskyFactor:
         if failed or not np.isfinite(self._lower.diagonal()).all():
             raise np.linalg.LinAlgError("The kernel matrix is indefinite, or not finite.")
         self.log_determinant = 2 * np.log(self._lower.diagonal()).sum()
-        # What a unit of the intercept's gradient moves the coefficients by.
+        # With an intercept, these are `(A + W⁻¹)⁻¹·1` and its sum.
         self._shift, self._total = np.zeros(len(A)), np.inf
         if intercept:
             self._shift = self.solve(np.ones(len(A)))
@@ -108,14 +108,14 @@ class CholeskyFactor:
         return self.root * blas.dtrsv(self._lower, half, lower=True, trans=1)
 
     def step(self, neg_grad: Float[np.ndarray, " n"]) -> tuple[Float[np.ndarray, " n"], float]:
-        """The `coef` and `intercept` at which `coef + W·(A·coef + intercept) = neg_grad`."""
+        """Newton's step, which solves `coef + W·(A·coef + intercept) = neg_grad` for both."""
         coef = neg_grad - self.solve(times(self.A, neg_grad))
         intercept = coef.sum() / self._total
         return coef - intercept * self._shift, intercept
 
     @functools.cached_property
     def inverse(self) -> Float[np.ndarray, "n n"]:
-        """Its lower triangle, with zeros above."""
+        """The lower triangle of the inverse, with zeros above."""
         with serial_blas() if len(self.A) > LAPACK_ROWS else contextlib.nullcontext():
             found = lapack.dpotri(self._lower, lower=True)[0]
         found *= self.root
@@ -147,7 +147,7 @@ class Posterior:
         return self.factorize()
 
     def left_out(self) -> Float[np.ndarray, " n"]:
-        """Each row's value after one Newton step without it, which for least squares is exact."""
+        """Leave-one-out values by one Newton step, which for least squares is exact."""
         return self.values - self.coef * self.factor.leverages() / self.factor.inverse.diagonal()
 
 
@@ -163,7 +163,7 @@ class GaussianProcess(Machine):
     @property
     @abc.abstractmethod
     def amplitude(self) -> AnyArray:
-        """The inverse of the factor on the squared norm."""
+        """The prior's factor on the kernel: the inverse of the strength of regularisation."""
 
     @staticmethod
     @abc.abstractmethod
@@ -189,6 +189,7 @@ class GaussianProcess(Machine):
     def covariance(
         self, matrix: Tiled, rows: np.ndarray, gain: float = 1.0
     ) -> Float[np.ndarray, "n n"]:
+        """The prior's covariance on some rows, times `gain`, in a new array."""
         check_size(f"Kernel {type(self).__name__.lower()} regression", len(rows))
         found = matrix.block(rows, out=np.empty((len(rows),) * 2))
         found *= gain * float(self.amplitude)

@@ -28,14 +28,15 @@ from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 
+# The most Newton steps, and the most halvings in one backtracking line search.
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
-# Newton's method ends with the step that promises less than this, in nats.
+# Newton's method stops once the squared Newton decrement is below this.
 _DECREMENT = 1e-7
-# A truncated step reduces its residual to this share, in at most so many products.
+# Truncated Newton: conjugate gradients stop at this relative residual, or after this many products.
 _FORCING, _MOST_PRODUCTS = 0.03, 100
-# After this many, the matrix is taken to be ill-conditioned, and each step factors it.
+# After this many truncated steps, the matrix counts as ill-conditioned, and each step factors it.
 _TRUNCATED_STEPS = 30
-# A floor on p·(1 − p), which keeps the leverages of certain rows above rounding.
+# A floor on p·(1 − p), which keeps the leverages of confidently classified rows above rounding.
 _LEAST_VARIANCE = 1e-10
 # Log odds at which a probability is within 1e-13 of one.
 _CERTAIN = 30
@@ -52,7 +53,7 @@ class Logistic(GaussianProcess):
     C: AnyArray
     hyperparameters: ClassVar = {"C": Hyperparameter(POSITIVE, tightness=1)}
     classifies: ClassVar[bool] = True
-    # That of the logistic distribution.
+    # The variance of the logistic distribution.
     noise: ClassVar[float] = np.pi**2 / 3
 
     @property
@@ -112,7 +113,7 @@ class Logistic(GaussianProcess):
     def _truncated(
         self, A: np.ndarray, precisions: np.ndarray, neg_grad: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """About `CholeskyFactor.step`, from conjugate gradients."""
+        """An approximation to `CholeskyFactor.step`, by conjugate gradients."""
         root, total = np.sqrt(precisions), precisions.sum()
 
         def centred(vector: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ class Fit(NamedTuple):
 
     Attributes:
         values: The model's value on every row of the problem, weightless ones too.
+        violation, gap, rounds: As for `Model`.
         state: The machine's own record, for a warm start and for the derivative.
     """
 
@@ -53,7 +54,7 @@ class Hyperparameter(NamedTuple):
 
 
 class Machine(eqx.Module):
-    """A way to fit. Its leaves are its hyperparameters, so changing one compiles nothing.
+    """A training objective. Its hyperparameters are leaves, so changing one compiles nothing.
 
     Attributes:
         hyperparameters: The fields that can be tuned.
@@ -93,7 +94,7 @@ class Machine(eqx.Module):
 
     @abc.abstractmethod
     def starts(self, y: np.ndarray, weights: np.ndarray, variance: float) -> dict[str, float]:
-        """Hyperparameters that suit these targets and a kernel of this centred mean diagonal."""
+        """Where a search starts, for these targets and a kernel's `variance` in feature space."""
 
     def polish(
         self, matrix: Tiled, problems: Sequence[Problem], fits: Sequence[Fit], n_jobs: int | None
@@ -114,7 +115,7 @@ class Machine(eqx.Module):
 
 
 class PrimalMachine(Machine):
-    """A machine with a method of its own, which takes one problem at a time."""
+    """A machine with a solver of its own, which takes one problem at a time."""
 
     def data(self, problem: Problem, X: RowSource) -> TrainingSet:
         """A problem's rows of `X`, in the form that `train_one` and `pullback_one` take."""
@@ -130,7 +131,7 @@ class PrimalMachine(Machine):
     def pullback_one(
         self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
-        """`pullback`, likewise."""
+        """`pullback`, for one problem and with float64 enabled."""
 
     def train(
         self,

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 # Rows that one thread takes at a time.
 _ROWS = 8192
-# How many centres test a model in float32, and the error that passes: shares of the values'
-# spread and, since they may all lie on one margin, of their size.
+# `survives_float32` tests a model on _TESTED of its centres. It allows an error of _OF_SPREAD times
+# the values' spread plus, since they may all lie on one margin, _OF_SIZE times their size.
 _TESTED, _OF_SPREAD, _OF_SIZE = 256, 1e-2, 1e-4
 
 

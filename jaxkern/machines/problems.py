@@ -15,16 +15,16 @@ from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.host import task_capacity
 from jaxkern.solver.working_set import fits_whole
 
-# Sizes of a dual that is its own working set.
+# The sizes to which a dual is padded if it is its own working set.
 _SIZES = (*range(64, 512, 64), *range(512, 2049, 128))
 # A larger one is padded to a multiple of this, only so that its gradient is seldom compiled again.
 _STEP = 256
-# Entries of the duals' matrices on which a search spends as long as on compiling for a size.
+# Padding by this many matrix entries, over all duals, costs a search as much as one compilation.
 _COMPILATION = 2**24
-# Kernel values in a stack of matrices.
+# The most kernel values in a stack of matrices.
 _STACK_ENTRIES = 2**20
-# Many problems of more rows than the first, and without folds, are not stacked: they take float32
-# values, which cost half as much. The second is how many share a batch.
+# More than _SEPARATE problems above _STACKED rows, without folds, are not stacked. They are solved
+# in batches of _SEPARATE, on float32 kernel values, which cost half as much.
 _STACKED, _SEPARATE = 512, 12
 
 
@@ -61,8 +61,8 @@ class Stack(NamedTuple):
 
     Attributes:
         positions: Where they are in the list that was given.
-        which: For each, the number of its list of rows. Folds of one problem have the same.
-        capacity: The room for such lists, or zero if their matrices are not stacked.
+        which: For each, the position of its matrix in the stack. Folds of one problem share one.
+        capacity: How many matrices the stack has room for, or zero if they are not stacked.
     """
 
     positions: list[int]
@@ -72,7 +72,10 @@ class Stack(NamedTuple):
 
 
 def first_uses(problems: Sequence[Problem], n_rows: int) -> Float[np.ndarray, " n"]:
-    """The first problem that each row is in, with the row's place there as the fraction."""
+    """For each row, the number of the first problem that has it, plus its relative place there.
+
+    Sorting by this makes neighbours of the rows that are read together.
+    """
     counts = np.array([len(problem.rows) for problem in problems])
     rows, first = np.unique(np.concatenate([each.rows for each in problems]), return_index=True)
     uses = np.full(n_rows, np.inf)
@@ -91,8 +94,8 @@ def on_same_rows(problems: Sequence[Problem], positions: Iterable[int]) -> list[
 def dual_sizes(problems: Sequence[Problem], multiplicity: int) -> list[int]:
     """The rows to which each problem is padded, if a row has this many variables.
 
-    Small problems take the size of larger ones, unless that would more than quadruple them, or they
-    are so many that a size of their own earns back its compilation.
+    Each size is compiled. So small problems are padded to the size of larger ones, unless that more
+    than quadruples them, or the padding would cost more than another compilation.
     """
     counts = collections.Counter(len(problem.rows) for problem in problems)
     sizes = {n: -(-n // _STEP) * _STEP for n in counts if not fits_whole(multiplicity * n)}

@@ -27,7 +27,7 @@ from jaxkern.solver.host import Options
 
 
 class Ball(DualMachine):
-    """Its targets are the kernel's diagonal, and its coefficients are the ball's centre."""
+    """The minimum enclosing ball. Its targets are `diag(K)`, and its coefficients the centre."""
 
     hyperparameters: ClassVar = {}
 

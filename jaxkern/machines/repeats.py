@@ -19,7 +19,8 @@ from jaxkern.machines.problems import Problem
 _IGNORED_BITS = 12
 # Targets agree if less than this share of their variance lies within points.
 _ROUNDING = 1e-9
-# The weight of a whole observation, as a share of the upper quartile of large weights.
+# Where repeats are copies, a point counts as one whole observation from this share of the upper
+# quartile of the points' weights, or from a weight of one if that is more. Lighter ones count less.
 _WHOLE = 1 / 4
 
 
@@ -57,7 +58,7 @@ def distinct_rows(X: Any) -> Int[np.ndarray, " n"]:
 
 
 def partition(*keys: np.ndarray) -> tuple[Int[np.ndarray, " m"], Int[np.ndarray, " n"]]:
-    """A random row with each combination of the keys, in their order, and each row's number."""
+    """Group rows by equal keys: a random member of each group, and each row's group number."""
     shuffled = np.random.default_rng(0).permutation(len(keys[0]))
     order = shuffled[np.lexsort([key[shuffled] for key in reversed(keys)])]
     starts = np.append(True, np.any([np.diff(key[order]) != 0 for key in keys], axis=0))
@@ -115,7 +116,7 @@ class Points:
         return len(self.rows)
 
     def take(self, chosen: np.ndarray) -> Self:
-        """Some points, with the pooled squares of all. Their own repeats might agree by chance."""
+        """Some points. Their `squares` are pooled over all, since a few may be zero by chance."""
         spare = (self.counts - 1).clip(0)
         squares = self.squares
         if spare.any():

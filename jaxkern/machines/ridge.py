@@ -75,7 +75,7 @@ class Ridge(PrimalMachine, GaussianProcess):
     def evidence(
         self, problem: Problem, found: Posterior, squares: float
     ) -> tuple[float, np.ndarray]:
-        """The variance of the noise is at its optimum, so that only `alpha` is left to tune."""
+        """The noise variance is profiled out, so that only `alpha` is left to tune."""
         count = problem.weights.sum()
         noise = max((found.coef @ problem.y + squares) / count, 1e-300)
         nats = (count * np.log(noise) + found.factor.log_determinant) / 2
@@ -140,7 +140,7 @@ def _root(weights: Float[Array, " n"]) -> Float[Array, " n"]:
 
 
 def _cholesky(system: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The lower factor, from those of blocks that LAPACK can take."""
+    """The lower Cholesky factor, by recursion on blocks of at most `LAPACK_ROWS` rows."""
     if len(system) <= LAPACK_ROWS:
         return lax.linalg.cholesky(system, symmetrize_input=False)
     half = len(system) // 2

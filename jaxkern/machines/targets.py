@@ -1,7 +1,7 @@
-"""Targets: their scale, measured so that outliers cannot decide it, and samples that cover them.
+"""Robust scales of the targets, a rule for outliers, and stratified samples.
 
-In the quantiles, no value counts more often than the average one occurs. So a code for "missing",
-or the zeros of a zero-inflated target, count about once, while each of a few ratings counts often.
+In the quantiles, the count of each distinct value is capped at the mean count. So a code for
+"missing", or the zeros of a zero-inflated target, count about once, while ratings count fully.
 
 All but `squared_deviations` and `dominant` take JAX arrays as well as NumPy's.
 """
@@ -10,14 +10,14 @@ import numpy as np
 
 from jaxkern.solver.arrays import AnyArray, namespace
 
-# A target is outlying beyond this many times the distance from the median that holds this share of
-# them. For normal targets that is five standard deviations.
+# A target is an outlier if it lies farther from the median than _FENCE times the distance that
+# holds a share _BULK of them. For normal targets that is five standard deviations.
 _FENCE, _BULK = 3, 0.9
 # Up to this median absolute deviation of the targets, the tolerance is never looser than LIBSVM's.
 _LARGEST_DEVIATION = 1000
 # A subsample takes this many rows of every class before it takes more of any.
 _RARE = 25
-# The farthest targets from which the weight of their tail is estimated.
+# How many of the farthest targets go into Hill's estimate of the tail index.
 _TAIL = 11
 
 
@@ -34,13 +34,13 @@ def is_outlier(y: AnyArray, weights: AnyArray) -> AnyArray:
 
 
 def winsorize(y: AnyArray, weights: AnyArray) -> AnyArray:
-    """`y` with its outlying values pulled in to the edge of the others."""
+    """`y` with its outliers clipped to the `fence`."""
     median, distance = fence(y, weights)
     return namespace(y).clip(y, median - distance, median + distance)
 
 
-def squared_deviations(y: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
-    """The weighted squared distances from the median: summed over the rest, and the outliers."""
+def squared_deviations(y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The weighted sum of squares about the median: of the inliers, and of the outliers."""
     median, distance = fence(y, weights)
     outlying, squares = abs(y - median) > distance, _squares(y - median, weights)
     return squares[~outlying].sum(), squares[outlying].sum()
@@ -108,7 +108,7 @@ def subsample(y: AnyArray, size: int, classifies: bool, usable: AnyArray | None 
 
 
 def _fence_distance(radius: AnyArray) -> AnyArray:
-    # Of only two values, neither is outlying.
+    # A radius of zero means at most two distinct values, of which neither is an outlier.
     return namespace(radius).where(radius > 0, _FENCE * radius, np.inf)
 
 

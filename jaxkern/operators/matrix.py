@@ -19,9 +19,9 @@ from jaxkern.runtime.compiling import full_precision, on_cpu
 
 
 def numbers_per_entry(kernel: Kernel, points: Points) -> int:
-    """About how many numbers the gradient of one kernel value keeps.
+    """About how many intermediate numbers reverse mode stores for one kernel value.
 
-    A formula on pairs keeps one for each feature. The kernels that have a `block` keep none such.
+    A formula on pairs of points stores one per feature. A kernel with its own `block` does not.
     """
     pairwise = sum(node.pairwise for node in kernel.walk())
     return max(1, pairwise * max(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(points)))
@@ -30,7 +30,7 @@ def numbers_per_entry(kernel: Kernel, points: Points) -> int:
 def fitting_tile(height: int, width: int, entry_bytes: int) -> tuple[int, int]:
     """The shape of a tile, with its longer side halved until it fits a CPU's cache or a GPU.
 
-    A formula keeps several arrays of this size.
+    The limits leave room for a formula's intermediate arrays, which have the tile's size.
     """
     while height * width * entry_bytes > (2**24 if on_cpu() else 2**28) and height * width > 1:
         height, width = (height // 2, width) if height >= width else (height, width // 2)
@@ -80,7 +80,7 @@ class KernelMatrix(eqx.Module):
         if other is None and self.values is not None:
             return self.values
         # JAX 0.10's quicker compiler uses no vector instructions where a result overwrites its
-        # input, as the profile would overwrite the distances. Turning the rows over prevents that.
+        # input, as the profile would overwrite the distances. Reversing the rows prevents that.
         turned = jax.tree.map(lambda leaf: leaf[::-1], self.points)
         return self.kernel.block(turned, (self if other is None else other).points)[::-1]
 
@@ -119,7 +119,7 @@ class KernelMatrix(eqx.Module):
             return jnp.where(mask.reshape(*mask.shape, *[1] * len(trailing)), values, 0)
 
         if wanted is None and len(self) <= height and len(columns) <= width // 2:
-            # A column off the support, whose values may not be finite, gives way to one on it.
+            # Columns off the support may not be finite, so one on the support replaces them.
             used = jnp.where(support, jnp.arange(len(columns)), support.argmax())
             return self.apply(columns.take(used), keep(support, vector))
         rows, needed = pack(jnp.ones(len(self), bool) if wanted is None else wanted, height)
@@ -144,8 +144,9 @@ class KernelMatrix(eqx.Module):
 def _when(
     condition: Array, compute: Callable[..., Array], otherwise: Array, *args: PyTree
 ) -> Array:
-    """`compute(*args)` if `condition`, and else that or zeros, which the caller masks.
+    """`compute(*args)` if `condition`, and else zeros in the shape of `otherwise`.
 
+    Under `vmap` the whole batch computes if any member must, so the caller masks the result.
     Reverse mode recomputes it, and so stores no tile.
     """
 

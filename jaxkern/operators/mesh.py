@@ -1,7 +1,7 @@
 """A kernel matrix whose rows are spread over the devices of a mesh.
 
 Each device holds its own rows' features and computes their kernel values. Vectors, which are
-smaller by the number of features, are whole on every device, except during rounds.
+much smaller, are replicated on every device, except during the solver's rounds.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 def checked_mesh(mesh: object) -> Mesh | None:
-    """The same devices along one automatic axis, whatever the type of the user's."""
+    """A user's mesh with its one axis in automatic sharding mode, which this package assumes."""
     if mesh is None:
         return None
     if not isinstance(mesh, Mesh) or len(mesh.axis_names) != 1:
@@ -34,7 +34,7 @@ def checked_mesh(mesh: object) -> Mesh | None:
 
 
 def automatically(mesh: Mesh | None, function: Callable[..., Result], *arguments: PyTree) -> Result:
-    """`function` of traced arguments on automatic axes, although the caller's may be explicit."""
+    """`function(*arguments)` in automatic sharding mode, even if the caller's mode is explicit."""
     meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
     explicit = [each for each in (jax.sharding.get_abstract_mesh(), *meshes) if each.explicit_axes]
     if mesh is None or not explicit:
@@ -48,7 +48,7 @@ def by_rows(mesh: Mesh) -> NamedSharding:
 
 
 def everywhere(tree: PyTree, mesh: Mesh | None) -> PyTree:
-    """Traced arrays, whole on every device."""
+    """Traced arrays, replicated on every device."""
     if mesh is None:
         return tree
     return lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
@@ -91,7 +91,7 @@ class MeshMatrix(eqx.Module):
         columns: "MeshMatrix | None" = None,
         wanted: Bool[Array, " n"] | None = None,
     ) -> Float[Array, " n *k"]:
-        """The devices pass their columns round a ring, so none holds more than two shares."""
+        """A ring product: devices pass their shards of the columns on, and hold two at most."""
         columns = self if columns is None else columns
         wanted = jnp.ones(len(self), bool) if wanted is None else wanted
         ring = [(i, (i + 1) % self.mesh.size) for i in range(self.mesh.size)]

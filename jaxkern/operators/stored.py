@@ -13,7 +13,8 @@ from jaxkern.runtime.arrays import aligned_empty
 
 # Entries that are gathered at once, so that they stay in a CPU's cache.
 _STRIP = 2**16
-# The most runs of neighbouring rows that are copied as slices, which is ten times as fast.
+# A block whose rows form at most this many consecutive runs is copied by slices, which is ten times
+# as fast as gathering it.
 _RUNS = 4
 # Blocks of up to this many rows cost less to gather than Python would spend on their slices.
 _TINY = 64
@@ -60,7 +61,7 @@ class Operator(abc.ABC):
     def block(
         self, rows: Int[np.ndarray, " q"], exact: bool = True, out: np.ndarray | None = None
     ) -> Any:
-        """Each matrix on some of its rows, in the form that `run_method` takes.
+        """The square submatrix of each matrix on some rows, as a `Block`.
 
         For a single matrix, an `exact` block is `out` or a new NumPy array.
         """
@@ -85,7 +86,7 @@ class Operator(abc.ABC):
         return self
 
     def outlying(self) -> Bool[np.ndarray, " n"]:
-        """Rows whose rounding errors, in a product that is not `exact`, are not typical."""
+        """Rows that may have unusually large errors in a product that is not `exact`."""
         return np.zeros(len(self), bool)
 
 
@@ -93,7 +94,7 @@ class Stored(Operator):
     """One matrix whose values are all in memory, or a stack of small ones.
 
     Attributes:
-        values: In a stack, those after the last that `which` names are not set.
+        values: The matrix, or the stack. Matrices that `which` does not name are uninitialised.
         rows: The rows of a single matrix that this operator is on. None means all.
     """
 
@@ -118,7 +119,7 @@ class Stored(Operator):
         if not support.any():
             return np.zeros_like(vectors)
         if self.which is not None:
-            # The duals of one matrix stand side by side, and share one pass over it.
+            # The vectors of the duals on one matrix are stacked, so that it is read only once.
             place = self.which, np.arange(len(vectors)) - np.searchsorted(self.which, self.which)
             grouped = np.zeros((self.which[-1] + 1, place[1].max() + 1, len(self)))
             grouped[place] = vectors
@@ -205,7 +206,7 @@ class Separate(Operator):
 
 
 class RowCache:
-    """Whole rows of a matrix in float32, within a budget of bytes. The least recently used go."""
+    """An LRU cache of whole rows of a matrix, in float32 and within a budget of bytes."""
 
     def __init__(self, n_rows: int, budget: float) -> None:
         capacity = int(min(n_rows, max(1, budget // (4 * n_rows))))

@@ -49,6 +49,7 @@ class Tiled(Operator):
         origin: np.ndarray | None = None,
     ) -> None:
         self.kernel, self.mesh = kernel, mesh
+        # Callers know which kind of `RowSource` they gave.
         self.X: Any = X
         self._prepared = Prepared(kernel, X, origin)
         # The distinct rows of `X` that it is on, and where each of its own rows is among those.
@@ -86,7 +87,7 @@ class Tiled(Operator):
         if budget and self._prepared.costly_by_rows:
             part._cache = RowCache(len(part._rows), budget)
             if self._cache is not None:
-                # The part takes over the room.
+                # The two caches share one budget, so this one is emptied.
                 self._cache = RowCache(len(self._rows), budget)
         return part
 
@@ -94,7 +95,7 @@ class Tiled(Operator):
         if self._stored is not None:
             return self._stored.stack(rows, which, capacity)
         source, size = self._prepared, rows.shape[1]
-        # A single block would not earn back a program of its own.
+        # Compiling for this size pays only if several blocks will use it.
         if size >= len(self) or not source.fits(size):
             return super().stack(rows, which, capacity)
         tiles = (source.points(self._rows[self._places[each]], size) for each in rows)
@@ -125,7 +126,7 @@ class Tiled(Operator):
             upper = values[spans[i], spans[j]]
             upper[:] = tile = tile[: len(upper), : upper.shape[1]]
             if i != j:
-                # A whole tile's columns would evict each other from the CPU's cache.
+                # Transposing in narrow strips stays within the CPU's cache.
                 for part in slices(len(tile), 16):
                     values[spans[j], spans[i]][:, part] = tile[part].T
         return values
@@ -160,7 +161,8 @@ class Tiled(Operator):
         if coef.shape[1] == 1 and (self.mesh is not None or source.height > source.side):
             sums = self._product(self._all_strips(True), other, columns._rows, coef[:, 0], True)
             return sums[: len(self), None]
-        # Few rows reuse the program of a fit. Many machines share each tile's values.
+        # Compute square tiles and multiply in NumPy. For few rows that reuses the fit's program,
+        # and for many columns of `coef` it computes each value once.
         side, outputs = max(source.side, other.side), np.zeros((coef.shape[1], len(self)))
         spans = slices(len(self), side * self._devices)
         left = [
@@ -275,7 +277,7 @@ class Tiled(Operator):
             rows = rows[height:]
 
     def _all_strips(self, exact: bool) -> list[Points]:
-        """All rows, which stay on the device between rounds."""
+        """All prepared rows, in strips that stay on the device between rounds."""
         if exact not in self._strips:
             strips = list(self._some_strips(..., exact))
             self._strips[exact] = strips if on_cpu() else jax.device_put(strips)
@@ -319,7 +321,7 @@ class Tiled(Operator):
 def _runs(
     coef: "np.ndarray | csr_array", span: slice
 ) -> list[tuple[slice, np.ndarray | EllipsisType, np.ndarray]]:
-    """Some rows of `coef`, in runs that have entries in the same columns, such as a class's."""
+    """A `span` of `coef` as dense pieces (rows, columns, values), such as one for each class."""
     if isinstance(coef, np.ndarray):
         return [(slice(span.stop - span.start), ..., coef[span])]
     values, columns = (part.reshape(coef.shape[0], -1)[span] for part in (coef.data, coef.indices))

@@ -28,10 +28,10 @@ from jaxkern.runtime.arrays import aligned_empty, joined, padded_rows, slices
 from jaxkern.runtime.compiling import full_precision, host_jit, on_cpu
 from jaxkern.runtime.threads import in_threads, stop_if_cancelled
 
-# Squared sizes of a row, as the kernel sees it. Beyond the first its float32 values are always
-# checked. Beyond the second its squared distances are wrong by a hundredth, and are not used.
-_DOUBTFUL, _HOPELESS = 2.0**10, 2.0**16
-# Tiles that may be under way at once.
+# Limits on the squared norm of a prepared row. Above the first, its float32 kernel values are
+# always checked in float64. Above the second, float32 distances err by 0.01, and are not used.
+_CHECKED_NORM, _FLOAT32_NORM = 2.0**10, 2.0**16
+# Calls that are dispatched before the first is awaited. This bounds the memory of their tiles.
 _AHEAD = 8
 # A product over many rows takes tiles of this many times the usual height.
 _TALL = 4
@@ -67,8 +67,9 @@ class Prepared:
     """The rows of `X` as a kernel has prepared them, in NumPy, and the tiles that suit them.
 
     Attributes:
-        side: That of a square tile.
-        height, width: Those of a tile in a product with a vector.
+        origin: A central row. Distances are more accurate between rows that are centred on it.
+        side: The side of a square tile.
+        height, width: The shape of a tile in a product with a vector.
     """
 
     def __init__(self, kernel: Kernel, X: RowSource, origin: np.ndarray | None) -> None:
@@ -84,13 +85,14 @@ class Prepared:
         return sample[np.argmin(np.einsum("ij,ij->i", centred, centred))]
 
     def kernel(self, exact: bool) -> Kernel:
+        """The kernel for compiled calls: in float64 if `exact`, and else in float32."""
         if exact not in self._kernels:
             kernel = spread_shared(self._given)
             self._kernels[exact] = jax.tree.map(_placed, kernel if exact else _single(kernel))
         return self._kernels[exact]
 
     def points(self, rows: Int[np.ndarray, " k"], size: int, exact: bool = True) -> Points:
-        """Some rows, filled up with repeats."""
+        """Some prepared rows, padded to `size` with repeats of the first."""
         rows, (leaves, structure) = padded_rows(rows, size), self._exact if exact else self._rough
         taken = (aligned_empty((size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves)
         return structure.unflatten(
@@ -124,7 +126,7 @@ class Prepared:
 
     @functools.cached_property
     def _shape(self) -> tuple[int, int]:
-        """The side of a square tile, and the height of a strip, if an entry keeps one number."""
+        """`side` and `height`, before they are cut down for a kernel that needs more memory."""
         n_rows, n_features = self.X.shape
         if n_rows <= 64 and n_features > 1024:
             return 64, 64
@@ -156,7 +158,7 @@ class Prepared:
         return self._shape[1] * self.side // self._shape[0]
 
     def strip_height(self, n_rows: float) -> int:
-        """The height of the next tile of a product. Each call has a cost, and so has padding."""
+        """The height of a product's next tile: tall to save calls, unless it is mostly padding."""
         if n_rows <= 2 * self.side:
             return self.side
         tall = _TALL * self.height
@@ -166,7 +168,7 @@ class Prepared:
 
     @functools.cached_property
     def _exact(self) -> tuple[list[np.ndarray], PyTreeDef]:
-        """Distances are guarded only if the rows need it."""
+        """The prepared rows in float64, flattened. Distances are guarded only if a row is `far`."""
         kernel, size = self.kernel(True), self._shape[1]
 
         def tiles(guard: bool) -> Iterator[tuple[Points, Array]]:
@@ -184,7 +186,7 @@ class Prepared:
 
     @functools.cached_property
     def _rough(self) -> tuple[list[np.ndarray], PyTreeDef]:
-        """Rounding after `prepare` keeps points apart that float32 inputs would merge."""
+        """The same in float32. Rounding after centring keeps apart rows that are close together."""
         return jax.tree.flatten(unguarded(_single(self._tree), lift=True))
 
     @property
@@ -193,22 +195,22 @@ class Prepared:
 
     @functools.cached_property
     def far(self) -> bool:
-        """Whether distances need their guard."""
+        """Whether some row is so far from the origin that `x² + z² − 2xz` would lose digits."""
         return any(part.guarded for part in centred_parts(self._tree))
 
     @functools.cached_property
     def resolved(self) -> bool:
         """Whether float32 can tell the rows apart."""
-        return all(np.max(part.norms) <= _HOPELESS for part in centred_parts(self._tree))
+        return all(np.max(part.norms) <= _FLOAT32_NORM for part in centred_parts(self._tree))
 
     @functools.cached_property
     def outlying(self) -> Bool[np.ndarray, " n"]:
-        """Rows so far out, as the kernel sees them, that their rounding errors are not typical."""
+        """Prepared rows whose norms, and so whose rounding errors, are unusually large."""
         outlying = np.zeros(len(self.X), bool)
         for leaf in jax.tree.leaves(unguarded(self._tree)):
             rows = np.asarray(leaf, float).reshape(len(self.X), -1)
             sizes = np.einsum("ij,ij->i", rows, rows) if leaf.ndim > 1 else np.abs(rows[:, 0])
-            outlying |= sizes > min(10 * np.median(sizes), _DOUBTFUL)
+            outlying |= sizes > min(10 * np.median(sizes), _CHECKED_NORM)
         return outlying
 
     @property
@@ -218,9 +220,9 @@ class Prepared:
 
     @property
     def costly_by_rows(self) -> bool:
-        """Whether a cache of rows pays. It does not where values come from a matrix product.
+        """Whether a `RowCache` pays. It does not where values come from a matrix product.
 
-        A feature costs a formula on pairs about ten times what it costs such a product.
+        Per feature, a formula on pairs of points costs about ten times as much as that product.
         """
         return 10 * self._entry_bytes // 8 > _COSTLY or isinstance(self._given, SparseRows)
 

@@ -71,7 +71,7 @@ def _entries(folder: Path) -> dict[Path, os.stat_result]:
 
 
 def _drop_damaged(folder: Path) -> None:
-    """JAX writes an entry in place and never replaces it, so one that is cut short would stay."""
+    """Delete truncated entries. JAX writes them in place, and never replaces one."""
     known, whole = set(), set()
     with contextlib.suppress(OSError):
         known = set((folder / _INDEX).read_bytes().splitlines())
@@ -101,12 +101,15 @@ def _decompresses(data: bytes) -> bool:
                 return bool(zstd.decompress(data))
             except zstd.ZstdError:
                 return False
-    # It is another installation's, and this one cannot read it.
+    # An installation with Zstandard wrote it. This one cannot check it, and leaves it.
     return True
 
 
 def _evict(folder: Path, max_bytes: int) -> None:
-    """JAX's own limit needs `filelock`, and fails on entries that were written without it."""
+    """Delete the least recently used entries beyond `max_bytes`.
+
+    JAX's own limit needs `filelock`, and fails on entries that were written without it.
+    """
     entries, total = _entries(folder), 0
     last_use = {entry: max(found.st_atime, found.st_mtime) for entry, found in entries.items()}
     for entry in sorted(entries, key=last_use.__getitem__, reverse=True):

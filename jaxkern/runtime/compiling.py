@@ -10,19 +10,19 @@ import jax
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPTIONS: dict[str, Any] = {
-    # Splitting every reduction into stages makes half as many kernels again and runs no faster.
+    # This pass splits reductions into stages: 50% more code to compile, which runs no faster.
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
     # XLA otherwise leaves half of an AVX-512 unit idle.
     "xla_cpu_prefer_vector_width": 512,
-    # Each part that is compiled by itself has a fixed cost.
+    # Code is generated in parallel parts. Each has a fixed cost, so one per core is enough.
     "xla_cpu_parallel_codegen_split_count": os.cpu_count() or 1,
 }
 if jax.__version_info__ < (0, 11):
-    # This version's newer code generator takes twice as long as its older one.
+    # In these versions the fusion emitters take twice as long to compile as the older ones.
     OPTIONS["xla_cpu_use_fusion_emitters"] = False
 
-# JAX keeps thousands of programs for each function. Each holds up to hundreds of memory maps, of
-# which Linux allows a process 65,530.
+# The compiled programs that one function may keep. JAX would keep thousands, and each holds up to
+# hundreds of memory maps, of which Linux allows a process 65,530.
 _MOST_PROGRAMS = 48
 
 
@@ -33,9 +33,9 @@ def on_cpu() -> bool:
 
 
 def full_precision(function: Function) -> Function:
-    """A decorator under which products have full precision, where a GPU's default is less.
+    """A decorator under which matrix products have full precision, which on a GPU is no default.
 
-    It reaches those in a user's formula, and their derivatives.
+    It also applies to the products in a user's formula, and to their derivatives.
     """
 
     @functools.wraps(function)
@@ -47,7 +47,7 @@ def full_precision(function: Function) -> Function:
 
 
 def bounded_jit(*static_argnums: int, **options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """A decorator like `jax.jit`. A function that has been compiled too often starts afresh."""
+    """A decorator like `jax.jit`. A function that has compiled too often drops its programs."""
 
     def decorate(function: Callable[..., Any]) -> Any:
         def fresh() -> tuple[Any, list[None]]:

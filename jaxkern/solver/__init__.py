@@ -1,1 +1,1 @@
-"""One quadratic program, its projected-gradient loop and its implicit derivative."""
+"""One quadratic program, the methods that solve it, and its implicit derivative."""

@@ -18,11 +18,13 @@ from jaxkern.solver.arrays import dot
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.projection import Bracket, project
 
+# The factor of over-relaxation.
 _RELAXATION = 1.7
 # A variable that rests on its bound is damped this much more, which holds it there in fewer steps.
 _RESTING = 1000.0
-# Steps between two looks at the distance from feasibility, and the most looks.
-_STEPS, _LOOKS = 60, 10
+# Steps between two tests of convergence, and the most tests.
+_STEPS, _TESTS = 60, 10
+# The side of the largest matrix that LAPACK inverts on a CPU.
 _TILE = 512
 
 
@@ -40,7 +42,7 @@ def admm(
     Args:
         scale: Each variable's own curvature, by which the damping is multiplied.
         neg_grad: Less the offsets.
-        tol: The disturbance of the gradient that may be left for later steps to mend.
+        tol: How far the final projection may move the gradient. Later methods correct that.
     """
     resting = jnp.where(neg_grad > 0, dual.upper, dual.lower) == start
     unit = lax.rsqrt(scale * jnp.where(resting, jnp.minimum(_RESTING, 1 / damping).clip(1), 1))
@@ -62,19 +64,19 @@ def admm(
         return carry[0] + _RELAXATION * apart, apart
 
     def some_steps(carry: tuple) -> tuple:
-        shadow, apart = lax.fori_loop(0, _STEPS, step, (carry[0], carry[0]))
+        iterate, apart = lax.fori_loop(0, _STEPS, step, (carry[0], carry[0]))
         # What the projection will cut off disturbs the gradient by about this much.
-        cut = jnp.where((shadow <= lower) | (shadow >= upper), apart * unit * scale, 0)
-        return shadow, jnp.abs(cut).max(), carry[2] + 1
+        cut = jnp.where((iterate <= lower) | (iterate >= upper), apart * unit * scale, 0)
+        return iterate, jnp.abs(cut).max(), carry[2] + 1
 
-    # The iterate is the change plus, beyond the box, the force that a bound exerts.
-    shadow = lax.while_loop(
-        lambda carry: (carry[1] > tol) & (carry[2] < _LOOKS),
+    # The Douglas–Rachford iterate is the change from `start` plus the bounds' scaled multipliers.
+    iterate = lax.while_loop(
+        lambda carry: (carry[1] > tol) & (carry[2] < _TESTS),
         some_steps,
         (jnp.where(resting, push, 0), jnp.asarray(jnp.inf, start.dtype), 0),
     )[0]
     bracket = Bracket.near(jnp.zeros_like(dual.totals))
-    return project(dual, start + unit * shadow, unit**2, start, bracket)[0]
+    return project(dual, start + unit * iterate, unit**2, start, bracket)[0]
 
 
 def along_planes(matrix: Float[Array, "q q"], normals: Float[Array, "g q"]) -> Float[Array, "q q"]:
@@ -87,7 +89,7 @@ def along_planes(matrix: Float[Array, "q q"], normals: Float[Array, "g q"]) -> F
 
 
 class _Halves(NamedTuple):
-    """The factor `[[first, 0], [link, second]]`. A tile is held as its inverse's transpose."""
+    """A Cholesky factor in blocks, `[[first, 0], [link, second]]`. A leaf `L` is held as `L⁻ᵀ`."""
 
     first: "_Halves | Array"
     link: Array

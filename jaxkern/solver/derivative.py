@@ -22,8 +22,8 @@ from jaxkern.solver.dual import Dual, per_row, per_variable
 from jaxkern.solver.free_system import FreeSystem
 from jaxkern.solver.state import Solution
 
-# A fit leaves a direction undecided if its curvature is below about the violation over the size of
-# the variables. This share of that is the ridge, so that such a direction adds no noise.
+# Along a direction whose curvature is below about violation / |variables|, the tolerance leaves the
+# solution undetermined. The ridge is this share of that ratio, so such directions add no noise.
 _RIDGE = 0.03
 # The linear system is solved at least to this relative residual, however rough the fit.
 _ROUGHEST = 1e-3
@@ -49,7 +49,7 @@ def moving(dual: Dual, variables: AnyArray) -> Bool[AnyArray, " v"]:
 
 
 def _on_upper(dual: Dual, solution: Solution) -> Bool[AnyArray, " v"]:
-    """A box without width opens to the side that is downhill."""
+    """Which variables follow their upper bound. If both are equal, the gradient decides."""
     rises = dual.neg_grad(solution.outputs) > dual.spread(solution.offsets)
     return (solution.variables >= dual.upper) & (rises | (solution.variables > dual.lower))
 
@@ -116,7 +116,7 @@ def pull_back(
 ) -> tuple[Float[np.ndarray, "t n"], Dual]:
     """Cotangents of a batch's outputs and offsets as cotangents of its matrices and problems.
 
-    That of a matrix has rank one. It is the vector that comes back times the coefficients.
+    A matrix's cotangent has rank one: the outer product of the first result and the coefficients.
     """
     variables, n_rows = solution.variables, len(matrix)
     free = dual.free(variables)

@@ -100,7 +100,7 @@ class Dual:
         return (variables > self.lower) & (variables < self.upper)
 
     def interval(self, variables: AnyArray, neg_grad: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """The least and the greatest offset that each group allows. They cross until solved."""
+        """The least and greatest offset that each group allows. Until solved, least > greatest."""
         return (
             self.largest(neg_grad, variables < self.upper),
             -self.largest(-neg_grad, variables > self.lower),
@@ -127,8 +127,10 @@ class Dual:
         return neg_grad - self.spread(self.midpoints(variables, neg_grad))
 
     def offset_shares(self, variables: AnyArray, neg_grad: AnyArray) -> Float[AnyArray, "*t g v"]:
-        """Each offset as an average of `neg_grad`: on the group's free variables, or without any
-        on those that end its interval."""
+        """The weights with which each group's offset averages `neg_grad`.
+
+        As in LIBSVM, it is the mean over the free variables, or else the middle of the `interval`.
+        """
 
         def normalised(shares: AnyArray) -> AnyArray:
             shares = shares.astype(neg_grad.dtype)
@@ -152,7 +154,7 @@ class Dual:
     def gap(self, variables: AnyArray, reduced: AnyArray) -> Float[AnyArray, "*t"]:
         """The duality gap, given `neg_grad` less the offsets.
 
-        An infinite bound counts as the largest variable, which it equals.
+        An infinite bound is replaced by the largest variable, which leaves the solution the same.
         """
         xp = self.xp
         bound = xp.where(reduced > 0, self.upper, self.lower)

@@ -23,12 +23,12 @@ from jaxkern.runtime.compiling import on_cpu
 from jaxkern.solver.arrays import AnyArray, dot, while_loop
 from jaxkern.solver.dual import Dual, per_row, per_variable
 
-# How many variables are factored. Under `jit` the room is taken whether or not it is used: 69 MB.
-# From Python it is what they need, up to 300 MB.
+# The most variables that are factored; more are solved by conjugate gradients. Under `jit` the
+# factor always takes its full 69 MB. From Python it takes what it needs, up to 300 MB.
 _PURE_CAPACITY, _HOST_CAPACITY = 4096, 6144
 _MAX_ITERATIONS = 2000
-# Duplicate rows make the matrix singular. So the ridge is at least this power of the dtype's
-# precision, relative to the entries, and it grows by this factor while the factorisation fails.
+# Duplicate rows make the matrix singular, so the ridge is at least eps ** _LEAST_RIDGE times the
+# largest entry. While the factorisation fails it grows by _GROWTH, at most _TRIES times.
 _LEAST_RIDGE, _GROWTH, _TRIES = 0.75, 100, 8
 
 
@@ -83,7 +83,7 @@ class FreeSystem(NamedTuple):
     def solve(
         self, target: Float[AnyArray, "*t v"], ridge: AnyArray, tol: AnyArray
     ) -> Float[AnyArray, "*t v"]:
-        """The solution, by factoring, or if it is too large by iterating to a relative `tol`."""
+        """The solution by Cholesky, or for a large system by CG to a relative residual of `tol`."""
         count = self.others.sum(axis=-1)
         if self.dual.xp is np:
             # A problem that is this large is a batch by itself.
@@ -108,7 +108,7 @@ class FreeSystem(NamedTuple):
         return jnp.zeros_like(target).at[slots].add(solution)
 
     def _factor_stored(self, target: Array, ridge: Array) -> Array:
-        """Where the matrix is stored, every variable has a row, and one that is not free a unit."""
+        """Factor a stored matrix whole. Variables outside the system get rows of the identity."""
         values = jnp.tile(self.matrix.values, [len(target) // len(self.matrix)] * 2)
         free = self.others | self.pivots.any(axis=0)
         values = jnp.where(free[:, None] & free[None, :], values, 0)
@@ -156,7 +156,7 @@ class FreeSystem(NamedTuple):
 
 
 def _in_turn(solve: Callable[..., Array]) -> Callable[..., Array]:
-    """JAX 0.10 shares a large batch of LAPACK's work among XLA's threads, and can deadlock."""
+    """`solve`, as a loop under `vmap`. JAX 0.10 can deadlock on a large batch of LAPACK calls."""
     return sequential_vmap(solve) if on_cpu() else solve
 
 

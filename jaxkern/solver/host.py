@@ -2,8 +2,8 @@
 
 Only the subproblem and the operator's tiles are compiled, so no program depends on the number of
 rows, and the solver's does not depend on the kernel. The state is float64. A large problem starts
-on float32 kernel values, which cost less than half as much, until they mislead it. Every result is
-checked in float64.
+on float32 kernel values, which cost less than half as much, until they prove too coarse. Every
+result is checked in float64.
 """
 
 import dataclasses
@@ -40,21 +40,22 @@ from jaxkern.solver.state import (
 )
 from jaxkern.solver.working_set import Descent, Growth, Method, Progress, Subproblem
 
-# The violation, as a multiple of the outputs' rounding error, at which they are refreshed early.
+# If the outputs' accumulated error would fail the final check, they are recomputed once, as soon as
+# the violation is down to this multiple of that error.
 _EARLY = 100
-# float32 serves a round whose rounding error stays below this share of the violation.
+# A round uses float32 if its rounding error stays below this share of the violation.
 _NOISE = 0.01
 # Kernel values beyond this size, or its inverse, come too near the limits of float32.
 _RANGE = 1e25
-# A problem shrinks once it can leave out this share of its rows. They return when the violation of
+# Shrinking starts once it can leave out this share of the rows. They return when the violation of
 # the rest has fallen by this factor.
 _SHRINKABLE, _SHRUNK_GAIN = 0.4, 30
-# Places in past working sets per support vector, before a problem shrinks. Until its variables
-# change again and again, rows that were left out would cost as much later.
+# Shrinking also waits until the working sets so far add up to this many visits per support vector.
+# Before that, updating the omitted rows afterwards would cost as much as leaving them out saves.
 _REVISITS = 8
 # Rounds that SMO gets alone. Most solves end within them, and so never wait for ADMM to compile.
 _SMO_ROUNDS = 4
-# Duals that a stack has room for, per matrix and at least.
+# A stack of matrices has room for this many duals per matrix, and for at least this many in all.
 _TASKS_PER_MATRIX, _LEAST_TASKS = 5, 8
 
 
@@ -63,6 +64,7 @@ class Options:
     """How to solve.
 
     Attributes:
+        tol: The largest violation of the optimality conditions that is accepted.
         progress: Called after each round with the rounds so far and the violation.
         tolerate_stalls: Whether to wait longer for progress while `tol` can still be met.
         accelerate: Whether SMO and ADMM may go before projected gradient.
@@ -111,7 +113,7 @@ class _Run:
 
     Attributes:
         exact: Whether kernel values must not be computed in float32.
-        refresh_early: Whether rounding errors that would fail the check are yet to be cleared.
+        refresh_early: Whether the early refresh of the outputs (see `_EARLY`) is still to come.
     """
 
     def __init__(self, matrix: Operator, dual: Dual, tol: np.ndarray, options: Options) -> None:
@@ -129,7 +131,7 @@ class _Run:
             if (active := self._active_rows(matrix, dual, state)) is not None:
                 near = np.maximum(goal, state.violation / _SHRUNK_GAIN)
                 shrunk = self._shrunk_rounds(matrix, dual, state, near, active)
-                # A smaller problem is given up sooner, and may take no round.
+                # The limit on stagnation is lower for a smaller problem, so it may stop at once.
                 if shrunk.rounds > state.rounds:
                     state = shrunk
                     continue
@@ -204,13 +206,13 @@ class _Run:
     ) -> State:
         neg_grad = dual.neg_grad(state.outputs)
         chosen = self._choose(dual, state, neg_grad)
-        # Spare places repeat a variable, with a box that has no width.
+        # The padding repeats a variable, and holds it fixed by equal bounds.
         padded, spare = padded_rows(chosen, self.size), np.s_[:, len(chosen) :]
         part, old, neg_grad = dual.take(padded), state.variables[:, padded], neg_grad[:, padded]
         part.lower[spare] = part.upper[spare] = old[spare]
         subsolver = self._subsolver(dual, state)
         hard = going & (subsolver is not None and subsolver.accelerator == ADMM)
-        # Beside ADMM's inverse, exact values cost little.
+        # Compared with ADMM's factorisation, float64 kernel values cost little.
         exact = self.exact or bool(hard.any())
         rows = padded % len(matrix)
         values = self._values(matrix, rows, exact)
@@ -238,7 +240,8 @@ class _Run:
             outputs = state.outputs + matrix.times(change, change != 0, exact=exact)
         after = dual.neg_grad(outputs)[:, padded]
         if not self.exact:
-            # Once float32 values mislead a round, the rest use float64. Gross errors are undone.
+            # Compare the change in the gradient with what the subproblem predicted. After a
+            # mismatch all later rounds use float64, and after a gross one this round is dropped.
             mismatch = np.ptp(neg_grad - after - fall, axis=1)
             if (going & ~(_in_range(found.kernel_rms) & (mismatch < state.violation))).any():
                 self.exact = True
@@ -254,6 +257,7 @@ class _Run:
         return recorded(dual, moved, part, old, (neg_grad + after) / 2, found, eps, goal)
 
     def _subsolver(self, dual: Dual, state: State) -> Subsolver | None:
+        """The state's choice of method, except that ADMM waits for `_SMO_ROUNDS`."""
         if not self.options.accelerate:
             return None
         asked = state.subsolver.accelerator
@@ -293,7 +297,7 @@ def _with_active_set_steps(
     hard: np.ndarray,
     goal: np.ndarray,
 ) -> Descent:
-    """A result, improved for the `hard` tasks that are unsolved and have few free variables."""
+    """`found` after active-set steps on the unsolved `hard` duals that have few free variables."""
     if not hard.any():
         return found
     point, neg_grad = found.point.copy(), found.neg_grad.copy()
@@ -319,9 +323,9 @@ def _checked(matrix: Operator, dual: Dual, state: State, tol: np.ndarray) -> Sta
     if matrix.eps > Operator.eps and (state.output_error < tol / 2).all():
         reduced = dual.reduced(state.variables, dual.neg_grad(state.outputs))
         near = (np.abs(reduced) < 50 * tol[:, None]) & (dual.lower < dual.upper)
-        # The rows near the margin cannot speak for far ones, which a large error drives to a bound.
+        # Outlying rows are recomputed too: their errors are larger than those near the margin.
         fresh = refresh(matrix, dual, state, per_row(near, len(matrix)) | matrix.outlying())
-        # These rows measure the error. The others are a hundred times as far from violating.
+        # If the error here is below tol / 2, the other rows are a hundred errors from violating.
         error = np.abs(fresh.outputs - state.outputs).max(axis=1)
         if (near.any(axis=1) & (error < tol / 2)).all():
             return fresh

@@ -1,6 +1,6 @@
 """Accelerated projected gradient (FISTA) on a working set whose kernel matrix is stored.
 
-The step adapts to the curvature that it meets, and the momentum restarts when it points uphill
+The step size comes from backtracking, and the momentum restarts when it points uphill
 (O'Donoghue and Candès, 2015).
 """
 
@@ -16,8 +16,8 @@ from jaxkern.solver.arrays import dot
 from jaxkern.solver.dual import Dual
 from jaxkern.solver.projection import Bracket, project
 
-# A GPU waits for the host whenever a loop tests its condition. So it takes this many steps between
-# two tests, and each step gives its projection this many. One that needs more takes another turn.
+# A GPU waits for the host whenever a loop tests its condition. So it takes _STRIDE steps between
+# tests, each with _PROJECTION_STEPS for its projection. An unfinished one resumes in the next step.
 _STRIDE, _PROJECTION_STEPS = 10, 4
 
 
@@ -60,14 +60,14 @@ def projected_gradient(
         )
         neg_grad = old.neg_grad - product(matrix, point - old.point)
         move = point - ahead
-        bend, length, uphill = jnp.stack(
+        curvature, length, uphill = jnp.stack(
             [
                 move * (ahead_neg_grad - neg_grad),
                 move * move * scale,
                 move * (old.point - point) * scale,
             ]
         ).sum(axis=1)
-        met = jnp.where(length > 0, bend / length, 0)
+        met = jnp.where(length > 0, curvature / length, 0)
         accept = met <= old.lipschitz
         lipschitz = jnp.where(accept, 0.9 * old.lipschitz, jnp.maximum(2 * old.lipschitz, met))
         new = _Iterate(

@@ -1,4 +1,4 @@
-"""Ways onto the feasible set: a box, cut by one hyperplane per group."""
+"""Projection on the feasible set, and repair of a start. The set is a box cut by hyperplanes."""
 
 from typing import NamedTuple, Self
 
@@ -86,9 +86,9 @@ def repair(dual: Dual, variables: Float[AnyArray, "*t v"]) -> tuple[AnyArray, Bo
     """
     xp = dual.xp
     eps, largest = xp.finfo(variables.dtype).eps, xp.abs(variables).max(axis=-1, keepdims=True)
-    dust = eps**0.8 * xp.minimum(largest, dual.upper - dual.lower)
-    variables = xp.where(variables <= dual.lower + dust, dual.lower, variables)
-    variables = xp.where(variables >= dual.upper - dust, dual.upper, variables)
+    snap = eps**0.8 * xp.minimum(largest, dual.upper - dual.lower)
+    variables = xp.where(variables <= dual.lower + snap, dual.lower, variables)
+    variables = xp.where(variables >= dual.upper - snap, dual.upper, variables)
     valid = (dual.lower <= dual.upper).all(axis=-1)
     if not dual.n_groups:
         return variables, valid
@@ -108,7 +108,7 @@ def repair(dual: Dual, variables: Float[AnyArray, "*t v"]) -> tuple[AnyArray, Bo
         variables = xp.where(move >= room, bound, variables + xp.sign(missing) * move)
         return stage + 1, variables, shortfall(variables)
 
-    # Free variables go first, then any, and a last stage mends the running sum's rounding.
+    # Free variables go first, then any, and a last stage corrects the cumulative sum's rounding.
     _, variables, missing = while_loop(
         xp,
         lambda carry: (carry[0] < 3) & carry[2].any(),

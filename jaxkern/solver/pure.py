@@ -22,7 +22,7 @@ from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, r
 
 # Rows from which the size of the kernel values is judged before the first round.
 _SAMPLE = 256
-# Up to this many rows, the derivative reads stored values too. They are one tile anyway.
+# Up to this many rows, the derivative reads stored values too. They fit in one tile.
 _TINY = 128
 
 
@@ -44,7 +44,7 @@ def solve(
     if isinstance(fixed, KernelMatrix) and working_set.fits_whole(len(dual)):
         fixed = fixed.stored()
     iterate = partial(_iterate, accelerate)
-    # In step, every dual would pay for the slowest, and for ADMM in every round.
+    # Under a true `vmap` each dual would wait for the slowest, and run ADMM in every round.
     iterate = sequential_vmap(iterate) if on_cpu() else iterate
     return differentiable(matrix, dual, _in_front(iterate(fixed, problem, start, tol, max_rounds)))
 
@@ -119,7 +119,7 @@ def advance_on_mesh(
 
     def on_device(whole: tuple, points: Points) -> State:
         kernel, dual, state, (tol, until) = whole
-        # Padding gets a box without width.
+        # The padding gets bounds of zero, which hold it fixed.
         own = jax.tree.map(split, dataclasses.replace(dual, totals=None))
         own = dataclasses.replace(own, totals=dual.totals, axis=matrix.axis)
         state = state._replace(variables=split(state.variables), outputs=split(state.outputs))

@@ -50,7 +50,8 @@ def advance(
         subsolver = state.subsolver if accelerate else None
         found, subsolver = working_set.solve(run, part, old, neg_grad, tol, subsolver, whole)
         subsolver = subsolver or state.subsolver
-        # Every device solves it. Unlike processors round differently, so they settle on one result.
+        # Each device solves the same subproblem. Different processors may round differently, so
+        # they agree on one result by taking the maximum.
         failed = shards.largest(jnp.isnan(found.kernel_rms), axis)
         new, size, subsolver = shards.largest((found.point, found.kernel_rms, subsolver), axis)
         found = found._replace(point=new, kernel_rms=jnp.where(failed, jnp.nan, size))
@@ -86,7 +87,7 @@ def recorded(
 
     Args:
         part, old: The working set's problem, and its variables before the round.
-        mean_neg_grad: On those, between before and after.
+        mean_neg_grad: The mean of its `neg_grad` before and after the round.
         eps: The relative error of the kernel values by which the outputs were updated.
     """
     xp, new = dual.xp, found.point
@@ -94,7 +95,8 @@ def recorded(
     # However small a change is, the new value is rounded, and that moves its own output.
     stored = own_eps * xp.where(change != 0, found.scale * xp.abs(new), 0).max(axis=-1)
     error = xp.maximum(eps * found.kernel_rms * xp.linalg.norm(change, axis=-1), stored)
-    # The trapezoid rule is exact for a quadratic. The offsets would only add rounding errors.
+    # The fall in the objective, by the trapezoid rule, which is exact for a quadratic. The offsets
+    # cancel in that sum, and are removed first for accuracy.
     gain = xp.where(change != 0, change * part.reduced(old, mean_neg_grad), 0).sum(axis=-1)
     moved = moved._replace(
         violation=checked_violation(dual, moved.variables, moved.outputs),

@@ -1,7 +1,7 @@
 """Sequential minimal optimisation (SMO) of a working set: steps along two coordinates at a time.
 
-A step on all variables is as short as the matrix's largest eigenvalue demands. One on a pair only
-meets that pair's own curvature, and reads two rows of the matrix. The pair is the one that gains
+A gradient step is limited by the matrix's largest eigenvalue. A step on a pair is limited only by
+that pair's own curvature, and reads two rows of the matrix. The pair is the one that gains
 most with the worst violator: the second-order selection of Fan, Chen and Lin (2005). The steps run
 in strict sequence, so they suit a CPU only.
 """
@@ -16,8 +16,8 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxkern.solver.arrays import at
 from jaxkern.solver.dual import Dual
 
-# Going past each pair's minimum saves a fifth of the steps of a long solve. A well conditioned one
-# would only be slowed, so it starts after one step per variable.
+# Over-relaxation saves a fifth of the steps of a long solve. It would slow a well conditioned one,
+# so it starts only after one step per variable.
 _RELAXATION = 1.5
 # The share of the tolerance that is aimed at, which leaves room for float32's rounding.
 _AIM = 0.9
@@ -47,8 +47,8 @@ def smo(
     vectors = lower, upper, (neg_grad / tol).astype(jnp.float32), jnp.diagonal(matrix), dual.second
     change, steps = _steps(matrix, *vectors, (1 / unit).astype(matrix.dtype), tol / unit, budget)
     if jax.__version_info__ < (0, 11):
-        # XLA then compiles the loop as one function, and dispatches no operation by itself. Such a
-        # function cannot call the library that takes some versions' reductions over floats.
+        # XLA then compiles the loop as one function, without a dispatch for each operation. That
+        # rules out reductions over floats, which some versions hand to a library: see `_keys`.
         change = set_xla_metadata(change, xla_cpu_small_call="true", inlineable="false")
     point = jnp.clip(start + change, dual.lower, dual.upper)
     point = jnp.where(change >= upper, dual.upper, jnp.where(change <= lower, dual.lower, point))
@@ -70,7 +70,7 @@ def _steps(
     # Curvature below this share of the diagonal is lost in rounding.
     diagonal = diagonal + 2 * float(jnp.finfo(matrix.dtype).eps) * jnp.abs(diagonal)
     positions, n_groups = jnp.arange(len(neg_grad), dtype=jnp.int32), 1 if second is None else 2
-    spare = _spare(neg_grad)
+    mask = _position_bits(neg_grad)
 
     def scaled(values: Array) -> Array:
         return (values * per_unit).astype(jnp.float32)
@@ -80,14 +80,14 @@ def _steps(
         turn = True if second is None else second == (count % 2 == 1)
         rises, falls = (change < upper) & turn, (change > lower) & turn
         keys, half = _keys(neg_grad, rises), -(-len(neg_grad) // 2)
-        i = jnp.maximum(*_largest(keys[:half], keys[-half:])) & spare
+        i = jnp.maximum(*_largest(keys[:half], keys[-half:])) & mask
         slopes = at(neg_grad, i) - neg_grad
-        bends = jnp.abs(scaled(at(diagonal, i) + diagonal - 2 * at(matrix, i))) + 1e-30
-        gains = slopes * jnp.abs(slopes) / bends
-        j, lowest = (key & spare for key in _largest(_keys(gains, falls), _keys(slopes, falls)))
-        bend = jnp.abs(scaled(at(diagonal, i) + at(diagonal, j) - 2 * _entry(matrix, i, j)))
+        curvatures = jnp.abs(scaled(at(diagonal, i) + diagonal - 2 * at(matrix, i))) + 1e-30
+        gains = slopes * jnp.abs(slopes) / curvatures
+        j, lowest = (key & mask for key in _largest(_keys(gains, falls), _keys(slopes, falls)))
+        curvature = jnp.abs(scaled(at(diagonal, i) + at(diagonal, j) - 2 * _entry(matrix, i, j)))
         factor = jnp.where(count < len(neg_grad), np.float32(1), _RELAXATION)
-        length = factor * (at(neg_grad, i) - at(neg_grad, j)) / (bend + 1e-30)
+        length = factor * (at(neg_grad, i) - at(neg_grad, j)) / (curvature + 1e-30)
         room = jnp.minimum(at(upper, i) - at(change, i), at(change, j) - at(lower, j))
         violated = (at(neg_grad, i) - at(neg_grad, lowest) > _AIM) & at(rises, i) & at(falls, j)
         length = jnp.minimum(step_unit * length.astype(room.dtype), room).clip(0)
@@ -113,13 +113,13 @@ def _entry(matrix: Array, i: Array, j: Array) -> Array:
 
 
 def _keys(values: Float[Array, " q"], among: Array) -> Int[Array, " q"]:
-    """Integers in the order of the values, whose last bits have given way to their positions.
+    """Integer keys that sort like the values, with each one's position in its lowest bits.
 
     The largest of them is found with vector instructions, which XLA does not use for `argmax`.
     """
     bits = lax.bitcast_convert_type(jnp.where(among, values, -jnp.inf), jnp.int32)
     ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
-    return (ordered & ~_spare(values)) | jnp.arange(len(values), dtype=jnp.int32)
+    return (ordered & ~_position_bits(values)) | jnp.arange(len(values), dtype=jnp.int32)
 
 
 def _largest(first: Int[Array, " q"], second: Int[Array, " q"]) -> tuple[Array, Array]:
@@ -131,5 +131,6 @@ def _largest(first: Int[Array, " q"], second: Int[Array, " q"]) -> tuple[Array, 
     return lax.reduce((first, second), (least, least), lambda a, b: tuple(map(lax.max, a, b)), [0])
 
 
-def _spare(values: Array) -> int:
+def _position_bits(values: Array) -> int:
+    """The mask of the bits of a key that hold its position."""
     return (1 << (len(values) - 1).bit_length()) - 1

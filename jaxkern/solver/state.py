@@ -17,22 +17,20 @@ from jaxkern.solver.arrays import AnyArray, namespace
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.projection import repair
 
-# The error that rounding may leave in a fit's values, as a share of the margin or of the targets'
-# spread. Up to here float32 losses and slopes are those of float64 to about 0.003.
+# The largest violation of a fit that `counts`, as a share of the margin or of the targets' spread.
+# Up to here, losses and gradients in float32 are within about 0.003 of those in float64.
 _ROUNDING = 0.05
-# Refreshes that fail to halve the violation, before rounding is blamed.
+# A solve ends with `Status.ROUNDING` after this many refreshes that fail to halve the violation.
 MAX_STALLS = 3
-# Rounds without progress, beyond those with it, before rounding is blamed. A problem gets this
-# many, and as many more as it takes to visit every variable `_SWEEPS` times.
+# It also does once the rounds without progress outnumber those with it by _PATIENCE, plus the
+# rounds of _SWEEPS passes over all variables.
 _PATIENCE, _SWEEPS = 64, 4
-# While the tolerance can still be met, a solve gets this many times as long. One on raw features
-# may wander for hundreds of rounds and then converge.
+# That limit is this many times as high while the rounding error is below the tolerance. A solve on
+# unscaled features may wander for hundreds of rounds and then converge.
 _LENIENCE = 16
-# Once it cannot, a gain below this share of the duality gap is no progress. The gap is estimated
-# from one variable, as its box times the violation.
-_NEGLIGIBLE = 1e-9
-# Nor is any gain at a violation below this multiple of the rounding error.
-_NOISE = 10
+# Once the error exceeds the tolerance, progress means a gain above _NEGLIGIBLE times the duality
+# gap (about the widest box times the violation), at a violation above _NOISE times the error.
+_NEGLIGIBLE, _NOISE = 1e-9, 10
 # What goes before projected gradient on a working set. `ADMM` is followed by SMO.
 NONE, SMO, ADMM = range(3)
 
@@ -83,16 +81,16 @@ _EXPLANATIONS = {
 
 
 def counts(status: AnyArray, violation: AnyArray, unit: AnyArray = 1.0) -> AnyArray:
-    """Whether a fit is exact enough to give a loss and a slope. It takes numbers or JAX arrays."""
+    """Whether a fit is accurate enough to give a loss and its gradient."""
     nearly = (status == Status.ROUNDING.value) & (violation <= _ROUNDING * unit)
     return (status == Status.CONVERGED.value) | nearly
 
 
 class Subsolver(NamedTuple):
-    """What the last working set met, which decides how the next one is solved.
+    """How the next working set is solved, which follows from the conditioning of the last.
 
     Attributes:
-        curvature: The objective's along the last change, relative to the diagonal.
+        curvature: The Rayleigh quotient of the last change, relative to the matrix's diagonal.
         accelerator: `NONE`, `SMO` or `ADMM`.
     """
 
@@ -111,7 +109,7 @@ class Stagnation(NamedTuple):
         violation: The violation when it last halved.
         setbacks: The rounds since then that reached no new low, less those that did. Each counts
             `_LENIENCE` times if the outputs' rounding error exceeded the tolerance.
-        tol: That tolerance, for a driver that asks for rounds towards a looser one.
+        tol: The final tolerance, since a driver may run some rounds to a looser one.
     """
 
     excess: Float[AnyArray, "*t"]

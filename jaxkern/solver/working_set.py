@@ -24,35 +24,38 @@ from jaxkern.solver.projected_gradient import product, projected_gradient
 from jaxkern.solver.smo import smo
 from jaxkern.solver.state import ADMM, NONE, SMO, State, Subsolver
 
-# A working set is solved to this share of its violation: the rest of the problem moves on anyway.
+# A working set is solved to this share of its violation, since later rounds will move it anyway.
 # One that holds the whole problem is solved as far as SMO's float32 can resolve.
 _SHARE, _SHARE_IF_WHOLE = 0.1, 1e-4
-# Above this curvature, relative to the diagonal, an inverse costs more than it saves.
+# ADMM's factorisation pays only below this `Subsolver.curvature`.
 _FLAT = 0.01
 # ADMM's damping as a multiple of that curvature.
 _DAMPING = 40.0
-# Later steps quickly mend what ADMM leaves, up to this multiple of the tolerance.
+# ADMM stops at this multiple of the tolerance. The methods after it remove the rest quickly.
 _SLACK = 50.0
-# Gradient steps: the most in a round, the most after an accelerator, and a count that needs ADMM.
-_STEPS, _STEPS_AFTER_ACCELERATOR, _CRAWL = 300, 10, 100
-# The most SMO steps per variable with each accelerator. `SMO` gets about the time of an inverse.
+# The most steps of projected gradient in a round, alone and after an accelerator.
+_STEPS, _STEPS_AFTER_ACCELERATOR = 300, 10
+# Without SMO, a round of this many gradient steps shows that the problem needs ADMM.
+_CRAWL = 100
+# The most SMO steps per variable under `NONE`, `SMO` and `ADMM`. Forty cost one factorisation.
 _SMO_STEPS = 0, 40, 16
-# Rows from which the sizes of a matrix are estimated: those of the least norm among the candidates.
+# A matrix's scales are estimated from the _SAMPLE rows of least norm among _CANDIDATES.
 _SAMPLE, _CANDIDATES = 16, 32
-# Violations above this share of the largest count as equal. The share is at least the square of
-# that of the free variables among the support vectors.
+# In the choice of a working set, violations are capped at this share of the largest, or at
+# (free variables / support vectors)² if that is more. Those at the cap are sampled evenly.
 _CAP = 0.003
-# Variables that are visited between two looks at the progress.
+# `Growth` measures work in visits: rounds times the working set's size. It judges the progress once
+# in this many.
 _WINDOW = 4096
-# A size takes time to compile, which a solve does not earn back if it is short or nearly done.
-# These count visits to variables.
+# A new size must be compiled. So a working set grows only after this many visits, and only if at
+# least this many seem to be left.
 _FIRST_GROWTH, _NEARLY_DONE = 4096, 8192
-# Above this curvature, relative to the diagonal, a problem is well conditioned.
+# Above this `Subsolver.curvature`, a problem is well conditioned.
 _WELL_CONDITIONED = 0.1
-# The share of the free variables that a grown working set holds, since fewer will be free at the
-# end, and its places for others.
+# A grown working set holds this share of the free variables, since fewer will be free at the end,
+# and this many others.
 _HELD, _SPARE = 0.9, 256
-# A smaller working set is taken again once it has this many times the places that it needs.
+# It goes back to a smaller size once that is this many times what it needs.
 _ROOMY = 1.2
 
 
@@ -94,7 +97,7 @@ def choose(
     room = size // 4 if size <= 512 else 3 * size // 8
     kept &= xp.cumsum(kept[:, ::-1], axis=1, dtype=np.int32)[:, ::-1] <= room
     kept = xp.where(kept, shards.local(last, len(dual), axis).reshape(2, -1), len(dual))
-    # Descending scores above any violation keep their order.
+    # Kept variables get descending scores above any violation, so they stay in order.
     huge = float(np.finfo(np.float32).max)
     priority = huge * (1 - np.arange(size // 2, dtype=np.float32) / size)
     reduced = dual.reduced(variables, neg_grad).astype(np.float32)
@@ -122,7 +125,7 @@ class Subproblem(NamedTuple):
     """What a method is given beside a working set's matrix.
 
     Attributes:
-        neg_grad: That at `point`, less the offsets.
+        neg_grad: The negative gradient at `point`, less the offsets.
         limit: The most steps, or for ADMM the damping.
     """
 
@@ -170,7 +173,7 @@ def solve(
     Args:
         run: `run(method, needed, problem, before)` calls a method with the working set's matrix.
             Where it is not `needed`, it may give `before` instead.
-        tol: That of the whole problem.
+        tol: The tolerance of the whole problem.
         subsolver: None asks for projected gradient alone.
     """
     xp, violation = dual.xp, dual.violation(start, neg_grad)
@@ -192,25 +195,26 @@ def solve(
             crawled = (found.steps >= steps) & (accelerator == SMO)
         elif on_cpu():
             # Without an intercept, the sum of the variables is the direction of most curvature.
-            # Gradient steps set it right after ADMM, and SMO holds it while it mends the rest.
+            # After ADMM, gradient steps correct that sum, and SMO then solves with it fixed.
             after = (accelerator == ADMM).astype(np.int32)
             held = dataclasses.replace(dual, totals=xp.zeros_like(start[..., :1]))
             found = advanced(by_projected_gradient, after > 0, after * _STEPS_AFTER_ACCELERATOR)
             found = advanced(by_smo, after > 0, after * steps, held)
     accelerated = (found.point != start).any(axis=-1)
     steps = xp.where(accelerated, _STEPS_AFTER_ACCELERATOR, _STEPS).astype(np.int32)
-    # The loop's own first test. While it finds nothing left to do, the loop need not be compiled.
+    # Projected gradient's stopping test. As long as it passes here, that method is never compiled.
     met = (dual.violation(found.point, found.neg_grad) <= goal) & ~xp.isnan(found.kernel_rms)
     found = advanced(by_projected_gradient, ~met | (not dual.n_groups), steps)
     if subsolver is None:
         return found, None
 
+    # The objective's first and second derivative along the change decide on the next method.
     move = found.point - start
     terms = [move * neg_grad, move * (neg_grad - found.neg_grad), move * move * found.scale]
-    slope, bend, length = xp.stack(terms).sum(axis=-1)
+    slope, second, length = xp.stack(terms).sum(axis=-1)
     # An accelerator that has not settled can end uphill. Its steps are dropped, and damped more.
-    uphill = (slope < bend / 2) & accelerated
-    curvature = xp.where(length > 0, xp.abs(bend) / length, curvature)
+    uphill = (slope < second / 2) & accelerated
+    curvature = xp.where(length > 0, xp.abs(second) / length, curvature)
     # A damping that follows one change alone would swing by orders of magnitude.
     steady = xp.clip(curvature, floored / 10, 10 * floored)
     curvature = xp.where(accelerator == ADMM, steady, curvature)
@@ -245,12 +249,12 @@ def by_projected_gradient(matrix: Float[Array, "q q"], problem: Subproblem) -> D
 
 
 class _Scales(NamedTuple):
-    """The sizes of a matrix's entries, from a few of its rows that are not far out.
+    """The scales of a matrix's entries, estimated from a few rows that are no outliers.
 
     Attributes:
         each: Each variable's own curvature. Where the sums are fixed, that is its squared distance
             from the rows' mean in feature space.
-        unit: A typical one.
+        unit: A typical value of `each`.
     """
 
     each: Float[Array, " q"]
@@ -277,12 +281,12 @@ class _Scales(NamedTuple):
         """A method's result. Only the support vectors count in its `kernel_rms`."""
         own = self.rows[:, None] == jnp.arange(len(point), dtype=np.int32)[None, :]
         squares = jnp.mean(jnp.where(own, 0, self.sample / self.unit) ** 2, axis=0)
-        # A far row's coefficient is tiny, and so is its own term.
+        # The diagonal is weighted by the coefficient, which is tiny for an outlying row.
         share = jnp.abs(point) / jnp.abs(point).max()
         squares += (share * self.diagonal / self.unit) ** 2 / len(point)
         size = jnp.where(point != 0, squares, 1 / len(point)).max()
         size = self.unit * jnp.sqrt(size)
-        # A product meets every entry, so one that is not finite has reached the gradient.
+        # Any entry of the matrix that is not finite has spread to the gradient.
         size = jnp.where(jnp.isfinite(size + neg_grad.sum()), size, jnp.nan)
         return Descent(point, neg_grad, self.each, size, steps)
 

@@ -35,14 +35,19 @@ from jaxkern.runtime.threads import stop_if_cancelled
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 
-# In rows per landmark: the smallest subsample, the fewest rows that stay active, the zone at which
-# a subsample has told what it can, and the sample of a wide zone that stands for it in the Hessian.
-_SUBSAMPLE, _ACTIVE, _THIN_ZONE, _HESSIAN = 24, 16, 8, 16
-# Each subsample has one in so many rows of the next.
+# These four are in rows per landmark. The first is the size of the smallest subsample.
+_SUBSAMPLE = 24
+# The fewest rows that stay active.
+_ACTIVE = 16
+# A subsample is left for a larger one once its zone holds no more rows than this.
+_THIN_ZONE = 8
+# The size of the sample from which the Hessian of a wide zone is estimated.
+_HESSIAN = 16
+# Each subsample is this many times as large as the last.
 _THINNING = 6
 # Rows within this many widths of the zone stay active.
 _REACH = 1.5
-# The limit where the caller sets none. Fits take tens of steps, or hundreds at a huge C.
+# The most steps, unless the caller says. Fits take tens of steps, or hundreds at a huge C.
 _MAX_STEPS = 10_000
 
 
@@ -98,7 +103,7 @@ class LandmarkMatrix:
 
 
 class RunningSum:
-    """A weighted sum over rows, which follows its weights at the cost of those that change."""
+    """A weighted sum over rows, which is updated by visiting only those whose weights change."""
 
     def __init__(
         self, compute: Callable[[np.ndarray, np.ndarray], np.ndarray], n_rows: int
@@ -124,7 +129,7 @@ class RunningSum:
 class Newton:
     """Solves problems on one matrix. Those with equal weights in the zone share their Hessian.
 
-    It is the `Features` of its active `rows`, to which `loss` and the values of `now` belong.
+    It implements `Features` on its active `rows`, to which `loss` and `now` are restricted too.
     """
 
     _times: Callable[[np.ndarray], np.ndarray] | None
@@ -136,7 +141,7 @@ class Newton:
         self._limit = options.max_rounds if given else _MAX_STEPS
         self._duals = RunningSum(matrix.total, n_rows)
         self._curvature = RunningSum(matrix.curvature, n_rows)
-        self._lots = np.random.default_rng(0).random((2, n_rows), np.float32)
+        self._uniform = np.random.default_rng(0).random((2, n_rows), np.float32)
 
     @np.errstate(all="ignore")
     def minimize(self, loss: RowLoss, goal: Goal, guess: np.ndarray | None = None) -> Outcome:
@@ -148,7 +153,7 @@ class Newton:
             point, width = guess, max(goal.first / NARROWING, goal.last)
         self.goal, self.now = goal, Iterate.at(point, None, width)
         for share in self._subsamples(loss):
-            drawn = (self._lots[0] < share) & (loss.size > 0)
+            drawn = (self._uniform[0] < share) & (loss.size > 0)
             rows = np.flatnonzero(drawn)
             self._activate(loss._replace(size=drawn * loss.size / share), rows, self._values(rows))
             self._descend(_REACH, ends=False)
@@ -202,12 +207,12 @@ class Newton:
     def _activate(
         self, loss: RowLoss, rows: np.ndarray, values: np.ndarray, kept: np.ndarray | None = None
     ) -> None:
-        """Work on `rows`. They include all that have had a weight so far."""
+        """Make `rows` the active ones. They must include every row in the running sums."""
         self.rows, self.loss = rows, loss.take(rows)
         self.now = self.now._replace(values=values, settled=np.False_, stalls=0)
         self._kept = np.zeros(len(rows), bool) if kept is None else kept
         self._times = None
-        self._anchor, self._radius = values, math.inf
+        self._values_at_shrink, self._radius = values, math.inf
         self._typical = float(self.loss.size[self.loss.size > 0].mean())
 
     def _shrink(self, reach: float) -> None:
@@ -219,26 +224,27 @@ class Newton:
         radius = max(reach * width, np.partition(distances, least)[least])
         near = ((distances <= radius) & (self.loss.size > 0)) | self._kept
         if near.mean() < 0.7:
-            # The sums must hold the last word of the rows that leave.
+            # Rows that leave keep their terms in the running gradient and Hessian, frozen at the
+            # current point. So both sums are brought up to date first.
             pieces = self.loss.pieces(values, width)
             self.total(self.loss.duals(values, width, pieces))
             self._summed_curvature(pieces)
             self.rows, self._kept = self.rows[near], self._kept[near]
             self.now, self.loss = self.now._replace(values=values[near]), self.loss.take(near)
-            self._times, self._anchor, self._radius = None, self.now.values, radius
+            self._times, self._values_at_shrink, self._radius = None, self.now.values, radius
 
     def _descend(self, reach: float, ends: bool) -> None:
-        """Go through the stages, until there is a status or the active rows no longer suffice."""
+        """Narrow the zone stage by stage, until the solve ends or needs rows that are inactive."""
         self._sample, self._ends, taken = _HESSIAN * self.rank, ends, 0
         if self.now.point.any() and self.now.steps:
             self._shrink(reach)
         while self.now.status == RUNNING:
             before, taken = self.now, taken + 1
             self._step()
-            if np.median(np.abs(self.now.values - self._anchor)) > self._radius:
+            if np.median(np.abs(self.now.values - self._values_at_shrink)) > self._radius:
                 return
             if not self.now.settled:
-                # A sample that misses the rows that matter makes for slow progress.
+                # Slow progress suggests that the Hessian's sample is too small.
                 self._sample *= 2 if taken > 3 and self._sample < len(self.rows) else 1
                 continue
             last = self.now.width == self.goal.last
@@ -260,11 +266,11 @@ class Newton:
             self.options.progress(int(self.now.steps), float(violation(self.loss, self.now)))
 
     def _summed_curvature(self, pieces: Pieces, exact: bool = False) -> tuple[np.ndarray, bool]:
-        """The zone's curvature at a width of one, and whether any row is in it."""
+        """The loss's Hessian at a width of one, and whether any row is in the zone."""
         weights, excess = pieces.zone * self.loss.size, pieces.zone.sum() / self._sample
         if excess > 2 and not exact:
             share = 2.0 ** -int(math.log2(excess))
-            weights = weights * (self._lots[1, self.rows] < share) / share
+            weights = weights * (self._uniform[1, self.rows] < share) / share
         return self._curvature.at(self.rows, weights), bool(weights.any())
 
 

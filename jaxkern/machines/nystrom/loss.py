@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float
 
 from jaxkern.solver.arrays import AnyArray, namespace, while_loop
 
+# The most evaluations in a line search.
 _MAX_TRIALS = 60
 # Bounds a step along which the objective falls for ever, as it may with some rows left out.
 _LONGEST = 1e6
@@ -32,7 +33,14 @@ class Pieces(NamedTuple):
 
 
 class RowLoss(NamedTuple):
-    """A loss whose dual variable is `size` times a share from `lower` to `upper`."""
+    """The hinge, the epsilon-insensitive loss or the squared loss, in one form.
+
+    Attributes:
+        size: Each row's factor on its loss, such as `C` times its weight.
+        lower, upper: The limits of each row's `share`, which is its dual variable over `size`.
+        epsilon: The half-width of the tube, or zero.
+        penalty: The factor on `½‖f‖²`.
+    """
 
     target: AnyArray
     size: AnyArray
@@ -89,7 +97,7 @@ class RowLoss(NamedTuple):
         return toward(1, self.upper), toward(-1, self.lower)
 
     def centring(self, values: AnyArray, width: AnyArray) -> AnyArray:
-        """With no row in the zone, an interval of intercepts is optimal: the way to its middle."""
+        """With an empty zone, an interval of intercepts is optimal. This shifts to its middle."""
         xp, share = self.xp, self.share(values, width)
         side = xp.round(share)
         fall, rise = (each.min() for each in self.room(values, width, side))
@@ -112,23 +120,23 @@ class RowLoss(NamedTuple):
         return abs(self.xp.sum(duals * self.xp.clip(self.excess(values), -limit, limit)))
 
     def step_length(
-        self, values: AnyArray, change: AnyArray, width: AnyArray, slope: AnyArray, bend: AnyArray
+        self, values: AnyArray, change: AnyArray, width: AnyArray, slope: AnyArray, ridge: AnyArray
     ) -> AnyArray:
         """The multiple of a step that minimises the objective, by a safeguarded Newton search.
 
         Args:
             change: What the whole step adds to the values.
-            slope, bend: The objective's first derivative along the step, and the penalty's second.
-                Unless the slope is negative, the answer is one.
+            slope: The objective's derivative along the step. If not negative, the answer is 1.
+            ridge: The penalty's second derivative along the step.
         """
         xp, start, weighted = self.xp, self.share(values, width), self.size * change
-        bends = weighted * change / width
+        curvatures = weighted * change / width
 
         def trial(length: AnyArray, low: AnyArray, high: AnyArray, count: AnyArray) -> tuple:
             share = self.share(values + length * change, width)
-            first = slope + length * bend - xp.sum(weighted * (share - start))
+            first = slope + length * ridge - xp.sum(weighted * (share - start))
             curved = (self.lower < share) & (share < self.upper) & (share != 0)
-            second = bend + xp.sum(xp.where(curved, bends, 0))
+            second = ridge + xp.sum(xp.where(curved, curvatures, 0))
             low, high = xp.where(first < 0, length, low), xp.where(first < 0, high, length)
             guess = length - first / xp.where(second > 0, second, xp.inf)
             otherwise = xp.where(high < _LONGEST, (low + high) / 2, xp.minimum(4 * low, high))

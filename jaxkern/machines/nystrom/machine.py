@@ -31,7 +31,7 @@ from jaxkern.solver.state import Status
 
 
 class Primal(NamedTuple):
-    """A solution, and the width of the zone at which it is one."""
+    """A solution, and the width of the Huber zone at which it was found."""
 
     point: Float[np.ndarray, " m+1"]
     width: np.float64
@@ -93,9 +93,9 @@ class LowRank(PrimalMachine):
     def pullback_one(
         self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Float[np.ndarray, " n"]
     ) -> tuple[Kernel, Self]:
-        """With each row held to its piece, the gradient vanishes on a linear system's solution.
+        """Implicit differentiation: with each row held to its piece, the fit is a linear solve.
 
-        Solving that system's adjoint takes one Hessian, and the rest is one pass over the rows.
+        Its adjoint takes one Hessian, and the rest is one pass over the rows.
         """
         (point, width), values = fit.state, fit.values
         y, weights = np.asarray(data.y), np.asarray(data.weights)

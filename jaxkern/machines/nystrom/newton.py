@@ -21,10 +21,10 @@ from jaxkern.solver.state import Status
 NARROWING = 4.0
 # A stage ends when a step moves fewer rows to another piece than this share of those in the zone.
 _SETTLED = 0.15
-# Steps in a row that gain nothing, before rounding is blamed.
+# After this many steps in a row that gain nothing, a solve ends with `Status.ROUNDING`.
 _MAX_STALLS = 8
-# Steps between two comparisons of the values that they added up to with those of the point. If the
-# two differ by more than the zone's width, rounding decides which rows are in it.
+# Values are updated step by step, and computed afresh once in this many steps. If the two differ by
+# more than the zone's width, rounding decides which rows are in it, and the solve ends likewise.
 _AUDIT = 64
 # Relative to the trace, the most negative eigenvalue that is put down to rounding.
 _NEGATIVE = 1e-6
@@ -33,7 +33,12 @@ RUNNING = -1
 
 
 class Goal(NamedTuple):
-    """The first and the last width of the zone, and the step in the values that counts as none."""
+    """The schedule of a solve.
+
+    Attributes:
+        first, last: The widths of the Huber zone in the first stage and in the last.
+        small: A step that changes no value by more than this counts as converged.
+    """
 
     first: AnyArray
     last: AnyArray
@@ -69,7 +74,7 @@ class Iterate(NamedTuple):
     """A point on the way to a solution, in NumPy or JAX arrays.
 
     Attributes:
-        width: That of the Huber zone in the last step.
+        width: The width of the Huber zone in the last step.
         change: The most by which a whole step would have moved a value.
         settled: Whether it is time to narrow the zone.
     """
@@ -109,7 +114,7 @@ def step(
     With the rows held to their old pieces, that step follows the solution's path to the new width.
 
     Args:
-        ends: Whether a solution for these rows is that of the problem.
+        ends: False on a subsample, whose solution does not end the solve.
     """
     xp, point, values = loss.xp, now.point, now.values
     width = xp.where(now.settled, xp.maximum(now.width / NARROWING, goal.last), now.width)
@@ -126,8 +131,8 @@ def step(
     stationary = same & _is_stationary(gradient, point, loss.penalty, abs(duals).sum())
     solved = (moved == 0) & (largest <= goal.small) & ~(damped & loss.kinked)
     searches = same & loss.kinked & ~stationary & ~solved
-    bend = loss.penalty * (direction[:-1] ** 2).sum()
-    length = loss.step_length(values, change, width, xp.where(searches, slope, 0), bend)
+    ridge = loss.penalty * (direction[:-1] ** 2).sum()
+    length = loss.step_length(values, change, width, xp.where(searches, slope, 0), ridge)
     length = xp.where(stationary, 0, length)
 
     objective = loss.penalty * (point[:-1] ** 2).sum() + loss.magnitude(values, duals, goal.first)
@@ -212,7 +217,8 @@ def hessian_factor(
 
     Args:
         summed: The loss's part of the Hessian.
-        free: Whether rows in the zone hold the intercept. If not, it has the curvature `spare`.
+        free: Whether there is an intercept, and a row in the zone to give it curvature.
+        spare: Otherwise, the intercept's entry on the diagonal, which keeps the matrix definite.
     """
     last = jnp.arange(len(summed)) == len(summed) - 1
     summed = jnp.where((last[:, None] | last[None, :]) & ~free, 0, summed)
@@ -240,7 +246,7 @@ def _factor(matrix: Array, shift: Array) -> Array:
 
 
 def _least_shift(matrix: Array, start: AnyArray, most: float) -> tuple[Array, Array]:
-    """The factor under the first of some growing shifts that gives one, and that shift."""
+    """A Cholesky factor with jitter, which grows tenfold until it succeeds, and that jitter."""
 
     def failed(carry: tuple) -> Array:
         return jnp.isnan(carry[0][-1, -1]) & (carry[1] < most)
