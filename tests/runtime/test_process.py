@@ -186,7 +186,7 @@ def test_the_solver_is_not_compiled_again_for_another_kernel_or_width(table, cap
     jk.SVC().fit(table.X, table.three)
     with jax.log_compiles():
         jk.SVC(kernel=jk.Gaussian() * jk.RationalQuadratic()).fit(table.X[:, :3], table.three)
-    assert set(re.findall(r"Compiling jit\((\w+)\)", caplog.text)) == {"_prepare", "_block"}
+    assert set(re.findall(r"Compiling jit\((\w+)\)", caplog.text)) == {"_prepare", "tile_values"}
 
 
 def test_a_fit_imports_only_what_it_needs():
