@@ -39,6 +39,7 @@ from jaxkern.kernels.initialize import complete, settle
 from jaxkern.kernels.parameters import parameters
 from jaxkern.kernels.points import spelled, widened
 from jaxkern.kernels.sparse_input import (
+    copyable_rows,
     dense,
     dense_parts,
     initialize_wide,
@@ -55,7 +56,6 @@ from jaxkern.runtime.arrays import padded_size
 from jaxkern.runtime.fork import require_unforked
 from jaxkern.solver.host import Options
 from jaxkern.tuning.copies import Observations
-from jaxkern.tuning.folds import copyable_rows
 from jaxkern.tuning.space import KERNEL
 
 ROWS: dict[str, Any] = {"dtype": np.float64, "order": "C", "accept_sparse": "csr"}

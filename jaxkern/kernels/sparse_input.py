@@ -12,7 +12,11 @@ import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from jaxkern.kernels.base import Columns, Kernel, Mapped
+from jaxkern.kernels.base import (
+    Columns,
+    Kernel,
+    Mapped,
+)
 from jaxkern.kernels.initialize import initialize
 
 Sparse: TypeAlias = sparse.sparray | sparse.spmatrix
@@ -88,3 +92,11 @@ def initialize_wide(kernel: Kernel, X: Sparse, weights: Float[np.ndarray, " n"])
         rows = np.stack([mean - deviation, mean + deviation])
     with jax.enable_x64(True):
         return initialize(kernel, rows)
+
+
+def copyable_rows(weights: Float[np.ndarray, " n"], n_features: int) -> np.ndarray:
+    """The rows with weight, or as many drawn from them as can be copied at once."""
+    rows, most = np.flatnonzero(weights), max(PART // n_features, 4096)
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

@@ -10,28 +10,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental import multihost_utils
-from jaxtyping import Array, ArrayLike
+from jax.sharding import Mesh
+from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain, nan_unless, unmark
 from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.initialize import initialize
-from jaxkern.kernels.parameters import store
-from jaxkern.kernels.points import as_floats, is_hidden, spelled
+from jaxkern.kernels.parameters import store, whole_number
+from jaxkern.kernels.points import as_floats, column_names, is_hidden, spelled
 from jaxkern.kernels.validity import require_valid
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.operators.mesh import by_rows, checked_mesh
 from jaxkern.runtime.arrays import pad
+from jaxkern.solver.arrays import AnyArray
 
 SHARE = Domain("above 0 and at most 1", lower=0.0, upper=1.0, open_below=True)
 
 
-def concrete(value: Any) -> np.ndarray | None:
+def concrete(value: object) -> np.ndarray | None:
     """`value` as a NumPy array, or None if it is traced or spans processes."""
     return None if any(map(is_hidden, jax.tree.leaves(value))) else np.asarray(value)
 
 
-def hyperparameter(name: str, given: Any, domain: Domain, *, infinite: bool = False) -> Any:
+def hyperparameter(name: str, given: object, domain: Domain, *, infinite: bool = False) -> AnyArray:
     """One number without its markers. A fixed one has no gradient."""
     value, mark = unmark(given)
     value = store(name, value)
@@ -46,7 +48,19 @@ def hyperparameter(name: str, given: Any, domain: Domain, *, infinite: bool = Fa
     return value
 
 
-def in_dtype(numbers: Any, X: Array) -> Any:
+def checked_max_iter(max_iter: ArrayLike) -> ArrayLike:
+    """`max_iter`, if it is traced or a count that fits in 32 bits."""
+    if concrete(max_iter) is None:
+        return max_iter
+    return whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
+
+
+def frame_columns(X: object) -> tuple | None:
+    """The column names of a data frame, as a `Model` keeps them, or None for other rows."""
+    return tuple(column_names(X) or ()) or None
+
+
+def in_dtype(numbers: PyTree, X: Array) -> PyTree:
     """A pytree of hyperparameters in the dtype of the rows, which is that of the whole fit."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, X.dtype), numbers)
 
@@ -83,7 +97,7 @@ def training_data(
     return initialize(kernel, rows, weights), TrainingSet(rows, y, weights)
 
 
-def _require_resolved(X: np.ndarray | None, dtype: Any) -> None:
+def _require_resolved(X: np.ndarray | None, dtype: np.dtype) -> None:
     """Raise if rounding to `dtype` blurs the rows by more than a tenth of their spread."""
     if X is None or dtype != np.float32 or X.dtype == np.float32:
         return
@@ -151,14 +165,14 @@ def class_data(
     return kernel, TrainingSet(data.X, 2 * members.astype(data.y.dtype) - 1, weights)
 
 
-def accelerates(solver: Any) -> bool:
+def accelerates(solver: object) -> bool:
     """Whether this value of `solver` lets SMO and ADMM go before projected gradient."""
     if not isinstance(solver, str) or solver not in ("auto", "projected_gradient"):
         raise ValueError(f"solver must be 'auto' or 'projected_gradient', but it is {solver!r}.")
     return solver == "auto"
 
 
-def refuse_mesh(mesh: Any) -> None:
+def refuse_mesh(mesh: Mesh | None) -> None:
     """Raise if a low-rank fit is given a mesh."""
     if mesh is not None:
         raise ValueError("mesh serves exact fits only. Leave out either mesh or n_landmarks.")

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
@@ -11,17 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, POSITIVE, nan_unless
 from jaxkern.kernels.parameters import whole_number
-from jaxkern.kernels.points import as_floats, column_names
+from jaxkern.kernels.points import as_floats
 from jaxkern.machines.arguments import (
     SHARE,
     accelerates,
+    checked_max_iter,
     class_data,
     concrete,
+    frame_columns,
     hyperparameter,
     in_dtype,
     labelled_data,
@@ -29,9 +31,9 @@ from jaxkern.machines.arguments import (
     training_data,
 )
 from jaxkern.machines.dual_machine import DualMachine, WarmStart
-from jaxkern.machines.duals import EpsilonTube, OneClass, SoftMargin, inlier_lift, traced_unit
+from jaxkern.machines.duals import EpsilonTube, OneClass, SoftMargin, inlier_lift
 from jaxkern.machines.model import Model
-from jaxkern.machines.nystrom.landmarks import check_price
+from jaxkern.machines.nystrom.landmarks import check_finite_C
 from jaxkern.machines.nystrom.loss import hinge, squares, tube
 from jaxkern.machines.nystrom.pure import fit_low_rank
 from jaxkern.machines.problems import TrainingSet
@@ -48,13 +50,22 @@ from jaxkern.solver.state import counts
 
 MAX_ITER = 20_000
 
+# What a solve starts from: an earlier solution, or coefficients.
+Start: TypeAlias = WarmStart | Array | None
+
 
 @bounded_jit()
 def _tolerance_unit(y: Array, weights: Array) -> Array:
     return jax.vmap(tolerance_unit, (1, None))(y.reshape(len(y), -1), weights).min()
 
 
-def _check_low_rank(data: TrainingSet, mesh: Any) -> None:
+@bounded_jit()
+def _one_class_unit(machine: OneClass, kernel: Kernel, data: TrainingSet) -> Array:
+    machine, kernel, (X, _, weights) = lax.stop_gradient((machine, kernel, data))
+    return machine.tolerance_unit(lambda rows: KernelMatrix.of(kernel, rows).dense(), X, weights)
+
+
+def _check_low_rank(data: TrainingSet, mesh: Mesh | None) -> None:
     refuse_mesh(mesh)
     if data.y.ndim > 1:
         raise ValueError("n_landmarks takes one target. Fit each column of y by itself.")
@@ -66,12 +77,12 @@ def fit_svc(
     y: ArrayLike,
     C: Any = 1.0,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
     init: Model | ArrayLike | None = None,
-    max_iter: Any = MAX_ITER,
+    max_iter: ArrayLike = MAX_ITER,
     intercept: bool = True,
     n_landmarks: int | None = None,
-    mesh: Any = None,
+    mesh: Mesh | None = None,
     solver: str = "auto",
 ) -> Model:
     """Fit a classifier to labels −1 and +1. It is differentiable in the kernel, X, C and weights.
@@ -98,12 +109,11 @@ def fit_svc(
     kernel, data = labelled_data(kernel, X, y, weights, intercept)
     if n_landmarks is not None:
         _check_low_rank(data, mesh)
-        loss = hinge(in_dtype(check_price(machine.C), data.X), data.y, data.weights)
+        loss = hinge(in_dtype(check_finite_C(machine.C), data.X), data.y, data.weights)
         return fit_low_rank(
             kernel, X, data, loss, n_landmarks, tol, max_iter, init, intercept, True
         )
-    columns = getattr(X, "columns", None)
-    return fit_dual(machine, kernel, data, tol, max_iter, init, columns, mesh, solver)
+    return fit_dual(machine, kernel, data, tol, max_iter, init, frame_columns(X), mesh, solver)
 
 
 def fit_multiclass(
@@ -113,9 +123,9 @@ def fit_multiclass(
     n_classes: int,
     C: Any = 1.0,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
     init: Model | ArrayLike | None = None,
-    max_iter: Any = MAX_ITER,
+    max_iter: ArrayLike = MAX_ITER,
     intercept: bool = True,
     solver: str = "auto",
 ) -> Model:
@@ -138,8 +148,7 @@ def fit_multiclass(
     n_classes = whole_number("n_classes", np.asarray(n_classes)[()], least=2, most=100_000)
     machine = SoftMargin(hyperparameter("C", C, POSITIVE, infinite=True), intercept=bool(intercept))
     kernel, data = class_data(kernel, X, y, n_classes, weights, intercept)
-    columns = getattr(X, "columns", None)
-    return fit_dual(machine, kernel, data, tol, max_iter, init, columns, None, solver)
+    return fit_dual(machine, kernel, data, tol, max_iter, init, frame_columns(X), None, solver)
 
 
 def fit_svr(
@@ -149,12 +158,12 @@ def fit_svr(
     C: Any = 1.0,
     epsilon: Any = 0.1,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
     init: Model | ArrayLike | None = None,
-    max_iter: Any = MAX_ITER,
+    max_iter: ArrayLike = MAX_ITER,
     intercept: bool = True,
     n_landmarks: int | None = None,
-    mesh: Any = None,
+    mesh: Mesh | None = None,
     solver: str = "auto",
 ) -> Model:
     """Fit a regression that ignores errors up to `epsilon`. The rest is as for `fit_svc`.
@@ -179,11 +188,10 @@ def fit_svr(
     tol = tol * _tolerance_unit(data.y, data.weights)
     if n_landmarks is not None:
         _check_low_rank(data, mesh)
-        C, epsilon = in_dtype((check_price(machine.C), machine.epsilon), data.X)
+        C, epsilon = in_dtype((check_finite_C(machine.C), machine.epsilon), data.X)
         loss = tube(C, epsilon, data.y, data.weights)
         return fit_low_rank(kernel, X, data, loss, n_landmarks, tol, max_iter, init, intercept)
-    columns = getattr(X, "columns", None)
-    return fit_dual(machine, kernel, data, tol, max_iter, init, columns, mesh, solver)
+    return fit_dual(machine, kernel, data, tol, max_iter, init, frame_columns(X), mesh, solver)
 
 
 def fit_one_class(
@@ -191,10 +199,10 @@ def fit_one_class(
     X: ArrayLike,
     nu: Any = 0.5,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
     init: Model | ArrayLike | None = None,
-    max_iter: Any = MAX_ITER,
-    mesh: Any = None,
+    max_iter: ArrayLike = MAX_ITER,
+    mesh: Mesh | None = None,
     solver: str = "auto",
 ) -> Model:
     """Fit a function that is negative on at most a share `nu` of the rows, and far from them.
@@ -211,9 +219,8 @@ def fit_one_class(
     machine = OneClass(hyperparameter("nu", nu, SHARE))
     kernel, data = training_data(kernel, X, None, weights)
     machine, tol = in_dtype((machine, hyperparameter("tol", tol, POSITIVE)), data.X)
-    tol *= traced_unit(kernel, data, machine.nu)
-    columns = getattr(X, "columns", None)
-    model = fit_dual(machine, kernel, data, tol, max_iter, init, columns, mesh, solver)
+    tol *= _one_class_unit(machine, kernel, data)
+    model = fit_dual(machine, kernel, data, tol, max_iter, init, frame_columns(X), mesh, solver)
     values = model.warm.solution.outputs + model.intercept
     lift = lax.stop_gradient(inlier_lift(values, model.intercept, model.coef < data.weights))
     return eqx.tree_at(lambda model: model.intercept, model, model.intercept + lift)
@@ -243,7 +250,7 @@ def fit_ridge(
         _check_low_rank(data, None)
         loss = squares(machine.alpha, data.y, data.weights)
         return fit_low_rank(kernel, X, data, loss, n_landmarks)
-    return _fit_ridge(machine, kernel, data, tuple(column_names(X) or ()) or None)
+    return _fit_ridge(machine, kernel, data, frame_columns(X))
 
 
 @bounded_jit(3)
@@ -277,7 +284,7 @@ def radius_margin(
     y: ArrayLike,
     C: Any = 1.0,
     weights: ArrayLike | None = None,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
 ) -> Float[Array, ""]:
     """A bound on the leave-one-out error of `fit_svc`, or NaN if a fit fails.
 
@@ -326,34 +333,37 @@ def fit_dual(
     machine: DualMachine,
     kernel: Kernel,
     data: TrainingSet,
-    tol: Any,
-    max_iter: Any,
+    tol: ArrayLike,
+    max_iter: ArrayLike,
     init: Model | ArrayLike | None,
-    columns: Any = None,
-    mesh: Any = None,
-    solver: Any = "auto",
+    columns: tuple | None = None,
+    mesh: Mesh | None = None,
+    solver: str = "auto",
 ) -> Model:
-    """Solve the machine's problem on checked data. `columns` are a DataFrame's names."""
+    """Solve the machine's problem on checked data. `columns` are from `frame_columns`."""
     tol = hyperparameter("tol", tol, POSITIVE)
-    if concrete(max_iter) is not None:
-        max_iter = whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
+    max_iter = checked_max_iter(max_iter)
     start = init.warm if isinstance(init, Model) else None if init is None else as_floats(init)
-    names = None if columns is None else tuple(columns)
-    static = names, checked_mesh(mesh), accelerates(solver)
+    static = columns, checked_mesh(mesh), accelerates(solver)
     return _fit_dual(*static, machine, kernel, data, tol, max_iter, start)
 
 
 @bounded_jit(0, 1, 2)
-def _fit_dual(columns: tuple | None, mesh: Mesh | None, accelerate: bool, *arguments: Any) -> Model:
+def _fit_dual(
+    columns: tuple | None, mesh: Mesh | None, accelerate: bool, *arguments: PyTree
+) -> Model:
     return automatically(mesh, partial(_solve, columns, mesh, accelerate), *arguments)
 
 
 def _by_column(
-    fit: Callable[[TrainingSet, Any], Model], kernel: Kernel, data: TrainingSet, init: Any = None
+    fit: Callable[[TrainingSet, Start], Model],
+    kernel: Kernel,
+    data: TrainingSet,
+    init: Start = None,
 ) -> Model:
     """One model of the fits to each column of the targets, which share their kernel values."""
 
-    def one(y: Array, start: Any) -> Model:
+    def one(y: Array, start: Start) -> Model:
         shared: dict[str, Any] = {"kernel": None, "X": None}
         return dataclasses.replace(fit(data._replace(y=y), start), **shared)
 
@@ -377,12 +387,12 @@ def _solve(
     data: TrainingSet,
     tol: Array,
     max_iter: Array,
-    init: WarmStart | Array | None,
+    init: Start,
 ) -> Model:
     X, y, weights = data
     if y.ndim > 1:
 
-        def one(own: TrainingSet, start: Any) -> Model:
+        def one(own: TrainingSet, start: Start) -> Model:
             return _solve(columns, mesh, accelerate, machine, kernel, own, tol, max_iter, start)
 
         if mesh is not None:
@@ -400,13 +410,8 @@ def _solve(
             f"init must come from the same machine on the same {len(X)} rows, with "
             f"{len(dual)} variables, but has shape {given.shape}."
         )
-    start = (
-        init.start(dual)
-        if isinstance(init, WarmStart)
-        else 0 * dual.linear
-        if init is None
-        else init
-    )
+    start = init.start(dual) if isinstance(init, WarmStart) else init
+    start = 0 * dual.linear if start is None else start
     matrix = kernel_matrix(kernel, X, mesh)
     solution = pure.solve(matrix, dual, start, tol, jnp.int32(max_iter), accelerate)
     factor, intercept = machine.scale_and_intercept(solution.offsets)

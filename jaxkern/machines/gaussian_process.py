@@ -8,32 +8,29 @@ import abc
 import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy.linalg import blas, lapack, solve_triangular
 
 from jaxkern.kernels.base import Kernel
-from jaxkern.machines.machine import Machine, summed
+from jaxkern.machines.machine import Machine
 from jaxkern.machines.problems import Problem
-from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.operators.tiled import Tiled
-from jaxkern.runtime.arrays import pad
 from jaxkern.runtime.compiling import host_jit
-from jaxkern.runtime.threads import in_threads, serial_blas
+from jaxkern.runtime.threads import host_settings, serial_blas
+from jaxkern.solver.arrays import AnyArray
 
-# One copy of the matrix takes 34 GB in float64.
+# The most rows of a stored matrix. One copy then takes 34 GB in float64.
 MAX_ROWS = 2**16
 # OpenBLAS's threaded symmetric update overruns its buffer on a large matrix, and the process dies.
 # With AVX2 that starts between 22,000 and 24,000 rows. Above this size, blocks are factored.
 LAPACK_ROWS = 12_288
-_TILE, _PANEL = 512, 2048
+# The columns of such a block.
+_PANEL = 2048
 _REMEDY = "Use SVC or KernelRidge with n_landmarks, or a linear model on jaxkern.Nystroem."
 
 
@@ -77,11 +74,11 @@ def _cholesky(B: Float[np.ndarray, "n n"]) -> tuple[Float[np.ndarray, "n n"], in
     return B, failed
 
 
-class Curvature:
-    """The inverse of `A + W⁻¹`, for a prior covariance `A` and the rows' precisions `W`.
+class CholeskyFactor:
+    """Solves with `A + W⁻¹`, for a prior covariance `A` and the likelihood's precisions `W`.
 
-    With `S = √W` it is `S·B⁻¹·S`, and `B = I + S·A·S` is what is factored. An intercept has a flat
-    prior, which takes a term of rank one from the inverse.
+    With `S = √W`, the inverse is `S·B⁻¹·S`, where `B = I + S·A·S` is well conditioned and is what
+    is factored. An intercept has a flat prior, which subtracts a term of rank one from the inverse.
 
     Raises:
         numpy.linalg.LinAlgError: If `A` is indefinite, or not finite.
@@ -94,11 +91,11 @@ class Curvature:
         B = A * self.root
         B *= self.root[:, None]
         B.flat[:: len(B) + 1] += 1
-        self._factor, failed = _cholesky(B.T)
-        if failed or not np.isfinite(self._factor.diagonal()).all():
+        self._lower, failed = _cholesky(B.T)
+        if failed or not np.isfinite(self._lower.diagonal()).all():
             raise np.linalg.LinAlgError("The kernel matrix is indefinite, or not finite.")
-        self.log_determinant = 2 * np.log(self._factor.diagonal()).sum()
-        # What a unit of the intercept's gradient moves the coefficients by.
+        self.log_determinant = 2 * np.log(self._lower.diagonal()).sum()
+        # With an intercept, these are `(A + W⁻¹)⁻¹·1` and its sum.
         self._shift, self._total = np.zeros(len(A)), np.inf
         if intercept:
             self._shift = self.solve(np.ones(len(A)))
@@ -107,20 +104,20 @@ class Curvature:
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         """`(A + W⁻¹)⁻¹·vector`."""
-        half = blas.dtrsv(self._factor, self.root * vector, lower=True)
-        return self.root * blas.dtrsv(self._factor, half, lower=True, trans=1)
+        half = blas.dtrsv(self._lower, self.root * vector, lower=True)
+        return self.root * blas.dtrsv(self._lower, half, lower=True, trans=1)
 
-    def step(self, pull: Float[np.ndarray, " n"]) -> tuple[Float[np.ndarray, " n"], float]:
-        """The `coef` and `intercept` at which `coef + W·(A·coef + intercept) = pull`."""
-        coef = pull - self.solve(times(self.A, pull))
+    def step(self, neg_grad: Float[np.ndarray, " n"]) -> tuple[Float[np.ndarray, " n"], float]:
+        """Newton's step, which solves `coef + W·(A·coef + intercept) = neg_grad` for both."""
+        coef = neg_grad - self.solve(times(self.A, neg_grad))
         intercept = coef.sum() / self._total
         return coef - intercept * self._shift, intercept
 
     @functools.cached_property
     def inverse(self) -> Float[np.ndarray, "n n"]:
-        """Its lower triangle, with zeros above."""
+        """The lower triangle of the inverse, with zeros above."""
         with serial_blas() if len(self.A) > LAPACK_ROWS else contextlib.nullcontext():
-            found = lapack.dpotri(self._factor, lower=True)[0]
+            found = lapack.dpotri(self._lower, lower=True)[0]
         found *= self.root
         found *= self.root[:, None]
         if np.isinf(self._total):
@@ -137,22 +134,21 @@ class Posterior:
     """The mode of one problem, whose rows all have weight. Its values are `A·coef + intercept`.
 
     Attributes:
-        factor: Gives the `curvature` there, which a mere fit may not need.
+        factorize: Computes the `factor` at the mode, which a mere fit may not need.
     """
 
-    factor: Callable[[], Curvature]
+    factorize: Callable[[], CholeskyFactor]
     coef: Float[np.ndarray, " n"]
     intercept: float
     values: Float[np.ndarray, " n"]
 
     @functools.cached_property
-    def curvature(self) -> Curvature:
-        return self.factor()
+    def factor(self) -> CholeskyFactor:
+        return self.factorize()
 
     def left_out(self) -> Float[np.ndarray, " n"]:
-        """Each row's value after one Newton step without it, which for least squares is exact."""
-        curvature = self.curvature
-        return self.values - self.coef * curvature.leverages() / curvature.inverse.diagonal()
+        """Leave-one-out values by one Newton step, which for least squares is exact."""
+        return self.values - self.coef * self.factor.leverages() / self.factor.inverse.diagonal()
 
 
 class GaussianProcess(Machine):
@@ -166,8 +162,8 @@ class GaussianProcess(Machine):
 
     @property
     @abc.abstractmethod
-    def amplitude(self) -> Any:
-        """The inverse of the factor on the squared norm."""
+    def amplitude(self) -> AnyArray:
+        """The prior's factor on the kernel: the inverse of the strength of regularisation."""
 
     @staticmethod
     @abc.abstractmethod
@@ -193,6 +189,7 @@ class GaussianProcess(Machine):
     def covariance(
         self, matrix: Tiled, rows: np.ndarray, gain: float = 1.0
     ) -> Float[np.ndarray, "n n"]:
+        """The prior's covariance on some rows, times `gain`, in a new array."""
         check_size(f"Kernel {type(self).__name__.lower()} regression", len(rows))
         found = matrix.block(rows, out=np.empty((len(rows),) * 2))
         found *= gain * float(self.amplitude)
@@ -202,23 +199,10 @@ class GaussianProcess(Machine):
         self, matrix: Tiled, rows: np.ndarray, lower: Float[np.ndarray, "n n"], n_jobs: int | None
     ) -> tuple[Kernel, Self]:
         """The gradient of `Σ cotangent · covariance`, given a symmetric one's lower triangle."""
-        count = -(-len(rows) // _TILE)
-        side = -(-len(rows) // (64 * count)) * 64
-        spans = [slice(start, start + side) for start in range(0, len(rows), side)]
-        points = [matrix.X[pad(rows[span], side, rows[0])] for span in spans]
-        origin = np.median(points[0], axis=0)
-
-        def one(pair: tuple[int, int]) -> Any:
-            (j, i), tile = pair, np.zeros((side, side))
-            part = lower[spans[i], spans[j]].T
-            tile[: len(part), : part.shape[1]] = part
-            if i == j:
-                tile.flat[:: side + 1] /= 2
-            given = matrix.kernel, self, points[j], points[i], origin, tile
-            return jax.device_get(_tile_back(*given))
-
-        pairs = list(itertools.combinations_with_replacement(range(len(spans)), 2))
-        return summed(in_threads(one, pairs, n_jobs))
+        total, by_kernel = matrix.pullback_dense(rows, lower, n_jobs)
+        with host_settings():
+            by_machine = jax.device_get(_amplitude_back(self, total))
+        return jax.tree.map(lambda leaf: float(self.amplitude) * leaf, by_kernel), by_machine
 
 
 def times(A: Float[np.ndarray, "n n"], vector: np.ndarray) -> Float[np.ndarray, " n"]:
@@ -232,12 +216,5 @@ def add_outer(lower: np.ndarray, u: np.ndarray, v: np.ndarray) -> Float[np.ndarr
 
 
 @host_jit()
-def _tile_back(
-    kernel: Kernel, machine: GaussianProcess, X: Array, Z: Array, origin: Array, cotangent: Array
-) -> Any:
-    def total(both: tuple[Kernel, GaussianProcess]) -> Array:
-        rows, columns = (KernelMatrix.of(both[0], each, origin) for each in (X, Z))
-        # The tile stands for its mirror image too.
-        return 2 * both[1].amplitude * jnp.sum(cotangent * rows.dense(columns))
-
-    return eqx.filter_grad(total)((kernel, machine))
+def _amplitude_back(machine: GaussianProcess, cotangent: Array) -> GaussianProcess:
+    return jax.grad(lambda machine: cotangent * machine.amplitude)(machine)

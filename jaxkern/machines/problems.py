@@ -2,26 +2,29 @@
 
 import collections
 import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import DTypeLike
 
+from jaxkern.operators.tiles import RowSource
 from jaxkern.runtime.arrays import pad, padded_size
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.host import task_capacity
 from jaxkern.solver.working_set import fits_whole
 
-# Sizes of a dual that is its own working set.
+# The sizes to which a dual is padded if it is its own working set.
 _SIZES = (*range(64, 512, 64), *range(512, 2049, 128))
 # A larger one is padded to a multiple of this, only so that its gradient is seldom compiled again.
 _STEP = 256
-# Entries of the duals' matrices on which a search spends as long as on compiling for a size.
+# Padding by this many matrix entries, over all duals, costs a search as much as one compilation.
 _COMPILATION = 2**24
-# Kernel values in a stack of matrices.
+# The most kernel values in a stack of matrices.
 _STACK_ENTRIES = 2**20
-# Many problems of more rows than the first, and without folds, are not stacked: they take float32
-# values, which cost half as much. The second is how many share a batch.
+# More than _SEPARATE problems above _STACKED rows, without folds, are not stacked. They are solved
+# in batches of _SEPARATE, on float32 kernel values, which cost half as much.
 _STACKED, _SEPARATE = 512, 12
 
 
@@ -31,9 +34,9 @@ class TrainingSet(NamedTuple):
     They are NumPy arrays for a fit from Python, and JAX arrays for a pure one.
     """
 
-    X: Float[Any, "n d"]
-    y: Float[Any, " n"]
-    weights: Float[Any, " n"]
+    X: Float[AnyArray, "n d"]
+    y: Float[AnyArray, " n"]
+    weights: Float[AnyArray, " n"]
 
 
 class Problem(NamedTuple):
@@ -46,7 +49,7 @@ class Problem(NamedTuple):
     y: Float[np.ndarray, " k"]
     weights: Float[np.ndarray, " k"]
 
-    def data(self, X: Float[np.ndarray, "m d"]) -> TrainingSet:
+    def data(self, X: RowSource) -> TrainingSet:
         """Its rows of `X`, padded with weightless copies, which any kernel accepts."""
         rows, y, weights = self
         size = padded_size(len(rows))
@@ -58,8 +61,8 @@ class Stack(NamedTuple):
 
     Attributes:
         positions: Where they are in the list that was given.
-        which: For each, the number of its list of rows. Folds of one problem have the same.
-        capacity: The room for such lists, or zero if their matrices are not stacked.
+        which: For each, the position of its matrix in the stack. Folds of one problem share one.
+        capacity: How many matrices the stack has room for, or zero if they are not stacked.
     """
 
     positions: list[int]
@@ -69,7 +72,10 @@ class Stack(NamedTuple):
 
 
 def first_uses(problems: Sequence[Problem], n_rows: int) -> Float[np.ndarray, " n"]:
-    """The first problem that each row is in, with the row's place there as the fraction."""
+    """For each row, the number of the first problem that has it, plus its relative place there.
+
+    Sorting by this makes neighbours of the rows that are read together.
+    """
     counts = np.array([len(problem.rows) for problem in problems])
     rows, first = np.unique(np.concatenate([each.rows for each in problems]), return_index=True)
     uses = np.full(n_rows, np.inf)
@@ -77,11 +83,19 @@ def first_uses(problems: Sequence[Problem], n_rows: int) -> Float[np.ndarray, " 
     return uses
 
 
+def on_same_rows(problems: Sequence[Problem], positions: Iterable[int]) -> list[list[int]]:
+    """The `positions` in groups whose problems have the same rows, as the folds of one have."""
+    groups: dict[bytes, list[int]] = {}
+    for position in positions:
+        groups.setdefault(problems[position].rows.tobytes(), []).append(position)
+    return list(groups.values())
+
+
 def dual_sizes(problems: Sequence[Problem], multiplicity: int) -> list[int]:
     """The rows to which each problem is padded, if a row has this many variables.
 
-    Small problems take the size of larger ones, unless that would more than quadruple them, or they
-    are so many that a size of their own earns back its compilation.
+    Each size is compiled. So small problems are padded to the size of larger ones, unless that more
+    than quadruples them, or the padding would cost more than another compilation.
     """
     counts = collections.Counter(len(problem.rows) for problem in problems)
     sizes = {n: -(-n // _STEP) * _STEP for n in counts if not fits_whole(multiplicity * n)}
@@ -100,16 +114,14 @@ def stacks(problems: Sequence[Problem], sizes: Sequence[int], multiplicity: int)
     """The problems in batches, the largest first. They do not depend on the number of threads."""
     found = []
     for size in sorted(set(sizes), reverse=True):
-        sharing: dict[bytes, list[int]] = {}
-        for position in np.flatnonzero(np.equal(sizes, size)).tolist():
-            sharing.setdefault(problems[position].rows.tobytes(), []).append(position)
+        sharing = on_same_rows(problems, np.flatnonzero(np.equal(sizes, size)).tolist())
         if not fits_whole(multiplicity * size):
-            batches, capacity = [[[k]] for k in itertools.chain(*sharing.values())], 0
-        elif size > _STACKED and len(sharing) > _SEPARATE and max(map(len, sharing.values())) == 1:
-            batches, capacity = _filled(list(sharing.values()), _SEPARATE, _SEPARATE), 0
+            batches, capacity = [[[k]] for k in itertools.chain(*sharing)], 0
+        elif size > _STACKED and len(sharing) > _SEPARATE and max(map(len, sharing)) == 1:
+            batches, capacity = _filled(sharing, _SEPARATE, _SEPARATE), 0
         else:
             capacity = max(1, _STACK_ENTRIES // (multiplicity * size) ** 2 * (len(sharing) > 1))
-            batches = _filled(list(sharing.values()), capacity, task_capacity(capacity))
+            batches = _filled(sharing, capacity, task_capacity(capacity))
         found += [_stack(problems, batch, size, capacity) for batch in batches]
     return found
 
@@ -142,7 +154,9 @@ def _stack(problems: Sequence[Problem], groups: list[list[int]], size: int, capa
 class Rows:
     """The rows `numbers` of a `table` of any numeric dtype. Indexing copies some, in float64."""
 
-    def __init__(self, table: Any, numbers: Int[np.ndarray, " n"] | None = None) -> None:
+    def __init__(
+        self, table: np.ndarray | RowSource, numbers: Int[np.ndarray, " n"] | None = None
+    ) -> None:
         self.table, self.numbers = table, numbers
 
     @property
@@ -152,9 +166,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.table if self.numbers is None else self.numbers)
 
-    def __getitem__(self, rows: Any) -> Float[np.ndarray, "k d"]:
+    def __getitem__(self, rows: slice | np.ndarray) -> Float[np.ndarray, "k d"]:
         chosen = rows if self.numbers is None else self.numbers[rows]
         return np.ascontiguousarray(self.table[chosen], np.float64)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self[:], dtype, copy=copy)

@@ -5,7 +5,7 @@
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -19,7 +19,7 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.machines.gaussian_process import (
     LAPACK_ROWS,
-    Curvature,
+    CholeskyFactor,
     GaussianProcess,
     Posterior,
     check_size,
@@ -29,6 +29,7 @@ from jaxkern.machines.machine import Fit, Hyperparameter, PrimalMachine
 from jaxkern.machines.problems import Problem, TrainingSet
 from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.runtime.compiling import host_jit
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 
@@ -36,7 +37,7 @@ from jaxkern.solver.state import Status
 class Ridge(PrimalMachine, GaussianProcess):
     """Minimises `alpha·‖f‖² + Σ weight·(y − f(x))²`. `y` may have several columns."""
 
-    alpha: Any
+    alpha: AnyArray
     intercept: bool = eqx.field(static=True, default=False, kw_only=True)
     hyperparameters: ClassVar = {"alpha": Hyperparameter(NON_NEGATIVE, tightness=-1)}
 
@@ -57,7 +58,7 @@ class Ridge(PrimalMachine, GaussianProcess):
         return {"alpha": variance * weights.mean() / 10}
 
     @property
-    def amplitude(self) -> Any:
+    def amplitude(self) -> AnyArray:
         return 1 / self.alpha
 
     @staticmethod
@@ -67,17 +68,17 @@ class Ridge(PrimalMachine, GaussianProcess):
     def posterior(
         self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
     ) -> Posterior:
-        curvature = Curvature(A, problem.weights, intercept=False)
-        coef = curvature.solve(problem.y)
-        return Posterior(lambda: curvature, coef, 0.0, problem.y - coef / problem.weights)
+        factor = CholeskyFactor(A, problem.weights, intercept=False)
+        coef = factor.solve(problem.y)
+        return Posterior(lambda: factor, coef, 0.0, problem.y - coef / problem.weights)
 
     def evidence(
         self, problem: Problem, found: Posterior, squares: float
     ) -> tuple[float, np.ndarray]:
-        """The variance of the noise is at its optimum, so that only `alpha` is left to tune."""
+        """The noise variance is profiled out, so that only `alpha` is left to tune."""
         count = problem.weights.sum()
         noise = max((found.coef @ problem.y + squares) / count, 1e-300)
-        nats = (count * np.log(noise) + found.curvature.log_determinant) / 2
+        nats = (count * np.log(noise) + found.factor.log_determinant) / 2
         return nats, -found.coef / (2 * noise)
 
     def explain(self, status: Status, kernel: Kernel) -> str:
@@ -94,12 +95,12 @@ class Ridge(PrimalMachine, GaussianProcess):
         root = jnp.sqrt(jnp.where(real, known, 1))
         inverse = _solver(machine.system(fixed, known))
 
-        def solve(_: Any, target: Array) -> Array:
+        def solve(_: Callable, target: Array) -> Array:
             idle = jnp.where(real, 0, target / damping)
             target = target / root - root * fixed.times(idle, idle != 0)
             return jnp.where(real, root * inverse(jnp.where(real, target, 0)), idle)
 
-        def solve_transposed(_: Any, target: Array) -> Array:
+        def solve_transposed(_: Callable, target: Array) -> Array:
             found = inverse(jnp.where(real, root * target, 0))
             idle = (target - fixed.times(root * found, real, wanted=~real)) / damping
             return jnp.where(real, found / root, idle)
@@ -139,7 +140,7 @@ def _root(weights: Float[Array, " n"]) -> Float[Array, " n"]:
 
 
 def _cholesky(system: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The lower factor, from those of blocks that LAPACK can take."""
+    """The lower Cholesky factor, by recursion on blocks of at most `LAPACK_ROWS` rows."""
     if len(system) <= LAPACK_ROWS:
         return lax.linalg.cholesky(system, symmetrize_input=False)
     half = len(system) // 2
@@ -218,7 +219,7 @@ def values_back(
     machine: Ridge,
     data: TrainingSet,
     cotangent: Array,
-) -> Any:
+) -> tuple[Kernel, Ridge]:
     """The gradient of `cotangent · values(machine, kernel, data)` in the kernel and the machine."""
 
     def total(both: tuple[Kernel, Ridge]) -> Array:

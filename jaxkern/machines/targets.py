@@ -1,61 +1,60 @@
-"""Targets: their scale, measured so that outliers cannot decide it, and samples that cover them.
+"""Robust scales of the targets, a rule for outliers, and stratified samples.
 
-In the quantiles, no value counts more often than the average one occurs. So a code for "missing",
-or the zeros of a zero-inflated target, count about once, while each of a few ratings counts often.
+In the quantiles, the count of each distinct value is capped at the mean count. So a code for
+"missing", or the zeros of a zero-inflated target, count about once, while ratings count fully.
 
 All but `squared_deviations` and `dominant` take JAX arrays as well as NumPy's.
 """
 
-from typing import Any
-
 import numpy as np
 
-from jaxkern.solver.arrays import namespace
+from jaxkern.solver.arrays import AnyArray, namespace
 
-# A target is outlying beyond this many times the distance from the median that holds this share of
-# them. For normal targets that is five standard deviations.
+# A target is an outlier if it lies farther from the median than _FENCE times the distance that
+# holds a share _BULK of them. For normal targets that is five standard deviations.
 _FENCE, _BULK = 3, 0.9
 # Up to this median absolute deviation of the targets, the tolerance is never looser than LIBSVM's.
 _LARGEST_DEVIATION = 1000
 # A subsample takes this many rows of every class before it takes more of any.
 _RARE = 25
-# The farthest targets from which the weight of their tail is estimated.
+# How many of the farthest targets go into Hill's estimate of the tail index.
 _TAIL = 11
 
 
-def fence(y: Any, weights: Any) -> tuple[Any, Any]:
+def fence(y: AnyArray, weights: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The targets' median, and the distance from it beyond which one is outlying."""
-    xp, (median, radius) = namespace(y), _deviation(y, weights, _BULK)
-    # Of only two values, neither is outlying.
-    return median, xp.where(radius > 0, _FENCE * radius, xp.inf)
+    median, (radius,) = _deviations(y, weights, _BULK)
+    return median, _fence_distance(radius)
 
 
-def is_outlier(y: Any, weights: Any) -> Any:
+def is_outlier(y: AnyArray, weights: AnyArray) -> AnyArray:
     """Which targets lie beyond the `fence`."""
     median, distance = fence(y, weights)
     return abs(y - median) > distance
 
 
-def winsorize(y: Any, weights: Any) -> Any:
-    """`y` with its outlying values pulled in to the edge of the others."""
+def winsorize(y: AnyArray, weights: AnyArray) -> AnyArray:
+    """`y` with its outliers clipped to the `fence`."""
     median, distance = fence(y, weights)
     return namespace(y).clip(y, median - distance, median + distance)
 
 
-def squared_deviations(y: Any, weights: Any) -> tuple[Any, Any]:
-    """The weighted squared distances from the median: summed over the rest, and the outliers."""
-    outlying, squares = _squares(y, weights)
+def squared_deviations(y: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The weighted sum of squares about the median: of the inliers, and of the outliers."""
+    median, distance = fence(y, weights)
+    outlying, squares = abs(y - median) > distance, _squares(y - median, weights)
     return squares[~outlying].sum(), squares[outlying].sum()
 
 
-def dominant(y: Any, weights: Any) -> Any:
+def dominant(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Marks a lone outlier that holds more squared deviation than all other targets together.
 
     The end of a heavy tail may do that too, so it must also lie far beyond the next farthest:
     farther than a Pareto tail's end in 99 samples of 100, by Hill's estimate of its index.
     """
-    outlying, squares = _squares(y, weights)
-    distances = np.where(weights > 0, abs(y - fence(y, weights)[0]), 0)
+    median, distance = fence(y, weights)
+    outlying, squares = abs(y - median) > distance, _squares(y - median, weights)
+    distances = np.where(weights > 0, abs(y - median), 0)
     farthest = np.arange(len(y)) == distances.argmax()
     tail = np.log(np.unique(distances[~farthest & (distances > 0)])[-_TAIL:])
     spacing = np.log(100) * np.mean(tail[1:] - tail[0]) if len(tail) == _TAIL else 0
@@ -63,26 +62,24 @@ def dominant(y: Any, weights: Any) -> Any:
     return farthest & apart & outlying & (squares > squares[~farthest].sum())
 
 
-def spread(y: Any, weights: Any) -> Any:
+def spread(y: AnyArray, weights: AnyArray) -> AnyArray:
     """The winsorized targets' mean absolute deviation, or their size if they are all the same."""
-    xp, y = namespace(y), winsorize(y, weights)
-    share, typical = weights / weights.sum(), y[weights.argmax()]
-    # Subtracting one target first makes the spread of equal ones exactly zero.
-    found = (share * abs(y - typical - (share * (y - typical)).sum())).sum()
-    return xp.where(found > 0, found, xp.where(typical == 0, 1, abs(typical)))
+    return _mean_deviation(winsorize(y, weights), weights)
 
 
-def tolerance_unit(y: Any, weights: Any) -> Any:
+def tolerance_unit(y: AnyArray, weights: AnyArray) -> AnyArray:
     """The factor on a user's `tol`, which is one, as in LIBSVM, unless the targets are extreme.
 
     An absolute tolerance is met at once on tiny targets and never on huge ones. It is tightened
     only if nearly all are tiny and loosened only if half are huge, so a mixture gets LIBSVM's.
     """
-    huge = _deviation(y, weights, 0.5)[1] / _LARGEST_DEVIATION
-    return namespace(y).maximum(spread(y, weights).clip(max=1), huge)
+    xp, (median, (radius, half)) = namespace(y), _deviations(y, weights, _BULK, 0.5)
+    distance = _fence_distance(radius)
+    typical = _mean_deviation(xp.clip(y, median - distance, median + distance), weights)
+    return xp.maximum(typical.clip(max=1), half / _LARGEST_DEVIATION)
 
 
-def subsample(y: Any, size: int, classifies: bool, usable: Any = None) -> Any:
+def subsample(y: AnyArray, size: int, classifies: bool, usable: AnyArray | None = None) -> AnyArray:
     """The sorted positions of a stratified sample, in which rare classes are kept.
 
     Rows that are not `usable` count as absent, unless there are too few others.
@@ -110,14 +107,25 @@ def subsample(y: Any, size: int, classifies: bool, usable: Any = None) -> Any:
     return xp.sort(order[xp.argsort(priority, stable=True)[:size]])
 
 
-def _squares(y: Any, weights: Any) -> tuple[Any, Any]:
-    """Which targets are outliers, and each one's weighted squared distance from the median."""
-    median, distance = fence(y, weights)
-    return abs(y - median) > distance, weights * abs(y - median).clip(max=1e150) ** 2
+def _fence_distance(radius: AnyArray) -> AnyArray:
+    # A radius of zero means at most two distinct values, of which neither is an outlier.
+    return namespace(radius).where(radius > 0, _FENCE * radius, np.inf)
 
 
-def _deviation(y: Any, weights: Any, share: float) -> tuple[Any, Any]:
-    """The median of the targets, and the distance from it that holds a `share` of them."""
+def _squares(deviations: AnyArray, weights: AnyArray) -> AnyArray:
+    """Weighted squares, which do not overflow."""
+    return weights * abs(deviations).clip(max=1e150) ** 2
+
+
+def _mean_deviation(y: AnyArray, weights: AnyArray) -> AnyArray:
+    xp, share, typical = namespace(y), weights / weights.sum(), y[weights.argmax()]
+    # Subtracting one target first makes the spread of equal ones exactly zero.
+    found = (share * abs(y - typical - (share * (y - typical)).sum())).sum()
+    return xp.where(found > 0, found, xp.where(typical == 0, 1, abs(typical)))
+
+
+def _deviations(y: AnyArray, weights: AnyArray, *shares: float) -> tuple[AnyArray, list[AnyArray]]:
+    """The median of the targets, and the distances from it that hold these `shares` of them."""
     xp, real = namespace(y), weights > 0
     ordered = xp.sort(xp.where(real, y, xp.inf))
     ends = xp.searchsorted(ordered, ordered, side="right")
@@ -127,11 +135,11 @@ def _deviation(y: Any, weights: Any, share: float) -> tuple[Any, Any]:
     average = real.sum(dtype=y.dtype) / xp.maximum(last.sum(dtype=y.dtype), 1)
     mass = xp.where(last, xp.minimum(counts, average), 0)
 
-    def quantile(values: Any, level: float) -> Any:
+    def quantiles(values: AnyArray, *levels: float) -> list[AnyArray]:
         order = xp.argsort(xp.where(last, values, xp.inf))
-        position = (xp.cumsum(mass[order]) < level * mass.sum()).sum()
-        # It is never the farthest value, however many rows share that.
-        return values[order[xp.minimum(position, xp.maximum(last.sum() - 2, 0))]]
+        # A quantile is never the farthest value, however many rows share that.
+        below, most = xp.cumsum(mass[order]), xp.maximum(last.sum() - 2, 0)
+        return [values[order[xp.minimum((below < q * mass.sum()).sum(), most)]] for q in levels]
 
-    median = quantile(ordered, 0.5)
-    return median, quantile(abs(xp.where(last, ordered, median) - median), share)
+    (median,) = quantiles(ordered, 0.5)
+    return median, quantiles(abs(xp.where(last, ordered, median) - median), *shares)

@@ -1,26 +1,28 @@
 """A kernel matrix whose rows are spread over the devices of a mesh.
 
 Each device holds its own rows' features and computes their kernel values. Vectors, which are
-smaller by the number of features, are whole on every device, except during rounds.
+much smaller, are replicated on every device, except during the solver's rounds.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, Points
 from jaxkern.kernels.points import central_row
 from jaxkern.operators.matrix import KernelMatrix
 
+Result = TypeVar("Result")
 
-def checked_mesh(mesh: Any) -> Mesh | None:
-    """The same devices along one automatic axis, whatever the type of the user's."""
+
+def checked_mesh(mesh: object) -> Mesh | None:
+    """A user's mesh with its one axis in automatic sharding mode, which this package assumes."""
     if mesh is None:
         return None
     if not isinstance(mesh, Mesh) or len(mesh.axis_names) != 1:
@@ -31,8 +33,8 @@ def checked_mesh(mesh: Any) -> Mesh | None:
     return Mesh(mesh.devices, mesh.axis_names)
 
 
-def automatically(mesh: Mesh | None, function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function` of traced arguments on automatic axes, although the caller's may be explicit."""
+def automatically(mesh: Mesh | None, function: Callable[..., Result], *arguments: PyTree) -> Result:
+    """`function(*arguments)` in automatic sharding mode, even if the caller's mode is explicit."""
     meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
     explicit = [each for each in (jax.sharding.get_abstract_mesh(), *meshes) if each.explicit_axes]
     if mesh is None or not explicit:
@@ -45,8 +47,8 @@ def by_rows(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
 
 
-def everywhere(tree: Any, mesh: Mesh | None) -> Any:
-    """Traced arrays, whole on every device."""
+def everywhere(tree: PyTree, mesh: Mesh | None) -> PyTree:
+    """Traced arrays, replicated on every device."""
     if mesh is None:
         return tree
     return lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
@@ -68,7 +70,7 @@ class MeshMatrix(eqx.Module):
     """The methods of `KernelMatrix` on rows that are padded to a multiple of the devices."""
 
     kernel: Kernel
-    points: Any
+    points: Points
     n_rows: int = eqx.field(static=True)
     mesh: Mesh = eqx.field(static=True)
 
@@ -89,7 +91,7 @@ class MeshMatrix(eqx.Module):
         columns: "MeshMatrix | None" = None,
         wanted: Bool[Array, " n"] | None = None,
     ) -> Float[Array, " n *k"]:
-        """The devices pass their columns round a ring, so none holds more than two shares."""
+        """A ring product: devices pass their shards of the columns on, and hold two at most."""
         columns = self if columns is None else columns
         wanted = jnp.ones(len(self), bool) if wanted is None else wanted
         ring = [(i, (i + 1) % self.mesh.size) for i in range(self.mesh.size)]
@@ -117,7 +119,7 @@ class MeshMatrix(eqx.Module):
         shares = jnp.pad(values, padding).reshape(self.mesh.size, -1, *values.shape[1:])
         return shares[lax.axis_index(self.axis)]
 
-    def on_devices(self, function: Callable[[Any, Any], Any], whole: Any, shares: Any) -> Any:
+    def on_devices(self, function: Callable[..., Result], whole: PyTree, shares: PyTree) -> Result:
         """`function(whole, shares)` on each device, which gets its own rows of the `shares`."""
         specs = (PartitionSpec(), PartitionSpec(self.axis))
         return jax.shard_map(

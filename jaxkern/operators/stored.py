@@ -4,7 +4,7 @@ import abc
 import itertools
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -13,10 +13,14 @@ from jaxkern.runtime.arrays import aligned_empty
 
 # Entries that are gathered at once, so that they stay in a CPU's cache.
 _STRIP = 2**16
-# The most runs of neighbouring rows that are copied as slices, which is ten times as fast.
+# A block whose rows form at most this many consecutive runs is copied by slices, which is ten times
+# as fast as gathering it.
 _RUNS = 4
 # Blocks of up to this many rows cost less to gather than Python would spend on their slices.
 _TINY = 64
+
+# The kernel values of a working set: an array, or for each dual a function that computes its own.
+Block: TypeAlias = np.ndarray | list[Callable[[], np.ndarray]]
 
 
 def empty_block(batch: tuple[int, ...], size: int, exact: bool) -> np.ndarray:
@@ -54,8 +58,10 @@ class Operator(abc.ABC):
         """
 
     @abc.abstractmethod
-    def block(self, rows: Int[np.ndarray, " q"], exact: bool = True, out: Any = None) -> Any:
-        """Each matrix on some of its rows, in the form that `run_method` takes.
+    def block(
+        self, rows: Int[np.ndarray, " q"], exact: bool = True, out: np.ndarray | None = None
+    ) -> Any:
+        """The square submatrix of each matrix on some rows, as a `Block`.
 
         For a single matrix, an `exact` block is `out` or a new NumPy array.
         """
@@ -80,7 +86,7 @@ class Operator(abc.ABC):
         return self
 
     def outlying(self) -> Bool[np.ndarray, " n"]:
-        """Rows whose rounding errors, in a product that is not `exact`, are not typical."""
+        """Rows that may have unusually large errors in a product that is not `exact`."""
         return np.zeros(len(self), bool)
 
 
@@ -88,7 +94,7 @@ class Stored(Operator):
     """One matrix whose values are all in memory, or a stack of small ones.
 
     Attributes:
-        values: In a stack, those after the last that `which` names are not set.
+        values: The matrix, or the stack. Matrices that `which` does not name are uninitialised.
         rows: The rows of a single matrix that this operator is on. None means all.
     """
 
@@ -103,11 +109,17 @@ class Stored(Operator):
     def __len__(self) -> int:
         return self.values.shape[-1] if self.rows is None else len(self.rows)
 
-    def times(self, vectors: Any, support: Any, wanted: Any = None, exact: bool = True) -> Any:
+    def times(
+        self,
+        vectors: np.ndarray,
+        support: np.ndarray,
+        wanted: np.ndarray | None = None,
+        exact: bool = True,
+    ) -> np.ndarray:
         if not support.any():
             return np.zeros_like(vectors)
         if self.which is not None:
-            # The duals of one matrix stand side by side, and share one pass over it.
+            # The vectors of the duals on one matrix are stacked, so that it is read only once.
             place = self.which, np.arange(len(vectors)) - np.searchsorted(self.which, self.which)
             grouped = np.zeros((self.which[-1] + 1, place[1].max() + 1, len(self)))
             grouped[place] = vectors
@@ -120,7 +132,9 @@ class Stored(Operator):
             total += vectors[:, used[part]] @ self.values.take(rows[part], axis=0)
         return total if self.rows is None else total.take(self.rows, axis=1)
 
-    def block(self, rows: np.ndarray, exact: bool = True, out: Any = None) -> Any:
+    def block(
+        self, rows: np.ndarray, exact: bool = True, out: np.ndarray | None = None
+    ) -> np.ndarray:
         rows, (*batch, _, width) = self._among_all(rows), self.values.shape
         block = empty_block(tuple(batch), len(rows), exact) if out is None else out
         if len(breaks := np.flatnonzero(rows[1:] - rows[:-1] != 1)) < _RUNS:
@@ -168,14 +182,20 @@ class Separate(Operator):
     def __len__(self) -> int:
         return len(self.parts[0])
 
-    def times(self, vectors: Any, support: Any, wanted: Any = None, exact: bool = True) -> Any:
+    def times(
+        self,
+        vectors: np.ndarray,
+        support: np.ndarray,
+        wanted: np.ndarray | None = None,
+        exact: bool = True,
+    ) -> np.ndarray:
         outputs = np.zeros_like(vectors)
         for k in np.flatnonzero(support.any(axis=1)):
             own = None if wanted is None else wanted[k, None]
             outputs[k] = self.parts[k].times(vectors[k, None], support[k, None], own, exact)
         return outputs
 
-    def block(self, rows: np.ndarray, exact: bool = True, out: Any = None) -> Any:
+    def block(self, rows: np.ndarray, exact: bool = True, out: np.ndarray | None = None) -> Block:
         return [partial(part.block, rows, exact) for part in self.parts]
 
     def task(self, position: int) -> Operator:
@@ -186,7 +206,7 @@ class Separate(Operator):
 
 
 class RowCache:
-    """Whole rows of a matrix in float32, within a budget of bytes. The least recently used go."""
+    """An LRU cache of whole rows of a matrix, in float32 and within a budget of bytes."""
 
     def __init__(self, n_rows: int, budget: float) -> None:
         capacity = int(min(n_rows, max(1, budget // (4 * n_rows))))

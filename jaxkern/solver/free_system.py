@@ -15,19 +15,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_batching import sequential_vmap
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.operators.matrix import KernelMatrix, pack
 from jaxkern.runtime.compiling import on_cpu
-from jaxkern.solver.arrays import dot, while_loop
+from jaxkern.solver.arrays import AnyArray, dot, while_loop
 from jaxkern.solver.dual import Dual, per_row, per_variable
 
-# How many variables are factored. Under `jit` the room is taken whether or not it is used: 69 MB.
-# From Python it is what they need, up to 300 MB.
+# The most variables that are factored; more are solved by conjugate gradients. Under `jit` the
+# factor always takes its full 69 MB. From Python it takes what it needs, up to 300 MB.
 _PURE_CAPACITY, _HOST_CAPACITY = 4096, 6144
 _MAX_ITERATIONS = 2000
-# Duplicate rows make the matrix singular. So the ridge is at least this power of the dtype's
-# precision, relative to the entries, and it grows by this factor while the factorisation fails.
+# Duplicate rows make the matrix singular, so the ridge is at least eps ** _LEAST_RIDGE times the
+# largest entry. While the factorisation fails it grows by _GROWTH, at most _TRIES times.
 _LEAST_RIDGE, _GROWTH, _TRIES = 0.75, 100, 8
 
 
@@ -42,11 +43,11 @@ class FreeSystem(NamedTuple):
 
     matrix: Any
     dual: Dual
-    pivots: Bool[Array, "*t g v"]
-    others: Bool[Array, "*t v"]
+    pivots: Bool[AnyArray, "*t g v"]
+    others: Bool[AnyArray, "*t v"]
 
     @classmethod
-    def of(cls, matrix: Any, dual: Dual, free: Bool[Array, "*t v"]) -> Self:
+    def of(cls, matrix: Any, dual: Dual, free: Bool[AnyArray, "*t v"]) -> Self:
         candidates = dual.by_group(free, False)
         first = candidates.argmax(axis=-1, keepdims=True)
         pivots = candidates & (
@@ -54,40 +55,42 @@ class FreeSystem(NamedTuple):
         )
         return cls(matrix, dual, pivots, free & ~pivots.any(axis=-2))
 
-    def on_pivots(self, amounts: Float[Array, "*t g"]) -> Float[Array, "*t v"]:
+    def on_pivots(self, amounts: Float[AnyArray, "*t g"]) -> Float[AnyArray, "*t v"]:
         """The change that adds one amount to each group's pivot."""
         return self.dual.xp.where(self.pivots, amounts[..., None], 0).sum(axis=-2)
 
-    def at_pivots(self, values: Float[Array, "*t v"]) -> Float[Array, "*t g"]:
+    def at_pivots(self, values: Float[AnyArray, "*t v"]) -> Float[AnyArray, "*t g"]:
         return self.dual.xp.where(self.pivots, values[..., None, :], 0).sum(axis=-1)
 
-    def expand(self, change: Float[Array, "*t v"]) -> Float[Array, "*t v"]:
+    def expand(self, change: Float[AnyArray, "*t v"]) -> Float[AnyArray, "*t v"]:
         """`Z` times a vector."""
         change = self.dual.xp.where(self.others, change, 0)
         return change - self.on_pivots(self.dual.sums(change))
 
-    def reduce(self, neg_grad: Float[Array, "*t v"]) -> Float[Array, "*t v"]:
+    def reduce(self, neg_grad: Float[AnyArray, "*t v"]) -> Float[AnyArray, "*t v"]:
         """`Zᵀ` times a vector."""
         return self.dual.xp.where(
             self.others, neg_grad - self.dual.spread(self.at_pivots(neg_grad)), 0
         )
 
-    def times(self, change: Float[Array, "*t v"], ridge: Any) -> Float[Array, "*t v"]:
+    def times(self, change: Float[AnyArray, "*t v"], ridge: AnyArray) -> Float[AnyArray, "*t v"]:
         """The system's matrix times a vector."""
         change, n_rows = self.expand(change), len(self.matrix)
         rows = per_row(self.others | self.pivots.any(axis=-2), n_rows)
         outputs = self.matrix.times(per_row(change, n_rows), rows, wanted=rows)
         return self.reduce(per_variable(outputs, len(self.dual)) + ridge[..., None] * change)
 
-    def solve(self, target: Float[Array, "*t v"], ridge: Any, tol: Any) -> Float[Array, "*t v"]:
-        """The solution, by factoring, or if it is too large by iterating to a relative `tol`."""
+    def solve(
+        self, target: Float[AnyArray, "*t v"], ridge: AnyArray, tol: AnyArray
+    ) -> Float[AnyArray, "*t v"]:
+        """The solution by Cholesky, or for a large system by CG to a relative residual of `tol`."""
         count = self.others.sum(axis=-1)
         if self.dual.xp is np:
             # A problem that is this large is a batch by itself.
             if count.max() > _HOST_CAPACITY:
                 return self._iterate(target, ridge, tol[0])
             return self._factor_on_host(target, ridge)
-        if getattr(self.matrix, "values", None) is not None:
+        if isinstance(self.matrix, KernelMatrix) and self.matrix.values is not None:
             return self._factor_stored(target, ridge)
         if len(target) <= _PURE_CAPACITY:
             return self._factor(target, ridge, count)
@@ -105,7 +108,7 @@ class FreeSystem(NamedTuple):
         return jnp.zeros_like(target).at[slots].add(solution)
 
     def _factor_stored(self, target: Array, ridge: Array) -> Array:
-        """Where the matrix is stored, every variable has a row, and one that is not free a unit."""
+        """Factor a stored matrix whole. Variables outside the system get rows of the identity."""
         values = jnp.tile(self.matrix.values, [len(target) // len(self.matrix)] * 2)
         free = self.others | self.pivots.any(axis=0)
         values = jnp.where(free[:, None] & free[None, :], values, 0)
@@ -117,7 +120,7 @@ class FreeSystem(NamedTuple):
         solve = _in_turn(_solve_ridged)
         return solve(system, ridged, jnp.where(self.others, target, 0), jnp.maximum(ridge, least))
 
-    def _factor_on_host(self, target: Any, ridge: Any) -> Any:
+    def _factor_on_host(self, target: np.ndarray, ridge: np.ndarray) -> np.ndarray:
         solution, pivots = np.zeros_like(target), self.pivots.argmax(axis=-1)
         member, n_rows = self.dual.member.transpose(0, 2, 1), len(self.matrix)
         for task in np.flatnonzero(self.others.any(axis=1)):
@@ -128,8 +131,11 @@ class FreeSystem(NamedTuple):
             solution[task, slots] = found
         return solution
 
-    def _iterate(self, target: Array, ridge: Any, tol: Any) -> Array:
-        """Conjugate gradients. Each step costs the free variables' kernel entries, no more."""
+    def _iterate(self, target: AnyArray, ridge: AnyArray, tol: AnyArray) -> AnyArray:
+        """Conjugate gradients. Each step costs the free variables' kernel entries, no more.
+
+        JAX's `cg` would compile the tiled product a second time, for its first residual.
+        """
 
         def step(carry: tuple) -> tuple:
             solution, residual, direction, size, steps = carry
@@ -150,11 +156,11 @@ class FreeSystem(NamedTuple):
 
 
 def _in_turn(solve: Callable[..., Array]) -> Callable[..., Array]:
-    """JAX 0.10 shares a large batch of LAPACK's work among XLA's threads, and can deadlock."""
+    """`solve`, as a loop under `vmap`. JAX 0.10 can deadlock on a large batch of LAPACK calls."""
     return sequential_vmap(solve) if on_cpu() else solve
 
 
-def _least_ridge(size: Array, dtype: Any) -> Array:
+def _least_ridge(size: Array, dtype: DTypeLike) -> Array:
     return float(jnp.finfo(dtype).eps) ** _LEAST_RIDGE * jnp.where(size > 0, size, 1)
 
 
@@ -216,7 +222,7 @@ def _solve_packed(
 
 def _solve_dense(
     entries: Callable[[], Float[np.ndarray, "g+k g+k"]],
-    member: Bool[Any, "k g"],
+    member: Bool[np.ndarray, "k g"],
     target: Float[np.ndarray, " k"],
     ridge: float,
 ) -> Float[np.ndarray, " k"]:

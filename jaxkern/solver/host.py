@@ -2,22 +2,21 @@
 
 Only the subproblem and the operator's tiles are compiled, so no program depends on the number of
 rows, and the solver's does not depend on the kernel. The state is float64. A large problem starts
-on float32 kernel values, which cost less than half as much, until they mislead it. Every result is
-checked in float64.
+on float32 kernel values, which cost less than half as much, until they prove too coarse. Every
+result is checked in float64.
 """
 
 import dataclasses
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxkern.operators.stored import Operator, Stored
+from jaxkern.operators.stored import Block, Operator, Stored
 from jaxkern.runtime.arrays import padded_rows
 from jaxkern.runtime.compiling import host_jit, on_cpu
 from jaxkern.runtime.threads import stop_if_cancelled
@@ -31,6 +30,8 @@ from jaxkern.solver.state import (
     MAX_STALLS,
     SMO,
     Solution,
+    State,
+    Subsolver,
     blank,
     checked_violation,
     conclude,
@@ -39,21 +40,22 @@ from jaxkern.solver.state import (
 )
 from jaxkern.solver.working_set import Descent, Growth, Method, Progress, Subproblem
 
-# The violation, as a multiple of the outputs' rounding error, at which they are refreshed early.
+# If the outputs' accumulated error would fail the final check, they are recomputed once, as soon as
+# the violation is down to this multiple of that error.
 _EARLY = 100
-# float32 serves a round whose rounding error stays below this share of the violation.
+# A round uses float32 if its rounding error stays below this share of the violation.
 _NOISE = 0.01
 # Kernel values beyond this size, or its inverse, come too near the limits of float32.
 _RANGE = 1e25
-# A problem shrinks once it can leave out this share of its rows. They return when the violation of
+# Shrinking starts once it can leave out this share of the rows. They return when the violation of
 # the rest has fallen by this factor.
 _SHRINKABLE, _SHRUNK_GAIN = 0.4, 30
-# Places in past working sets per support vector, before a problem shrinks. Until its variables
-# change again and again, rows that were left out would cost as much later.
+# Shrinking also waits until the working sets so far add up to this many visits per support vector.
+# Before that, updating the omitted rows afterwards would cost as much as leaving them out saves.
 _REVISITS = 8
 # Rounds that SMO gets alone. Most solves end within them, and so never wait for ADMM to compile.
 _SMO_ROUNDS = 4
-# Duals that a stack has room for, per matrix and at least.
+# A stack of matrices has room for this many duals per matrix, and for at least this many in all.
 _TASKS_PER_MATRIX, _LEAST_TASKS = 5, 8
 
 
@@ -62,8 +64,9 @@ class Options:
     """How to solve.
 
     Attributes:
+        tol: The largest violation of the optimality conditions that is accepted.
         progress: Called after each round with the rounds so far and the violation.
-        patient: Whether to bear long with rounds that make no progress, if `tol` can still be met.
+        tolerate_stalls: Whether to wait longer for progress while `tol` can still be met.
         accelerate: Whether SMO and ADMM may go before projected gradient.
         cache_bytes: The room for kernel values that are kept.
         n_jobs: Threads for batches, counted as by `in_threads`.
@@ -72,7 +75,7 @@ class Options:
     tol: float = 1e-3
     max_rounds: int = 100_000
     progress: Callable[[int, float], None] | None = None
-    patient: bool = True
+    tolerate_stalls: bool = True
     accelerate: bool = True
     shrinking: bool = True
     cache_bytes: float = 200 * 2**20
@@ -92,8 +95,8 @@ def solve(
     A problem that is too large to be its own working set is a batch by itself.
     """
     run, max_rounds = _Run(matrix, dual, tol, options), options.max_rounds
-    state: Any = refresh(matrix, dual, blank(start, len(matrix), run.size))
-    state = state._replace(stagnation=state.stagnation._replace(tol=tol * options.patient))
+    state = refresh(matrix, dual, blank(start, len(matrix), run.size))
+    state = state._replace(stagnation=state.stagnation._replace(tol=tol * options.tolerate_stalls))
     best, stalls = np.full(len(tol), np.inf), np.zeros(len(tol), int)
     while (going := unsolved(dual, state, tol, max_rounds) & (stalls <= MAX_STALLS)).any():
         # Aiming below `tol` leaves room for what the check finds.
@@ -101,7 +104,7 @@ def solve(
         state = where_tasks(going, _checked(matrix, dual, moved, tol), state)
         stalls += going & (state.violation > best / 2)
         best = np.minimum(best, state.violation)
-        run.exact, run.early = run.exact or stalls.max() >= 2, False
+        run.exact, run.refresh_early = run.exact or stalls.max() >= 2, False
     return conclude(dual, state, tol, max_rounds)
 
 
@@ -110,7 +113,7 @@ class _Run:
 
     Attributes:
         exact: Whether kernel values must not be computed in float32.
-        early: Whether rounding errors that would fail the check are yet to be cleared.
+        refresh_early: Whether the early refresh of the outputs (see `_EARLY`) is still to come.
     """
 
     def __init__(self, matrix: Operator, dual: Dual, tol: np.ndarray, options: Options) -> None:
@@ -119,16 +122,16 @@ class _Run:
         self.growth = None if self.size == len(dual) else Growth(tol[0], self.size)
         # Without bounds, nothing would stop a step along a direction that rounding made flat.
         self.exact = matrix.which is not None or bool(np.isinf(dual.upper - dual.lower).any())
-        self.early = not self.exact
-        self._block: tuple[Any, Any] = None, None
+        self.refresh_early = not self.exact
+        self._block: tuple[tuple | None, Block] = None, []
 
-    def rounds(self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray) -> Any:
+    def rounds(self, matrix: Operator, dual: Dual, state: State, goal: np.ndarray) -> State:
         """Rounds until the violation is at its `goal`, or the state needs a check."""
         while (going := self._going(dual, state, goal)).any():
-            if (active := self._active_set(matrix, dual, state)) is not None:
+            if (active := self._active_rows(matrix, dual, state)) is not None:
                 near = np.maximum(goal, state.violation / _SHRUNK_GAIN)
                 shrunk = self._shrunk_rounds(matrix, dual, state, near, active)
-                # A smaller problem is given up sooner, and may take no round.
+                # The limit on stagnation is lower for a smaller problem, so it may stop at once.
                 if shrunk.rounds > state.rounds:
                     state = shrunk
                     continue
@@ -138,12 +141,12 @@ class _Run:
                 self.options.progress(int(state.rounds.max()), float(state.violation.max()))
         return state
 
-    def _going(self, dual: Dual, state: Any, goal: np.ndarray) -> Bool[np.ndarray, " t"]:
-        margin = np.where(self.early & (state.drift > self.tol / 10), _EARLY, 1)
+    def _going(self, dual: Dual, state: State, goal: np.ndarray) -> Bool[np.ndarray, " t"]:
+        margin = np.where(self.refresh_early & (state.output_error > self.tol / 10), _EARLY, 1)
         going = unsolved(dual, state, goal, self.options.max_rounds)
-        return going & (state.violation > margin * state.drift)
+        return going & (state.violation > margin * state.output_error)
 
-    def _active_set(self, matrix: Operator, dual: Dual, state: Any) -> Any:
+    def _active_rows(self, matrix: Operator, dual: Dual, state: State) -> np.ndarray | None:
         """The rows that shrinking would keep active, or None if it would gain little.
 
         A variable can go if it is on a bound and in no pair that violates the conditions
@@ -162,8 +165,8 @@ class _Run:
         return np.flatnonzero(active) if 0 < active.mean() < 1 - _SHRINKABLE else None
 
     def _shrunk_rounds(
-        self, matrix: Operator, dual: Dual, state: Any, goal: np.ndarray, active: np.ndarray
-    ) -> Any:
+        self, matrix: Operator, dual: Dual, state: State, goal: np.ndarray, active: np.ndarray
+    ) -> State:
         """`rounds` on some rows alone. The outputs of the others then catch up in one pass."""
         inside = np.zeros((1, len(matrix)), bool)
         inside[0, active] = True
@@ -175,7 +178,7 @@ class _Run:
             working_set=_free_first(part, state.variables[:, chosen], self.size),
         )
         small = self.rounds(matrix.take(active, self.options.cache_bytes), part, small, goal)
-        self._block = None, None
+        self._block = None, []
         variables = state.variables.copy()
         variables[:, chosen] = small.variables
         change = per_row(variables - state.variables, len(matrix))
@@ -188,29 +191,35 @@ class _Run:
             outputs=outputs,
             violation=checked_violation(dual, variables, outputs),
             working_set=_free_first(dual, variables, self.size),
-            drift=np.hypot(small.drift, 0 if exact else matrix.eps * size),
+            output_error=np.hypot(small.output_error, 0 if exact else matrix.eps * size),
         )
 
-    def _needs_exact(self, matrix: Operator, kernel_rms: Any, size: Any, violation: Any) -> bool:
+    def _needs_exact(
+        self, matrix: Operator, kernel_rms: np.ndarray, size: np.ndarray, violation: np.ndarray
+    ) -> bool:
         """Whether float32 is too coarse for a change to the outputs of this `size`."""
         fine = _in_range(kernel_rms) & (matrix.eps * size < _NOISE * violation)
         return self.exact or not fine.all()
 
-    def _round(self, matrix: Operator, dual: Dual, state: Any, goal: Any, going: Any) -> Any:
+    def _round(
+        self, matrix: Operator, dual: Dual, state: State, goal: np.ndarray, going: np.ndarray
+    ) -> State:
         neg_grad = dual.neg_grad(state.outputs)
         chosen = self._choose(dual, state, neg_grad)
-        # Spare places repeat a variable, with a box that has no width.
+        # The padding repeats a variable, and holds it fixed by equal bounds.
         padded, spare = padded_rows(chosen, self.size), np.s_[:, len(chosen) :]
         part, old, neg_grad = dual.take(padded), state.variables[:, padded], neg_grad[:, padded]
         part.lower[spare] = part.upper[spare] = old[spare]
         subsolver = self._subsolver(dual, state)
         hard = going & (subsolver is not None and subsolver.accelerator == ADMM)
-        # Beside ADMM's inverse, exact values cost little.
+        # Compared with ADMM's factorisation, float64 kernel values cost little.
         exact = self.exact or bool(hard.any())
         rows = padded % len(matrix)
         values = self._values(matrix, rows, exact)
 
-        def run(method: Method, needed: Any, problem: Subproblem, before: Descent) -> Descent:
+        def run(
+            method: Method, needed: np.ndarray, problem: Subproblem, before: Descent
+        ) -> Descent:
             if not (needed := needed & going).any():
                 return before
             found = run_method(method, values, matrix.which, problem, needed)
@@ -231,7 +240,8 @@ class _Run:
             outputs = state.outputs + matrix.times(change, change != 0, exact=exact)
         after = dual.neg_grad(outputs)[:, padded]
         if not self.exact:
-            # Once float32 values mislead a round, the rest use float64. Gross errors are undone.
+            # Compare the change in the gradient with what the subproblem predicted. After a
+            # mismatch all later rounds use float64, and after a gross one this round is dropped.
             mismatch = np.ptp(neg_grad - after - fall, axis=1)
             if (going & ~(_in_range(found.kernel_rms) & (mismatch < state.violation))).any():
                 self.exact = True
@@ -246,14 +256,15 @@ class _Run:
         eps = Operator.eps if exact else matrix.eps
         return recorded(dual, moved, part, old, (neg_grad + after) / 2, found, eps, goal)
 
-    def _subsolver(self, dual: Dual, state: Any) -> Any:
+    def _subsolver(self, dual: Dual, state: State) -> Subsolver | None:
+        """The state's choice of method, except that ADMM waits for `_SMO_ROUNDS`."""
         if not self.options.accelerate:
             return None
         asked = state.subsolver.accelerator
         waits = (asked == ADMM) & (state.rounds < _SMO_ROUNDS) & working_set.has_smo(dual)
         return state.subsolver._replace(accelerator=np.where(waits, SMO, asked))
 
-    def _choose(self, dual: Dual, state: Any, neg_grad: Any) -> Any:
+    def _choose(self, dual: Dual, state: State, neg_grad: np.ndarray) -> Int[np.ndarray, " q"]:
         if self.growth is None:
             return np.arange(len(dual))
         state = jax.tree.map(lambda leaf: leaf[0], state)
@@ -268,20 +279,25 @@ class _Run:
             state = state._replace(working_set=_free_first(dual, variables[None], self.size)[0])
         return working_set.choose(dual, state, neg_grad[0], self.tol[0])
 
-    def _values(self, matrix: Operator, rows: Any, exact: bool) -> Any:
+    def _values(self, matrix: Operator, rows: np.ndarray, exact: bool) -> Block:
         """A working set's matrices. One that holds the whole problem keeps them between rounds."""
         if isinstance(matrix, Stored) and matrix.which is not None and len(rows) == len(matrix):
             return matrix.values
         if self._block[0] != (key := (matrix, rows.tobytes(), exact)):
-            self._block = None, None
+            self._block = None, []
             self._block = key, matrix.block(rows, exact)
         return self._block[1]
 
 
 def _with_active_set_steps(
-    matrix: Operator, rows: np.ndarray, dual: Dual, found: Any, hard: np.ndarray, goal: np.ndarray
+    matrix: Operator,
+    rows: np.ndarray,
+    dual: Dual,
+    found: Descent,
+    hard: np.ndarray,
+    goal: np.ndarray,
 ) -> Descent:
-    """A result, improved for the `hard` tasks that are unsolved and have few free variables."""
+    """`found` after active-set steps on the unsolved `hard` duals that have few free variables."""
     if not hard.any():
         return found
     point, neg_grad = found.point.copy(), found.neg_grad.copy()
@@ -292,24 +308,24 @@ def _with_active_set_steps(
     return found._replace(point=point, neg_grad=neg_grad)
 
 
-def _in_range(kernel_rms: Any) -> Bool[np.ndarray, " t"]:
+def _in_range(kernel_rms: np.ndarray) -> Bool[np.ndarray, " t"]:
     return (kernel_rms > 1 / _RANGE) & (kernel_rms < _RANGE)
 
 
-def _free_first(dual: Dual, variables: Any, size: int) -> Any:
+def _free_first(dual: Dual, variables: np.ndarray, size: int) -> Int[np.ndarray, "1 q"]:
     """A working set that holds as many free variables as it can, evenly in both its halves."""
     order = np.resize(np.argsort(~dual.free(variables)[0], kind="stable"), size)
     return order.reshape(-1, 2).T.reshape(1, -1)
 
 
-def _checked(matrix: Operator, dual: Dual, state: Any, tol: np.ndarray) -> Any:
+def _checked(matrix: Operator, dual: Dual, state: State, tol: np.ndarray) -> State:
     """`state` with float64 outputs on every row whose rounding error could decide the result."""
-    if matrix.eps > Operator.eps and (state.drift < tol / 2).all():
+    if matrix.eps > Operator.eps and (state.output_error < tol / 2).all():
         reduced = dual.reduced(state.variables, dual.neg_grad(state.outputs))
         near = (np.abs(reduced) < 50 * tol[:, None]) & (dual.lower < dual.upper)
-        # The rows near the margin cannot speak for far ones, which a large error drives to a bound.
+        # Outlying rows are recomputed too: their errors are larger than those near the margin.
         fresh = refresh(matrix, dual, state, per_row(near, len(matrix)) | matrix.outlying())
-        # These rows measure the error. The others are a hundred times as far from violating.
+        # If the error here is below tol / 2, the other rows are a hundred errors from violating.
         error = np.abs(fresh.outputs - state.outputs).max(axis=1)
         if (near.any(axis=1) & (error < tol / 2)).all():
             return fresh
@@ -322,7 +338,7 @@ def task_capacity(n_matrices: int) -> int:
 
 
 def run_method(
-    method: Method, values: Any, which: Any, problem: Subproblem, needed: Any
+    method: Method, values: Block, which: np.ndarray | None, problem: Subproblem, needed: np.ndarray
 ) -> Descent:
     """`method` on the duals that are `needed`. The others get an arbitrary result.
 

@@ -1,4 +1,4 @@
-"""Ways onto the feasible set: a box, cut by one hyperplane per group."""
+"""Projection on the feasible set, and repair of a start. The set is a box cut by hyperplanes."""
 
 from typing import NamedTuple, Self
 
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.solver.arrays import while_loop
+from jaxkern.solver.arrays import AnyArray, while_loop
 from jaxkern.solver.dual import Dual
 
 # Bisection alone exhausts float64 in fewer steps.
@@ -79,21 +79,21 @@ def project(
     return at(bracket.multipliers), bracket
 
 
-def repair(dual: Dual, variables: Float[Array, "*t v"]) -> tuple[Array, Bool[Array, "*t"]]:
+def repair(dual: Dual, variables: Float[AnyArray, "*t v"]) -> tuple[AnyArray, Bool[AnyArray, "*t"]]:
     """A feasible point that differs from `variables` in few places, and whether there is one.
 
     A projection would spread a wrong sum over all variables, and make every row a support vector.
     """
     xp = dual.xp
     eps, largest = xp.finfo(variables.dtype).eps, xp.abs(variables).max(axis=-1, keepdims=True)
-    dust = eps**0.8 * xp.minimum(largest, dual.upper - dual.lower)
-    variables = xp.where(variables <= dual.lower + dust, dual.lower, variables)
-    variables = xp.where(variables >= dual.upper - dust, dual.upper, variables)
+    snap = eps**0.8 * xp.minimum(largest, dual.upper - dual.lower)
+    variables = xp.where(variables <= dual.lower + snap, dual.lower, variables)
+    variables = xp.where(variables >= dual.upper - snap, dual.upper, variables)
     valid = (dual.lower <= dual.upper).all(axis=-1)
     if not dual.n_groups:
         return variables, valid
 
-    def shortfall(variables: Array) -> Array:
+    def shortfall(variables: AnyArray) -> AnyArray:
         missing = dual.totals - dual.sums(variables)
         return xp.where(xp.abs(missing) > 8 * eps * dual.sums(xp.abs(variables)), missing, 0)
 
@@ -108,7 +108,7 @@ def repair(dual: Dual, variables: Float[Array, "*t v"]) -> tuple[Array, Bool[Arr
         variables = xp.where(move >= room, bound, variables + xp.sign(missing) * move)
         return stage + 1, variables, shortfall(variables)
 
-    # Free variables go first, then any, and a last stage mends the running sum's rounding.
+    # Free variables go first, then any, and a last stage corrects the cumulative sum's rounding.
     _, variables, missing = while_loop(
         xp,
         lambda carry: (carry[0] < 3) & carry[2].any(),

@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax import lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 from jaxtyping import Array, Float
 
+from jaxkern.kernels.base import Points
 from jaxkern.kernels.distance import without_raw
 from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.operators.mesh import MeshMatrix
@@ -22,12 +22,12 @@ from jaxkern.solver.state import MAX_STALLS, Solution, State, blank, conclude, r
 
 # Rows from which the size of the kernel values is judged before the first round.
 _SAMPLE = 256
-# Up to this many rows, the derivative reads stored values too. They are one tile anyway.
+# Up to this many rows, the derivative reads stored values too. They fit in one tile.
 _TINY = 128
 
 
 def solve(
-    matrix: KernelMatrix,
+    matrix: KernelMatrix | MeshMatrix,
     dual: Dual,
     start: Float[Array, " v"],
     tol: Array,
@@ -44,7 +44,7 @@ def solve(
     if isinstance(fixed, KernelMatrix) and working_set.fits_whole(len(dual)):
         fixed = fixed.stored()
     iterate = partial(_iterate, accelerate)
-    # In step, every dual would pay for the slowest, and for ADMM in every round.
+    # Under a true `vmap` each dual would wait for the slowest, and run ADMM in every round.
     iterate = sequential_vmap(iterate) if on_cpu() else iterate
     return differentiable(matrix, dual, _in_front(iterate(fixed, problem, start, tol, max_rounds)))
 
@@ -59,18 +59,25 @@ def _in_front(solution: Solution) -> Solution:
 
 
 @_in_front.def_vmap
-def _at_each_level(size: int, batched: list[Any], solution: Solution) -> tuple[Solution, Any]:
+def _at_each_level(
+    size: int, batched: list[Solution], solution: Solution
+) -> tuple[Solution, Solution]:
     return _in_front(solution), batched[0]
 
 
 def _iterate(
-    accelerate: bool, matrix: KernelMatrix, dual: Dual, start: Array, tol: Array, max_rounds: Array
+    accelerate: bool,
+    matrix: KernelMatrix | MeshMatrix,
+    dual: Dual,
+    start: Array,
+    tol: Array,
+    max_rounds: Array,
 ) -> Solution:
     def cycle(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
         state, best, stalls = carry
         # Aiming below `tol` leaves room for what the refresh finds.
         if isinstance(matrix, MeshMatrix):
-            state = _advance_on_mesh(matrix, dual, state, (0.9 * tol, max_rounds), accelerate)
+            state = advance_on_mesh(matrix, dual, state, (0.9 * tol, max_rounds), accelerate)
         else:
             state = advance(matrix, dual, state, 0.9 * tol, max_rounds, accelerate)
         state = refresh(matrix, dual, state)
@@ -94,7 +101,7 @@ def _iterate(
     return conclude(dual, state._replace(violation=violation), tol, max_rounds)
 
 
-def _advance_on_mesh(
+def advance_on_mesh(
     matrix: MeshMatrix, dual: Dual, state: State, limits: tuple, accelerate: bool
 ) -> State:
     """`advance`, with each device keeping only its own variables and outputs."""
@@ -110,9 +117,9 @@ def _advance_on_mesh(
         joined = lax.all_gather(values.reshape(multiplicity, -1), matrix.axis, axis=1, tiled=True)
         return joined[:, : len(matrix)].ravel()
 
-    def on_device(whole: tuple, points: Any) -> State:
+    def on_device(whole: tuple, points: Points) -> State:
         kernel, dual, state, (tol, until) = whole
-        # Padding gets a box without width.
+        # The padding gets bounds of zero, which hold it fixed.
         own = jax.tree.map(split, dataclasses.replace(dual, totals=None))
         own = dataclasses.replace(own, totals=dual.totals, axis=matrix.axis)
         state = state._replace(variables=split(state.variables), outputs=split(state.outputs))

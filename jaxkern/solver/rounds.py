@@ -1,7 +1,5 @@
 """Rounds of decomposition: choose a working set, solve for it, and update every output."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -10,6 +8,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.distance import lenient
 from jaxkern.operators.matrix import KernelMatrix, pack
 from jaxkern.solver import shards, working_set
+from jaxkern.solver.arrays import AnyArray
 from jaxkern.solver.dual import Dual, per_row
 from jaxkern.solver.state import State, checked_violation, judged, unsolved
 from jaxkern.solver.working_set import Descent, Method, Subproblem
@@ -51,7 +50,8 @@ def advance(
         subsolver = state.subsolver if accelerate else None
         found, subsolver = working_set.solve(run, part, old, neg_grad, tol, subsolver, whole)
         subsolver = subsolver or state.subsolver
-        # Every device solves it. Unlike processors round differently, so they settle on one result.
+        # Each device solves the same subproblem. Different processors may round differently, so
+        # they agree on one result by taking the maximum.
         failed = shards.largest(jnp.isnan(found.kernel_rms), axis)
         new, size, subsolver = shards.largest((found.point, found.kernel_rms, subsolver), axis)
         found = found._replace(point=new, kernel_rms=jnp.where(failed, jnp.nan, size))
@@ -68,7 +68,7 @@ def advance(
         return recorded(dual, moved, part, old, (neg_grad + after) / 2, found, eps, tol)
 
     def unfinished(state: State) -> Array:
-        return unsolved(dual, state, tol, until) & (state.violation > state.drift)
+        return unsolved(dual, state, tol, until) & (state.violation > state.output_error)
 
     return lax.while_loop(unfinished, one_round, state)
 
@@ -77,17 +77,17 @@ def recorded(
     dual: Dual,
     moved: State,
     part: Dual,
-    old: Float[Array, "*t q"],
-    mean_neg_grad: Float[Array, "*t q"],
+    old: Float[AnyArray, "*t q"],
+    mean_neg_grad: Float[AnyArray, "*t q"],
     found: Descent,
-    eps: Any,
-    tol: Any,
+    eps: float,
+    tol: AnyArray,
 ) -> State:
     """A state whose variables and outputs have `moved`, with the rest brought up to date.
 
     Args:
         part, old: The working set's problem, and its variables before the round.
-        mean_neg_grad: On those, between before and after.
+        mean_neg_grad: The mean of its `neg_grad` before and after the round.
         eps: The relative error of the kernel values by which the outputs were updated.
     """
     xp, new = dual.xp, found.point
@@ -95,12 +95,13 @@ def recorded(
     # However small a change is, the new value is rounded, and that moves its own output.
     stored = own_eps * xp.where(change != 0, found.scale * xp.abs(new), 0).max(axis=-1)
     error = xp.maximum(eps * found.kernel_rms * xp.linalg.norm(change, axis=-1), stored)
-    # The trapezoid rule is exact for a quadratic. The offsets would only add rounding errors.
+    # The fall in the objective, by the trapezoid rule, which is exact for a quadratic. The offsets
+    # cancel in that sum, and are removed first for accuracy.
     gain = xp.where(change != 0, change * part.reduced(old, mean_neg_grad), 0).sum(axis=-1)
     moved = moved._replace(
         violation=checked_violation(dual, moved.variables, moved.outputs),
         rounds=moved.rounds + 1,
-        drift=shards.largest(xp.hypot(moved.drift, error), dual.axis),
+        output_error=shards.largest(xp.hypot(moved.output_error, error), dual.axis),
         kernel_rms=found.kernel_rms,
     )
     return judged(dual, moved, shards.largest(gain, dual.axis), tol)

@@ -13,7 +13,7 @@ from jaxkern.kernels.base import (
     Kernel,
 )
 from jaxkern.kernels.sparse_input import (
-    PART,
+    copyable_rows,
 )
 from jaxkern.machines.problems import Problem, Rows, TrainingSet
 from jaxkern.tuning.copies import Observations
@@ -293,11 +293,3 @@ def merged(problem: Problem, same: np.ndarray) -> Problem:
     y = problem.y[first]
     y = y + np.bincount(group, problem.weights * (problem.y - y[group])) / weights
     return Problem(problem.rows[first[order]], y[order], weights[order])
-
-
-def copyable_rows(weights: Float[np.ndarray, " n"], n_features: int) -> np.ndarray:
-    """The rows with weight, or as many drawn from them as can be copied at once."""
-    rows, most = np.flatnonzero(weights), max(PART // n_features, 4096)
-    if len(rows) <= most:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))

@@ -18,9 +18,9 @@ from sklearn.preprocessing import FunctionTransformer
 import jaxkern as jk
 from jaxkern.estimators.base import checked_training
 from jaxkern.kernels import sparse_input
-from jaxkern.machines.nystrom import host, matrix
+from jaxkern.machines.nystrom import host
 from jaxkern.machines.problems import Rows
-from jaxkern.tuning import folds
+from jaxkern.operators import streamed, tiles
 from jaxkern.tuning.checkpoint import fingerprint
 
 
@@ -93,7 +93,7 @@ def test_subsamples_and_shrinking_change_nothing(monkeypatch, kind, reach):
         # A short reach leaves out rows that are needed later. Nothing is kept between steps.
         patch.setattr(host, "_REACH", reach)
         patch.setattr(host, "_ACTIVE", 1)
-        patch.setattr(matrix, "BUDGET", 0)
+        patch.setattr(streamed, "_KEPT_BYTES", 0)
         found = model.fit(X, y)._values(X[:500])
     monkeypatch.setattr(host, "_SUBSAMPLE", 150)
     monkeypatch.setattr(host, "_ACTIVE", 10**6)
@@ -113,8 +113,7 @@ def test_the_gap_bounds_the_distance_from_libsvms_objective(table):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int16])
 def test_a_mapped_file_is_never_copied(tmp_path, monkeypatch, dtype):
-    for module in (folds, sparse_input):
-        monkeypatch.setattr(module, "PART", 2**10)
+    monkeypatch.setattr(sparse_input, "PART", 2**10)
     X = (100 * np.random.default_rng(0).normal(size=(40_000, 256))).astype(dtype)
     y = X[:, 0] > 0
     np.save(tmp_path / "X.npy", X)
@@ -209,7 +208,7 @@ def test_ctrl_c_is_heard_between_tiles(table, monkeypatch):
         raise KeyboardInterrupt
 
     model = jk.SVC(n_landmarks=40).fit(table.X, table.two)
-    monkeypatch.setattr(matrix, "stop_if_cancelled", interrupt)
+    monkeypatch.setattr(tiles, "stop_if_cancelled", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.fit(table.X, table.two)
     assert not hasattr(model, "landmarks_")

@@ -1,29 +1,27 @@
 """The low-rank fit as a pure function: one `while_loop`, and an implicit derivative."""
 
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE
-from jaxkern.kernels.parameters import whole_number
-from jaxkern.kernels.points import central_row, column_names
-from jaxkern.machines.arguments import concrete, hyperparameter, in_dtype
+from jaxkern.kernels.points import central_row
+from jaxkern.machines.arguments import checked_max_iter, frame_columns, hyperparameter, in_dtype
 from jaxkern.machines.model import Model
 from jaxkern.machines.nystrom import newton
 from jaxkern.machines.nystrom.landmarks import check_definite, checked_count, choose_landmarks
 from jaxkern.machines.nystrom.loss import Pieces, RowLoss
-from jaxkern.machines.nystrom.matrix import tile_height
 from jaxkern.machines.nystrom.newton import Goal, Iterate, Outcome
 from jaxkern.machines.problems import TrainingSet
 from jaxkern.operators.matrix import KernelMatrix, pack
+from jaxkern.operators.streamed import streamed_height
 from jaxkern.runtime.compiling import bounded_jit
 
 
@@ -51,7 +49,7 @@ class LandmarkTiles(eqx.Module):
 
     def curvature(self, whiten: Array, zone: Bool[Array, " n"], weights: Array) -> Array:
         """`newton.curvature` over the rows in the `zone`. It has no reverse mode."""
-        tiles, used = pack(zone, tile_height())
+        tiles, used = pack(zone, streamed_height())
 
         def add(i: Array, total: Array) -> Array:
             part = jnp.where(used[i], weights[tiles[i]], 0)
@@ -61,7 +59,7 @@ class LandmarkTiles(eqx.Module):
         return lax.fori_loop(0, used[:, 0].sum(), add, zeros)
 
     def _numbers(self) -> Array:
-        height = min(tile_height(), len(self.rows))
+        height = min(streamed_height(), len(self.rows))
         return jnp.arange(-(-len(self.rows) // height) * height).reshape(-1, height)
 
     def _block(self, tile: Array) -> Array:
@@ -73,8 +71,8 @@ def _dot(left: Array, right: Array) -> Array:
 
 
 def _factor(
-    tiles: LandmarkTiles, whiten: Array, loss: RowLoss, zone: Array, width: Any, free: Any
-) -> Any:
+    tiles: LandmarkTiles, whiten: Array, loss: RowLoss, zone: Array, width: ArrayLike, free: Array
+) -> tuple[Array, Array]:
     summed = tiles.curvature(whiten, zone, loss.size / width)
     return newton.hessian_factor(summed, loss.penalty, free, loss.size.mean() / width)
 
@@ -118,7 +116,7 @@ def solve(
 
 
 def differentiable(
-    tiles: LandmarkTiles, loss: RowLoss, intercept: bool, point: Array, width: Any
+    tiles: LandmarkTiles, loss: RowLoss, intercept: bool, point: Array, width: ArrayLike
 ) -> tuple[Float[Array, " m"], Float[Array, ""]]:
     """A solution's coefficients and intercept, with derivatives of every order.
 
@@ -160,13 +158,13 @@ def differentiable(
 
 def fit_low_rank(
     kernel: Kernel,
-    given: Any,
+    given: ArrayLike,
     data: TrainingSet,
     loss: RowLoss,
-    n_landmarks: Any,
-    tol: Any = None,
-    max_iter: Any = 100,
-    init: Any = None,
+    n_landmarks: int,
+    tol: ArrayLike | None = None,
+    max_iter: ArrayLike = 100,
+    init: Model | ArrayLike | None = None,
     intercept: bool = False,
     classifies: bool = False,
 ) -> Model:
@@ -178,10 +176,9 @@ def fit_low_rank(
     check_definite(kernel, data.X.shape[1])
     if init is not None:
         raise ValueError("A fit with n_landmarks takes no init. Leave it out.")
-    if concrete(max_iter) is not None:
-        max_iter = whole_number("max_iter", max_iter, most=np.iinfo(np.int32).max)
+    max_iter = checked_max_iter(max_iter)
     tol = None if tol is None else hyperparameter("tol", tol, POSITIVE)
-    names = tuple(column_names(given) or ()) or None
+    names = frame_columns(given)
     return _fit(kernel, data.X, loss, tol, max_iter, count, bool(intercept), classifies, names)
 
 
