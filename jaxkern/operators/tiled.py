@@ -210,6 +210,7 @@ class Tiled(Operator):
         factors = [[m[:, span].tocsr() for m in both] for span in slices(len(rows), side)]
 
         def cotangent(i: int, j: int) -> np.ndarray | None:
+            # By symmetry, a tile above the diagonal also takes its mirror image's cotangent.
             pairs = list(zip(factors[i], factors[j][::-1], strict=True))
             return _sum_of_products(pairs[:1] if i == j else pairs, side)
 
@@ -230,12 +231,13 @@ class Tiled(Operator):
         def cotangent(i: int, j: int) -> np.ndarray:
             part, tile = lower[spans[j], spans[i]].T, aligned_empty((side, side), float)
             tile[len(part) :] = tile[:, part.shape[1] :] = 0
-            np.multiply(part, 2, out=tile[: len(part), : part.shape[1]])
+            tile[: len(part), : part.shape[1]] = part
             if i == j:
                 tile.flat[:: side + 1] /= 2
             return tile
 
-        return self._pullback(rows, side, cotangent, n_jobs)
+        # Each entry stands for its mirror image too, which is why the diagonal was halved.
+        return jax.tree.map(lambda leaf: 2 * leaf, self._pullback(rows, side, cotangent, n_jobs))
 
     def _pullback(
         self,
@@ -246,7 +248,7 @@ class Tiled(Operator):
     ) -> tuple[float, Kernel]:
         """`Prepared.pullback` over the upper triangle of tiles on some rows.
 
-        `cotangent(i, j)` includes that of the tile's mirror image, and is None where it is zero.
+        `cotangent(i, j)` gives that of a tile, or None where it is zero.
         """
         rows = self._rows[self._places[rows]]
         X = [self.X[padded_rows(rows[span], side)] for span in slices(len(rows), side)]
