@@ -223,9 +223,10 @@ class Tiled(Operator):
 
         The cotangent is symmetric. `lower` is its lower triangle, with zeros above.
         """
-        # Tiles of equal sides, in steps of 64, need the least padding.
-        count = -(-len(rows) // self._prepared.side)
-        side = min(self._prepared.side, -(-len(rows) // (64 * count)) * 64)
+        # Few large tiles are fastest here. Equal sides, in steps of 64, need the least padding.
+        most = max(self._prepared.side, 512) if self._prepared.fits(512) else self._prepared.side
+        count = -(-len(rows) // most)
+        side = min(most, -(-len(rows) // (64 * count)) * 64)
         spans = slices(len(rows), side)
 
         def cotangent(i: int, j: int) -> np.ndarray:
