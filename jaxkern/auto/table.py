@@ -102,7 +102,7 @@ class TrainingTable:
 
     def gram(self, kernel: Kernel, rows: Int[np.ndarray, " k"]) -> Float[np.ndarray, "k k"]:
         """All values of that `matrix`."""
-        return self.matrix(kernel, rows).block(np.arange(len(rows)), out=np.empty((len(rows),) * 2))
+        return self.matrix(kernel, rows).dense()
 
     def folds(self, points: Points, strata: np.ndarray, classifies: bool) -> list[Fold]:
         """Folds of some points, as positions among them. A point goes where its row does."""

@@ -130,7 +130,7 @@ class Nystroem(_FeatureMap, KernelModel):
         kernel, rows = self._start(X)
         chosen = check_random_state(self.random_state).permutation(len(rows))[: self.n_components]
         with host_settings():
-            matrix = Tiled(kernel, rows[chosen]).block(np.arange(len(chosen)))
+            matrix = Tiled(kernel, rows[chosen]).dense()
         if not np.isfinite(matrix).all():
             found = locate_not_finite(kernel, rows, chosen, chosen)
             raise ValueError(found or Status.NOT_FINITE.explanation)
