@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxkern.estimators.expansion import Expansion, KernelModel
-from jaxkern.estimators.finite import locate_not_finite
+from jaxkern.estimators.finite import finite_values, locate_not_finite
 from jaxkern.estimators.inputs import KernelEstimator, checked_rows, flattened, point_shape
 from jaxkern.kernels.base import Kernel, bind_columns, bind_shape
 from jaxkern.kernels.catalogue.radial import Gaussian
@@ -22,7 +22,7 @@ from jaxkern.kernels.gram import require_kernel
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import resolve
 from jaxkern.kernels.validity import require_psd
-from jaxkern.operators.tiled import Tiled
+from jaxkern.operators.streamed import Streamed
 from jaxkern.runtime.threads import host_settings
 from jaxkern.solver.state import Status
 
@@ -129,8 +129,7 @@ class Nystroem(_FeatureMap, KernelModel):
         """Choose the landmarks and factor their Gram matrix."""
         kernel, rows = self._start(X)
         chosen = check_random_state(self.random_state).permutation(len(rows))[: self.n_components]
-        with host_settings():
-            matrix = Tiled(kernel, rows[chosen]).dense()
+        matrix = _gram(kernel, rows[chosen], rows[chosen])
         if not np.isfinite(matrix).all():
             found = locate_not_finite(kernel, rows, chosen, chosen)
             raise ValueError(found or Status.NOT_FINITE.explanation)
@@ -148,7 +147,9 @@ class Nystroem(_FeatureMap, KernelModel):
 
     def transform(self, X: ArrayLike) -> Float[np.ndarray, "n k"]:
         """The features of each row."""
-        return np.ascontiguousarray(self.expansion()(self._rows(X)))
+        rows = self._rows(X)
+        # With as many outputs as centres, one large product is faster than the expansion's tiles.
+        return finite_values(_gram(self.kernel_, rows, self.components_)) @ self.normalization_
 
     def expansion(self) -> Expansion:
         kernel, coef = self.fitted_kernel(), self.normalization_
@@ -157,3 +158,9 @@ class Nystroem(_FeatureMap, KernelModel):
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
+
+
+@host_settings()
+def _gram(kernel: Kernel, X: np.ndarray, landmarks: np.ndarray) -> Float[np.ndarray, "n k"]:
+    kernel.check_points(X)
+    return Streamed(kernel, X, landmarks).dense()
