@@ -115,7 +115,5 @@ def fit_svm(
     if n_landmarks:
         chosen = choose_landmarks(rows.y, rows.weights, n_landmarks, machine.classifies)
         return rows.places[chosen], on_landmarks(machine, chosen).train(matrix, problems, options)
-    fits = machine.train(
-        matrix, problems, options, tuned.criterion.warm_starts(tuned.fits, problems)
-    )
+    fits = machine.train(matrix, problems, options, tuned.warm_starts(problems))
     return rows.places, machine.polish(matrix, problems, fits, n_jobs)

@@ -43,7 +43,6 @@ from jaxkern.runtime.arrays import joined
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
 from jaxkern.tables.weights import checked_weights
-from jaxkern.tuning.tune import Tuned
 
 # The most decision values that a prediction holds at once.
 _VALUES = 2**23
@@ -197,13 +196,21 @@ def problems_for(estimator: MachineEstimator, y: np.ndarray, weights: np.ndarray
     return estimator._problems(y, weights)[1]
 
 
-def fit_warm(estimator: MachineEstimator, X: Any, y: Any, sample_weight: Any, tuned: Tuned) -> None:
-    """`fit`, starting from a search's fits if they suit. A user's own `fit` is called as it is."""
-    if type(estimator).fit is not MachineEstimator.fit or estimator.n_landmarks is not None:
+def fit_warm(
+    estimator: MachineEstimator,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    starts: Callable[[list[Problem]], list[Fit] | None],
+) -> None:
+    """`fit`, from any `starts` for its problems. A subclass's own `fit` is called as it is."""
+    if type(estimator).fit is MachineEstimator.fit and estimator.n_landmarks is None:
+        training = checked_training(estimator, X, y, sample_weight)
+        estimator._fit(training, starts(training.problems))
+    elif sample_weight is None:
+        estimator.fit(X, y)
+    else:
         estimator.fit(X, y, sample_weight=sample_weight)
-        return
-    training = checked_training(estimator, X, y, sample_weight)
-    estimator._fit(training, tuned.criterion.warm_starts(tuned.fits, training.problems))
 
 
 def with_landmarks(

@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.estimators import one_vs_one
 from jaxkern.estimators.base import MachineEstimator
-from jaxkern.estimators.logistic import KernelLogistic
+from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.svc import Classifier, NuSVC
+from jaxkern.estimators.svm import SupportVectorMachine
 from jaxkern.estimators.svr import NuSVR
 from jaxkern.estimators.wrappers import final_model, split_pipeline
 from jaxkern.io.preprocess import Preprocessor
@@ -61,7 +62,7 @@ class Export:
                 "LIBSVM has no form for a learned kernel of this kind. For a model to export, "
                 'tune with --kernel "Gaussian()".'
             )
-        if not isinstance(estimator, MachineEstimator) or isinstance(estimator, KernelLogistic):
+        if not isinstance(estimator, SupportVectorMachine | KernelRidge):
             raise ValueError(f"LIBSVM has no {type(estimator).__name__}. Export an SVM.")
         check_is_fitted(estimator)
         if not isinstance(estimator.kernel_, Kernel):

@@ -218,7 +218,9 @@ class SplitModel:
         self.model.set_params(**arguments)
         if self.wrappers:
             return self.unfitted().fit(self.X, self.y, **self.fit_params)
-        fit_warm(self.estimator, self.features, self.y, self.metadata.sample_weight, tuned)
+        fit_warm(
+            self.estimator, self.features, self.y, self.metadata.sample_weight, tuned.warm_starts
+        )
         return self.model
 
     def fold_data(

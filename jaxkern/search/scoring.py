@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 
 from jaxkern.estimators.inputs import count_rows
 from jaxkern.estimators.wrappers import split_pipeline
+from jaxkern.machines.machine import Fit
+from jaxkern.machines.problems import Problem, Rows
+from jaxkern.operators.streamed import Streamed
+from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.threads import serial_blas
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import on_rows, score_requests
@@ -201,31 +205,42 @@ def _r2(held_out: HeldOutValues, weights: np.ndarray) -> float:
 
 def _votes(criterion: HeldOut, found: Evaluation, fold: list[int], rows: np.ndarray) -> np.ndarray:
     """The class that one fold's machines predict for some rows."""
-    assert criterion.labels is not None
-    tasks, fits = [criterion.tasks[k] for k in fold], [found.fits[k] for k in fold]
-    sides = np.array(
-        [[f(criterion.labels[t.problem.rows]) for f in (np.min, np.max)] for t in tasks]
-    )
-    coef = np.zeros((len(criterion.labels), sides.max() + 1))
-    for task, fit, (first, second) in zip(tasks, fits, sides, strict=True):
-        own, y, _ = task.problem
+    labels = criterion.labels
+    assert labels is not None
+    problems, fits = [criterion.tasks[k].problem for k in fold], [found.fits[k] for k in fold]
+    pairs = np.array([(labels[each.rows].min(), labels[each.rows].max()) for each in problems])
+    matrix, landmarks = criterion.matrix(found.setting, fold[0]), found.setting.machine.landmarks
+    if landmarks is None:
+        values = _pair_values(matrix, labels, pairs, problems, fits, rows)
+    else:
+        gram = Streamed(matrix.kernel, Rows(matrix.X, rows), matrix.X[landmarks]).dense()
+        values = gram @ np.column_stack([fit.coef for fit in fits])
+    winners = np.where(values + [fit.intercept for fit in fits] > 0, *pairs.T)
+    return np.array([np.bincount(each).argmax() for each in winners])
+
+
+def _pair_values(
+    matrix: Tiled,
+    labels: Int[np.ndarray, " n"],
+    pairs: Int[np.ndarray, "k 2"],
+    problems: list[Problem],
+    fits: list[Fit],
+    rows: Int[np.ndarray, " m"],
+) -> Float[np.ndarray, "m k"]:
+    """The exact machines' values on some rows, without intercepts, in one pass over the kernel."""
+    coef = np.zeros((len(labels), pairs.max() + 1))
+    for (own, y, _), fit, (first, second) in zip(problems, fits, pairs, strict=True):
         coef[own, np.where(y > 0, second, first)] = fit.coef[: len(own)]
     # Each class's rows against each other class, of which a pair's value is the sum of two.
-    matrix, sums = (
-        criterion.matrix(found.setting, fold[0]),
-        np.zeros((len(rows), *coef.shape[1:] * 2)),
-    )
-    support = np.flatnonzero(coef.any(axis=1))
-    support = support[np.argsort(criterion.labels[support], kind="stable")]
+    sums, support = np.zeros((len(rows), *coef.shape[1:] * 2)), np.flatnonzero(coef.any(axis=1))
+    support = support[np.argsort(labels[support], kind="stable")]
     for span, block in matrix.between(rows, support):
-        labels = criterion.labels[support[span]]
-        for label in np.unique(labels):
-            run = slice(*np.searchsorted(labels, [label, label + 1]))
+        classes = labels[support[span]]
+        for label in np.unique(classes):
+            run = slice(*np.searchsorted(classes, [label, label + 1]))
             sums[:, label] += block[:, run] @ coef[support[span][run]]
-    first, second = sides.T
-    values = sums[:, first, second] + sums[:, second, first] + [fit.intercept for fit in fits]
-    winners = np.where(values > 0, first, second)
-    return np.array([np.bincount(each).argmax() for each in winners])
+    first, second = pairs.T
+    return sums[:, first, second] + sums[:, second, first]
 
 
 def results(history: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -11,7 +11,8 @@ import jax
 from jaxkern.kernels.base import Kernel, weigh_terms
 from jaxkern.kernels.domains import Mark
 from jaxkern.kernels.parameters import plain
-from jaxkern.machines.machine import Machine
+from jaxkern.machines.machine import Fit, Machine
+from jaxkern.machines.problems import Problem
 from jaxkern.tuning.checkpoint import Checkpoint
 from jaxkern.tuning.criteria import Criterion, HeldOutValues, Measure
 from jaxkern.tuning.folds import Problems
@@ -87,6 +88,10 @@ class Tuned:
     def held_out(self) -> list[HeldOutValues]:
         """Those of each problem on each fold, if the criterion has folds."""
         return self.criterion.held_out(self.fits)
+
+    def warm_starts(self, problems: Sequence[Problem]) -> list[Fit] | None:
+        """Fits from which those to all rows of these problems can start, if it has such."""
+        return self.criterion.warm_starts(self.fits, problems)
 
 
 @jax.enable_x64(True)

@@ -145,3 +145,21 @@ def test_given_matrices_are_scored_like_a_precomputed_one():
     )
     found = jk.nested_score(given, [np.eye(200), matrix], y)
     np.testing.assert_allclose(found.scores, jk.nested_score(alone, matrix, y).scores, atol=1e-3)
+
+
+@pytest.mark.parametrize("landmarks", [40, 200])
+def test_many_classes_on_landmarks_have_the_scores_of_their_votes(landmarks):
+    model = jk.SVC(n_landmarks=landmarks)
+    search = jk.GradientSearchCV(model, cv=FOLDS, max_iter=2).fit(X, FOUR[:200])
+    refitted = cross_val_score(search.best_estimator_, X, FOUR[:200], cv=FOLDS)
+    # A refit has other landmarks, so a few of the 200 rows may differ.
+    assert search.best_score_ == pytest.approx(refitted.mean(), abs=0.03)
+
+
+def test_a_subclass_keeps_its_own_fit():
+    class Marked(jk.SVC):
+        def fit(self, X, y):
+            super().fit(X, y).marked_ = True
+            return self
+
+    assert jk.GradientSearchCV(Marked(), max_iter=2).fit(X, TWO[:200]).best_estimator_.marked_
