@@ -19,6 +19,7 @@ nav:
       - tuning.md
       - scikit-learn.md
       - research.md
+      - gaussian-processes.md
       - command-line.md
       - input.md
       - plots.md

@@ -12,6 +12,7 @@ from .estimators.svc import SVC as SVC
 from .estimators.svc import NuSVC as NuSVC
 from .estimators.svr import SVR as SVR
 from .estimators.svr import NuSVR as NuSVR
+from .gp.batches import local_batches as local_batches
 from .inspection.contributions import contributions as contributions
 from .inspection.diagnosis import Diagnosis as Diagnosis
 from .inspection.diagnosis import diagnose as diagnose
@@ -89,6 +90,9 @@ from .machines.fit import fit_svc as fit_svc
 from .machines.fit import fit_svr as fit_svr
 from .machines.fit import radius_margin as radius_margin
 from .machines.model import Model as Model
+from .machines.posterior import Posterior as Posterior
+from .machines.posterior import fit_gp as fit_gp
+from .machines.posterior import fit_logistic as fit_logistic
 from .runtime.cache import enable_cache as enable_cache
 from .saving.files import load as load
 from .saving.files import save as save

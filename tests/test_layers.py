@@ -10,23 +10,23 @@ import jaxkern as jk
 
 ROOT = Path(__file__).parents[1]
 FILES = sorted((ROOT / "jaxkern").rglob("*.py"))
-LEVELS = {
-    "runtime": 0,
-    "kernels": 1,
-    "operators": 2,
-    "solver": 3,
-    "machines": 4,
-    "tuning": 5,
-    "tables": 5,
-    "io": 6,
-    "estimators": 6,
-    "inspection": 7,
-    "search": 8,
-    "auto": 8,
-    "saving": 9,
-    "plot": 9,
-    "cli": 10,
-}
+LAYERS = [
+    "runtime",
+    "kernels",
+    "operators",
+    "solver",
+    "gp",
+    "machines",
+    "tuning tables",
+    "estimators io",
+    "inspection",
+    "search auto",
+    "saving plot",
+    "__init__",
+    "cli",
+    "__main__",
+]
+LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 
 
 def imported_modules(file):
@@ -38,10 +38,8 @@ def imported_modules(file):
 
 
 def may_import(importer, module):
-    """The package's own names come from every layer but the command, and `__main__` from that."""
-    levels = LEVELS | {"__init__": 9.5, "__main__": 11}
     above, below = ([*name.split("."), "__init__"][1] for name in (importer, module))
-    return above == below or levels[below] < levels[above]
+    return above == below or LEVELS[below] < LEVELS[above]
 
 
 def test_imports_only_go_down():
@@ -53,7 +51,7 @@ def test_imports_only_go_down():
         if module.split(".")[0] == "jaxkern" and not may_import(name, module)
     ]
     assert not upward
-    assert {name.split(".")[1] for name in modules} - {"__init__", "__main__"} == LEVELS.keys()
+    assert {name.split(".")[1] for name in modules} == LEVELS.keys()
 
 
 def test_no_modules_import_each_other_in_a_circle():

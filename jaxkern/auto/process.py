@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxkern.auto.plan import Limits
-from jaxkern.machines.gaussian_process import Posterior
+from jaxkern.machines.gaussian_process import HostPosterior
 from jaxkern.machines.repeats import Points
 from jaxkern.tuning.evidence import MixedModel
 
@@ -50,7 +50,9 @@ def fit_process(
     return ProcessFit(coef, intercept, values)
 
 
-def _left_out(found: Posterior, points: Points, amplitude: float, gram: np.ndarray) -> np.ndarray:
+def _left_out(
+    found: HostPosterior, points: Points, amplitude: float, gram: np.ndarray
+) -> np.ndarray:
     """The kernel's part of each point's value, under the fit to the other points."""
     if "groups" not in points.effects:
         # No other point shares an effect with it.

@@ -13,12 +13,24 @@ from jaxkern.estimators.base import (
     store_rows,
 )
 from jaxkern.estimators.expansion import Expansion
-from jaxkern.estimators.inputs import Training
+from jaxkern.estimators.given import uses_given
+from jaxkern.estimators.inputs import Training, checked_rows
+from jaxkern.gp.likelihoods import Normal
+from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
+from jaxkern.kernels.points import widened
+from jaxkern.kernels.sparse_input import Matrix, dense, is_wide
 from jaxkern.machines.arguments import hyperparameter
+from jaxkern.machines.gaussian_process import enough_memory
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.nystrom.machine import LowRankRidge
+from jaxkern.machines.posterior import fit_posterior
+from jaxkern.machines.problems import Problem
 from jaxkern.machines.ridge import Ridge
+from jaxkern.runtime.arrays import pad, slices
+
+# The rows whose variances are computed at once.
+_STD_ROWS = 256
 
 
 class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
@@ -29,6 +41,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         kernel: Any jaxkern kernel, one of scikit-learn's strings, or a function of two rows and
             `kernel_params`.
         n_landmarks: As for `SVC`. `landmark_coef_` then has as many axes as `y`.
+
+    Attributes:
+        noise_variance_: After an exact fit, that of each target's noise on a row of weight one. It
+            has the most evidence, given the kernel and `alpha`.
+        weights_: After an exact fit, those of the training rows.
 
     Examples:
         >>> import jaxkern as jk
@@ -59,11 +76,48 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
 
-    def predict(self, X: Any) -> Float[np.ndarray, " m *k"]:
-        """The fitted function on each row."""
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The fitted function on each row.
+
+        Args:
+            return_std: Whether to give its standard deviation too, in the target's units and
+                without the noise. Each such call factors the training rows' matrix again.
+        """
         values = self._values(X)
         coef = self.landmark_coef_ if self.has_landmarks else self.dual_coef_
-        return values if coef.ndim == 2 else values[:, 0]
+        columns = slice(None) if coef.ndim == 2 else 0
+        if not return_std:
+            return values[:, columns]
+        return values[:, columns], np.sqrt(self._variances(checked_rows(self, X)))[:, columns]
+
+    @jax.enable_x64(True)
+    def _variances(self, X: Matrix) -> Float[np.ndarray, "m k"]:
+        """Those of the Gaussian process whose mean is the fit, at its most likely scale."""
+        kernel, alphas = self.kernel_, self._alphas()
+        on_rows = isinstance(kernel, Kernel) and not uses_given(kernel)
+        if self.has_landmarks or not on_rows or is_wide(self.X_fit_) or not min(alphas) > 0:
+            raise ValueError(
+                "return_std needs a positive alpha, and a kernel object or name on dense rows, "
+                "without n_landmarks."
+            )
+        if self.noise_variance_ is None:
+            raise ValueError("This model was saved without its noise. Fit it again for return_std.")
+        rows, X = np.flatnonzero(self.weights_), dense(X)
+        centres = widened(dense(self.X_fit_), X.shape[1])
+        data = Problem(rows, np.zeros(len(rows)), self.weights_[rows]).data(centres)
+        found = []
+        for alpha in alphas:
+            with enough_memory(len(rows)):
+                posterior = fit_posterior(Normal(alpha), kernel, data)
+                parts = (X[span] for span in slices(len(X), _STD_ROWS))
+                own = [posterior.variance(pad(p, _STD_ROWS, p[0]))[: len(p)] for p in parts]
+            found.append(np.concatenate(own) / alpha)
+            if not (posterior.converged and np.isfinite(found[-1]).all()):
+                raise ValueError(
+                    "The kernel matrix is indefinite or singular to rounding, and gives no "
+                    "variance. Use a PSD kernel, scale the features, or raise alpha."
+                )
+        return np.column_stack(found) * self.noise_variance_
 
     def _exact_expansion(self, kernel: Any) -> Expansion:
         coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
@@ -103,3 +157,9 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
             self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])
         else:
             store_rows(self, training, fits, training.y.shape)
+            weights = self.weights_ = training.weights.copy()
+            # Weights that are all below one, such as shares, give only proportions.
+            count = weights.sum() / min(weights.max(), 1)
+            with np.errstate(over="ignore", invalid="ignore"):
+                scales = np.sum(self.dual_coef_ * training.y, axis=0) / count
+            self.noise_variance_: np.ndarray | None = np.array(self._alphas()) * scales

@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.linalg import blas, lapack, solve_triangular
 
+from jaxkern.gp.cholesky import LAPACK_ROWS
 from jaxkern.kernels.base import Kernel
 from jaxkern.machines.machine import Machine
 from jaxkern.machines.problems import Problem
@@ -26,10 +27,6 @@ from jaxkern.solver.arrays import AnyArray
 
 # The most rows of a stored matrix. One copy then takes 34 GB in float64.
 MAX_ROWS = 2**16
-# OpenBLAS's threaded symmetric update overruns its buffer on a large matrix, and the process dies.
-# With AVX2 that starts between 22,000 and 24,000 rows. Above this size, blocks are factored.
-LAPACK_ROWS = 12_288
-# The columns of such a block.
 _PANEL = 2048
 _REMEDY = "Use SVC or KernelRidge with n_landmarks, or a linear model on jaxkern.Nystroem."
 
@@ -130,7 +127,7 @@ class CholeskyFactor:
 
 
 @dataclasses.dataclass
-class Posterior:
+class HostPosterior:
     """The mode of one problem, whose rows all have weight. Its values are `A·coef + intercept`.
 
     Attributes:
@@ -173,12 +170,12 @@ class GaussianProcess(Machine):
     @abc.abstractmethod
     def posterior(
         self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
-    ) -> Posterior:
+    ) -> HostPosterior:
         """The fit under the covariance `A`. `init` is the `coef` of a similar one."""
 
     @abc.abstractmethod
     def evidence(
-        self, problem: Problem, found: Posterior, squares: float
+        self, problem: Problem, found: HostPosterior, squares: float
     ) -> tuple[float, np.ndarray]:
         """The negative log marginal likelihood, less a constant, and a vector `u`.
 

@@ -15,7 +15,7 @@ from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.gaussian_process import (
     CholeskyFactor,
     GaussianProcess,
-    Posterior,
+    HostPosterior,
     add_outer,
     enough_memory,
     times,
@@ -74,7 +74,7 @@ class Logistic(GaussianProcess):
 
     def posterior(
         self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
-    ) -> Posterior:
+    ) -> HostPosterior:
         _, y, weights = problem
 
         def cost(coef: np.ndarray, values: np.ndarray) -> float:
@@ -108,7 +108,7 @@ class Logistic(GaussianProcess):
             if not (size and neg_grad @ change > _DECREMENT):
                 break
         factorize = partial(CholeskyFactor, A, precisions(values), self.intercept)
-        return Posterior(factorize, coef, intercept, values)
+        return HostPosterior(factorize, coef, intercept, values)
 
     def _truncated(
         self, A: np.ndarray, precisions: np.ndarray, neg_grad: np.ndarray
@@ -128,7 +128,7 @@ class Logistic(GaussianProcess):
         return move, self.intercept * (neg_grad.sum() - precisions @ times(A, move)) / total
 
     def evidence(
-        self, problem: Problem, found: Posterior, squares: float
+        self, problem: Problem, found: HostPosterior, squares: float
     ) -> tuple[float, np.ndarray]:
         (_, y, weights), factor = problem, found.factor
         nats = (found.coef @ found.values + factor.log_determinant) / 2

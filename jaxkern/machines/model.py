@@ -76,8 +76,8 @@ class Model(eqx.Module):
         coef, intercept = (nan_unless(fitted, part) for part in (self.coef, self.intercept))
         return dataclasses.replace(self, coef=coef, intercept=intercept)
 
-    def __call__(self, X: ArrayLike) -> Float[Array, " m *k"]:
-        """`f` on each row of `X`."""
+    def arguments(self, X: ArrayLike) -> tuple[Kernel, Float[Array, "n d"], Float[Array, "m d"]]:
+        """The kernel, the model's rows and a user's new rows, checked and in one width."""
         if self.columns and (names := column_names(X)) and tuple(names) != self.columns:
             raise ValueError(
                 f"The model was fitted on the columns {list(self.columns)}, but is given "
@@ -86,6 +86,11 @@ class Model(eqx.Module):
         kernel, X = bound_rows(self.kernel, X, width=self.X.shape[1])
         X, centres = same_width(kernel, X, self.X)
         check_points(kernel, X)
+        return kernel, centres, X
+
+    def __call__(self, X: ArrayLike) -> Float[Array, " m *k"]:
+        """`f` on each row of `X`."""
+        kernel, centres, X = self.arguments(X)
         arrays = fresh_views((kernel, centres, self.coef, self.support, self.intercept))
         if not (len(X) and len(centres)):
             return jnp.broadcast_to(

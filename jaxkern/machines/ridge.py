@@ -12,16 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
+from jaxkern.gp.cholesky import lower_factor
+from jaxkern.gp.exact import Observed, posterior_mode
+from jaxkern.gp.likelihoods import Normal
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.machines.gaussian_process import (
-    LAPACK_ROWS,
     CholeskyFactor,
     GaussianProcess,
-    Posterior,
+    HostPosterior,
     check_size,
     enough_memory,
 )
@@ -67,13 +69,13 @@ class Ridge(PrimalMachine, GaussianProcess):
 
     def posterior(
         self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
-    ) -> Posterior:
+    ) -> HostPosterior:
         factor = CholeskyFactor(A, problem.weights, intercept=False)
         coef = factor.solve(problem.y)
-        return Posterior(lambda: factor, coef, 0.0, problem.y - coef / problem.weights)
+        return HostPosterior(lambda: factor, coef, 0.0, problem.y - coef / problem.weights)
 
     def evidence(
-        self, problem: Problem, found: Posterior, squares: float
+        self, problem: Problem, found: HostPosterior, squares: float
     ) -> tuple[float, np.ndarray]:
         """The noise variance is profiled out, so that only `alpha` is left to tune."""
         count = problem.weights.sum()
@@ -125,34 +127,21 @@ class Ridge(PrimalMachine, GaussianProcess):
     def leave_one_out(self, kernel: Kernel, data: TrainingSet) -> Float[Array, " n"]:
         """Each row's value under the fit to all other rows, from one inverse and without a refit.
 
-        It is pure and differentiable in the kernel and the machine. A row without weight gets its
-        own target. With its gradient it takes about as long as five folds do with theirs.
+        It is pure and differentiable. It needs a positive `alpha`, and a PSD kernel.
         """
         X, y, weights = data
-        root = _root(weights)
-        system = self.system(KernelMatrix.of(kernel, X), weights)
-        solution, diagonal = _solution_and_diagonal(system, root * y)
-        return y - solution / (jnp.where(weights > 0, root, 1) * diagonal)
+        check_size("Kernel ridge", len(y))
+        observed = Observed(Normal(self.alpha), y, weights)
+        return posterior_mode(KernelMatrix.of(kernel, X).dense(), observed).left_out()[0]
 
 
 def _root(weights: Float[Array, " n"]) -> Float[Array, " n"]:
     return jnp.where(weights > 0, jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
 
 
-def _cholesky(system: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The lower Cholesky factor, by recursion on blocks of at most `LAPACK_ROWS` rows."""
-    if len(system) <= LAPACK_ROWS:
-        return lax.linalg.cholesky(system, symmetrize_input=False)
-    half = len(system) // 2
-    first = _cholesky(system[:half, :half])
-    below = solve_triangular(first, system[half:, :half].T, lower=True).T
-    second = _cholesky(system[half:, half:] - jnp.matmul(below, below.T, precision="highest"))
-    return jnp.block([[first, jnp.zeros_like(below.T)], [below, second]])
-
-
 def _solver(system: Float[Array, "n n"]) -> Callable[[Array], Array]:
     """Solves by Cholesky, or by least squares if the matrix is indefinite or singular."""
-    factor = _cholesky(system)
+    factor = lower_factor(system)
     # A pivot at the level of rounding is a zero that happened to come out positive.
     noise = len(system) * jnp.finfo(system.dtype).eps * jnp.diagonal(system)
     failed = ~(jnp.diagonal(factor) ** 2 > noise).all() & jnp.isfinite(system).all()
@@ -168,35 +157,6 @@ def _solver(system: Float[Array, "n n"]) -> Callable[[Array], Array]:
         return lax.while_loop(lambda carry: carry[1], least_squares, (first, failed))[0]
 
     return solve
-
-
-@jax.custom_jvp
-def _solution_and_diagonal(system: Array, target: Array) -> tuple[Array, Array]:
-    """The system's solution, and the diagonal of its inverse."""
-    inverse = _inverse(system)
-    return jnp.matmul(inverse, target, precision="highest"), jnp.diagonal(inverse)
-
-
-@_solution_and_diagonal.defjvp
-def _solution_and_diagonal_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
-    # Written out, the derivative takes one product of two matrices.
-    (system, target), (system_dot, target_dot) = primals, tangents
-    inverse = _inverse(system)
-    with jax.default_matmul_precision("highest"):
-        solution = inverse @ target
-        solution_dot = inverse @ (target_dot - system_dot @ solution)
-        diagonal_dot = -jnp.sum(inverse * (system_dot @ inverse), axis=0)
-    return (solution, jnp.diagonal(inverse)), (solution_dot, diagonal_dot)
-
-
-def _inverse(system: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    solve = _solver(lax.stop_gradient(system))
-    return lax.custom_linear_solve(
-        lambda columns: jnp.matmul(system, columns, precision="highest"),
-        jnp.eye(len(system), dtype=system.dtype),
-        lambda _, columns: solve(columns),
-        symmetric=True,
-    )
 
 
 def assess(alpha: Array, data: TrainingSet, coef: Array, values: Array) -> tuple[Array, Array]:

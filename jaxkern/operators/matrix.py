@@ -141,6 +141,12 @@ class KernelMatrix(eqx.Module):
         return jnp.zeros((len(self), *trailing), vector.dtype).at[rows].add(keep(needed, total))
 
 
+@full_precision
+def diagonal(kernel: Kernel, X: Float[Array, "n d"]) -> Float[Array, " n"]:
+    """The kernel between each row and itself."""
+    return jax.vmap(resolve(kernel, X.dtype).evaluate)(X, X)
+
+
 def _when(
     condition: Array, compute: Callable[..., Array], otherwise: Array, *args: PyTree
 ) -> Array:

@@ -74,7 +74,9 @@ FIELDS: dict[type, Fields] = {
     SVR: _svm(),
     NuSVR: _svm(),
     OneClassSVM: _svm("offset_"),
-    KernelRidge: Fields(_MACHINE, _INPUT, ("X_fit_ dual_coef_", f"{_LANDMARKS} {_SOLVED}")),
+    KernelRidge: Fields(
+        _MACHINE, _INPUT, ("X_fit_ dual_coef_ noise_variance_ weights_", f"{_LANDMARKS} {_SOLVED}")
+    ),
     KernelLogistic: Fields(f"{_MACHINE} classes_ X_fit_ dual_coef_ intercept_", _INPUT),
     AutoClassifier: Fields(f"{_AUTO} classes_", _INPUT),
     AutoRegressor: Fields(

@@ -27,6 +27,8 @@ def migrated(node: Any) -> Any:
     node = {key: migrated(value) for key, value in node.items()}
     if node.get("type") == "estimator" and "fitted" in node:
         node["fitted"] = _ADDED.get(node["class"], {}) | node["fitted"]
+        if node["class"] == "KernelRidge" and "X_fit_" in node["fitted"]:
+            node["fitted"] = {"noise_variance_": None, "weights_": None} | node["fitted"]
     return node
 
 

@@ -15,10 +15,11 @@ from sklearn.model_selection import LeaveOneOut
 
 from jaxkern.estimators.base import MachineEstimator, with_landmarks
 from jaxkern.estimators.finite import locate_not_finite
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, Validity
 from jaxkern.kernels.coordinates import is_tuned
 from jaxkern.kernels.domains import Mark, unmark
 from jaxkern.kernels.parameters import describe, whole_number
+from jaxkern.kernels.validity import validity
 from jaxkern.machines.duals import SoftMargin
 from jaxkern.machines.gaussian_process import GaussianProcess
 from jaxkern.machines.machine import Machine
@@ -274,8 +275,11 @@ def _chooses_folds(model: SplitModel, cv: Any) -> bool:
 
 def _has_closed_form(model: SplitModel, cv: Any) -> bool:
     """Whether leaving out single rows is allowed, and needs no refit."""
+    kernel, machine = model.training.kernel, model.training.machine
     return (
-        isinstance(model.training.machine, Ridge)
+        isinstance(machine, Ridge)
+        and machine.alpha > 0
+        and validity(kernel, model.training.X.shape[1]) is not Validity.INDEFINITE
         and model.estimator.n_landmarks is None
         and isinstance(cv, LeaveOneOut | None)
         and model.metadata.groups is None

@@ -17,14 +17,15 @@ from sklearn import kernel_ridge
 from sklearn.linear_model import LogisticRegression
 
 import jaxkern as jk
-from jaxkern.machines import gaussian_process, ridge
+from jaxkern.gp import cholesky
+from jaxkern.machines import gaussian_process
 
 X = np.random.default_rng(0).normal(size=(700, 3))
 y = X[:, 0] + X[:, 1] * X[:, 2]
 search = jk.GradientSearchCV(jk.KernelRidge(kernel="rbf"), loss="evidence", max_iter=3)
 expected = [step["loss"] for step in search.fit(X, y).history_]
 
-gaussian_process.LAPACK_ROWS = ridge.LAPACK_ROWS = 256
+gaussian_process.LAPACK_ROWS = cholesky.LAPACK_ROWS = 256
 gaussian_process._PANEL = 192
 jax.clear_caches()
 threadpoolctl.threadpool_limits(2, "blas")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import decomposition, kernel_ridge
+from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxkern as jk
@@ -83,3 +84,38 @@ def test_components_beyond_the_rank_are_zero(table):
     assert found[:, :4].all()
     assert not found[:, 4:].any()
     assert jk.KernelPCA().fit(np.ones((5, 4))).transform(table.new).shape == (30, 0)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 500.0])
+def test_the_deviation_is_in_the_targets_units(table, unit):
+    y = unit * table.target
+    model = jk.KernelRidge(0.2, kernel=jk.Gaussian(2.0)).fit(table.X, y)
+
+    def theirs(noise):
+        kernel = kernels.ConstantKernel(noise / 0.2) * kernels.RBF(2.0)
+        return GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(table.X, y)
+
+    best, *others = (theirs(model.noise_variance_[0] * factor) for factor in (1, 0.99, 1.01))
+    assert all(best.log_marginal_likelihood() > each.log_marginal_likelihood() for each in others)
+    expected = best.predict(table.new, return_std=True)
+    np.testing.assert_allclose(model.predict(table.new, return_std=True), expected, rtol=1e-6)
+
+
+def test_the_deviation_follows_weights_targets_and_saving(table, tmp_path):
+    weights, y = np.arange(150) % 3, np.column_stack([table.target, 10 * table.X[:, 2]])
+    model = jk.KernelRidge([0.2, 2.0], kernel="rbf").fit(table.X, y, weights)
+    jk.save(model, tmp_path / "model.jk")
+    found = jk.load(tmp_path / "model.jk").predict(table.new, return_std=True)[1]
+    for k, alpha in enumerate([0.2, 2.0]):
+        copies = (np.repeat(each, weights, axis=0) for each in (table.X, y[:, k]))
+        alone = jk.KernelRidge(alpha, kernel="rbf").fit(*copies)
+        np.testing.assert_allclose(found[:, k], alone.predict(table.new, return_std=True)[1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"alpha": 0}, "positive alpha"), ({"kernel": "sigmoid", "gamma": 5, "alpha": 0.1}, "PSD")],
+)
+def test_a_model_without_a_variance_says_why(table, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        jk.KernelRidge(**arguments).fit(table.X, table.target).predict(table.new, return_std=True)

@@ -1,0 +1,1 @@
+"""Gaussian processes as pure JAX functions: likelihoods, and the posterior under a covariance."""
