@@ -19,7 +19,6 @@ nav:
       - tuning.md
       - scikit-learn.md
       - research.md
-      - gaussian-processes.md
       - command-line.md
       - input.md
       - plots.md

@@ -33,9 +33,9 @@ def gpjax(X, y):
     import jax
     import paramax
 
-    kernel = gpx.kernels.RBF(lengthscale=np.full(X.shape[1], LENGTH))
+    kernel = gpx.kernels.RBF(lengthscale=jax.numpy.full(X.shape[1], LENGTH))
     prior = gpx.gps.Prior(kernel=kernel, mean_function=gpx.mean_functions.Zero())
-    posterior = prior * gpx.likelihoods.Gaussian(num_datapoints=len(y), obs_stddev=NOISE**0.5)
+    posterior = prior * gpx.likelihoods.Gaussian(obs_stddev=NOISE**0.5)
     data = gpx.Dataset(jax.numpy.asarray(X), jax.numpy.asarray(y[:, None]))
 
     @eqx.filter_jit

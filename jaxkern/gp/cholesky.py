@@ -142,9 +142,11 @@ def _by_panels(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """
     size = len(lower)
     count = max(1, min(_PANELS, size // _PANEL_WIDTH))
-    panels = []
+    inverse = jnp.zeros_like(lower)
     for start, end in itertools.pairwise(size * k // count for k in range(count + 1)):
         unit = jnp.eye(size - start, end - start, dtype=lower.dtype)
-        panels.append(jnp.pad(cho_solve((lower[start:, start:], True), unit), ((start, 0), (0, 0))))
-    below = jnp.hstack(panels)
-    return jnp.where(jnp.tri(size, dtype=bool), below, below.T)
+        panel = cho_solve((lower[start:, start:], True), unit)
+        # Mirroring a whole triangle by `where` would take JAX 0.10 minutes to compile.
+        for part in (panel, panel.T):
+            inverse = lax.dynamic_update_slice(inverse, part, (start, start))
+    return inverse

@@ -134,7 +134,7 @@ def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return coef, Precision.of(K, observed.roots(dot(K, coef)), lower).newton_step(residuals)
 
 
-class _Iterate(NamedTuple):
+class _NewtonPoint(NamedTuple):
     """A point of Newton's method, with the step from it.
 
     Attributes:
@@ -192,7 +192,7 @@ def _newton(
     lower: Array | None,
     goal: Array,
     most: int,
-) -> _Iterate:
+) -> _NewtonPoint:
     """Newton's method with backtracking, until the decrement is at its `goal` or stops falling.
 
     Args:
@@ -200,11 +200,11 @@ def _newton(
     """
     sizes = 0.5 ** jnp.arange(_HALVINGS, dtype=K.dtype)
 
-    def cost(at: _Iterate, size: Array) -> Array:
+    def cost(at: _NewtonPoint, size: Array) -> Array:
         coef, values = at.coef + size * at.step, at.values + size * at.change
         return jnp.sum(coef * values) / 2 - observed.log_likelihood(values)
 
-    def advance(at: _Iterate) -> _Iterate:
+    def advance(at: _NewtonPoint) -> _NewtonPoint:
         costs = jax.vmap(cost, (None, 0))(at, sizes)
         best = sizes[jnp.where(jnp.isnan(costs), jnp.inf, costs).argmin()]
         coef = at.coef + jnp.where(at.decrement < _QUADRATIC, 1, best) * at.step
@@ -213,12 +213,14 @@ def _newton(
         step, lower = solve(values, residuals)
         change = dot(K, step)
         decrement = jnp.abs(jnp.sum(residuals * change))
-        return _Iterate(coef, step, change, values, decrement, at.decrement, at.taken + 1, lower)
+        return _NewtonPoint(
+            coef, step, change, values, decrement, at.decrement, at.taken + 1, lower
+        )
 
-    def going(at: _Iterate) -> Bool[Array, ""]:
+    def going(at: _NewtonPoint) -> Bool[Array, ""]:
         stalled = (at.decrement < _QUADRATIC) & (at.decrement > at.before / 2)
         return (at.decrement > goal) & ~stalled & (at.taken <= most)
 
     zeros, unknown = jnp.zeros_like(coef), jnp.asarray(jnp.inf, K.dtype)
-    first = _Iterate(coef, zeros, zeros, zeros, unknown, unknown, jnp.int32(0), lower)
+    first = _NewtonPoint(coef, zeros, zeros, zeros, unknown, unknown, jnp.int32(0), lower)
     return lax.while_loop(going, advance, first)
