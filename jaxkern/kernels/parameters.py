@@ -377,7 +377,7 @@ def _merge(name: str, uses: list[Parameter]) -> Parameter:
 def uses_by_name(kernel: Parametrized) -> dict[str, list[Parameter]]:
     """Every use of each parameter, by its full name. Only a shared one has several."""
     uses = collections.defaultdict(list)
-    for node, names in zip(kernel.walk(), _names(kernel), strict=True):
+    for node, names in zip(kernel.walk(), full_names(kernel), strict=True):
         for own, found in node.own_parameters().items():
             uses[names[own]].append(found)
     return dict(uses)
@@ -387,7 +387,7 @@ def rewrite(
     kernel: K, values: Mapping[str, Value], rebuild: Callable[[K, dict[str, Value]], K]
 ) -> K:
     """A copy in which `rebuild(node, own)` replaces each node that has one of these `values`."""
-    names = iter(_names(kernel))
+    names = iter(full_names(kernel))
 
     def visit(node: K) -> K:
         own = {own: values[name] for own, name in next(names).items() if name in values}
@@ -396,7 +396,7 @@ def rewrite(
     return visit(kernel)
 
 
-def _names(kernel: Parametrized) -> list[dict[str, str]]:
+def full_names(kernel: Parametrized) -> list[dict[str, str]]:
     """For each kernel in `kernel.walk()`, the full names of its own parameters."""
     nodes = list(kernel.walk())
     kinds = [_snake(type(node).__name__) for node in nodes if not node.parts]

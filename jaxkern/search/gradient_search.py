@@ -212,7 +212,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
                 scores = checkpoint.array(compute) if checkpoint else compute()
                 step["scores"] = dict(zip(names, scores.tolist(), strict=True))
 
-        tuned = setup.tune(budget, optimizer=optimizer, checkpoint=checkpoint, annotate=annotate)
+        options = {"optimizer": optimizer, "checkpoint": checkpoint, "annotate": annotate}
+        tuned = setup.tune(budget, left_out=setup.data.model.left_out, **options)
         return setup.check(tuned)
 
     def _choose(self) -> None:

@@ -51,6 +51,7 @@ from jaxkern.search.routing import (
 from jaxkern.tuning.copies import Observations
 from jaxkern.tuning.folds import Fold, FoldData, FoldPieces, merged
 from jaxkern.tuning.losses import LossLike, is_robust
+from jaxkern.tuning.periods import has_periods
 from jaxkern.tuning.space import Setting
 from jaxkern.tuning.tune import Tuned
 
@@ -104,6 +105,13 @@ class SplitModel:
         own = not kinds and isinstance(self.estimator, KernelLogistic)
         wrapped = kinds == ["OneVsRestClassifier"] and np.ndim(self.y) == 1
         return (own or wrapped) and len(self.training.problems) > 1
+
+    @property
+    def left_out(self) -> list[str]:
+        """The kernel's parameters to which the user gave no value."""
+        kernel = self.estimator.kernel
+        known = describe(kernel) if isinstance(kernel, Kernel) else {}
+        return [name for name, found in known.items() if found.value is None]
 
     @classmethod
     def of(
@@ -264,9 +272,12 @@ class SplitModel:
             sparse = scipy.sparse.issparse(parts[0])
             features = scipy.sparse.vstack(parts, format="csr") if sparse else np.vstack(parts)
             own, found = as_points(self.estimator, kernel, self._aligned(head, features))
+            seen = np.concatenate([train, validation])
+            if has_periods(own) and found.shape[1] == points.shape[1]:
+                found = _in_final_units(found, points[seen])
             # The other rows have no weight, so any valid point can stand for them.
             position = np.zeros(len(rows), int)
-            position[np.concatenate([train, validation])] = np.arange(len(found))
+            position[seen] = np.arange(len(found))
             yield FoldData(found[position], functools.partial(_bind, own))
 
     def _aligned(self, head: Pipeline, features: Any) -> Any:
@@ -335,6 +346,16 @@ def _training(
         # Folds are stratified by the combination of a row's labels.
         y = np.unique(y.astype(str), axis=0, return_inverse=True)[1].ravel()
     return dataclasses.replace(training, y=y, problems=problems)
+
+
+def _in_final_units(own: np.ndarray, final: np.ndarray) -> np.ndarray:
+    """A fold's features, with the final model's in place of those that differ only in their units.
+
+    A scaler gives each fold its own unit of time, in which one period would drift out of phase.
+    """
+    a, b = (part - part.mean(axis=0) for part in (own.astype(float), final.astype(float)))
+    norms = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0)
+    return np.where(np.abs(np.sum(a * b, axis=0)) > (1 - 1e-9) * norms, final, own)
 
 
 def _bind(own: Kernel, kernel: Kernel) -> Kernel:

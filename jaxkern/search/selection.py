@@ -18,18 +18,20 @@ from sklearn.utils.multiclass import type_of_target
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
 from jaxkern.estimators.wrappers import split_pipeline
-from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.base import Kernel, Sum
 from jaxkern.kernels.catalogue.dot import Linear, Polynomial
+from jaxkern.kernels.catalogue.featurewise import Periodic
 from jaxkern.kernels.catalogue.radial import Gaussian, Laplace, Matern
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.search.gradient_search import with_progress
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import requested
-from jaxkern.search.setup import default_loss, set_up
+from jaxkern.search.setup import Setup, default_loss, set_up
 from jaxkern.tuning.folds import folds
 from jaxkern.tuning.held_out import HeldOut, standard_error
 from jaxkern.tuning.objective import TuningFailed
+from jaxkern.tuning.periodogram import MOST_SEASONS, find_seasons
 from jaxkern.tuning.shrinkage import NOISE
 from jaxkern.tuning.tune import Budget, Tuned
 
@@ -39,6 +41,8 @@ _LARGEST = 3
 _NOISES = 2
 # Whole numbers with more values than this may be classes or quantities.
 _MOST_CLASSES = 30
+# Wider tables are not searched for seasons.
+_MOST_COLUMNS = 100
 
 
 class Candidate(NamedTuple):
@@ -140,7 +144,8 @@ def select_kernel(
         estimator: The model whose kernel is replaced, or a pipeline that ends in it. None means
             `SVC` for labels and `SVR` for fractional numbers.
         candidates: The kernels to begin with, in order. By default the Gaussian, linear, Laplace,
-            Matérn and polynomial ones, and the Gaussian with one length per feature.
+            Matérn and polynomial ones, and the Gaussian with one length per feature. If the
+            target has seasons along a column, sums of a trend and `Periodic` kernels are tried too.
         max_time: The seconds for tuning. One evaluation and the final fit may run beyond them.
         params: For a pipeline's steps, as in `GradientSearchCV.fit`.
 
@@ -152,6 +157,7 @@ def select_kernel(
         "max_time", max_time, NON_NEGATIVE, infinite=True
     )
     estimator = _default_estimator(y) if estimator is None else estimator
+    seeks_seasons = candidates is None
     candidates = _families() if candidates is None else list(candidates)
     if not candidates or not all(isinstance(kernel, Kernel) for kernel in candidates):
         raise ValueError(f"candidates must be kernels such as [jaxkern.Gaussian()]: {candidates!r}")
@@ -162,7 +168,8 @@ def select_kernel(
     _, _, prefix = split_pipeline(estimator)
     trials: list[_Trial] = []
     complete, failures, loss = True, [], None
-    for kernel in _proposals(candidates, trials):
+    seasonal: list[Kernel] = []
+    for kernel in _proposals(candidates, seasonal, trials):
         budget = Budget(seconds=max(deadline - time.perf_counter(), 0))
         try:
             candidate = clone(estimator).set_params(**{prefix + "kernel": kernel})
@@ -172,8 +179,11 @@ def select_kernel(
             model = model.for_loss(chosen)
             setup = set_up(model, cv, chosen, max_samples, n_jobs)
             with with_progress(budget, verbose) as shown:
-                tuned = setup.check(setup.tune(shown))
-        except TuningFailed as error:
+                tuned = setup.check(setup.tune(shown, left_out=model.left_out))
+        except ValueError as error:
+            # A pipeline whose columns differ among the folds refuses a kernel on chosen columns.
+            if not (isinstance(error, TuningFailed) or any(kernel is k for k in seasonal)):
+                raise
             failures.append((kernel, error))
             continue
         except KeyboardInterrupt:
@@ -187,6 +197,8 @@ def select_kernel(
             trials.append(_Trial.of(kernel, model, tuned))
         if not complete:
             break
+        if seeks_seasons and kernel is candidates[0]:
+            seasonal += _seasonal_families(setup)
     if failures and not trials:
         raise failures[0][1]
     for kernel, failure in failures:
@@ -209,6 +221,23 @@ def _families() -> list[Kernel]:
     ]
 
 
+def _seasonal_families(setup: Setup) -> list[Kernel]:
+    """A trend plus the seasons that the periodogram finds, if any. Tuning sets their periods."""
+    problems = setup.data.problems
+    if (width := problems.X.shape[1]) > _MOST_COLUMNS or setup.data.model.training.kernel.parts:
+        # The points of a wide sparse matrix are row numbers, inside a wrapper of the kernel.
+        return []
+    rows = problems.training_set()
+    seasons = find_seasons(np.asarray(rows.X), rows, setup.machine.classifies)[:MOST_SEASONS]
+    terms = [Periodic().on([season.column]) if width > 1 else Periodic() for season in seasons]
+    if not terms:
+        return []
+    trend, (first, *others) = Gaussian(per_feature=width > 1), terms
+    # In the last, the strongest season changes its size and shape as time goes on.
+    drifting = Gaussian(per_feature=width > 1) * first
+    return [Sum.of(Linear(), *terms), Sum.of(trend, *terms), Sum.of(trend, drifting, *others)]
+
+
 def _default_estimator(y: Any) -> BaseEstimator:
     if type_of_target(y, input_name="y").startswith("continuous"):
         return SVR()
@@ -220,21 +249,31 @@ def _default_estimator(y: Any) -> BaseEstimator:
     return SVC()
 
 
-def _proposals(candidates: list[Kernel], trials: list[_Trial]) -> Iterator[Kernel]:
-    """The candidates, then the winner among `trials` joined with others, while that gains."""
-    yield from candidates
+def _proposals(
+    candidates: list[Kernel], seasonal: list[Kernel], trials: list[_Trial]
+) -> Iterator[Kernel]:
+    """The candidates, then the winner among `trials` joined with others, while that gains.
+
+    The `seasonal` ones are known once the first has been tried. They are joined with no others.
+    """
+    yield candidates[0]
+    yield from seasonal
+    yield from candidates[1:]
     if not trials:
         return
     winner = _rank(trials)[0][1].kernel
+    if any(winner is kernel for kernel in seasonal):
+        return
+    plain = [trial for trial in trials if all(trial.kernel is not kernel for kernel in seasonal)]
     # The two best runners-up, and the candidate with the fewest parameters, as a trend.
-    others = [trial.kernel for _, trial in _rank(trials)[1:3]]
-    simplest = min(trials, key=lambda trial: trial.size).kernel
+    others = [trial.kernel for _, trial in _rank(plain) if trial.kernel is not winner][:2]
+    simplest = min(plain, key=lambda trial: trial.size).kernel
     others += [simplest] * all(simplest is not kernel for kernel in [winner, *others])
     for _ in range(_LARGEST - 1):
         yield from (winner + other for other in others)
         yield from (winner * other for other in others)
         winner, before = _rank(trials)[0][1].kernel, winner
-        if winner is before:
+        if any(winner is kernel for kernel in [before, *seasonal]):
             return
 
 

@@ -4,7 +4,7 @@ In `history_`, the three stages that look for other minima are all called "explo
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -223,6 +223,17 @@ def drop_terms(objective: Objective, optimizer: Optimizer) -> None:
                 left -= _try_without(index, objective, optimizer)
     if objective.best is not before:
         _descend_without_dropped(objective, optimizer, objective.best)
+
+
+def free_periods(cycles: Mapping[str, float], objective: Objective, optimizer: Optimizer) -> None:
+    """Descend in the periods that were held too, given the cycles that each has in the data."""
+    space, best, count = objective.space, objective.best, objective.criterion.count
+    free = (objective.prior.free | space.mask(cycles)) & (best.point != OFF)
+    objective.prior = dataclasses.replace(objective.prior, free=free)
+    # A unit step in a period's coordinate shifts the phase at the ends by about π·cycles.
+    curvature = sum(count * (np.pi * k) ** 2 * space.mask([name]) for name, k in cycles.items())
+    if not best.failed:
+        _descend_from_best(objective, optimizer, np.asarray(curvature))
 
 
 def found_nothing(objective: Objective) -> bool:

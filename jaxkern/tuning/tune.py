@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -17,8 +18,9 @@ from jaxkern.tuning.criteria import Criterion, HeldOutValues, Measure
 from jaxkern.tuning.folds import Problems
 from jaxkern.tuning.objective import Evaluation, Objective
 from jaxkern.tuning.optimizers import LBFGS, Optimizer
+from jaxkern.tuning.periods import seasonal_start
 from jaxkern.tuning.space import KERNEL, Setting
-from jaxkern.tuning.stages import found_nothing, run_stages, stages_for, untied_stages
+from jaxkern.tuning.stages import found_nothing, free_periods, run_stages, stages_for, untied_stages
 from jaxkern.tuning.start import distinct_starts, natural_start, variance_ratio, with_equal_lengths
 
 # An entry of a search's `history_`.
@@ -99,6 +101,7 @@ def tune(
     *,
     marks: Mapping[str, Mark] | None = None,
     try_given: bool = False,
+    left_out: Collection[str] = (),
     kernel_criterion: Criterion | None = None,
     optimizer: Optimizer | None = None,
     checkpoint: Checkpoint | None = None,
@@ -110,11 +113,15 @@ def tune(
         problems: What the criterion judges by. The search starts from values that suit their units.
         marks: Which of the machine's hyperparameters are fixed, bounded or shared.
         try_given: Whether the values in `kernel` and `machine` are tried as a start too.
+        left_out: The kernel's parameters to which the user gave no value. The periods and
+            frequencies among them start from the periodogram.
         kernel_criterion: If there is one, it decides the kernel, and `criterion` only the machine.
         optimizer: In place of L-BFGS.
         annotate: May add to a step before the budget's callback sees it.
     """
-    given, rows = Setting(weigh_terms(kernel), machine, marks or {}), problems.training_set()
+    rows = problems.training_set()
+    kernel, cycles = seasonal_start(kernel, machine, rows, left_out)
+    given = Setting(weigh_terms(kernel), machine, marks or {})
     centre, history = criterion.extended(natural_start(given, rows)), list[Step]()
 
     def observe(objective: Objective, found: Evaluation) -> str | None:
@@ -131,16 +138,19 @@ def tune(
         # A good length must not be lost with a C that does not suit it.
         own = natural_start(given, rows, keep_lengths=True), given
         others += [centre.values() | each.values() for each in own]
-    starts, free = distinct_starts(space, others), space.mask(space.axes)
+    # The periods that were found are held still until the other parameters suit them.
+    held = {KERNEL + name: count for name, count in cycles.items()}
+    starts, free = distinct_starts(space, others), ~space.mask(held)
+    periods = [partial(free_periods, held)] if held else []
     criteria = [*criterion.on_samples(problems, machine.classifies), criterion]
     if kernel_criterion is not None:
         of_kernel = space.mask([name for name in space.axes if name.startswith(KERNEL)])
-        stages = stages_for([kernel_criterion], starts, of_kernel, ratio)
+        stages = stages_for([kernel_criterion], starts, of_kernel & free, ratio) + periods
         stages += stages_for(criteria, [], ~of_kernel, ratio)
     elif criterion.smooth:
-        stages = untied_stages(criteria, starts, free)
+        stages = untied_stages(criteria, starts, free) + periods
     else:
-        stages = stages_for(criteria, starts, free, ratio)
+        stages = stages_for(criteria, starts, free, ratio) + periods
 
     try:
         run_stages(stages, objective, optimizer or LBFGS(budget.tol))
