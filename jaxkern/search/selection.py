@@ -23,6 +23,7 @@ from jaxkern.kernels.catalogue.dot import Linear, Polynomial
 from jaxkern.kernels.catalogue.featurewise import Periodic
 from jaxkern.kernels.catalogue.radial import Gaussian, Laplace, Matern
 from jaxkern.kernels.domains import NON_NEGATIVE
+from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.search.gradient_search import with_progress
 from jaxkern.search.pipelines import SplitModel
@@ -223,9 +224,8 @@ def _families() -> list[Kernel]:
 
 def _seasonal_families(setup: Setup) -> list[Kernel]:
     """A trend plus the seasons that the periodogram finds, if any. Tuning sets their periods."""
-    problems = setup.data.problems
-    if (width := problems.X.shape[1]) > _MOST_COLUMNS or setup.data.model.training.kernel.parts:
-        # The points of a wide sparse matrix are row numbers, inside a wrapper of the kernel.
+    problems, kernel = setup.data.problems, setup.data.model.training.kernel
+    if (width := problems.X.shape[1]) > _MOST_COLUMNS or isinstance(kernel, SparseRows):
         return []
     rows = problems.training_set()
     seasons = find_seasons(np.asarray(rows.X), rows, setup.machine.classifies)[:MOST_SEASONS]

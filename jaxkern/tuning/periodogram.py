@@ -71,7 +71,7 @@ def find_seasons(
     Y, X, found = _standardised(y.reshape(len(y), -1)), _standardised(X), []
     X = X[:, np.argsort(-np.abs(Y.T @ X).sum(axis=0), kind="stable")[:_COVARIATES]]
     for column, t in enumerate(times[real].T):
-        if Y.any() and len(np.unique(t)) >= _FEWEST_TIMES:
+        if Y.any() and np.isfinite(t).all() and len(np.unique(t)) >= _FEWEST_TIMES:
             series, waves = _Series(t, Y, X, weights), list[_Wave]()
             while len(waves) < most and (wave := series.next_wave(waves, times.shape[1])):
                 waves.append(wave)
@@ -81,7 +81,8 @@ def find_seasons(
 
 
 def _standardised(A: np.ndarray) -> Float[np.ndarray, "n k"]:
-    A = A.astype(float) - A[0]
+    A = np.nan_to_num(A.astype(float))
+    A = A - A[0]
     A /= np.where(A.any(axis=0), np.abs(A).max(axis=0), 1)
     return (A - A.mean(axis=0)) / np.where(A.any(axis=0), A.std(axis=0), 1)
 
@@ -106,8 +107,10 @@ class _Series:
         # The Nyquist frequency of the usual step. Far outliers must not make the grid huge.
         nyquist = self.span / np.median(np.diff(t)) / 2
         self.highest = min(nyquist, 16 * len(t), _MOST_CYCLES)
-        # Cycles are counted over twice the interquartile range, which long tails do not stretch.
-        self.lowest = _FEWEST_CYCLES * max(self.span / np.ptp(np.quantile(t, [0.25, 0.75])) / 2, 1)
+        # Cycles count only where there are times: not in long tails, nor in wide gaps.
+        bulk = 2 * np.ptp(np.quantile(t, [0.25, 0.75]))
+        covered = np.diff(t).clip(max=self.span / _FEWEST_TIMES).sum()
+        self.lowest = _FEWEST_CYCLES * self.span / min(bulk, covered)
         # A random sample, unlike every k-th time, has no aliases.
         kept = np.sort(np.random.default_rng(0).permutation(len(t))[:_MOST_TIMES])
         self.t, share = (t[kept] - t[0]) / self.span, total[kept] / total[kept].sum()
@@ -168,7 +171,8 @@ class _Series:
         # Binning uneven times on a fine grid lets an FFT do what takes Lomb-Scargle n² time.
         cells = next_fast_len(int(_OVERSAMPLING * self.highest) + 1, real=True)
         where, peaks = np.rint(self.t * cells).astype(int), []
-        # A flexible trend would absorb a slow season, and a stiff one's misfit hide a fast one.
+        # A flexible trend would absorb a slow season, and a stiff one's misfit hide a fast one. So
+        # a line serves up to a few cycles, a cubic up to a few dozen, and a fine spline for all.
         for trend, high in zip(self.trends[:2] + self.trends[-1:], (4, 32, np.inf), strict=True):
             weighted = self.root * self._fit(trend, known)[0]
             grid = np.array([np.bincount(where, each, cells + 1) for each in weighted.T])
@@ -195,7 +199,13 @@ class _Series:
             and peak.cycles / k >= self.lowest
         ]
         trend = self._bic([*known, peak])[1]
-        wave = min([peak, *rivals], key=lambda wave: self._bic([*known, wave], [trend])[0])
+
+        def cost(wave: _Wave) -> float:
+            # A multiple of the period fits whatever the period does, so it needs strong evidence.
+            multiple = wave.cycles < peak.cycles
+            return self._bic([*known, wave], [trend])[0] - multiple * np.log(_FALSE_ALARM)
+
+        wave = min([peak, *rivals], key=cost)
         return wave if wave == peak else self._refined(known, wave)
 
     def _refined(self, known: list[_Wave], wave: _Wave) -> _Wave:
@@ -228,8 +238,9 @@ class _Series:
 
         if not trends:
             # A trend that can follow a wave would use it only to mend its own misfit.
+            # One with less than a piece for each cycle cannot.
             slowest = min((wave.cycles for wave in waves), default=np.inf)
-            trends = self.trends[: np.searchsorted(self.pieces, 2 * slowest / 3)]
+            trends = self.trends[: np.searchsorted(self.pieces, max(slowest - 0.75, 1))]
         return min(((bic(each), each) for each in trends), key=lambda pair: pair[0])
 
     def _fit(self, trend: np.ndarray, waves: list[_Wave]) -> tuple[np.ndarray, np.ndarray]:

@@ -120,7 +120,7 @@ def _mixture(
 
 
 def _trend_share(T: Float[np.ndarray, "n d"], y: np.ndarray, machine: Machine) -> float:
-    """The mean square of a linear trend, with any mean that the machine lacks, over y's variance."""
+    """A linear trend's share of the variance. Without an intercept, the mean is part of it."""
     A = T - T.mean(axis=0)
     fitted = A @ np.linalg.lstsq(A, y - y.mean(), rcond=None)[0]
     return float((fitted.var() + (not machine.intercept) * y.mean() ** 2) / y.var())

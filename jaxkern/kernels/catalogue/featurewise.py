@@ -65,7 +65,8 @@ def _spline(a: Array, b: Array) -> Array:
 class Periodic(ScaledInput):
     """`exp(−2·Σ sin²(π·(a − b)/period) / sigma²)`. Here `sigma` is a pure number, not a length.
 
-    A period left out starts beyond the data's spread, where the kernel is close to a Gaussian.
+    A search starts a period that is left out at the targets' strongest season. Without a search or
+    a season it lies beyond the data's spread, where the kernel is close to a Gaussian.
     """
 
     sigma: Value = parameter(1.0, per_feature=True)

@@ -25,8 +25,8 @@ class SpectralMixture(Kernel):
         n_components: By default as many as the other arguments have rows, or three.
         weights: One for each component. By default they are equal, and sum to one.
         frequencies: In cycles per unit, with a row for each component. A row is one number, or one
-            per feature. By default they are a few cycles across the data, and tuning finds the
-            nearest minimum, so give those that you expect.
+            per feature. If they are left out, a search starts them at the peaks of the targets'
+            periodogram. Without a search or a peak they are a few cycles across the data.
         sigma: The length of each component's Gaussian envelope, in the same form.
     """
 
