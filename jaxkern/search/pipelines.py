@@ -273,7 +273,7 @@ class SplitModel:
             features = scipy.sparse.vstack(parts, format="csr") if sparse else np.vstack(parts)
             own, found = as_points(self.estimator, kernel, self._aligned(head, features))
             seen = np.concatenate([train, validation])
-            if has_periods(own) and found.shape[1] == points.shape[1]:
+            if has_periods(own) and found.shape[1] == features.shape[1] == points.shape[1]:
                 found = _in_final_units(found, points[seen])
             # The other rows have no weight, so any valid point can stand for them.
             position = np.zeros(len(rows), int)

@@ -28,7 +28,7 @@ def periods(*arguments, **options):
 
 @pytest.mark.parametrize(
     "t",
-    [EVEN, UNEVEN, np.r_[0:100, 400:500.0], np.tile(EVEN[:60], 5)],
+    [EVEN, UNEVEN, np.r_[0:100, 400:500.0], np.tile(EVEN, 3)],
     ids=["even", "uneven", "gap", "repeated"],
 )
 @pytest.mark.parametrize(
