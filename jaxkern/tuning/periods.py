@@ -64,7 +64,7 @@ def seasonal_start(
 
     for name, T in periodic:
         for season in unclaimed(T, len(periodic)) if name in wanted - values.keys() else []:
-            if known[name].domain.contains(period := np.float64(1 / season.frequency)):
+            if known[name].domain.contains(np.array(period := 1 / season.frequency)):
                 values[name], cycles[name] = period, np.ptp(T[:, season.column]) / period
                 taken.append((period, T))
                 break
