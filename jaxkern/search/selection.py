@@ -181,10 +181,7 @@ def select_kernel(
             setup = set_up(model, cv, chosen, max_samples, n_jobs)
             with with_progress(budget, verbose) as shown:
                 tuned = setup.check(setup.tune(shown, left_out=model.left_out))
-        except ValueError as error:
-            # A pipeline whose columns differ among the folds refuses a kernel on chosen columns.
-            if not (isinstance(error, TuningFailed) or any(kernel is k for k in seasonal)):
-                raise
+        except TuningFailed as error:
             failures.append((kernel, error))
             continue
         except KeyboardInterrupt:

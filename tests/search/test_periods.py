@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.model_selection import TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -92,12 +91,3 @@ def test_selection_tries_seasons_only_where_there_are_some(seasonal, monkeypatch
     if seasonal:
         assert repr(found.ranking[0].kernel) == "Linear() + Periodic()"
         assert found.estimator.score(T[200:], y[200:]) > 0.95
-
-
-def test_selection_survives_a_pipeline_whose_columns_differ_among_folds(monkeypatch):
-    monkeypatch.setattr(selection, "_families", lambda: [jk.Gaussian()])
-    X = np.column_stack([T, np.random.default_rng(2).normal(size=(240, 30))])
-    model = make_pipeline(SelectKBest(f_regression, k=2), jk.SVR())
-    with pytest.warns(UserWarning, match="Periodic.* is not in the ranking"):
-        found = jk.select_kernel(X[:200], Y[:200], model, max_time=np.inf)
-    assert isinstance(found.kernel, jk.Gaussian)
