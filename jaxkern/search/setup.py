@@ -95,6 +95,7 @@ class Setup:
             budget,
             marks=self.marks,
             try_given=_has_own_start(model.estimator, self.machine),
+            unset=model.unset,
             kernel_criterion=self.kernel_criterion,
             **options,
         )
