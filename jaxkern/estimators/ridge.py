@@ -45,6 +45,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
     Attributes:
         noise_variance_: After an exact fit, that of each target's noise on a row of weight one. It
             has the most evidence, given the kernel and `alpha`.
+        alpha_: After an exact fit, its `alpha` as an array.
         weights_: After an exact fit, those of the training rows.
 
     Examples:
@@ -53,6 +54,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         [2.0]
     """
 
+    alpha_: np.ndarray | None
     calls_on_pairs: ClassVar[bool] = True
 
     def __init__(
@@ -93,20 +95,21 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
     @jax.enable_x64(True)
     def _variances(self, X: Matrix) -> Float[np.ndarray, "m k"]:
         """Those of the Gaussian process whose mean is the fit, at its most likely scale."""
-        kernel, alphas = self.kernel_, self._alphas()
+        kernel = self.kernel_
         on_rows = isinstance(kernel, Kernel) and not uses_given(kernel)
-        if self.has_landmarks or not on_rows or is_wide(self.X_fit_) or not min(alphas) > 0:
+        if self.has_landmarks or not on_rows or is_wide(self.X_fit_):
             raise ValueError(
-                "return_std needs a positive alpha, and a kernel object or name on dense rows, "
-                "without n_landmarks."
+                "return_std needs a kernel object or name on dense rows, without n_landmarks."
             )
-        if self.noise_variance_ is None:
+        if self.alpha_ is None:
             raise ValueError("This model was saved without its noise. Fit it again for return_std.")
+        if not self.alpha_.min() > 0:
+            raise ValueError("return_std needs a positive alpha, which stands for the noise.")
         rows, X = np.flatnonzero(self.weights_), dense(X)
         centres = widened(dense(self.X_fit_), X.shape[1])
         data = Problem(rows, np.zeros(len(rows)), self.weights_[rows]).data(centres)
         found = []
-        for alpha in alphas:
+        for alpha in self.alpha_:
             with enough_memory(len(rows)):
                 posterior = fit_posterior(Normal(alpha), kernel, data)
                 parts = (X[span] for span in slices(len(X), _STD_ROWS))
@@ -162,4 +165,5 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
             count = weights.sum() / min(weights.max(), 1)
             with np.errstate(over="ignore", invalid="ignore"):
                 scales = np.sum(self.dual_coef_ * training.y, axis=0) / count
-            self.noise_variance_: np.ndarray | None = np.array(self._alphas()) * scales
+            self.alpha_ = np.array(self._alphas(), float)
+            self.noise_variance_ = self.alpha_ * scales

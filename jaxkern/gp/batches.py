@@ -6,6 +6,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.distance import centred_parts
 from jaxkern.kernels.gram import arguments
 from jaxkern.kernels.initialize import initialize
 from jaxkern.kernels.parameters import whole_number
@@ -49,13 +50,19 @@ def _nearest(
     kernel: Kernel, X: Float[Array, "n d"], key: PRNGKeyArray, count: int, size: int
 ) -> Int[Array, "count size"]:
     matrix, own = KernelMatrix.of(kernel, X, central_row(X)), diagonal(kernel, X)
+    # These break ties, as among values that underflow: the rows in the kernel's lengths.
+    scaled = [part.rows for part in centred_parts(matrix.points)] or [X]
 
     def around(centre: Array) -> Array:
         # This is k(z, z) − ½‖φ(x) − φ(z)‖². For a stationary kernel the correction is exactly zero,
         # so values far below the diagonal's rounding error keep their order.
         nearness = matrix.take(centre[None]).dense(matrix)[0] - (own - own[centre]) / 2
-        # Ties, as among values that underflow, go to the rows that follow the centre.
-        ranked = lax.top_k(jnp.roll(nearness, -centre).astype(jnp.float32), size)[1]
-        return (ranked + centre) % len(X)
+        squares = sum(jnp.sum((rows - rows[centre, None]) ** 2, axis=1) for rows in scaled)
+        # Rounding to float32 makes `top_k` many times faster. Its ties go to the first rows, so
+        # those are made the centre and the rows that follow it.
+        nearness, squares = (jnp.roll(a, -centre).astype(jnp.float32) for a in (nearness, squares))
+        last = lax.top_k(nearness, size)[0][-1]
+        ranks = jnp.where(nearness == last, -squares, jnp.where(nearness > last, jnp.inf, -jnp.inf))
+        return (lax.top_k(ranks, size)[1] + centre) % len(X)
 
     return lax.map(around, jax.random.randint(key, (count,), 0, len(X), jnp.int32))

@@ -28,8 +28,9 @@ _LEAST_PRECISION = 1e-20
 _FORCING, _MOST_PRODUCTS, _TRUNCATED_FLOOR = 0.03, 100, 1e-10
 # The most truncated steps, the most steps that each factor the matrix, and halvings of one step.
 _TRUNCATED_STEPS, _FACTORED_STEPS, _HALVINGS = 30, 100, 30
-# Below this Newton decrement, in nats, a whole step is safe. The cost is then too flat to judge it.
-_QUADRATIC = 1e-3
+# Below this `decrement` the values move by about 0.01, and a whole Newton step is safe. The cost is
+# then too flat to judge it.
+_QUADRATIC = 1e-4
 
 
 class Observed(NamedTuple):
@@ -138,7 +139,9 @@ class _NewtonPoint(NamedTuple):
     """A point of Newton's method, with the step from it.
 
     Attributes:
-        decrement: Twice the gain in nats that the step predicts.
+        change: That of the values along the step.
+        decrement: Newton's, over the sum of the precisions: about the mean square of the `change`.
+            In nats it would be tiny where labels are separable, however far off the mode is.
         before: The decrement of the last step.
     """
 
@@ -171,17 +174,13 @@ def _find_mode(K: Float[Array, "n n"], observed: Observed) -> tuple[Array, Array
         precision = Precision.of(K, observed.roots(values))
         return precision.newton_step(residuals), precision.factor.lower
 
-    zeros, goal = jnp.zeros(len(K), K.dtype), jnp.finfo(K.dtype).eps * observed.weights.sum()
-    rough = _newton(K, observed, truncated, zeros, None, goal / 100, _TRUNCATED_STEPS).coef
-    start = jnp.where(jnp.isfinite(rough).all(), rough, zeros)
+    zeros, goal = jnp.zeros(len(K), K.dtype), float(jnp.finfo(K.dtype).eps)
+    rough = _newton(K, observed, truncated, zeros, None, goal / 100, _TRUNCATED_STEPS)
+    start = rough.coef + jnp.where(rough.decrement < _QUADRATIC, rough.step, 0)
+    start = jnp.where(jnp.isfinite(start).all(), start, zeros)
     last = _newton(K, observed, factored, start, jnp.zeros_like(K), goal, _FACTORED_STEPS)
-    failure = jnp.where(last.taken > _FACTORED_STEPS, Status.MAX_ITER.value, Status.ROUNDING.value)
     assert last.lower is not None
-    return (
-        last.coef,
-        last.lower,
-        jnp.where(last.decrement <= jnp.maximum(goal, _QUADRATIC), 0, failure),
-    )
+    return last.coef, last.lower, jnp.where(last.decrement < _QUADRATIC, 0, Status.ROUNDING.value)
 
 
 def _newton(
@@ -190,7 +189,7 @@ def _newton(
     solve: Callable[[Array, Array], tuple[Array, Array | None]],
     coef: Float[Array, " n"],
     lower: Array | None,
-    goal: Array,
+    goal: float,
     most: int,
 ) -> _NewtonPoint:
     """Newton's method with backtracking, until the decrement is at its `goal` or stops falling.
@@ -212,7 +211,7 @@ def _newton(
         residuals = observed.slopes(values) - coef
         step, lower = solve(values, residuals)
         change = dot(K, step)
-        decrement = jnp.abs(jnp.sum(residuals * change))
+        decrement = jnp.abs(jnp.sum(residuals * change)) / jnp.sum(observed.roots(values) ** 2)
         return _NewtonPoint(
             coef, step, change, values, decrement, at.decrement, at.taken + 1, lower
         )

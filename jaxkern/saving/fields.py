@@ -75,7 +75,9 @@ FIELDS: dict[type, Fields] = {
     NuSVR: _svm(),
     OneClassSVM: _svm("offset_"),
     KernelRidge: Fields(
-        _MACHINE, _INPUT, ("X_fit_ dual_coef_ noise_variance_ weights_", f"{_LANDMARKS} {_SOLVED}")
+        _MACHINE,
+        _INPUT,
+        ("X_fit_ dual_coef_ noise_variance_ alpha_ weights_", f"{_LANDMARKS} {_SOLVED}"),
     ),
     KernelLogistic: Fields(f"{_MACHINE} classes_ X_fit_ dual_coef_ intercept_", _INPUT),
     AutoClassifier: Fields(f"{_AUTO} classes_", _INPUT),

@@ -28,7 +28,9 @@ def migrated(node: Any) -> Any:
     if node.get("type") == "estimator" and "fitted" in node:
         node["fitted"] = _ADDED.get(node["class"], {}) | node["fitted"]
         if node["class"] == "KernelRidge" and "X_fit_" in node["fitted"]:
-            node["fitted"] = {"noise_variance_": None, "weights_": None} | node["fitted"]
+            node["fitted"] = (
+                dict.fromkeys(["noise_variance_", "alpha_", "weights_"]) | node["fitted"]
+            )
     return node
 
 

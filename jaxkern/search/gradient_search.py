@@ -287,9 +287,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
         except TypeError as error:
             raise AttributeError(error) from None
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The tuned model's predictions."""
-        return self._best().predict(X)
+    def predict(self, X: Any, **params: Any) -> np.ndarray:
+        """The tuned model's predictions. It is given any `params`, such as `return_std`."""
+        return self._best().predict(X, **params)
 
     @available_if(_has("decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:

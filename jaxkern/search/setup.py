@@ -26,6 +26,7 @@ from jaxkern.machines.machine import Machine
 from jaxkern.machines.repeats import Points
 from jaxkern.machines.ridge import Ridge
 from jaxkern.machines.targets import subsample
+from jaxkern.operators.tiled import Tiled
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status
@@ -51,6 +52,9 @@ from jaxkern.tuning.start import is_length
 from jaxkern.tuning.tune import Budget, Tuned, tune
 
 _FOLDS = 5
+# The rows on which a kernel of unknown validity is tested, and the negative eigenvalue, relative to
+# the largest, that rounding to float32 explains.
+_TESTED_ROWS, _NEGATIVE = 512, 1e-6
 
 
 class TuningRows(NamedTuple):
@@ -276,11 +280,10 @@ def _chooses_folds(model: SplitModel, cv: Any) -> bool:
 
 def _has_closed_form(model: SplitModel, cv: Any) -> bool:
     """Whether leaving out single rows is allowed, and needs no refit."""
-    kernel, machine = model.training.kernel, model.training.machine
+    machine = model.training.machine
     return (
         isinstance(machine, Ridge)
         and machine.alpha > 0
-        and validity(kernel, model.training.X.shape[1]) is not Validity.INDEFINITE
         and model.estimator.n_landmarks is None
         and isinstance(cv, LeaveOneOut | None)
         and model.metadata.groups is None
@@ -288,7 +291,17 @@ def _has_closed_form(model: SplitModel, cv: Any) -> bool:
         and len(model.observations.leaders) > 1
         # It needs a row for each observation, which large weights would make far too many.
         and (cv is not None or len(model.observations) == len(model.observations.leaders))
+        and _seems_psd(model.training.matrix)
     )
+
+
+def _seems_psd(matrix: Tiled) -> bool:
+    """Whether its kernel is known to be PSD, or else is so on a sample of the rows."""
+    if validity(matrix.kernel, matrix.X.shape[1]) is Validity.PSD:
+        return True
+    sample = np.random.default_rng(0).permutation(len(matrix))[:_TESTED_ROWS]
+    values = np.linalg.eigvalsh(np.nan_to_num(matrix.block(sample)))
+    return bool(values[0] >= -_NEGATIVE * values[-1])
 
 
 def _looked_up(kernel: Kernel) -> list[Any]:

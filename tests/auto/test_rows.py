@@ -207,7 +207,7 @@ def test_folds_of_rows_that_are_sorted_by_class_do_not_blur_the_chances(sizes, c
     assert losses[1] < 1.3 * losses[0]
 
 
-@pytest.mark.parametrize("count", [3, 10])
+@pytest.mark.parametrize("count", [3, 5, 10])
 def test_a_class_that_no_fold_tests_is_still_predicted(count):
     random, y = np.random.default_rng(8), np.repeat([0, 1, 2], [90, 55, 35])
     centres = np.array([[0, 0, 0], [2.5, 0, 1], [0, 2.5, -1]])

@@ -119,3 +119,19 @@ def test_the_deviation_follows_weights_targets_and_saving(table, tmp_path):
 def test_a_model_without_a_variance_says_why(table, arguments, message):
     with pytest.raises(ValueError, match=message):
         jk.KernelRidge(**arguments).fit(table.X, table.target).predict(table.new, return_std=True)
+
+
+def test_a_search_gives_the_deviation_of_its_fit_whatever_alpha_becomes(table):
+    search = jk.GradientSearchCV(jk.KernelRidge(kernel="rbf")).fit(table.X, table.target)
+    expected = search.predict(table.new, return_std=True)
+    changed = search.best_estimator_.set_params(alpha=100.0)
+    np.testing.assert_array_equal(changed.predict(table.new, return_std=True), expected)
+
+
+def test_a_given_matrix_is_tuned_on_folds_only_if_it_is_indefinite(table):
+    products, model = table.X @ table.X.T, jk.KernelRidge(kernel="precomputed")
+    splits = [
+        jk.GradientSearchCV(model, max_iter=3).fit(matrix, table.target).n_splits_
+        for matrix in (products, np.tanh(products / 3 + 1))
+    ]
+    assert splits == [1, 5]

@@ -14,8 +14,12 @@ X = np.random.default_rng(0).normal(size=(2000, 3))
 
 @pytest.mark.parametrize(
     ("kernel", "lengths"),
-    [(jk.Gaussian(np.array([0.1, 1.0, 30.0])), [0.1, 1.0, 30.0]), (jk.Linear(), 1.0)],
-    ids=["lengths", "linear"],
+    [
+        (jk.Gaussian(np.array([0.1, 1.0, 30.0])), [0.1, 1.0, 30.0]),
+        (jk.Linear(), 1.0),
+        (jk.Gaussian(np.array([1e-3, 1e-2, 1.0])) + 1.0, [1, 10, 1000]),
+    ],
+    ids=["lengths", "linear", "underflow"],
 )
 def test_a_batch_is_the_neighbours_of_its_first_row_in_the_kernels_metric(kernel, lengths):
     rows = np.asarray(jk.local_batches(kernel, X, jax.random.key(0), count=5, size=20))
@@ -31,7 +35,9 @@ def test_a_small_table_is_its_own_batch():
 
 
 def test_ties_favour_no_rows():
-    rows = np.asarray(jk.local_batches(jk.Gaussian(1e-6), X, jax.random.key(0), count=64, size=8))
+    rows = np.asarray(
+        jk.local_batches(jk.Gaussian(1.0), 0 * X, jax.random.key(0), count=64, size=8)
+    )
     assert len(np.unique(rows)) > 400
 
 

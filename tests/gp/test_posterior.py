@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import solve_triangular
 from scipy.optimize import minimize
+from scipy.special import expit, log_expit
 from scipy.stats import poisson
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor, kernels
 
@@ -76,6 +77,27 @@ def test_classification_is_scikit_learns(amplitude):
         return jk.fit_logistic(values[0] * jk.Gaussian(values[1:]), X, LABELS).log_evidence
 
     assert_allclose(jax.grad(log_evidence)(inner.kernel_.theta), gradient, rtol=1e-4)
+
+
+@pytest.mark.parametrize("amplitude", [3e4, 1e7])
+@pytest.mark.parametrize("weight", [1.0, 1e-6])
+def test_separable_labels_reach_the_mode(amplitude, weight):
+    y, K = np.sign(X[:, 0]), amplitude * kernels.RBF(1.0)(X)
+    values = np.zeros(40)
+    for _ in range(500):
+        roots = np.sqrt(expit(values) * expit(-values))
+        B, b = np.eye(40) + np.outer(roots, roots) * K, roots**2 * values + y * expit(-y * values)
+        coef = b - roots * np.linalg.solve(B, roots * (K @ b))
+        values += (K @ coef - values) / 10
+    expected = log_expit(y * values).sum() - coef @ values / 2 - np.linalg.slogdet(B)[1] / 2
+    for x64, tol in [(True, 1e-5), (False, 0.05)]:
+        with jax.enable_x64(x64):
+            found = jk.fit_logistic(
+                amplitude / weight * jk.Gaussian(1.0), X, y, np.full(40, weight)
+            )
+            assert found.converged
+            assert_allclose(found(X), values, atol=100 * tol)
+            assert weight < 1 or found.log_evidence == pytest.approx(expected, abs=tol)
 
 
 @both

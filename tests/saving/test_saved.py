@@ -233,3 +233,8 @@ def test_the_file_can_be_read_without_jaxkern_as_documented():
     values = np.exp(-squares / (2 * fitted["kernel_"]["arguments"]["sigma"] ** 2)) @ coef[0]
     expected = json.loads((FIRST / "expected.json").read_text())["svc"]["decision_function"]
     np.testing.assert_allclose(values + intercept, expected, rtol=1e-9)
+
+
+def test_a_ridge_model_of_version_1_says_why_it_has_no_deviation():
+    with pytest.raises(ValueError, match="Fit it again"):
+        jk.load(FIXTURES / "0.1.0/ridge.jk").predict(X, return_std=True)
