@@ -47,8 +47,11 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
                 continue
             # The blank lines make a traceback point at the page's own line.
             code = compile("\n" * line + source, page, "exec")
+            # optax's own arithmetic mixes dtypes.
+            promotion = "standard" if "import optax" in source else "strict"
             if not block[1]:
-                exec(code, vars(module))
+                with jax.numpy_dtype_promotion(promotion):
+                    exec(code, vars(module))
 
 
 def test_every_public_name_is_in_the_reference_once():
