@@ -96,9 +96,8 @@ class SupportVectorMachine(MachineEstimator):
                 return fit
             return new._replace(status=fit.status, rounds=fit.rounds + new.rounds)
 
-        return list(
-            map(better, fits, machine.train(training.matrix, training.problems, finer, fits))
-        )
+        again = machine.train(training.matrix, training.problems, finer, fits)
+        return list(map(better, fits, again))
 
     def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
         """Set the attributes that describe the solution, in scikit-learn's layout."""

@@ -173,9 +173,8 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             if loss is None:
                 loss = default_loss(model, cv, self.max_samples, self.n_jobs, budget)
             model = model.for_loss(loss)
-            tuned = self._tune(
-                set_up(model, cv, loss, self.max_samples, self.n_jobs), scoring, shown
-            )
+            setup = set_up(model, cv, loss, self.max_samples, self.n_jobs)
+            tuned = self._tune(setup, scoring, shown)
 
         self.history_, self.stop_reason_ = tuned.history, tuned.stop_reason
         self.best_index_ = best_index(tuned.history)

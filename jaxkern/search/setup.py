@@ -76,7 +76,7 @@ class TuningRows(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """What the tuner is given for a user's model. The attributes are the arguments of `tune`."""
+    """The search for a user's model, ready to be passed to `tune`."""
 
     data: TuningRows
     machine: Machine

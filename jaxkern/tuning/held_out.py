@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -374,6 +374,8 @@ class LeftOut(HeldOut):
 
 
 class _LeavingOut(Ridge):
+    """Kernel ridge, whose `values` are each row's under the fit to the others."""
+
     def train_one(
         self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
     ) -> Fit:
@@ -382,7 +384,9 @@ class _LeavingOut(Ridge):
         status = Status.CONVERGED if np.isfinite(values).all() else Status.NOT_FINITE
         return Fit(np.zeros(0), 0.0, values, status, 0.0, 0.0, 1, None)
 
-    def pullback_one(self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: Any) -> Any:
+    def pullback_one(
+        self, kernel: Kernel, data: TrainingSet, fit: Fit, cotangent: np.ndarray
+    ) -> tuple[Kernel, Self]:
         with enough_memory(int(np.count_nonzero(data.weights))):
             return jax.device_get(values_back(Ridge.leave_one_out, kernel, self, data, cotangent))
 
