@@ -23,6 +23,7 @@ from jaxkern.kernels.domains import unmark
 from jaxkern.machines.model import Model
 from jaxkern.machines.targets import dominant
 from jaxkern.search.gradient_search import GradientSearchCV
+from jaxkern.tuning.tune import best_index
 
 Report = dict[str, Any]
 
@@ -89,7 +90,7 @@ def of_automatic(model: AutoEstimator, warned: Collection[str]) -> Report:
 
 def of_search(search: GradientSearchCV | AutoEstimator) -> Report:
     """How the tuning went, in a search or an automatic estimator."""
-    best = next(step for step in reversed(search.history_) if step["accepted"])
+    best = search.history_[best_index(search.history_)]
     return {
         "tuning": {
             "loss_name": search.history_[-1]["loss_name"],

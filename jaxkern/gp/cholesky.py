@@ -5,18 +5,16 @@ For the determinant that takes a third of the work of differentiating the factor
 """
 
 import itertools
-from collections.abc import Callable
 from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from jaxkern.runtime.compiling import on_cpu
+from jaxkern.runtime.compiling import unbatched_on_cpu
 from jaxkern.solver.arrays import dot
 
 # OpenBLAS's threaded symmetric update overruns its buffer on a large matrix, and the process dies.
@@ -26,11 +24,6 @@ LAPACK_ROWS = 12_288
 _PANELS, _PANEL_WIDTH = 6, 256
 # Results count as blurred by rounding if a pivot's estimated relative error exceeds this.
 _PIVOT_ERROR = 0.01
-
-
-def _in_turn(function: Callable[..., Array]) -> Callable[..., Array]:
-    """On a CPU it is a loop under `vmap`. JAX 0.10 can deadlock on a batch of LAPACK calls."""
-    return sequential_vmap(function) if on_cpu() else function
 
 
 def lower_factor(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
@@ -54,11 +47,11 @@ class Cholesky(eqx.Module):
     @classmethod
     def of(cls, matrix: Float[Array, "n n"]) -> Self:
         whole = lax.stop_gradient(matrix) + jnp.eye(len(matrix), dtype=matrix.dtype)
-        return cls(matrix, _in_turn(lower_factor)(whole))
+        return cls(matrix, unbatched_on_cpu(lower_factor)(whole))
 
     def solve(self, target: Float[Array, " n *k"]) -> Float[Array, " n *k"]:
         """`B⁻¹·target`."""
-        solve = _in_turn(lambda lower, target: cho_solve((lower, True), target))
+        solve = unbatched_on_cpu(lambda lower, target: cho_solve((lower, True), target))
         return lax.custom_linear_solve(
             lambda columns: columns + dot(self.matrix, columns),
             target,
@@ -95,7 +88,7 @@ def _log_determinant_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]
 
 @jax.custom_jvp
 def _quadratic_forms(matrix: Array, lower: Array, columns: Array) -> Array:
-    half = _in_turn(lambda a, b: solve_triangular(a, b, lower=True))(lower, columns)
+    half = unbatched_on_cpu(lambda a, b: solve_triangular(a, b, lower=True))(lower, columns)
     return jnp.sum(half**2, axis=0)
 
 
@@ -126,7 +119,7 @@ def _inverse_diagonal_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple
 
 @jax.custom_jvp
 def _inverse(matrix: Array, lower: Array) -> Array:
-    return _in_turn(_by_panels)(lower)
+    return unbatched_on_cpu(_by_panels)(lower)
 
 
 @_inverse.defjvp

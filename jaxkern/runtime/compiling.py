@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
+from jax.custom_batching import sequential_vmap
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -30,6 +31,14 @@ def on_cpu() -> bool:
     """Whether new arrays and programs go to a CPU, which `jax.default_device` can decide."""
     device = jax.config.values["jax_default_device"] or jax.default_backend()
     return getattr(device, "platform", device) == "cpu"
+
+
+def unbatched_on_cpu(function: Function) -> Function:
+    """`function`, which on a CPU runs as a loop under `vmap`.
+
+    Calls of LAPACK need this, since JAX 0.10 can deadlock on a batch of them.
+    """
+    return cast(Function, sequential_vmap(function)) if on_cpu() else function
 
 
 def full_precision(function: Function) -> Function:

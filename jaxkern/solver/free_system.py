@@ -14,12 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.custom_batching import sequential_vmap
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from jaxkern.operators.matrix import KernelMatrix, pack
-from jaxkern.runtime.compiling import on_cpu
+from jaxkern.runtime.compiling import on_cpu, unbatched_on_cpu
 from jaxkern.solver.arrays import AnyArray, dot, while_loop
 from jaxkern.solver.dual import Dual, per_row, per_variable
 
@@ -103,7 +102,7 @@ class FreeSystem(NamedTuple):
         slots = pack(self.others, _tile_size())[0].ravel()[:_PURE_CAPACITY]
         pivots = self.pivots.argmax(axis=1).astype(slots.dtype)
         rows = self.matrix.take(jnp.append(pivots, slots) % len(self.matrix))
-        solve = _in_turn(_solve_packed)
+        solve = unbatched_on_cpu(_solve_packed)
         solution = solve(rows, self.dual.member.T[slots], target[slots], count, ridge)
         return jnp.zeros_like(target).at[slots].add(solution)
 
@@ -117,7 +116,7 @@ class FreeSystem(NamedTuple):
         for_each = jax.vmap(self.reduce, out_axes=1)
         system, ridged = for_each(for_each(values)), for_each(for_each(identity))
         system += jnp.diag((~self.others).astype(target.dtype))
-        solve = _in_turn(_solve_ridged)
+        solve = unbatched_on_cpu(_solve_ridged)
         return solve(system, ridged, jnp.where(self.others, target, 0), jnp.maximum(ridge, least))
 
     def _factor_on_host(self, target: np.ndarray, ridge: np.ndarray) -> np.ndarray:
@@ -153,11 +152,6 @@ class FreeSystem(NamedTuple):
             step,
             (0 * target, target, target, size, 0),
         )[0]
-
-
-def _in_turn(solve: Callable[..., Array]) -> Callable[..., Array]:
-    """`solve`, as a loop under `vmap`. JAX 0.10 can deadlock on a large batch of LAPACK calls."""
-    return sequential_vmap(solve) if on_cpu() else solve
 
 
 def _least_ridge(size: Array, dtype: DTypeLike) -> Array:

@@ -6,14 +6,14 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float
 
 from jaxkern.kernels.base import Points
 from jaxkern.kernels.distance import without_raw
 from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.operators.mesh import MeshMatrix
-from jaxkern.runtime.compiling import on_cpu
+from jaxkern.runtime.compiling import unbatched_on_cpu
 from jaxkern.solver import working_set
 from jaxkern.solver.derivative import differentiable
 from jaxkern.solver.dual import Dual
@@ -43,9 +43,8 @@ def solve(
     fixed, problem, start, tol = lax.stop_gradient((matrix, dual, start, tol))
     if isinstance(fixed, KernelMatrix) and working_set.fits_whole(len(dual)):
         fixed = fixed.stored()
-    iterate = partial(_iterate, accelerate)
     # Under a true `vmap` each dual would wait for the slowest, and run ADMM in every round.
-    iterate = sequential_vmap(iterate) if on_cpu() else iterate
+    iterate = unbatched_on_cpu(partial(_iterate, accelerate))
     return differentiable(matrix, dual, _in_front(iterate(fixed, problem, start, tol, max_rounds)))
 
 
