@@ -86,3 +86,24 @@ def _images(part):
     labels = gzip.decompress((FASHION / f"{part}-labels-idx1-ubyte.gz").read_bytes())
     images = np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 784)
     return images / 255, np.frombuffer(labels, np.uint8, offset=8)
+
+
+def tabarena(folder, name, fold=0):
+    """A TabArena table, tested on one of its folds. Text is one-hot, and all is standardised.
+
+    Numeric targets are standardised too, and classes are numbered.
+    """
+    import pandas as pd
+
+    about = pd.read_csv(Path(folder, "tabarena", "index.tsv"), sep="\t", index_col=0).loc[name]
+    frame = pd.read_csv(Path(folder, "tabarena", f"{name}.csv.gz"))
+    test, y = frame.pop("fold").to_numpy() == fold, frame.pop("target").to_numpy()
+    frame = pd.get_dummies(frame).astype(float)
+    X = frame.fillna(frame[~test].median()).to_numpy()
+    X = X[:, X[~test].std(axis=0) > 0]
+    X = (X - X[~test].mean(axis=0)) / X[~test].std(axis=0)
+    if about.task == "regression":
+        y = (y - y[~test].mean()) / y[~test].std()
+    else:
+        y = np.unique(y.astype(str), return_inverse=True)[1]
+    return Split(X[~test], y[~test], X[test], y[test])

@@ -6,14 +6,21 @@ points' random effects, and predicts without them, as it must for a new row.
 
 import dataclasses
 import operator
+from functools import partial
 from typing import NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxkern.auto.plan import Limits
-from jaxkern.machines.gaussian_process import HostPosterior
+from jaxkern.gp.exact import Observed, Solution, posterior_mode
+from jaxkern.gp.likelihoods import Normal
+from jaxkern.machines.gaussian_process import Covariance, find_mode, solve
 from jaxkern.machines.repeats import Points
+from jaxkern.runtime.compiling import host_jit
+from jaxkern.solver.arrays import dot
 from jaxkern.tuning.evidence import MixedModel
 
 # Ridge's `alpha` is raised by this factor at a time, until the loss is that much above its least.
@@ -22,47 +29,58 @@ _LEAST_ALPHA = 1e-9
 
 
 class ProcessFit(NamedTuple):
-    """A fit for each column of the targets, with each point's value under the fit to the others."""
+    """A fit for each column of the targets, with each point's value under the fit to the others.
+
+    Attributes:
+        loss: That of those values, under the points' full weights.
+    """
 
     coef: Float[np.ndarray, "m k"]
     intercept: Float[np.ndarray, " k"]
     left_out: Float[np.ndarray, "m k"]
+    loss: float
 
 
 def fit_process(
     model: MixedModel, points: Points, gram: Float[np.ndarray, "m m"], left_out: bool = False
 ) -> ProcessFit:
-    """Without `left_out`, those values are NaN and the matrix `gram` is overwritten."""
-    amplitude = model.gain * float(model.process.amplitude)
-    A = np.multiply(gram, amplitude, out=None if left_out else gram)
-    points.add_effects(A, {name: model.variances[name] for name in points.effects})
+    """Without `left_out`, those values and their loss are NaN."""
+    covariance, size = model.covariance(gram, points), len(points)
     coef, intercept = np.zeros(points.means.shape), np.zeros(points.means.shape[1])
-    values = np.full(coef.shape, np.nan)
+    values, losses = np.full((2, *coef.shape), np.nan)
     for k, problem in enumerate(points.problems()):
-        if model.machine.classifies and (np.abs(problem.y.mean()) == 1):
-            # A fold may lack a class. Laplace's rule of succession gives its odds.
-            intercept[k] = problem.y[0] * np.log(points.counts.sum() + 1)
-            continue
-        found = model.process.posterior(A, problem)
-        coef[:, k], intercept[k] = amplitude * found.coef, found.intercept
-        if left_out and len(points) > 1:
-            values[:, k] = _left_out(found, points, amplitude, gram)
-    return ProcessFit(coef, intercept, values)
+        observed = model.process.observed(problem)
+        if left_out and size > 1:
+            found, *own = jax.device_get(
+                _with_left_out(covariance, observed, find_mode(covariance, observed))
+            )
+            values[:, k], losses[:, k] = (each[:size] for each in own)
+        else:
+            found = solve(covariance, observed)
+        coef[:, k] = covariance.amplitude * found.coef[:size]
+        intercept[k] = observed.mean + found.intercept
+    return ProcessFit(coef, intercept, values, float(points.weights @ np.nansum(losses, axis=1)))
 
 
-def _left_out(
-    found: HostPosterior, points: Points, amplitude: float, gram: np.ndarray
-) -> np.ndarray:
-    """The kernel's part of each point's value, under the fit to the other points."""
-    if "groups" not in points.effects:
-        # No other point shares an effect with it.
-        return found.left_out()
-    # Leaving a point out subtracts a multiple of its column of the inverse from the coefficients.
-    inverse = found.factor.inverse
-    products = inverse * gram
-    own = products.sum(axis=0) + products.sum(axis=1) - products.diagonal()
-    change = own * found.coef / inverse.diagonal()
-    return amplitude * (gram @ found.coef - change) + found.intercept
+@host_jit()
+def _with_left_out(
+    covariance: Covariance, observed: Observed, known: Solution | None
+) -> tuple[Solution, Array, Array]:
+    """The mode, the kernel's part of each point's value without that point, and its loss."""
+    mode = posterior_mode(covariance.matrix(), observed, known)
+    solution, values = Solution(mode.coef, mode.intercept), mode.left_out()[0]
+    if "groups" in covariance.codes:
+        # Leaving a point out subtracts a multiple of its column of the inverse from `coef`.
+        inverse, roots = mode.precision.inverse(), mode.precision.roots
+        K = covariance.amplitude * covariance.gram
+        own = jnp.sum(inverse * K * roots[None, :], axis=1) / roots
+        values = (
+            observed.mean + solution.values(partial(dot, K)) - own * mode.coef / inverse.diagonal()
+        )
+    log_density = partial(observed.likelihood.log_density, observed.y)
+    # Without its constant, the loss of a number is half its squared error.
+    least = log_density(observed.y) if isinstance(observed.likelihood, Normal) else 0
+    return solution, values, least - log_density(values)
 
 
 def fold_values(
@@ -96,7 +114,6 @@ class Proposal:
 
     Attributes:
         gram: The kernel matrix of those.
-        loss: Their leave-one-out loss, under their full weights.
     """
 
     model: MixedModel
@@ -104,13 +121,15 @@ class Proposal:
     stored: Int[np.ndarray, " s"]
     gram: Float[np.ndarray, "s s"]
     fit: ProcessFit
-    loss: float
 
     @classmethod
     def of(cls, model: MixedModel, points: Points, stored: np.ndarray, gram: np.ndarray) -> Self:
-        fit = fit_process(model, some := points.take(stored), gram, left_out=True)
-        losses = model.process.losses(some.means, np.nan_to_num(fit.left_out))
-        return cls(model, points, stored, gram, fit, float(some.weights @ losses.sum(axis=1)))
+        fit = fit_process(model, points.take(stored), gram, left_out=True)
+        return cls(model, points, stored, gram, fit)
+
+    @property
+    def loss(self) -> float:
+        return self.fit.loss
 
     @property
     def mean(self) -> Float[np.ndarray, " k"]:

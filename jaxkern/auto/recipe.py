@@ -201,6 +201,7 @@ class Recipe:
             Problems(matrix.X, self.strata[sample], weights, some.problems()),
             Evidence(matrix.X, some, self.limits.n_jobs),
             budget,
+            exact=True,
             marks={"alpha": Mark(fixed=True)} if self.brief else {},
         )
         if tuned.failed:
@@ -264,7 +265,7 @@ class Recipe:
 
     def _gaussian_process(self, chosen: Proposal, splits: list[Fold], exact: bool) -> Member:
         """It is validated on the stored points, and fitted on all if it can be `exact`."""
-        (coef, intercept, held_out), some = chosen.fit, self.weighted.take(self.stored)
+        (coef, intercept, held_out, _), some = chosen.fit, self.weighted.take(self.stored)
         if self.table.has_folds:
             held_out = np.full(held_out.shape, np.nan)
             for train, tested in splits:
@@ -294,7 +295,7 @@ class Recipe:
         coef, intercept = np.zeros(means.shape), np.zeros(means.shape[1])
         for part in parts:
             gram = self.table.gram(self.model.kernel, points.rows[part])
-            coef[part], own, _ = fit_process(self.model, points.take(part), gram)
+            coef[part], own, *_ = fit_process(self.model, points.take(part), gram)
             intercept += own
             # The next matrix needs its room.
             del gram

@@ -16,6 +16,7 @@ from jaxkern.auto.estimators import AutoEstimator
 from jaxkern.cli.design import on_columns
 from jaxkern.cli.scores import Predictions, details, headline, scores
 from jaxkern.estimators.base import KernelEstimator, MachineEstimator
+from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.wrappers import final_model, split_pipeline
 from jaxkern.inspection.relevance import relevance
 from jaxkern.kernels.base import Kernel
@@ -48,7 +49,8 @@ def of_model(model: BaseEstimator | Kernel | Model) -> Report:
     }
     if isinstance(estimator, MachineEstimator):
         name = "landmarks" if estimator.has_landmarks else "support_vectors"
-        found[name] = estimator.expansion().coef.shape[0]
+        fitted = estimator.function()
+        found[name] = fitted.coef.shape[0] if isinstance(fitted, Expansion) else len(fitted.centres)
     if isinstance(estimator, AutoEstimator):
         found |= {"machines": estimator.machines_, "steps": estimator.notes_}
     if isinstance(model, GradientSearchCV | AutoEstimator):

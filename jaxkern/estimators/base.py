@@ -4,7 +4,7 @@ import abc
 import copy
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
@@ -47,6 +47,8 @@ from jaxkern.tables.weights import checked_weights
 # The most decision values that a prediction holds at once.
 _VALUES = 2**23
 
+Estimator = TypeVar("Estimator", bound="MachineEstimator")
+
 
 class SlowFitWarning(UserWarning):
     """An exact fit is expected to take more than five minutes."""
@@ -62,6 +64,8 @@ class MachineEstimator(KernelEstimator, KernelModel):
     # The value for a subclass that lacks the argument.
     mesh: Mesh | None = None
     status_: Status
+    fit_status_: int
+    shape_fit_: tuple[int, ...]
     X_fit_: Any
     dual_coef_: Any
     intercept_: np.ndarray
@@ -81,12 +85,11 @@ class MachineEstimator(KernelEstimator, KernelModel):
         fits = self._solve(machine, training, inits)
         _check_fits(machine, training, fits)
         self._store(machine, training, fits)
-        self.status_ = max(fit.status for fit in fits)
-        self.fit_status_ = int(self.status_ is not Status.CONVERGED)
-        # The rows of a callable kernel may be any sequence.
-        self.shape_fit_ = getattr(training.data, "shape", (len(training.X),))
-        self.kernel_ = decode(self, training.kernel)
-        return self
+        return finish_fit(self, training, max(fit.status for fit in fits))
+
+    def solves_locally(self, training: Training) -> bool:
+        """Whether it would fit these data in cells, in time that is linear in the rows."""
+        return False
 
     @abc.abstractmethod
     def _machine(self) -> Machine:
@@ -156,7 +159,7 @@ class MachineEstimator(KernelEstimator, KernelModel):
 
         It is given some rows at a time, since many classes have thousands of values for each row.
         """
-        expansion, X = self.expansion(), checked_rows(self, X)
+        expansion, X = self.function(), checked_rows(self, X)
         n_rows, step = count_rows(X), max(256, _VALUES // len(expansion.intercept))
         parts = [X] if n_rows <= step else (X[k : k + step] for k in range(0, n_rows, step))
         values = (
@@ -187,8 +190,18 @@ def checked_training(estimator: MachineEstimator, X: Any, y: Any, sample_weight:
     kernel, points = encode(estimator, X, data, weights, machine.intercept)
     matrix = Tiled(kernel, points, checked_mesh(estimator.mesh))
     training = Training(matrix, y, weights, problems, data, machine, options)
-    _warn_if_slow(estimator, training)
+    if not estimator.solves_locally(training):
+        _warn_if_slow(estimator, training)
     return training
+
+
+def finish_fit(estimator: Estimator, training: Training, status: Status) -> Estimator:
+    """Set the attributes that every fit has, of which `kernel_` marks it as fitted."""
+    estimator.status_, estimator.fit_status_ = status, int(status is not Status.CONVERGED)
+    # The rows of a callable kernel may be any sequence.
+    estimator.shape_fit_ = getattr(training.data, "shape", (len(training.X),))
+    estimator.kernel_ = decode(estimator, training.kernel)
+    return estimator
 
 
 def problems_for(estimator: MachineEstimator, y: np.ndarray, weights: np.ndarray) -> list[Problem]:

@@ -19,9 +19,11 @@ from jaxkern.estimators.inputs import (
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.points import widened
 from jaxkern.kernels.sparse_input import dense, dense_parts, is_wide, row_numbers
+from jaxkern.machines.local import LocalModel
 from jaxkern.machines.model import predict
 from jaxkern.runtime.arrays import joined
 from jaxkern.runtime.fork import require_unforked
+from jaxkern.runtime.threads import host_settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +81,35 @@ class Expansion:
         return matrix
 
 
+@dataclasses.dataclass(frozen=True)
+class LocalExpansion:
+    """A function that is another expansion in each cell of its training rows.
+
+    Attributes:
+        kernel: That of the expansions. The cells keep the `model`'s.
+    """
+
+    kernel: Kernel
+    model: LocalModel
+    intercept: Float[np.ndarray, " k"]
+
+    @property
+    def centres(self) -> Float[np.ndarray, "n d"]:
+        return self.model.X
+
+    def __call__(
+        self, X: Any, n_jobs: int | None = None, mesh: Mesh | None = None, first: int = 0
+    ) -> Float[np.ndarray, "m k"]:
+        """As for an `Expansion`."""
+        require_unforked()
+        model, values = self.model.widened(X.shape[1]), []
+        for part in dense_parts(X):
+            self.kernel.check_points(part)
+            with host_settings():
+                values.append(model.values(part, self.kernel, n_jobs))
+        return finite_values(joined(values) + self.intercept, first)
+
+
 class KernelModel(abc.ABC):
     """A model whose values are a weighted sum of kernel values."""
 
@@ -88,3 +119,7 @@ class KernelModel(abc.ABC):
 
         It is read from them each time, since they alone are saved, and a user may change them.
         """
+
+    def function(self) -> Expansion | LocalExpansion:
+        """What it predicts by. That is its `expansion`, unless it has one for each cell."""
+        return self.expansion()

@@ -7,46 +7,35 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from jaxkern.estimators.base import (
-    MachineEstimator,
-    store_landmarks,
-    store_rows,
-)
+from jaxkern.estimators.base import store_landmarks
 from jaxkern.estimators.expansion import Expansion
-from jaxkern.estimators.given import uses_given
-from jaxkern.estimators.inputs import Training, checked_rows
-from jaxkern.gp.likelihoods import Normal
-from jaxkern.kernels.base import Kernel
+from jaxkern.estimators.inputs import Training
+from jaxkern.estimators.process import ProcessEstimator
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
-from jaxkern.kernels.points import widened
-from jaxkern.kernels.sparse_input import Matrix, dense, is_wide
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.machines.gaussian_process import enough_memory
+from jaxkern.machines.local import LocalFit
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.nystrom.machine import LowRankRidge
-from jaxkern.machines.posterior import fit_posterior
 from jaxkern.machines.problems import Problem
 from jaxkern.machines.ridge import Ridge
-from jaxkern.runtime.arrays import pad, slices
-
-# The rows whose variances are computed at once.
-_STD_ROWS = 256
 
 
-class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
+class KernelRidge(MultiOutputMixin, RegressorMixin, ProcessEstimator):
     """Kernel ridge regression with scikit-learn's arguments and attributes. It has no intercept.
 
     Args:
         alpha: The penalty: one number, or one for each column of `y`.
         kernel: Any jaxkern kernel, one of scikit-learn's strings, or a function of two rows and
             `kernel_params`.
+        solver: "exact" takes time cubic in the rows. "local" takes linear time, by landmarks and
+            cells of near neighbours, and has no `dual_coef_`. "auto" is exact up to 10,000 rows.
         n_landmarks: As for `SVC`. `landmark_coef_` then has as many axes as `y`.
 
     Attributes:
-        noise_variance_: After an exact fit, that of each target's noise on a row of weight one. It
-            has the most evidence, given the kernel and `alpha`.
-        alpha_: After an exact fit, its `alpha` as an array.
-        weights_: After an exact fit, those of the training rows.
+        noise_variance_: That of each target's noise on a row of weight one. It has the most
+            evidence, given the kernel and `alpha`. With `n_landmarks` these three are not set.
+        alpha_: The fit's `alpha`, as an array.
+        weights_: Those of the training rows.
 
     Examples:
         >>> import jaxkern as jk
@@ -54,7 +43,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         [2.0]
     """
 
-    alpha_: np.ndarray | None
+    alpha_: np.ndarray
     calls_on_pairs: ClassVar[bool] = True
 
     def __init__(
@@ -66,6 +55,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         degree: int = 3,
         coef0: Any = 1,
         kernel_params: dict[str, Any] | None = None,
+        solver: str = "auto",
         n_landmarks: int | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -75,6 +65,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
         self.degree = degree
         self.coef0 = coef0
         self.kernel_params = kernel_params
+        self.solver = solver
         self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
 
@@ -83,44 +74,22 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
 
         Args:
             return_std: Whether to give its standard deviation too, in the target's units and
-                without the noise. Each such call factors the training rows' matrix again.
+                without the noise. Each such call factors a matrix again: that of all training rows
+                after an exact fit, and after a local one that of each cell that it needs.
         """
-        values = self._values(X)
-        coef = self.landmark_coef_ if self.has_landmarks else self.dual_coef_
-        columns = slice(None) if coef.ndim == 2 else 0
-        if not return_std:
-            return values[:, columns]
-        return values[:, columns], np.sqrt(self._variances(checked_rows(self, X)))[:, columns]
+        return self._with_std(X, return_std)
 
-    @jax.enable_x64(True)
-    def _variances(self, X: Matrix) -> Float[np.ndarray, "m k"]:
-        """Those of the Gaussian process whose mean is the fit, at its most likely scale."""
-        kernel = self.kernel_
-        on_rows = isinstance(kernel, Kernel) and not uses_given(kernel)
-        if self.has_landmarks or not on_rows or is_wide(self.X_fit_):
-            raise ValueError(
-                "return_std needs a kernel object or name on dense rows, without n_landmarks."
-            )
-        if self.alpha_ is None:
-            raise ValueError("This model was saved without its noise. Fit it again for return_std.")
-        if not self.alpha_.min() > 0:
-            raise ValueError("return_std needs a positive alpha, which stands for the noise.")
-        rows, X = np.flatnonzero(self.weights_), dense(X)
-        centres = widened(dense(self.X_fit_), X.shape[1])
-        data = Problem(rows, np.zeros(len(rows)), self.weights_[rows]).data(centres)
-        found = []
-        for alpha in self.alpha_:
-            with enough_memory(len(rows)):
-                posterior = fit_posterior(Normal(alpha), kernel, data)
-                parts = (X[span] for span in slices(len(X), _STD_ROWS))
-                own = [posterior.variance(pad(p, _STD_ROWS, p[0]))[: len(p)] for p in parts]
-            found.append(np.concatenate(own) / alpha)
-            if not (posterior.converged and np.isfinite(found[-1]).all()):
-                raise ValueError(
-                    "The kernel matrix is indefinite or singular to rounding, and gives no "
-                    "variance. Use a PSD kernel, scale the features, or raise alpha."
-                )
-        return np.column_stack(found) * self.noise_variance_
+    def _shaped(self, values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, " m *k"]:
+        if "cells_" in vars(self):
+            return values.reshape(len(values), *self.cells_["target_shape"])
+        coef = self.landmark_coef_ if self.has_landmarks else self.dual_coef_
+        return values.reshape(len(values), *coef.shape[1:])
+
+    def _noise_variances(self) -> np.ndarray:
+        return self.noise_variance_
+
+    def _fitted_machines(self) -> list[Ridge]:
+        return [Ridge(alpha) for alpha in self.alpha_]
 
     def _exact_expansion(self, kernel: Any) -> Expansion:
         coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
@@ -135,35 +104,44 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, MachineEstimator):
     def _machine(self) -> Machine:
         return Ridge(self._alphas()[0])
 
-    def _solve(self, machine: Machine, training: Training, inits: list[Fit] | None) -> list[Fit]:
-        """Fits that cover the columns of the target, in order."""
-        alphas, problems, options = self._alphas(), training.problems, training.options
+    def _pairs(self, training: Training) -> list[tuple[Ridge, Problem]]:
+        alphas, problems = self._alphas(), training.problems
         if len(alphas) not in (1, len(problems)):
             raise ValueError(
                 f"y has {len(problems)} columns, but alpha has {len(alphas)} values. Give one "
                 "value, or one for each column."
             )
-        if isinstance(machine, LowRankRidge):
-            return machine.train_each(training.kernel, training.X, problems, alphas, options)
         if len(alphas) < len(problems):
             # Targets with the same penalty share one factorisation.
             problems = [problems[0]._replace(y=training.y[problems[0].rows])]
+        return [(Ridge(alpha), problem) for alpha, problem in zip(alphas, problems, strict=True)]
+
+    def _solve(self, machine: Machine, training: Training, inits: list[Fit] | None) -> list[Fit]:
+        """Fits that cover the columns of the target, in order."""
+        pairs, kernel, options = self._pairs(training), training.kernel, training.options
+        if isinstance(machine, LowRankRidge):
+            alphas = [own.alpha for own, _ in pairs]
+            return machine.train_each(kernel, training.X, training.problems, alphas, options)
         with jax.enable_x64(True):
-            return [
-                Ridge(alpha).train_one(training.kernel, problem.data(training.X), options)
-                for alpha, problem in zip(alphas, problems, strict=True)
-            ]
+            return [own.train_one(kernel, p.data(training.X), options) for own, p in pairs]
 
     def _store(self, machine: Machine, training: Training, fits: list[Fit]) -> None:
         if isinstance(machine, LowRankRidge):
             store_landmarks(self, machine, training, fits)
             self.landmark_coef_ = self.landmark_coef_.reshape(-1, *training.y.shape[1:])
         else:
-            store_rows(self, training, fits, training.y.shape)
-            weights = self.weights_ = training.weights.copy()
-            # Weights that are all below one, such as shares, give only proportions.
-            count = weights.sum() / min(weights.max(), 1)
-            with np.errstate(over="ignore", invalid="ignore"):
-                scales = np.sum(self.dual_coef_ * training.y, axis=0) / count
+            self._store_exact(training, fits, training.y.shape)
             self.alpha_ = np.array(self._alphas(), float)
-            self.noise_variance_ = self.alpha_ * scales
+            with np.errstate(over="ignore", invalid="ignore"):
+                squares = self.alpha_ * np.sum(self.dual_coef_ * training.y, axis=0)
+            self.noise_variance_ = squares / _count(training.weights)
+
+    def _store_local(self, training: Training, fit: LocalFit) -> None:
+        self.alpha_ = np.array(self._alphas(), float)
+        self.noise_variance_ = 2 * fit.costs / _count(training.weights)
+        self.cells_["target_shape"] = np.array(training.y.shape[1:], int)
+
+
+def _count(weights: np.ndarray) -> float:
+    """The observations. Weights that are all below one, such as shares, give only proportions."""
+    return weights.sum() / min(weights.max(), 1)

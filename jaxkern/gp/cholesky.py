@@ -20,8 +20,8 @@ from jaxkern.solver.arrays import dot
 # OpenBLAS's threaded symmetric update overruns its buffer on a large matrix, and the process dies.
 # With AVX2 that starts between 22,000 and 24,000 rows. Above this size, blocks are factored.
 LAPACK_ROWS = 12_288
-# The inverse is solved for in at most this many panels of columns, each at least this wide.
-_PANELS, _PANEL_WIDTH = 6, 256
+# The inverse is computed in at most this many strips of columns, each at least this wide.
+_STRIPS, _LEAF = 4, 128
 # Results count as blurred by rounding if a pivot's estimated relative error exceeds this.
 _PIVOT_ERROR = 0.01
 
@@ -65,6 +65,9 @@ class Cholesky(eqx.Module):
 
     def log_determinant(self) -> Float[Array, ""]:
         return _log_determinant(self.matrix, lax.stop_gradient(self.lower))
+
+    def inverse(self) -> Float[Array, "n n"]:
+        return _inverse(self.matrix, lax.stop_gradient(self.lower))
 
     def inverse_diagonal(self) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
         """The diagonal of `B⁻¹`, and one minus that. Each is accurate even where it is tiny."""
@@ -119,7 +122,7 @@ def _inverse_diagonal_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple
 
 @jax.custom_jvp
 def _inverse(matrix: Array, lower: Array) -> Array:
-    return unbatched_on_cpu(_by_panels)(lower)
+    return unbatched_on_cpu(_from_factor)(lower)
 
 
 @_inverse.defjvp
@@ -128,18 +131,28 @@ def _inverse_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return inverse, -dot(inverse, dot(tangents[0], inverse))
 
 
-def _by_panels(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The inverse. Its part below a diagonal entry depends only on the factor's from there on.
-
-    That takes about 0.8·n³ operations, where solving for all columns at once takes 2·n³.
-    """
-    size = len(lower)
-    count = max(1, min(_PANELS, size // _PANEL_WIDTH))
+def _from_factor(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse, as `U·Uᵀ` with `U = L⁻ᵀ`, in strips that skip the zeros of `U`."""
+    size, upper = len(lower), inverse_transposed(lower)
+    count = max(1, min(_STRIPS, size // _LEAF))
     inverse = jnp.zeros_like(lower)
     for start, end in itertools.pairwise(size * k // count for k in range(count + 1)):
-        unit = jnp.eye(size - start, end - start, dtype=lower.dtype)
-        panel = cho_solve((lower[start:, start:], True), unit)
+        strip = dot(upper[:end, start:], upper[start:end, start:].T)
         # Mirroring a whole triangle by `where` would take JAX 0.10 minutes to compile.
-        for part in (panel, panel.T):
-            inverse = lax.dynamic_update_slice(inverse, part, (start, start))
+        inverse = lax.dynamic_update_slice(inverse, strip, (0, start))
+        inverse = lax.dynamic_update_slice(inverse, strip.T, (start, 0))
     return inverse
+
+
+def inverse_transposed(lower: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """`L⁻ᵀ`, by halves. Most of the work is then products, which beat triangular solves."""
+
+    def of(part: Array) -> Array:
+        if len(part) <= max(_LEAF, -(-len(lower) // _STRIPS)):
+            return solve_triangular(part, jnp.eye(len(part), dtype=part.dtype), lower=True).T
+        half = len(part) // 2
+        first, second = of(part[:half, :half]), of(part[half:, half:])
+        corner = -dot(dot(first, part[half:, :half].T), second)
+        return jnp.block([[first, corner], [jnp.zeros_like(corner.T), second]])
+
+    return of(lower)

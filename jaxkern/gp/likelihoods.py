@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxkern.solver.arrays import AnyArray
+
 
 class Likelihood(eqx.Module):
     """A log density that is concave in the function's value. Its leaves are its parameters."""
@@ -30,7 +32,7 @@ class Likelihood(eqx.Module):
 class Normal(Likelihood):
     """Normal noise with the variance `noise`. Its posterior is exact."""
 
-    noise: Float[Array, ""]
+    noise: Float[AnyArray, ""]
 
     def log_density(self, y: Float[Array, " n"], values: Float[Array, " n"]) -> Float[Array, " n"]:
         return -((y - values) ** 2 / self.noise + jnp.log(2 * jnp.pi * self.noise)) / 2

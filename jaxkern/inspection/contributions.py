@@ -58,7 +58,7 @@ def contributions(model: Any, X: Any) -> Contributions:
     check_is_fitted(model)
     if not isinstance(model.kernel_, Kernel):
         raise ValueError("A precomputed or callable kernel has no terms. Add up jaxkern's kernels.")
-    fitted, rows = model.expansion(), checked_rows(model, X)
+    fitted, rows = model.function(), checked_rows(model, X)
     terms, intercept = _terms(spread_shared(model.kernel_)), fitted.intercept.copy()
     parts = [dataclasses.replace(fitted, kernel=term, intercept=0 * intercept) for term in terms]
     values = np.stack([part(rows, model.n_jobs) for part in parts], axis=1)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.base import MachineEstimator
-from jaxkern.estimators.expansion import Expansion, KernelModel
+from jaxkern.estimators.expansion import Expansion, KernelModel, LocalExpansion
 from jaxkern.estimators.wrappers import feature_names, final_model, split_pipeline
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.sparse_input import dense, is_wide, mean_squares
@@ -72,32 +72,43 @@ def relevance(model: Any) -> dict[str, float]:
             "Relevance needs one of jaxkern's machines, with a kernel that is neither precomputed "
             "nor a Python callable."
         )
-    fitted = estimator.expansion()
+    fitted = estimator.function()
+    if isinstance(fitted, LocalExpansion):
+        rows, others = fitted.centres[
+            np.random.default_rng(0).choice(len(fitted.centres), (2, _ROWS))
+        ]
+        variation = _total_effects(fitted, rows, others)
+    else:
+        variation = _variation(fitted, estimator.n_features_in_)
+    shares = variation / (variation.sum() or 1)
+    names = feature_names(model) or [f"x{j}" for j in range(len(shares))]
+    return {names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
+
+
+def _variation(fitted: Expansion, n_features: int) -> Float[np.ndarray, " d"]:
+    """Each column's, from the slopes unless the function changes in steps."""
     centres, coef = fitted.centres, dense(fitted.coef)
     if is_wide(centres) and max(_ROWS, centres.shape[0]) * centres.shape[1] > _MOST_ENTRIES:
         raise TypeError(
             f"Relevance makes the support vectors dense, and takes at most {_MOST_ENTRIES:,} "
             "entries. With the linear kernel, read coef_."
         )
-    centres = dense(centres)
-    variation = np.zeros(estimator.n_features_in_)
-    if len(centres):
-        random = np.random.default_rng(0)
-        rows = centres[np.resize(random.permutation(len(centres)), _ROWS)]
-        signs = random.choice([-1.0, 1.0], (_ROWS, coef.shape[1]))
-        slopes = _slopes_at(estimator.kernel_, centres, coef, rows, signs)
-        variation = np.mean(slopes**2, axis=0) * centres.var(axis=0)
+    if not len(centres := dense(centres)):
+        return np.zeros(n_features)
+    random = np.random.default_rng(0)
+    rows = centres[np.resize(random.permutation(len(centres)), _ROWS)]
+    signs = random.choice([-1.0, 1.0], (_ROWS, coef.shape[1]))
+    slopes = _slopes_at(fitted.kernel, centres, coef, rows, signs)
+    variation = np.mean(slopes**2, axis=0) * centres.var(axis=0)
 
-        def values(X: np.ndarray) -> np.ndarray:
-            return predict(estimator.kernel_, centres, coef, np.zeros(coef.shape[1]), X)
+    def values(X: np.ndarray) -> np.ndarray:
+        return predict(fitted.kernel, centres, coef, np.zeros(coef.shape[1]), X)
 
-        others = centres[random.integers(len(centres), size=_ROWS)]
-        if _has_steps(values, rows, others, variation):
-            count = _affordable_rows(rows, others, len(centres))
-            variation = _total_effects(values, rows[:count], others[:count])
-    shares = variation / (variation.sum() or 1)
-    names = feature_names(model) or [f"x{j}" for j in range(len(shares))]
-    return {names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
+    others = centres[random.integers(len(centres), size=_ROWS)]
+    if not _has_steps(values, rows, others, variation):
+        return variation
+    count = _affordable_rows(rows, others, len(centres))
+    return _total_effects(values, rows[:count], others[:count])
 
 
 def column_effects(

@@ -1,34 +1,50 @@
-"""Machines that are the mode of a Gaussian process's posterior, and so have a likelihood.
+"""Machines that are the mode of a Gaussian process's posterior, and `gp.exact` called from Python.
 
-They store their kernel matrix. The formulas are those of Rasmussen and Williams (2006), in NumPy,
-since LAPACK inverts a factored matrix in a third of the work of JAX's two triangular solves.
+The programs here take a kernel's values and not the kernel, so all kernels share them. The tile
+engine computes those values, and takes a gradient in them back to the kernel.
 """
 
 import abc
 import contextlib
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
-from typing import ClassVar, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
-from scipy.linalg import blas, lapack, solve_triangular
+from jaxtyping import Array, Float, Int
 
-from jaxkern.gp.cholesky import LAPACK_ROWS
+from jaxkern.gp.exact import (
+    Observed,
+    Precision,
+    Solution,
+    factored_newton,
+    posterior_mode,
+    truncated_newton,
+)
+from jaxkern.gp.likelihoods import Likelihood, Normal
 from jaxkern.kernels.base import Kernel
+from jaxkern.kernels.domains import nan_unless
+from jaxkern.kernels.points import central_row, widened
 from jaxkern.machines.machine import Machine
 from jaxkern.machines.problems import Problem
+from jaxkern.operators.matrix import KernelMatrix, diagonal
 from jaxkern.operators.tiled import Tiled
+from jaxkern.runtime.arrays import aligned_empty, pad, padded_rows, slices
 from jaxkern.runtime.compiling import host_jit
-from jaxkern.runtime.threads import host_settings, serial_blas
-from jaxkern.solver.arrays import AnyArray
+from jaxkern.solver.arrays import AnyArray, dot
 
 # The most rows of a stored matrix. One copy then takes 34 GB in float64.
 MAX_ROWS = 2**16
-_PANEL = 2048
-_REMEDY = "Use SVC or KernelRidge with n_landmarks, or a linear model on jaxkern.Nystroem."
+# Newton's method stops at about this mean squared error in the values.
+_GOAL = 1e-10
+# The new rows whose variances are computed at once.
+_NEW_ROWS = 256
+_REMEDY = (
+    "For many rows, use KernelRidge or KernelLogistic with a PSD kernel and solver='auto', a "
+    "machine with n_landmarks, or a linear model on jaxkern.Nystroem."
+)
 
 
 def check_size(method: str, n_rows: int) -> None:
@@ -54,98 +70,63 @@ def enough_memory(n_rows: int) -> Iterator[None]:
         ) from error
 
 
-def _cholesky(B: Float[np.ndarray, "n n"]) -> tuple[Float[np.ndarray, "n n"], int]:
-    """LAPACK's lower factor and status, in place of a symmetric matrix in Fortran's order."""
-    if len(B) <= LAPACK_ROWS:
-        return lapack.dpotrf(B, lower=True, overwrite_a=True)
-    for start in range(0, len(B), _PANEL):
-        end = start + _PANEL
-        B[:start, start:end] = 0
-        panel = B[start:, start:end]
-        panel -= B[start:, :start] @ B[start:end, :start].T
-        panel[:_PANEL], failed = lapack.dpotrf(panel[:_PANEL], lower=True)
-        if failed:
-            break
-        below = solve_triangular(panel[:_PANEL], panel[_PANEL:].T, lower=True, check_finite=False)
-        panel[_PANEL:] = below.T
-    return B, failed
+def factored_size(n_rows: int) -> int:
+    """The size to which a matrix is padded. For a large one that costs more than compiling does."""
+    step = 128 if n_rows <= 2048 else 256 if n_rows <= 4096 else 1
+    return -(-n_rows // step) * step
 
 
-class CholeskyFactor:
-    """Solves with `A + W⁻¹`, for a prior covariance `A` and the likelihood's precisions `W`.
-
-    With `S = √W`, the inverse is `S·B⁻¹·S`, where `B = I + S·A·S` is well conditioned and is what
-    is factored. An intercept has a flat prior, which subtracts a term of rank one from the inverse.
-
-    Raises:
-        numpy.linalg.LinAlgError: If `A` is indefinite, or not finite.
-    """
-
-    def __init__(
-        self, A: Float[np.ndarray, "n n"], precisions: Float[np.ndarray, " n"], intercept: bool
-    ) -> None:
-        self.A, self.root = A, np.sqrt(precisions)
-        B = A * self.root
-        B *= self.root[:, None]
-        B.flat[:: len(B) + 1] += 1
-        self._lower, failed = _cholesky(B.T)
-        if failed or not np.isfinite(self._lower.diagonal()).all():
-            raise np.linalg.LinAlgError("The kernel matrix is indefinite, or not finite.")
-        self.log_determinant = 2 * np.log(self._lower.diagonal()).sum()
-        # With an intercept, these are `(A + W⁻¹)⁻¹·1` and its sum.
-        self._shift, self._total = np.zeros(len(A)), np.inf
-        if intercept:
-            self._shift = self.solve(np.ones(len(A)))
-            self._total = self._shift.sum()
-            self.log_determinant += np.log(self._total)
-
-    def solve(self, vector: np.ndarray) -> np.ndarray:
-        """`(A + W⁻¹)⁻¹·vector`."""
-        half = blas.dtrsv(self._lower, self.root * vector, lower=True)
-        return self.root * blas.dtrsv(self._lower, half, lower=True, trans=1)
-
-    def step(self, neg_grad: Float[np.ndarray, " n"]) -> tuple[Float[np.ndarray, " n"], float]:
-        """Newton's step, which solves `coef + W·(A·coef + intercept) = neg_grad` for both."""
-        coef = neg_grad - self.solve(times(self.A, neg_grad))
-        intercept = coef.sum() / self._total
-        return coef - intercept * self._shift, intercept
-
-    @functools.cached_property
-    def inverse(self) -> Float[np.ndarray, "n n"]:
-        """The lower triangle of the inverse, with zeros above."""
-        with serial_blas() if len(self.A) > LAPACK_ROWS else contextlib.nullcontext():
-            found = lapack.dpotri(self._lower, lower=True)[0]
-        found *= self.root
-        found *= self.root[:, None]
-        if np.isinf(self._total):
-            return found
-        return blas.dsyr(-1 / self._total, self._shift, lower=True, a=found, overwrite_a=True)
-
-    def leverages(self) -> Float[np.ndarray, " n"]:
-        """Each row's precision times the posterior variance of its value."""
-        return 1 - self.inverse.diagonal() / self.root**2
+def padded_gram(matrix: Tiled, rows: Int[np.ndarray, " k"]) -> Float[np.ndarray, "n n"]:
+    """The kernel on some rows, and on copies of the first up to their `factored_size`."""
+    check_size("An exact Gaussian process", len(rows))
+    size = factored_size(len(rows))
+    return matrix.block(padded_rows(rows, size), out=aligned_empty((size, size), float))
 
 
-@dataclasses.dataclass
-class HostPosterior:
-    """The mode of one problem, whose rows all have weight. Its values are `A·coef + intercept`.
+class Covariance(NamedTuple):
+    """A prior's covariance on some rows: a multiple of a kernel, plus random effects by name.
 
     Attributes:
-        factorize: Computes the `factor` at the mode, which a mere fit may not need.
+        codes: Rows with one code share the value of that effect.
     """
 
-    factorize: Callable[[], CholeskyFactor]
-    coef: Float[np.ndarray, " n"]
-    intercept: float
-    values: Float[np.ndarray, " n"]
+    gram: Float[AnyArray, "n n"]
+    amplitude: Float[AnyArray, ""]
+    variances: Mapping[str, Float[AnyArray, ""]]
+    codes: Mapping[str, Int[AnyArray, " n"]]
 
-    @functools.cached_property
-    def factor(self) -> CholeskyFactor:
-        return self.factorize()
+    @classmethod
+    def of(
+        cls,
+        gram: Float[np.ndarray, "m m"],
+        amplitude: float,
+        variances: Mapping[str, float] | None = None,
+        codes: Mapping[str, np.ndarray] | None = None,
+    ) -> Self:
+        """The same, padded if it is not yet. Only the effects with `codes` count."""
+        size, variances, codes = factored_size(len(gram)), variances or {}, codes or {}
+        return cls(
+            gram if len(gram) == size else np.pad(gram, (0, size - len(gram))),
+            np.float64(amplitude),
+            {name: np.float64(variances[name]) for name in codes},
+            {
+                name: pad(np.unique(own, return_inverse=True)[1], size)
+                for name, own in codes.items()
+            },
+        )
 
-    def left_out(self) -> Float[np.ndarray, " n"]:
-        """Leave-one-out values by one Newton step, which for least squares is exact."""
-        return self.values - self.coef * self.factor.leverages() / self.factor.inverse.diagonal()
+    def times(self, vector: Float[Array, " n"]) -> Float[Array, " n"]:
+        """The `matrix` times a vector, without its memory."""
+        found = self.amplitude * dot(self.gram, vector)
+        for name, codes in self.codes.items():
+            found += self.variances[name] * jax.ops.segment_sum(vector, codes, len(codes))[codes]
+        return found
+
+    def matrix(self) -> Float[Array, "n n"]:
+        found = self.amplitude * self.gram
+        for name, codes in self.codes.items():
+            found += jnp.where(codes[:, None] == codes[None, :], self.variances[name], 0)
+        return found
 
 
 class GaussianProcess(Machine):
@@ -155,6 +136,7 @@ class GaussianProcess(Machine):
         noise: The variance of one row's noise, in the units of that covariance.
     """
 
+    likelihood: ClassVar[Likelihood]
     noise: ClassVar[float] = 1.0
 
     @property
@@ -162,56 +144,155 @@ class GaussianProcess(Machine):
     def amplitude(self) -> AnyArray:
         """The prior's factor on the kernel: the inverse of the strength of regularisation."""
 
-    @staticmethod
-    @abc.abstractmethod
-    def losses(y: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The negative log likelihood of each target, less a constant."""
+    @property
+    def is_penalised(self) -> bool:
+        """Whether the `amplitude` is finite, without which there is no posterior."""
+        return True
 
-    @abc.abstractmethod
-    def posterior(
-        self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
-    ) -> HostPosterior:
-        """The fit under the covariance `A`. `init` is the `coef` of a similar one."""
+    def observed(self, problem: Problem, mean: float | None = None) -> Observed:
+        """A problem's targets, padded. A prior's `mean` stands in for any intercept."""
+        y, weights = (pad(each, factored_size(len(each))).astype(float) for each in problem[1:])
+        if self.intercept and mean is None and abs(share := np.average(y, weights=weights)) == 1:
+            # One class alone has no finite intercept. Laplace's rule of succession gives its odds.
+            mean = share * np.log(weights.sum() + 1)
+        intercept = self.intercept and mean is None
+        return Observed(self.likelihood, y, weights, np.float64(mean or 0), intercept)
 
-    @abc.abstractmethod
-    def evidence(
-        self, problem: Problem, found: HostPosterior, squares: float
-    ) -> tuple[float, np.ndarray]:
-        """The negative log marginal likelihood, less a constant, and a vector `u`.
+    def precision(self, K: Array, weights: Array, values: Array, intercept: bool) -> Precision:
+        """That of a fit with these values. It does not depend on the targets."""
+        observed = Observed(self.likelihood, jnp.zeros_like(values), weights)
+        return Precision.of(K, observed.roots(values), intercept)
 
-        Its derivative in `A` is `inverse / 2 + outer(u, coef)`. A row stands for as many as its
-        weight, and its target is their mean. `squares` is the sum of their squared deviations.
-        """
-
-    def covariance(
-        self, matrix: Tiled, rows: np.ndarray, gain: float = 1.0
-    ) -> Float[np.ndarray, "n n"]:
-        """The prior's covariance on some rows, times `gain`, in a new array."""
-        check_size(f"Kernel {type(self).__name__.lower()} regression", len(rows))
-        found = matrix.block(rows, out=np.empty((len(rows),) * 2))
-        found *= gain * float(self.amplitude)
-        return found
-
-    def covariance_back(
-        self, matrix: Tiled, rows: np.ndarray, lower: Float[np.ndarray, "n n"], n_jobs: int | None
-    ) -> tuple[Kernel, Self]:
-        """The gradient of `Σ cotangent · covariance`, given a symmetric one's lower triangle."""
-        total, by_kernel = matrix.pullback_dense(rows, lower, n_jobs)
-        with host_settings():
-            by_machine = jax.device_get(_amplitude_back(self, total))
-        return jax.tree.map(lambda leaf: float(self.amplitude) * leaf, by_kernel), by_machine
-
-
-def times(A: Float[np.ndarray, "n n"], vector: np.ndarray) -> Float[np.ndarray, " n"]:
-    """A symmetric matrix times a vector, which reads only half of it."""
-    return blas.dsymv(1.0, A.T, vector)
-
-
-def add_outer(lower: np.ndarray, u: np.ndarray, v: np.ndarray) -> Float[np.ndarray, "n n"]:
-    """A lower triangle in Fortran's order, plus that of the symmetric part of `outer(u, v)`."""
-    return blas.dsyr2(0.5, u, v, lower=True, a=lower, overwrite_a=True)
+    def gradient(self, by_amplitude: float) -> Self:
+        """That in the hyperparameters, given the derivative in the `amplitude`."""
+        return jax.device_get(_amplitude_back(self, np.float64(by_amplitude)))
 
 
 @host_jit()
 def _amplitude_back(machine: GaussianProcess, cotangent: Array) -> GaussianProcess:
     return jax.grad(lambda machine: cotangent * machine.amplitude)(machine)
+
+
+def find_mode(
+    covariance: Covariance, observed: Observed, guess: Solution | None = None
+) -> Solution | None:
+    """What `posterior_mode` takes as `known`. That is None for normal noise, which needs no search.
+
+    Args:
+        guess: The mode of a similar problem.
+    """
+    if isinstance(observed.likelihood, Normal):
+        return None
+    guess = guess or Solution(np.zeros(len(observed.y)), 0.0)
+    found, reached = _truncated(
+        covariance, observed, guess._replace(intercept=np.float64(guess[1]))
+    )
+    return jax.device_get(found if reached else _factored(covariance, observed, found))
+
+
+@host_jit()
+def _truncated(
+    covariance: Covariance, observed: Observed, guess: Solution
+) -> tuple[Solution, Array]:
+    return truncated_newton(covariance.times, observed, guess, _GOAL)
+
+
+@host_jit()
+def _factored(covariance: Covariance, observed: Observed, start: Solution) -> Solution:
+    return factored_newton(covariance.matrix(), observed, start)[0]
+
+
+def solve(covariance: Covariance, observed: Observed) -> Solution:
+    """The mode under any likelihood, in NumPy."""
+    return find_mode(covariance, observed) or jax.device_get(_solve_normal(covariance, observed))
+
+
+@host_jit()
+def _solve_normal(covariance: Covariance, observed: Observed) -> Solution:
+    return Solution(*posterior_mode(covariance.matrix(), observed)[:2])
+
+
+def owned_targets(n_machines: int, n_targets: int) -> list[slice]:
+    """The targets of each machine: its own, or all of them if it is alone."""
+    return slices(n_targets, n_targets // n_machines)
+
+
+@dataclasses.dataclass(frozen=True)
+class ExactModel:
+    """An exact fit to `k` targets. A call factors its matrix again, since keeping that takes n².
+
+    Its methods are those of `LocalModel`.
+    """
+
+    kernel: Kernel
+    X: Float[np.ndarray, "n d"]
+    coef: Float[np.ndarray, "n k"]
+    intercept: Float[np.ndarray, " k"]
+
+    def widened(self, width: int) -> Self:
+        return dataclasses.replace(self, X=widened(self.X, width))
+
+    def variances(
+        self,
+        machines: Sequence[GaussianProcess],
+        weights: np.ndarray,
+        X: np.ndarray,
+        n_jobs: int | None,
+    ) -> Float[np.ndarray, "t k"]:
+        rows, found = np.flatnonzero(weights), np.empty((len(X), len(self.intercept)))
+        centres = self.X[padded_rows(rows, factored_size(len(rows)))]
+        with enough_memory(len(rows)):
+            for machine, own, (precision, _, _) in self._factored(machines, weights):
+                for span in slices(len(X), _NEW_ROWS):
+                    new = pad(X[span], _NEW_ROWS, X[0])
+                    part = np.asarray(_variances(machine, self.kernel, centres, precision, new))
+                    found[span, own] = part[: span.stop - span.start, None]
+        return found
+
+    def left_out(
+        self, machines: Sequence[GaussianProcess], weights: np.ndarray, n_jobs: int | None
+    ) -> tuple[Float[np.ndarray, "n k"], Float[np.ndarray, "n k"]]:
+        rows, (means, variances) = np.flatnonzero(weights), np.full((2, *self.coef.shape), np.nan)
+        with enough_memory(len(rows)):
+            for _, own, (precision, coef, values) in self._factored(machines, weights):
+                found = np.asarray(_left_out_variances(precision))[:, None]
+                means[rows, own] = (np.asarray(values) - np.asarray(coef) * found)[: len(rows)]
+                variances[rows, own] = found[: len(rows)]
+        return means, variances
+
+    def _factored(
+        self, machines: Sequence[GaussianProcess], weights: np.ndarray
+    ) -> Iterator[tuple[GaussianProcess, slice, tuple[Precision, Array, Array]]]:
+        """Each machine with its targets, and its precision, coefficients and values."""
+        rows = np.flatnonzero(weights)
+        gram = padded_gram(Tiled(self.kernel, self.X), rows)
+        counts, coef = (pad(each[rows], len(gram)) for each in (weights, self.coef))
+        for machine, own in zip(machines, owned_targets(len(machines), coef.shape[1]), strict=True):
+            yield (
+                machine,
+                own,
+                _refactored(machine, gram, counts, coef[:, own], self.intercept[own]),
+            )
+
+
+@host_jit()
+def _refactored(
+    machine: GaussianProcess, gram: Array, counts: Array, coef: Array, intercept: Array
+) -> tuple[Precision, Array, Array]:
+    values = dot(gram, coef) + intercept[None, :]
+    found = machine.precision(machine.amplitude * gram, counts, values[:, 0], machine.intercept)
+    return found, coef / machine.amplitude, values
+
+
+@host_jit()
+def _variances(
+    machine: GaussianProcess, kernel: Kernel, centres: Array, precision: Precision, X: Array
+) -> Array:
+    old, new = (KernelMatrix.of(kernel, rows, central_row(centres)) for rows in (centres, X))
+    cross, prior = (machine.amplitude * each for each in (old.dense(new), diagonal(kernel, X)))
+    return nan_unless(precision.factor.is_accurate(), precision.variances(cross, prior))
+
+
+@host_jit()
+def _left_out_variances(precision: Precision) -> Array:
+    return nan_unless(precision.factor.is_accurate(), precision.left_out_variances())

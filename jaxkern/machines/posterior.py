@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxkern.gp.exact import Mode, Observed, posterior_mode
+from jaxkern.gp.exact import Mode, Observed, posterior_mode, target_axes
 from jaxkern.gp.likelihoods import Bernoulli, Likelihood, Normal
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import POSITIVE, nan_unless
@@ -29,9 +28,6 @@ from jaxkern.runtime.compiling import bounded_jit
 from jaxkern.solver.state import Status
 
 Result = TypeVar("Result")
-
-# A variance that is negative by more than this share of the prior's is no rounding error.
-_NEGATIVE = 0.01
 
 
 class Posterior(eqx.Module):
@@ -135,18 +131,13 @@ def fit_posterior(
     (X, y, weights), likelihood = data, in_dtype(likelihood, data.X)
     check_size("A Gaussian process", len(X))
     K = KernelMatrix.of(kernel, X).dense()
-
-    def fit(y: Array) -> Mode:
-        return posterior_mode(K, Observed(likelihood, y, weights))
-
-    shared = isinstance(likelihood, Normal)
-    mode = fit(y) if y.ndim == 1 else jax.vmap(fit, 1, _target_axes(shared))(y)
+    mode = posterior_mode(K, Observed(likelihood, y, weights))
     zero, status = jnp.zeros((), X.dtype), mode.status.max()
     model = Model(
         kernel,
         X,
         mode.coef,
-        intercept=jnp.zeros(y.shape[1:], X.dtype),
+        intercept=mode.intercept,
         status=status,
         violation=jnp.where(status == Status.CONVERGED.value, zero, jnp.inf),
         gap=zero,
@@ -159,15 +150,10 @@ def fit_posterior(
     return Posterior(model.nan_if_failed(), _nan_if_failed(mode.log_evidence.sum(), status), mode)
 
 
-def _target_axes(shared: bool) -> Any:
-    """The axis of several targets in each field of a `Mode`. They may share their precisions."""
-    return Mode._make([1, 1, 0, 0, None if shared else 0])
-
-
 def _for_each_target(function: Callable[[Mode], Result], mode: Mode) -> Result:
     if mode.coef.ndim == 1:
         return function(mode)
-    return jax.vmap(function, (_target_axes(mode.precision.roots.ndim == 1),), 1)(mode)
+    return jax.vmap(function, (target_axes(mode.precision.roots.ndim == 1),), 1)(mode)
 
 
 def _nan_if_failed(value: Array, status: Array) -> Array:
@@ -179,14 +165,8 @@ def _variance(kernel: Kernel, centres: Array, mode: Mode, X: Array, status: Arra
     X, origin = X.astype(centres.dtype), central_row(centres)
     old, new = (KernelMatrix.of(kernel, rows, origin) for rows in (centres, X))
     cross, prior = old.dense(new), diagonal(kernel, X)
-
-    def of_target(mode: Mode) -> Array:
-        variance = prior - mode.precision.explained(cross)
-        # An indefinite kernel is no covariance, which a clearly negative variance gives away.
-        valid = variance >= -_NEGATIVE * jnp.abs(lax.stop_gradient(prior))
-        return nan_unless(valid, jnp.maximum(variance, 0))
-
-    return _nan_if_failed(_for_each_target(of_target, mode), status)
+    found = _for_each_target(lambda own: own.precision.variances(cross, prior), mode)
+    return _nan_if_failed(found, status)
 
 
 @bounded_jit()

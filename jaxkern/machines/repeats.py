@@ -115,11 +115,10 @@ class Points:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, chosen: np.ndarray) -> Self:
-        """Some points. Their `squares` are pooled over all, since a few may be zero by chance."""
-        spare = (self.counts - 1).clip(0)
+    def take(self, chosen: np.ndarray, pool: bool = True) -> Self:
+        """Some points. With `pool`, their `squares` are pooled, as a few may be zero by chance."""
         squares = self.squares
-        if spare.any():
+        if pool and (spare := (self.counts - 1).clip(0)).any():
             squares = np.outer(spare / spare.sum(), squares.sum(axis=0))
         arrays = (self.rows, self.weights, self.means, squares, self.counts)
         effects = {name: codes[chosen] for name, codes in self.effects.items()}
@@ -129,13 +128,6 @@ class Points:
     def problems(self) -> list[Problem]:
         """One for each column of the targets."""
         return [Problem(self.rows, column, self.counts) for column in self.means.T]
-
-    def add_effects(self, A: Float[np.ndarray, "m m"], variances: Mapping[str, float]) -> None:
-        """Add to a covariance of the points, in place, that of some of their random effects."""
-        for name, variance in variances.items():
-            codes = self.effects[name]
-            for row, code in zip(A, codes, strict=True):
-                row[codes == code] += variance
 
 
 def _moments(

@@ -20,15 +20,9 @@ from jaxkern.gp.exact import Observed, posterior_mode
 from jaxkern.gp.likelihoods import Normal
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.domains import NON_NEGATIVE
-from jaxkern.machines.gaussian_process import (
-    CholeskyFactor,
-    GaussianProcess,
-    HostPosterior,
-    check_size,
-    enough_memory,
-)
+from jaxkern.machines.gaussian_process import GaussianProcess, check_size, enough_memory
 from jaxkern.machines.machine import Fit, Hyperparameter, PrimalMachine
-from jaxkern.machines.problems import Problem, TrainingSet
+from jaxkern.machines.problems import TrainingSet
 from jaxkern.operators.matrix import KernelMatrix
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.solver.arrays import AnyArray
@@ -42,6 +36,7 @@ class Ridge(PrimalMachine, GaussianProcess):
     alpha: AnyArray
     intercept: bool = eqx.field(static=True, default=False, kw_only=True)
     hyperparameters: ClassVar = {"alpha": Hyperparameter(NON_NEGATIVE, tightness=-1)}
+    likelihood: ClassVar = Normal(np.float64(1))
 
     def train_one(
         self, kernel: Kernel, data: TrainingSet, options: Options, init: Fit | None = None
@@ -63,25 +58,9 @@ class Ridge(PrimalMachine, GaussianProcess):
     def amplitude(self) -> AnyArray:
         return 1 / self.alpha
 
-    @staticmethod
-    def losses(y: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return (y - values) ** 2 / 2
-
-    def posterior(
-        self, A: Float[np.ndarray, "n n"], problem: Problem, init: np.ndarray | None = None
-    ) -> HostPosterior:
-        factor = CholeskyFactor(A, problem.weights, intercept=False)
-        coef = factor.solve(problem.y)
-        return HostPosterior(lambda: factor, coef, 0.0, problem.y - coef / problem.weights)
-
-    def evidence(
-        self, problem: Problem, found: HostPosterior, squares: float
-    ) -> tuple[float, np.ndarray]:
-        """The noise variance is profiled out, so that only `alpha` is left to tune."""
-        count = problem.weights.sum()
-        noise = max((found.coef @ problem.y + squares) / count, 1e-300)
-        nats = (count * np.log(noise) + found.factor.log_determinant) / 2
-        return nats, -found.coef / (2 * noise)
+    @property
+    def is_penalised(self) -> bool:
+        return bool(self.alpha > 0)
 
     def explain(self, status: Status, kernel: Kernel) -> str:
         if status is Status.ROUNDING:

@@ -105,7 +105,7 @@ class Streamed:
                 self._numbers(rows), self.split(left[rows]), diagonals, strict=True
             )
         )
-        return self._source.pullback([tiles])[1]
+        return self._source.pullback([tiles])
 
     def _numbers(self, rows: Int[np.ndarray, " k"]) -> Iterator[Int[np.ndarray, " h"]]:
         return (padded_rows(rows[span], self._height) for span in slices(len(rows), self._height))

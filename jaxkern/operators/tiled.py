@@ -214,15 +214,12 @@ class Tiled(Operator):
             pairs = list(zip(factors[i], factors[j][::-1], strict=True))
             return _sum_of_products(pairs[:1] if i == j else pairs, side)
 
-        return self._pullback(rows, side, cotangent, n_jobs)[1]
+        return self._pullback(rows, side, cotangent, n_jobs)
 
     def pullback_dense(
-        self, rows: Int[np.ndarray, " k"], lower: Float[np.ndarray, "k k"], n_jobs: int | None
-    ) -> tuple[float, Kernel]:
-        """`Σ cotangent·K` on some rows, and its gradient in the kernel.
-
-        The cotangent is symmetric. `lower` is its lower triangle, with zeros above.
-        """
+        self, rows: Int[np.ndarray, " k"], whole: Float[np.ndarray, "m m"], n_jobs: int | None
+    ) -> Kernel:
+        """The gradient in the kernel of `Σ whole·K` on some rows. `whole` may end in padding."""
         # Few large tiles are fastest here. Equal sides, in steps of 64, need the least padding.
         most = max(self._prepared.side, 512) if self._prepared.fits(512) else self._prepared.side
         count = -(-len(rows) // most)
@@ -230,15 +227,14 @@ class Tiled(Operator):
         spans = slices(len(rows), side)
 
         def cotangent(i: int, j: int) -> np.ndarray:
-            part, tile = lower[spans[j], spans[i]].T, aligned_empty((side, side), float)
+            part, tile = whole[spans[i], spans[j]], aligned_empty((side, side), float)
             tile[len(part) :] = tile[:, part.shape[1] :] = 0
-            tile[: len(part), : part.shape[1]] = part
-            if i == j:
-                tile.flat[:: side + 1] /= 2
+            # By symmetry, a tile above the diagonal also takes its mirror image's cotangent.
+            mirrored = 0 if i == j else whole[spans[j], spans[i]].T
+            np.add(part, mirrored, out=tile[: len(part), : part.shape[1]])
             return tile
 
-        # Each entry stands for its mirror image too, which is why the diagonal was halved.
-        return jax.tree.map(lambda leaf: 2 * leaf, self._pullback(rows, side, cotangent, n_jobs))
+        return self._pullback(rows, side, cotangent, n_jobs)
 
     def _pullback(
         self,
@@ -246,7 +242,7 @@ class Tiled(Operator):
         side: int,
         cotangent: Callable[[int, int], np.ndarray | None],
         n_jobs: int | None,
-    ) -> tuple[float, Kernel]:
+    ) -> Kernel:
         """`Prepared.pullback` over the upper triangle of tiles on some rows.
 
         `cotangent(i, j)` gives that of a tile, or None where it is zero.

@@ -104,8 +104,8 @@ class Prepared:
         strips: Sequence[Iterable[CotangentTile]],
         n_jobs: int | None = 1,
         mesh: Mesh | None = None,
-    ) -> tuple[float, Kernel]:
-        """`Σ cotangent·K` over some tiles whose columns are among these rows, and its gradient.
+    ) -> Kernel:
+        """The gradient of `Σ cotangent·K` over some tiles whose columns are among these rows.
 
         Each strip of tiles is one thread's work. Arrays of the kernel that are no parameters, such
         as a precomputed matrix, come back as None.
@@ -113,12 +113,12 @@ class Prepared:
         kernel, guard = self.kernel(True), self.far
         own = {id(p.value) for node in kernel.walk() for p in node.own_parameters().values()}
         tuned, rest = eqx.partition(kernel, lambda leaf: id(leaf) in own)
-        zero = jax.tree.map(lambda leaf: np.zeros(np.shape(leaf)), (0.0, tuned))
+        zero = jax.tree.map(lambda leaf: np.zeros(np.shape(leaf)), tuned)
 
-        def total(parts: Iterable[tuple[float, Kernel]]) -> tuple[float, Kernel]:
+        def total(parts: Iterable[Kernel]) -> Kernel:
             return functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), parts, zero)
 
-        def one(tile: CotangentTile) -> tuple[Array, Kernel]:
+        def one(tile: CotangentTile) -> Kernel:
             rows, columns = split_rows(mesh, tile[:2]), tile[2]
             return run_on(mesh, _tile_pullback, tuned, rest, self.origin, *rows, columns, guard)
 
@@ -303,7 +303,7 @@ def _tile_pullback(
     cotangent: Array | Partial,
     Z: Array,
     guard: bool,
-) -> tuple[Array, Kernel]:
+) -> Kernel:
     weights = cotangent() if isinstance(cotangent, Partial) else cotangent
 
     def total(tuned: Kernel) -> Array:
@@ -311,7 +311,7 @@ def _tile_pullback(
         rows, columns = sides if guard else unguarded(sides)
         return jnp.sum(weights * rows.kernel.block(rows.points, columns.points))
 
-    return jax.value_and_grad(total)(tuned)
+    return jax.grad(total)(tuned)
 
 
 @host_jit(3)

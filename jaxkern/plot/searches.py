@@ -16,6 +16,7 @@ from jaxkern.kernels.base import weigh_terms
 from jaxkern.plot.style import BLUE, GREY, INK, ORANGE, axes, literal, open_frame
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.setup import Setup, set_up
+from jaxkern.tuning.rounds import plan_rounds
 from jaxkern.tuning.space import Setting
 
 # The factor by which the landscape reaches beyond the path.
@@ -106,8 +107,11 @@ def _losses(
 ) -> Float[np.ndarray, "r r"]:
     """The search's criterion on a grid. Each fit starts from its neighbour's."""
     best = Setting(weigh_terms(model.training.kernel), setup.machine, setup.marks)
-    criterion = setup.criterion
     inner = {given: own for own in best.parameters() for given in model.arguments(best, [own])}
+    best = setup.criterion.extended(best)
+    criterion = plan_rounds(setup.criterion, setup.data.problems, setup.machine, setup.exact)[-1](
+        best
+    )
     losses = np.empty((len(sides[1]), len(sides[0])))
     for row, second in enumerate(sides[1]):
         fits = None

@@ -45,3 +45,12 @@ def pad(values: np.ndarray, size: int, filler: np.ndarray | float = 0) -> np.nda
     padded = np.empty((size, *values.shape[1:]), values.dtype)
     padded[: len(values)], padded[len(values) :] = values, filler
     return padded
+
+
+def padded_tiles(count: int, height: int) -> list[Int[np.ndarray, " h"]]:
+    """`range(count)` in tiles of `height`, or of an eighth of that if few would fill one.
+
+    The last is filled up with repeats.
+    """
+    height = height // 8 if count <= height // 4 else height
+    return [padded_rows(np.arange(s.start, s.stop), height) for s in slices(count, height)]

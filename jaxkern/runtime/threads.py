@@ -34,7 +34,10 @@ class _SerialBlas:
         return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
     @contextlib.contextmanager
-    def __call__(self) -> Iterator[None]:
+    def __call__(self, wanted: bool = True) -> Iterator[None]:
+        if not wanted:
+            yield
+            return
         with self._lock:
             if not self._users:
                 self._undo.enter_context(self._libraries.limit(limits=1))

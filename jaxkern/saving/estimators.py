@@ -132,10 +132,11 @@ def _probe(model: Model | BaseEstimator) -> np.ndarray | None:
 
     It is saved beside the names of a user's functions, to detect other functions on loading.
     """
+    centres: Any
     if isinstance(model, Model):
         kernel, centres = model.kernel, model.X
     elif isinstance(model, KernelModel):
-        fitted = model.expansion()
+        fitted = model.function()
         kernel, centres = fitted.kernel, fitted.centres
     else:
         return None

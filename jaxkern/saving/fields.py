@@ -60,6 +60,7 @@ def _svm(more: str = "") -> Fields:
 
 
 _CLASSIFIER = _svm("classes_ class_weight_ probA_ probB_")
+_RIDGE = "X_fit_ noise_variance_ alpha_ weights_"
 _AUTO = (
     "kernel_ encoder_ X_fit_ dual_coef_ intercept_ known_keys_ known_offsets_ "
     "machines_ notes_ history_ stop_reason_"
@@ -77,9 +78,13 @@ FIELDS: dict[type, Fields] = {
     KernelRidge: Fields(
         _MACHINE,
         _INPUT,
-        ("X_fit_ dual_coef_ noise_variance_ alpha_ weights_", f"{_LANDMARKS} {_SOLVED}"),
+        (f"dual_coef_ {_RIDGE}", f"cells_ {_RIDGE}", f"{_LANDMARKS} {_SOLVED}"),
     ),
-    KernelLogistic: Fields(f"{_MACHINE} classes_ X_fit_ dual_coef_ intercept_", _INPUT),
+    KernelLogistic: Fields(
+        f"{_MACHINE} classes_ X_fit_ intercept_ C_ has_intercept_ weights_",
+        _INPUT,
+        ("dual_coef_", "cells_"),
+    ),
     AutoClassifier: Fields(f"{_AUTO} classes_", _INPUT),
     AutoRegressor: Fields(
         f"{_AUTO} root_ center_ scale_ polynomial_ correction_ least_ left_out_", _INPUT

@@ -9,6 +9,7 @@ from jaxkern.tables.categories import shortened
 _KNOWN_ROWS = {"known_keys_": None, "known_offsets_": None}
 _NO_FLOOR = {"type": "float", "text": "-inf"}
 _ADDED: dict[str, dict[str, Any]] = {
+    "KernelLogistic": dict.fromkeys(["C_", "has_intercept_", "weights_"]),
     "AutoClassifier": _KNOWN_ROWS,
     "AutoRegressor": _KNOWN_ROWS | {"correction_": None, "least_": _NO_FLOOR, "left_out_": None},
 }

@@ -71,9 +71,10 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             number, copies of a row stay in one fold.
         loss: "log_loss", "accuracy", "balanced_accuracy", "f1", "roc_auc", "average_precision",
             `recall_at_precision`, "huber", "squared_error", "absolute_error", "alignment",
-            "radius_margin", "evidence", or a JAX function `loss(values, y, weights)`. None means
-            the one for `scoring`, or else "log_loss". For numbers it means "huber", unless a short
-            trial finds that far-out targets call for another error.
+            "radius_margin", "evidence", "leave_one_out", or a JAX function
+            `loss(values, y, weights)`. None means the one for `scoring`, or else "log_loss". For
+            numbers it means "huber", unless a short trial finds that far-out targets call for
+            another error.
         optimizer: An optax optimiser, in place of L-BFGS.
         max_iter: The most evaluations of the loss.
         max_time: No evaluation starts after this many seconds, but for the first.
@@ -206,8 +207,9 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
         def annotate(step: Step, found: Evaluation, criterion: Criterion) -> None:
             step["params"] = setup.data.model.arguments(found.setting, list(step["params"]))
-            if names and criterion is setup.criterion and not found.failed:
-                compute = partial(score, found, step["params"])
+            final = not (criterion.preliminary or criterion is setup.kernel_criterion)
+            if names and final and not found.failed:
+                compute = partial(score, criterion, found, step["params"])
                 scores = checkpoint.array(compute) if checkpoint else compute()
                 step["scores"] = dict(zip(names, scores.tolist(), strict=True))
 

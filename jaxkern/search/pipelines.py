@@ -49,6 +49,7 @@ from jaxkern.search.routing import (
     with_default_requests,
 )
 from jaxkern.tuning.copies import Observations
+from jaxkern.tuning.evidence import PROCESS_CRITERIA
 from jaxkern.tuning.folds import Fold, FoldData, FoldPieces, merged
 from jaxkern.tuning.losses import LossLike, is_robust
 from jaxkern.tuning.periods import has_periods
@@ -158,7 +159,8 @@ class SplitModel:
         """The model to tune by this loss. Unless that is the squared error, kernel ridge gives no
         weight to a lone outlier, which would ruin least squares."""
         if not (
-            isinstance(self.estimator, KernelRidge) and (is_robust(loss) or loss == "evidence")
+            isinstance(self.estimator, KernelRidge)
+            and (is_robust(loss) or (isinstance(loss, str) and loss in PROCESS_CRITERIA))
         ):
             return self
         ruinous, weights = self.lone_outliers(), self.training.weights

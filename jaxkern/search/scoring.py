@@ -22,7 +22,7 @@ from jaxkern.runtime.threads import serial_blas
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import on_rows, score_requests
 from jaxkern.search.setup import Setup
-from jaxkern.tuning.criteria import HeldOutValues
+from jaxkern.tuning.criteria import Criterion, HeldOutValues
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.losses import LOSSES
@@ -85,11 +85,11 @@ def nearest_loss(scorer: Any, model: SplitModel) -> str | None:
 
 def fold_scorer(
     setup: Setup, scoring: dict[str, Any], train: bool
-) -> tuple[list[str], Callable[[Evaluation, dict[str, Any]], Float[np.ndarray, "s f"]]]:
+) -> tuple[list[str], Callable[[Criterion, Evaluation, dict[str, Any]], Float[np.ndarray, "s f"]]]:
     """The names of a search's scores, and what gives them on each fold for one evaluation.
 
-    That also takes the evaluation's setting as the model's arguments. A criterion without folds has
-    no default score.
+    That also takes the criterion of its round, and its setting as the model's arguments. A
+    criterion without folds has no default score.
     """
     model, criterion = setup.data.model, setup.criterion
     predicts_as_fitted = model.against_rest or not model.wrappers
@@ -97,12 +97,12 @@ def fold_scorer(
         # The default score can be had from the search's own fits.
         if not isinstance(criterion, HeldOut):
             return [], lambda *_: np.zeros((0, 0))
-        return ["test_score"], lambda found, _: np.array([_held_out_scores(criterion, found)])
+        return ["test_score"], lambda own, found, _: np.array([_held_out_scores(own, found)])
     named, folds = scoring or {"score": default_score}, setup.data.folds()
     sides = ["test", "train"] if train else ["test"]
     names = [f"{side}_{name}" for side in sides for name in named] + ["fit_time", "score_time"]
 
-    def score(_: Evaluation, arguments: dict[str, Any]) -> np.ndarray:
+    def score(_: Criterion, __: Evaluation, arguments: dict[str, Any]) -> np.ndarray:
         scores = _refitted_scores(model, arguments, named, folds, train)
         return np.array([scores[name] for name in names])
 
@@ -172,17 +172,19 @@ def checked_score(score: Any) -> float:
 
 
 @serial_blas()
-def _held_out_scores(criterion: HeldOut, found: Evaluation) -> list[float]:
+def _held_out_scores(criterion: Criterion, found: Evaluation) -> list[float]:
     """Each fold's accuracy or R², from the fits that the search has made."""
+    assert isinstance(criterion, HeldOut)
     held_out, weights, scores = criterion.held_out(found.fits), criterion.sample_weights, []
     for fold in criterion.by_fold:
         own = [held_out[position] for position in fold]
+        # On batches, a problem has several fits.
+        problems = {each.problem for each in own}
         if not criterion.loss.classifies:
-            scores.append(np.mean([_r2(each, weights[each.rows]) for each in own]))
+            parts = (_joined([each for each in own if each.problem == k]) for k in problems)
+            scores.append(np.mean([_r2(y, values, weights[rows]) for rows, y, values in parts]))
             continue
-        rows, y, values = map(
-            np.concatenate, zip(*((h.rows, h.y, h.values) for h in own), strict=True)
-        )
+        rows, y, values = _joined(own)
         if criterion.labels is None:
             # Each class has a machine against the rest, and the largest value wins.
             order = np.argsort(-values, kind="stable")
@@ -190,15 +192,21 @@ def _held_out_scores(criterion: HeldOut, found: Evaluation) -> list[float]:
             wrong = rows[largest][y[largest] < 0]
         else:
             wrong = np.unique(rows[(values > 0) != (y > 0)])
-            if len(fold) > 1 and len(wrong):
+            if len(problems) > 1 and len(wrong):
                 # A row that loses one of its pairs may still win the vote.
                 wrong = wrong[_votes(criterion, found, fold, wrong) != criterion.labels[wrong]]
         scores.append(1 - weights[wrong].sum() / weights[np.unique(rows)].sum())
     return list(map(float, scores))
 
 
-def _r2(held_out: HeldOutValues, weights: np.ndarray) -> float:
-    y, values = held_out.y, held_out.values
+def _joined(parts: list[HeldOutValues]) -> list[np.ndarray]:
+    """Their rows, targets and values."""
+    return [
+        np.concatenate(each) for each in zip(*((h.rows, h.y, h.values) for h in parts), strict=True)
+    ]
+
+
+def _r2(y: np.ndarray, values: np.ndarray, weights: np.ndarray) -> float:
     total = weights @ (y - np.average(y, weights=weights)) ** 2
     return 1 - weights @ (y - values) ** 2 / total if total else np.nan
 

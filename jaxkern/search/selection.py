@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
@@ -15,6 +16,8 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.multiclass import type_of_target
 
+from jaxkern.estimators.logistic import KernelLogistic
+from jaxkern.estimators.ridge import KernelRidge
 from jaxkern.estimators.svc import SVC
 from jaxkern.estimators.svr import SVR
 from jaxkern.estimators.wrappers import split_pipeline
@@ -29,8 +32,10 @@ from jaxkern.search.gradient_search import with_progress
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.routing import requested
 from jaxkern.search.setup import Setup, default_loss, set_up
+from jaxkern.tuning.criteria import Batched
+from jaxkern.tuning.evidence import PROCESS_CRITERIA
 from jaxkern.tuning.folds import folds
-from jaxkern.tuning.held_out import HeldOut, standard_error
+from jaxkern.tuning.held_out import standard_error
 from jaxkern.tuning.objective import TuningFailed
 from jaxkern.tuning.periodogram import MOST_SEASONS, find_seasons
 from jaxkern.tuning.shrinkage import NOISE
@@ -96,6 +101,7 @@ class _Trial(NamedTuple):
         cost: Its loss in nats per row, with Akaike's correction.
         by_row: Each held-out row's part in the loss.
         counts: The observations in each of those rows.
+        batches: Any on which it was judged.
         refit: Fits its model on all rows.
     """
 
@@ -106,19 +112,36 @@ class _Trial(NamedTuple):
     cost: float
     by_row: Float[np.ndarray, " n"]
     counts: Float[np.ndarray, " n"]
+    batches: list[np.ndarray] | None
     refit: Callable[[], BaseEstimator]
 
     @classmethod
-    def of(cls, kernel: Kernel, model: SplitModel, tuned: Tuned) -> Self:
-        criterion = tuned.criterion
-        assert isinstance(criterion, HeldOut)
+    @jax.enable_x64(True)
+    def of(cls, kernel: Kernel, setup: Setup, tuned: Tuned, trials: list[Self]) -> Self:
+        """It is judged on the same batches as any earlier `trials`, and not on its own."""
+        model, criterion, fits = setup.data.model, tuned.criterion, tuned.fits
+        assert isinstance(criterion, Batched)
+        assert isinstance(setup.criterion, Batched)
+        if trials and trials[0].batches:
+            criterion = setup.criterion.on_batches(trials[0].batches)
+            fits = criterion.fit(tuned.setting, None)
         params = model.arguments(tuned.setting, list(tuned.history[0]["params"]))
+        measure, (by_row, counts) = (
+            criterion.measure(tuned.setting, fits),
+            criterion.by_row(tuned.setting, fits),
+        )
         # Each free parameter lowers the loss by one nat in expectation.
-        correction = tuned.n_parameters + NOISE * tuned.degrees_of_freedom
-        cost = (tuned.measure.nats + correction) / criterion.count
-        by_row, refit = criterion.nats_by_row(tuned.fits), partial(model.refit, params, tuned)
+        correction = (
+            tuned.size
+            if criterion.smooth
+            else tuned.n_parameters + NOISE * tuned.degrees_of_freedom
+        )
+        cost, refit = (
+            (measure.nats + correction) / counts.sum(),
+            partial(model.refit, params, tuned),
+        )
         return cls(
-            kernel, params, tuned.measure.loss, tuned.size, cost, by_row, criterion.validated, refit
+            kernel, params, measure.loss, tuned.size, cost, by_row, counts, criterion.batches, refit
         )
 
 
@@ -130,6 +153,7 @@ def select_kernel(
     candidates: Sequence[Kernel] | None = None,
     max_time: float = 60.0,
     cv: Any = None,
+    loss: str | None = None,
     max_samples: int | None = None,
     sample_weight: ArrayLike | None = None,
     groups: ArrayLike | None = None,
@@ -143,11 +167,14 @@ def select_kernel(
 
     Args:
         estimator: The model whose kernel is replaced, or a pipeline that ends in it. None means
-            `SVC` for labels and `SVR` for fractional numbers.
+            `SVC` for labels and `SVR` for fractional numbers, or with a `loss`, `KernelLogistic`
+            and `KernelRidge`.
         candidates: The kernels to begin with, in order. By default the Gaussian, linear, Laplace,
             Matérn and polynomial ones, and the Gaussian with one length per feature. If the
             target has seasons along a column, sums of a trend and `Periodic` kernels are tried too.
         max_time: The seconds for tuning. One evaluation and the final fit may run beyond them.
+        loss: "evidence" or "leave_one_out", which need no folds. None means the default of
+            `GradientSearchCV`.
         params: For a pipeline's steps, as in `GradientSearchCV.fit`.
 
     Returns:
@@ -157,7 +184,9 @@ def select_kernel(
     deadline = time.perf_counter() + hyperparameter(
         "max_time", max_time, NON_NEGATIVE, infinite=True
     )
-    estimator = _default_estimator(y) if estimator is None else estimator
+    if not (loss is None or (isinstance(loss, str) and loss in PROCESS_CRITERIA)):
+        raise ValueError(f"loss must be 'evidence', 'leave_one_out' or None, not {loss!r}.")
+    estimator = _default_estimator(y, loss) if estimator is None else estimator
     seeks_seasons = candidates is None
     candidates = _families() if candidates is None else list(candidates)
     if not candidates or not all(isinstance(kernel, Kernel) for kernel in candidates):
@@ -168,7 +197,7 @@ def select_kernel(
         cv = folds(y, cv, metadata.pop(requested(cv, "split", "groups"), None), X)
     _, _, prefix = split_pipeline(estimator)
     trials: list[_Trial] = []
-    complete, failures, loss = True, [], None
+    complete, failures = True, []
     seasonal: list[Kernel] = []
     for kernel in _proposals(candidates, seasonal, trials):
         budget = Budget(seconds=max(deadline - time.perf_counter(), 0))
@@ -192,7 +221,7 @@ def select_kernel(
         complete, loss = tuned.stop_reason in ("converged", "max_iter"), chosen
         # A search that was cut short is no fair rival, but it is better than nothing.
         if complete or not trials:
-            trials.append(_Trial.of(kernel, model, tuned))
+            trials.append(_Trial.of(kernel, setup, tuned, trials))
         if not complete:
             break
         if seeks_seasons and kernel is candidates[0]:
@@ -235,15 +264,17 @@ def _seasonal_families(setup: Setup) -> list[Kernel]:
     return [Sum.of(Linear(), *terms), Sum.of(trend, *terms), Sum.of(trend, drifting, *others)]
 
 
-def _default_estimator(y: Any) -> BaseEstimator:
+def _default_estimator(y: Any, loss: str | None) -> BaseEstimator:
+    classifier, regressor = (KernelLogistic, KernelRidge) if loss else (SVC, SVR)
     if type_of_target(y, input_name="y").startswith("continuous"):
-        return SVR()
+        return regressor()
     if np.asarray(y).dtype.kind in "iuf" and len(np.unique(y)) > _MOST_CLASSES:
         raise ValueError(
             f"y holds {len(np.unique(y))} different whole numbers, which may be classes or "
-            "quantities. Pass estimator=jaxkern.SVC() or estimator=jaxkern.SVR()."
+            f"quantities. Pass estimator=jaxkern.{classifier.__name__}() or "
+            f"estimator=jaxkern.{regressor.__name__}()."
         )
-    return SVC()
+    return classifier()
 
 
 def _proposals(

@@ -15,6 +15,7 @@ from sklearn.model_selection import LeaveOneOut
 
 from jaxkern.estimators.base import MachineEstimator, with_landmarks
 from jaxkern.estimators.finite import locate_not_finite
+from jaxkern.estimators.process import ProcessEstimator
 from jaxkern.kernels.base import Kernel, Validity
 from jaxkern.kernels.coordinates import is_tuned
 from jaxkern.kernels.domains import Mark, unmark
@@ -33,7 +34,7 @@ from jaxkern.solver.state import Status
 from jaxkern.tuning.checkpoint import fingerprint
 from jaxkern.tuning.copies import first_equal
 from jaxkern.tuning.criteria import Alignment, Criterion, RadiusMargin
-from jaxkern.tuning.evidence import Evidence
+from jaxkern.tuning.evidence import PROCESS_CRITERIA
 from jaxkern.tuning.folds import (
     Fold,
     Problems,
@@ -88,6 +89,12 @@ class Setup:
         arguments = vars(self.data.model.estimator)
         return {name: unmark(arguments[name])[1] for name in self.machine.hyperparameters}
 
+    @property
+    def exact(self) -> bool:
+        """Whether the user asks for exact fits at any size."""
+        estimator = self.data.model.estimator
+        return isinstance(estimator, ProcessEstimator) and estimator.solver == "exact"
+
     def tune(self, budget: Budget, **options: Any) -> Tuned:
         """Run the search, with any further `options` of `tune`."""
         model, problems = self.data.model, self.data.problems
@@ -99,6 +106,7 @@ class Setup:
             budget,
             marks=self.marks,
             try_given=_has_own_start(model.estimator, self.machine),
+            exact=self.exact,
             unset=model.unset,
             kernel_criterion=self.kernel_criterion,
             **options,
@@ -126,7 +134,7 @@ class Setup:
             [_looked_up(node) for node in model.training.kernel.walk()],
             repr(kernel) if isinstance(kernel, Kernel | str) else "callable",
             [repr(self.machine), jax.tree.leaves(self.machine), repr(self.marks)],
-            [options.tol, options.max_rounds, re.sub(r" at 0x\w+", "", repr(settings))],
+            [options.tol, options.max_rounds, self.exact, re.sub(r" at 0x\w+", "", repr(settings))],
         )
 
 
@@ -138,10 +146,11 @@ def set_up(
     if max_samples is not None:
         whole_number("max_samples", max_samples, least=10, most=10**12)
     name = loss if isinstance(loss, str) else None
-    if name == "evidence":
-        data, points = _tuning_points(model, cv, max_samples)
-        evidence = Evidence(data.problems.X, points, n_jobs, for_plain_fit=True)
-        return Setup(data, model.training.machine, evidence)
+    if name in PROCESS_CRITERIA:
+        _check_process(model, cv, name)
+        data, points = _tuning_points(model, max_samples)
+        criterion = PROCESS_CRITERIA[name](data.problems.X, points, n_jobs, for_plain_fit=True)
+        return Setup(data, model.training.machine, criterion)
     data = _tuning_rows(model, cv, max_samples)
     problems, training = data.problems, data.model.training
     machine = with_landmarks(model.estimator, training.machine, problems.y, problems.weights)
@@ -206,27 +215,33 @@ def _tuning_rows(model: SplitModel, cv: Any, max_samples: int | None) -> TuningR
     return TuningRows(model, rows, found, splits, closed_form)
 
 
-def _tuning_points(
-    model: SplitModel, cv: Any, max_samples: int | None
-) -> tuple[TuningRows, Points]:
-    """The distinct rows for the evidence, and the same as `Points` that are numbered from zero."""
-    training, machine = model.training, model.training.machine
-    exact = model.estimator.n_landmarks is None
-    penalised = not isinstance(machine, Ridge) or machine.alpha > 0
-    if not (isinstance(machine, GaussianProcess) and exact and penalised):
+def _check_process(model: SplitModel, cv: Any, loss: str) -> None:
+    """Raise unless the model can be judged by this loss, which needs only one fit."""
+    machine, exact = model.training.machine, model.estimator.n_landmarks is None
+    if not (isinstance(machine, GaussianProcess) and exact and machine.is_penalised):
         raise ValueError(
-            "Only KernelLogistic has an evidence, and KernelRidge with a positive alpha and no "
-            "landmarks. Use the default loss."
+            f"Only KernelLogistic takes loss={loss!r}, and KernelRidge with a positive alpha and "
+            "no landmarks. Use the default loss."
         )
     if cv is not None:
-        raise ValueError("The evidence has no folds. Remove cv, or use another loss.")
+        raise ValueError(f"loss={loss!r} has no folds. Remove cv, or use another loss.")
+    if loss == "leave_one_out" and model.metadata.groups is not None:
+        raise ValueError(
+            "With loss='leave_one_out', rows of one group would judge each other. Use "
+            "loss='evidence' or the default, which take groups."
+        )
+
+
+def _tuning_points(model: SplitModel, max_samples: int | None) -> tuple[TuningRows, Points]:
+    """The distinct rows, and the same as `Points` that are numbered from zero."""
+    training, machine = model.training, model.training.machine
     points, strata = _points(model), _targets(model)
     if max_samples:
         points = points.take(subsample(strata[points.rows], max_samples, machine.classifies))
     rows, points = points.rows, dataclasses.replace(points, rows=np.arange(len(points)))
     y = strata[rows] if machine.classifies else points.means[:, 0]
     problems = Problems(training.X[rows], y, points.weights, points.problems(), points.counts)
-    return TuningRows(model, rows, problems, partial(splits_of, model, cv), False), points
+    return TuningRows(model, rows, problems, partial(splits_of, model, None), False), points
 
 
 def _points(model: SplitModel) -> Points:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 import jax
@@ -75,12 +75,14 @@ class Criterion(abc.ABC):
         names: What its loss and its metric are called.
         width: That of the prior on lengths per feature, if the criterion cannot estimate it.
         smooth: Whether one descent finds its minimum, so that no others need be looked for.
+        preliminary: Whether it is on some rows only, and another with more will follow.
     """
 
     count: int
     names: tuple[str, str]
     width: ClassVar[float] = 0.5
     smooth: ClassVar[bool] = False
+    preliminary: bool = False
 
     @abc.abstractmethod
     def fit(self, setting: Setting, near: list[Any] | None) -> list[Any]:
@@ -121,6 +123,30 @@ class Criterion(abc.ABC):
     def guessing(self) -> float:
         """The `nats` of a model that ignores the features, or infinity if that is unknown."""
         return float("inf")
+
+
+class Batched(Criterion):
+    """A criterion that can be the sum of its losses on batches of the rows.
+
+    Attributes:
+        batches: If it is such a sum, the rows of each in the criterion that it was made from.
+        n_fits: Those that it makes on each batch.
+    """
+
+    batches: list[Int[np.ndarray, " b"]] | None = None
+    n_fits: int
+
+    @abc.abstractmethod
+    def on_batches(self, batches: list[Int[np.ndarray, " b"]]) -> Self:
+        """That sum. The batches share no row."""
+
+    def suits(self, batches: list[Int[np.ndarray, " b"]]) -> bool:
+        """Whether most of their rows can be judged by others of the same batch."""
+        return True
+
+    @abc.abstractmethod
+    def by_row(self, setting: Setting, fits: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's held-out nats up to a constant, to compare settings, and its observations."""
 
 
 def with_round_limit(options: Options, near: Sequence[Fit] | None) -> Options:

@@ -23,10 +23,17 @@ from jaxkern.machines.ridge import Ridge, values_back
 from jaxkern.machines.targets import spread, subsample, winsorize
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.compiling import host_jit
-from jaxkern.runtime.threads import in_threads
+from jaxkern.runtime.threads import in_threads, serial_blas
 from jaxkern.solver.host import Options
 from jaxkern.solver.state import Status, counts
-from jaxkern.tuning.criteria import Criterion, Gradient, HeldOutValues, Measure, with_round_limit
+from jaxkern.tuning.criteria import (
+    Batched,
+    Criterion,
+    Gradient,
+    HeldOutValues,
+    Measure,
+    with_round_limit,
+)
 from jaxkern.tuning.folds import Fold, FoldData, Problems, Task, make_tasks
 from jaxkern.tuning.losses import Loss, as_loss
 from jaxkern.tuning.space import Setting
@@ -39,10 +46,12 @@ _LEAST_RACED = 30
 # A problem of more than three times this many rows is first tuned on this many. For a smaller one,
 # compiling for a second shape costs more than it saves.
 _SUBSAMPLE = 2048
+# Batches must leave a held-out row this much of its usual share of training rows, on average.
+_SUITED = 0.75
 
 
 @dataclasses.dataclass
-class HeldOut(Criterion):
+class HeldOut(Batched):
     """Fits every task, and differentiates the pooled loss.
 
     Attributes:
@@ -83,6 +92,7 @@ class HeldOut(Criterion):
         self._folds = self._pool([np.full(len(task.held_out), task.fold) for task in self.tasks])
         self._last: tuple[Setting | None, dict[int, Tiled]] = None, {}
         self.names, self._scale = (self.loss.name, self.loss.metric_name), 0.0
+        self.n_fits = len(self.tasks)
 
     def on_samples(self, problems: Problems, classifies: bool) -> list[Criterion]:
         largest = max(len(problem.rows) for problem in problems.each)
@@ -91,7 +101,40 @@ class HeldOut(Criterion):
         rows = subsample(problems.y, _SUBSAMPLE * len(problems.y) // largest, classifies)
         tasks = [task.on_rows(rows) for task in self.tasks]
         tasks = [task for task in tasks if task.is_usable(classifies)]
-        return [dataclasses.replace(self, tasks=tasks)] if tasks else []
+        if not tasks:
+            return []
+        sample = dataclasses.replace(self, tasks=tasks)
+        sample.preliminary = True
+        return [sample]
+
+    def on_batches(self, batches: list[np.ndarray]) -> Self:
+        # Only their rows are kept, since a kernel prepares all rows of a table.
+        rows, tasks = np.sort(np.concatenate(batches)), []
+        for some in self._by_table:
+            table = self.tasks[some[0]].table
+            table = table._replace(X=table.X[rows])
+            for task in _split([self.tasks[k] for k in some], batches):
+                problem = task.problem._replace(rows=np.searchsorted(rows, task.problem.rows))
+                tasks.append(dataclasses.replace(task, table=table, problem=problem))
+        found = dataclasses.replace(
+            self,
+            tasks=tasks,
+            labels=None if self.labels is None else self.labels[rows],
+            sample_weights=self.sample_weights[rows],
+            counts=None if self.counts is None else self.counts[rows],
+        )
+        found.batches = batches
+        return found
+
+    def suits(self, batches: list[np.ndarray]) -> bool:
+        """Folds in time, or by groups, may leave neighbours with few rows to train on."""
+
+        def trained(tasks: list[Task]) -> float:
+            """The shares of the rows that train, summed over the rows that are held out."""
+            return np.sum([np.sum(t.held_out > 0) * np.mean(t.problem.weights > 0) for t in tasks])
+
+        together = _split(self.tasks, [np.concatenate(batches)])
+        return trained(_split(self.tasks, batches)) > _SUITED * trained(together)
 
     def held_out(self, fits: list[Fit]) -> list[HeldOutValues]:
         found = []
@@ -104,9 +147,13 @@ class HeldOut(Criterion):
     def warm_starts(self, fits: list[Fit], problems: Sequence[Problem]) -> list[Fit] | None:
         """Each problem's fit on its last fold, which of folds in time has the most rows."""
         last = {task.index: k for k, task in enumerate(self.tasks)}
-        if len(last) == len(problems) and all(
-            np.array_equal(self.tasks[k].problem.rows, problems[index].rows)
-            for index, k in last.items()
+        if (
+            not self.batches
+            and len(last) == len(problems)
+            and all(
+                np.array_equal(self.tasks[k].problem.rows, problems[index].rows)
+                for index, k in last.items()
+            )
         ):
             return [fits[last[index]] for index in range(len(problems))]
         return None
@@ -124,7 +171,8 @@ class HeldOut(Criterion):
             inits = near and [near[k] for k in some]
             return self._train(machine, matrix, [self._problem(k) for k in some], options, inits)
 
-        found = in_threads(train, self._by_table, options.n_jobs)
+        with serial_blas(bool(self.batches)):
+            found = in_threads(train, self._by_table, options.n_jobs)
         fits = dict(zip(itertools.chain(*self._by_table), itertools.chain(*found), strict=True))
         return [fits[k] for k in range(len(self.tasks))]
 
@@ -160,6 +208,9 @@ class HeldOut(Criterion):
         each, _ = self.loss.likelihood(self.values(fits), self.y, self.weights)
         rows = np.unique(self.rows)
         return np.bincount(self.rows, each * self.weights)[rows] * self.terms / self.weights.sum()
+
+    def by_row(self, setting: Setting, fits: list[Fit]) -> tuple[np.ndarray, np.ndarray]:
+        return self.nats_by_row(fits), self.validated
 
     def loses(self, setting: Setting, fits: list[Fit]) -> bool:
         """Racing (Maron and Moore, 1994): whether it trails by two standard errors on one fold."""
@@ -286,7 +337,8 @@ class HeldOut(Criterion):
                 machine, matrix, problems, own, [cotangents[k] for k in some], options
             )
 
-        return in_threads(one, parts, options.n_jobs)
+        with serial_blas(bool(self.batches)):
+            return in_threads(one, parts, options.n_jobs)
 
     def _pool(self, per_task: Sequence[np.ndarray]) -> np.ndarray:
         """The entries for all tasks' held-out rows, from an array over each task's rows."""
@@ -328,6 +380,13 @@ def standard_error(sums: Float[np.ndarray, " m"], counts: Float[np.ndarray, " m"
     """That of a mean. Each of the `sums` is that of `counts` equal observations."""
     deviations = sums / counts - sums.sum() / counts.sum()
     return float(np.sqrt(counts @ deviations**2) / counts.sum())
+
+
+def _split(tasks: Sequence[Task], batches: list[np.ndarray]) -> list[Task]:
+    """Each task on each batch, as far as that is usable. A batch may hold a single class."""
+    within = [task.on_rows(np.concatenate(batches)) for task in tasks]
+    parts = (task.on_rows(batch) for task in within for batch in batches)
+    return [task for task in parts if task.is_usable(classifies=False)]
 
 
 def _grouped(keys: Sequence[int]) -> list[list[int]]:

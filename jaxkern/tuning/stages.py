@@ -11,11 +11,11 @@ from typing import TypeAlias
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxkern.tuning.criteria import Criterion
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.objective import Evaluation, Objective
 from jaxkern.tuning.optimizers import Optimizer
 from jaxkern.tuning.prior import Group, Prior
+from jaxkern.tuning.rounds import Round
 from jaxkern.tuning.shrinkage import choose_shrinkage, information_probes
 from jaxkern.tuning.space import KERNEL, OFF
 from jaxkern.tuning.start import is_length
@@ -40,22 +40,21 @@ _WIDER = 3
 
 
 def stages_for(
-    criteria: Sequence[Criterion],
+    rounds: Sequence[Round],
     starts: Sequence[Float[np.ndarray, " p"]],
     free: Bool[np.ndarray, " p"],
     variance_ratio: float = 1.0,
 ) -> list[Stage]:
-    """The stages that tune the `free` coordinates by the last criterion.
+    """The stages that tune the `free` coordinates by the last round's criterion.
 
     Args:
-        criteria: Those before the last are on subsamples of its rows.
         starts: With none, it starts from the best point so far.
         variance_ratio: The features' mean variance over their median variance.
     """
 
-    def from_scratch(criterion: Criterion) -> list[Stage]:
+    def from_scratch(judge: Round) -> list[Stage]:
         return [
-            partial(start, criterion, starts, free),
+            partial(start, judge, starts, free),
             descend,
             leave_plateau,
             try_narrower,
@@ -63,19 +62,19 @@ def stages_for(
         ]
 
     if not free.any():
-        return from_scratch(criteria[0])[:1]
-    refinements = [partial(refine, each, from_scratch(each)) for each in criteria[1:]]
-    return [*from_scratch(criteria[0]), *refinements, untie_lengths, drop_terms]
+        return from_scratch(rounds[0])[:1]
+    refinements = [partial(refine, each, from_scratch(each)) for each in rounds[1:]]
+    return [*from_scratch(rounds[0]), *refinements, untie_lengths, drop_terms]
 
 
 def untied_stages(
-    criteria: Sequence[Criterion],
+    rounds: Sequence[Round],
     starts: Sequence[Float[np.ndarray, " p"]],
     free: Bool[np.ndarray, " p"],
 ) -> list[Stage]:
     """As `stages_for`, for criteria that are so smooth that each needs only one descent."""
-    descents = [partial(descend_untied, each) for each in criteria if free.any()]
-    return [partial(start, criteria[0], starts, free), *descents]
+    descents = [partial(descend_untied, each) for each in [None, *rounds[1:]] if free.any()]
+    return [partial(start, rounds[0], starts, free), *descents]
 
 
 def run_stages(stages: Sequence[Stage], objective: Objective, optimizer: Optimizer) -> None:
@@ -86,7 +85,7 @@ def run_stages(stages: Sequence[Stage], objective: Objective, optimizer: Optimiz
 
 
 def start(
-    criterion: Criterion,
+    judge: Round,
     starts: Sequence[np.ndarray],
     free: np.ndarray,
     objective: Objective,
@@ -97,7 +96,10 @@ def start(
     Lengths per feature are tied in the proportions of the best start.
     """
     objective.stage, space = "start", objective.space
-    objective.restart(criterion, starts[0] if starts else objective.best.point)
+    setting, point = (
+        (objective.centre, starts[0]) if starts else (objective.best.setting, objective.best.point)
+    )
+    objective.restart(judge(setting), point)
     for point in starts[1:]:
         objective.evaluate(point, objective.best)
     groups = [Group(where) for where in space.per_feature().values() if free[where].all()]
@@ -113,16 +115,15 @@ def descend(objective: Objective, optimizer: Optimizer) -> None:
         _descend_from_best(objective, optimizer, _steepness(objective))
 
 
-def descend_untied(criterion: Criterion, objective: Objective, optimizer: Optimizer) -> None:
-    """Descend in all lengths at once, from the best point so far."""
-    groups = [Group(where, criterion.width) for where, _ in objective.prior.groups]
-    objective.stage, objective.prior = (
-        "descend",
-        dataclasses.replace(objective.prior, groups=groups),
-    )
-    objective.widths = dict.fromkeys(objective.space.per_feature(), criterion.width)
-    if criterion is not objective.criterion:
-        objective.restart(criterion, objective.best.point)
+def descend_untied(judge: Round | None, objective: Objective, optimizer: Optimizer) -> None:
+    """Descend in all lengths at once, from the best point so far. A `judge` starts a round."""
+    width = objective.criterion.width
+    groups = [Group(where, width) for where, _ in objective.prior.groups]
+    objective.stage = "descend"
+    objective.prior = dataclasses.replace(objective.prior, groups=groups)
+    objective.widths = dict.fromkeys(objective.space.per_feature(), width)
+    if judge:
+        objective.restart(judge(objective.best.setting), objective.best.point)
     if not objective.best.failed:
         _descend_from_best(objective, optimizer)
 
@@ -178,11 +179,11 @@ def try_small_features(variance_ratio: float, objective: Objective, optimizer: O
 
 
 def refine(
-    criterion: Criterion, otherwise: Sequence[Stage], objective: Objective, optimizer: Optimizer
+    judge: Round, otherwise: Sequence[Stage], objective: Objective, optimizer: Optimizer
 ) -> None:
-    """Go on from the result on a subsample, or start again if that point fails on all rows."""
+    """Go on from the last round's result, or start again if that point fails in this one."""
     objective.stage, origin = "descend", _origin(objective)
-    if (found := objective.restart(criterion, objective.best.point)).failed:
+    if (found := objective.restart(judge(objective.best.setting), objective.best.point)).failed:
         run_stages(otherwise, objective, optimizer)
         return
     # Fewer rows favour a looser fit, which may be so loose that the loss has no slope there.

@@ -20,6 +20,7 @@ from jaxkern.tuning.folds import Problems
 from jaxkern.tuning.objective import Evaluation, Objective
 from jaxkern.tuning.optimizers import LBFGS, Optimizer
 from jaxkern.tuning.periods import seasonal_start
+from jaxkern.tuning.rounds import constant, plan_rounds
 from jaxkern.tuning.space import KERNEL, Setting
 from jaxkern.tuning.stages import found_nothing, free_periods, run_stages, stages_for, untied_stages
 from jaxkern.tuning.start import distinct_starts, natural_start, variance_ratio, with_equal_lengths
@@ -60,7 +61,7 @@ class Tuned:
 
     Attributes:
         fits: Those that the `criterion` made with it, from which later fits can start.
-        criterion: What judged it. If the search was cut short, that may be on a sample of the rows.
+        criterion: What judged it. That may be on a sample, or on batches of the rows.
         stop_reason: "converged", "max_iter", "max_time", "callback" or "interrupted".
         widths: The prior's width for each parameter that has one value per feature.
         size: The number of tuned values.
@@ -106,6 +107,7 @@ def tune(
     *,
     marks: Mapping[str, Mark] | None = None,
     try_given: bool = False,
+    exact: bool = False,
     unset: Collection[str] = (),
     kernel_criterion: Criterion | None = None,
     optimizer: Optimizer | None = None,
@@ -118,6 +120,7 @@ def tune(
         problems: What the criterion judges by. The search starts from values that suit their units.
         marks: Which of the machine's hyperparameters are fixed, bounded or shared.
         try_given: Whether the values in `kernel` and `machine` are tried as a start too.
+        exact: Whether the last round is on all rows at once, however slow that is.
         unset: The kernel's parameters to which the user gave no value. The periods and
             frequencies among them start from the periodogram.
         kernel_criterion: If there is one, it decides the kernel, and `criterion` only the machine.
@@ -147,15 +150,15 @@ def tune(
     held = {KERNEL + name: count for name, count in cycles.items()}
     starts, free = distinct_starts(space, others), ~space.mask(held)
     periods = [partial(free_periods, held)] if held else []
-    criteria = [*criterion.on_samples(problems, machine.classifies), criterion]
+    rounds = plan_rounds(criterion, problems, machine, exact)
     if kernel_criterion is not None:
         of_kernel = space.mask([name for name in space.axes if name.startswith(KERNEL)])
-        stages = stages_for([kernel_criterion], starts, of_kernel & free, ratio) + periods
-        stages += stages_for(criteria, [], ~of_kernel, ratio)
+        stages = stages_for([constant(kernel_criterion)], starts, of_kernel & free, ratio) + periods
+        stages += stages_for(rounds, [], ~of_kernel, ratio)
     elif criterion.smooth:
-        stages = untied_stages(criteria, starts, free) + periods
+        stages = untied_stages(rounds, starts, free) + periods
     else:
-        stages = stages_for(criteria, starts, free, ratio) + periods
+        stages = stages_for(rounds, starts, free, ratio) + periods
 
     try:
         run_stages(stages, objective, optimizer or LBFGS(budget.tol))

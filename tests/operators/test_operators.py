@@ -69,10 +69,9 @@ def test_the_gradient_of_many_terms_of_rank_one():
 
 def test_the_gradient_under_a_dense_cotangent():
     random, X = np.random.default_rng(0), table(700)[0]
-    rows, lower = random.permutation(700)[:600], np.tril(random.normal(size=(600, 600)))
-    total, found = Tiled(jk.RBF(0.3), X).pullback_dense(rows, lower, None)
-    K, cotangent = rbf_kernel(X[rows], gamma=0.3), lower + np.tril(lower, -1).T
-    assert total == pytest.approx(np.sum(cotangent * K))
+    rows, padded = random.permutation(700)[:600], random.normal(size=(640, 640))
+    found = Tiled(jk.RBF(0.3), X).pullback_dense(rows, padded, None)
+    K, cotangent = rbf_kernel(X[rows], gamma=0.3), padded[:600, :600]
     assert found.gamma == pytest.approx(np.sum(cotangent * K * np.log(K) / 0.3))
 
 
