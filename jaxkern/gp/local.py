@@ -54,7 +54,8 @@ class Landmarks(NamedTuple):
     def of(cls, kernel: Kernel, X: Float[Array, "m d"]) -> "Landmarks":
         K = KernelMatrix.of(kernel, X).dense()
         jitter = _JITTER * jnp.where(K.any(), K.diagonal().mean(), 1)
-        return cls(X, inverse_transposed(lower_factor(K + jitter * jnp.eye(len(K)))))
+        identity = jnp.eye(len(K))
+        return cls(X, solve_triangular(lower_factor(K + jitter * identity), identity, lower=True).T)
 
     def block(self, kernel: Kernel, X: Float[Array, "n d"]) -> Block:
         """That of a cell's rows."""

@@ -24,8 +24,10 @@ Round: TypeAlias = Callable[[Setting], Criterion]
 _BATCH = 512
 # Up to the first of these, all rows judge from the start. Up to the second, they judge at the end.
 _FEW_ROWS, _EXACT_ROWS = 3072, 4096
-# The fits that one evaluation may make, in each round on batches. It has _FEWEST batches at least.
-_FITS, _FEWEST = (8, 16, 64), (4, 4, 12)
+# The fits that one evaluation may make, in each round on batches, and its fewest batches.
+_FITS, _FEWEST = (4, 8, 24), (2, 4, 12)
+# Between these sizes the fits grow with the rows, as the time of the final fit does.
+_GROWING = 200_000, 1_000_000
 
 
 def has_batches(n_rows: int) -> bool:
@@ -37,7 +39,8 @@ def count_batches(n_rows: int, n_fits: int, exact: bool) -> list[int | None]:
     """The batches of each round, if each takes `n_fits`. None stands for all rows at once."""
     if not has_batches(n_rows):
         return [None]
-    counts = [max(fits // n_fits, fewest) for fits, fewest in zip(_FITS, _FEWEST, strict=True)]
+    factor = np.clip(n_rows, *_GROWING) / _GROWING[0] / n_fits
+    counts = [max(int(factor * fits), fewest) for fits, fewest in zip(_FITS, _FEWEST, strict=True)]
     return [counts[0], None] if exact or n_rows <= _EXACT_ROWS else [*counts]
 
 

@@ -4,17 +4,17 @@ import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
-from scipy.stats import multivariate_normal
+from scipy.special import expit
+from scipy.stats import multivariate_normal, norm
 from sklearn.datasets import make_classification
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 
 import jaxkern as jk
-from jaxkern.machines.logistic import Logistic
-from jaxkern.machines.problems import Problem
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.setup import set_up
 from jaxkern.tuning.objective import Objective
@@ -86,6 +86,8 @@ TALL = np.random.default_rng(2).normal(size=(600, 3))
         (jk.KernelLogistic, X, TWO, "evidence"),
         (jk.KernelLogistic, X, THREE, "evidence"),
         (jk.KernelLogistic, X, THREE, "log_loss"),
+        (jk.KernelLogistic, X, THREE, "leave_one_out"),
+        (jk.KernelRidge, X, NUMBERS, "leave_one_out"),
         (jk.KernelRidge, X, NUMBERS, "evidence"),
         (jk.KernelRidge, TALL, np.abs(TALL[:, :2]), "evidence"),
     ],
@@ -138,11 +140,42 @@ def test_the_evidence_of_weights_and_effects_is_the_normal_density_of_all_copies
 
 
 def test_values_without_a_row_are_near_those_of_refits():
-    gram, y = np.asarray(jk.gram(jk.Gaussian(2.0), X), float), np.where(TWO, 1.0, -1.0)
-    found = Logistic(3.0).posterior(3 * gram, Problem(np.arange(90), y, np.ones(90)))
-    model = jk.KernelLogistic(kernel="precomputed", C=3)
-    exact = cross_val_predict(model, gram, y, cv=LeaveOneOut(), method="decision_function")
-    assert (np.abs(found.left_out() - exact) < np.abs(found.values - exact) / 5).all()
+    model = jk.KernelLogistic(kernel=jk.Gaussian(2.0), C=3).fit(X, TWO)
+    exact = cross_val_predict(model, X, TWO, cv=LeaveOneOut(), method="decision_function")
+    assert (abs(model.left_out()[0] - exact) < abs(model.decision_function(X) - exact) / 5).all()
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_deviations_are_those_of_bayesian_logistic_regression(intercept):
+    model = jk.KernelLogistic(kernel="linear", C=3, fit_intercept=intercept).fit(X, THREE, WEIGHTS)
+    values, deviations = model.set_params(C=9).decision_function(X, return_std=True)
+    design = np.column_stack([X, np.ones(90)])[:, : 3 + intercept]
+    for column, found in zip(expit(values).T, deviations.T, strict=True):
+        hessian = design.T * WEIGHTS * column * (1 - column) @ design
+        hessian[:3, :3] += np.eye(3) / 3
+        np.testing.assert_allclose(found**2, np.diag(design @ np.linalg.solve(hessian, design.T)))
+
+
+def test_the_leave_one_out_loss_of_numbers_is_that_of_refits():
+    best = objective_of(jk.KernelRidge(kernel=jk.Gaussian()), NUMBERS, "leave_one_out").best
+    kernel = RBF(best.setting.kernel.sigma) + WhiteKernel(float(best.setting.machine.alpha))
+    model = GaussianProcessRegressor(kernel, alpha=0, optimizer=None)
+    means, deviations = np.hstack(
+        [
+            model.fit(X[a], NUMBERS[a]).predict(X[b], return_std=True)
+            for a, b in LeaveOneOut().split(X)
+        ]
+    )
+    deviations *= np.sqrt(np.mean(((NUMBERS - means) / deviations) ** 2))
+    expected = -norm(means, deviations).logpdf(NUMBERS).mean() - (1 + np.log(2 * np.pi)) / 2
+    assert best.measure.loss == pytest.approx(expected)
+
+
+def test_the_leave_one_out_loss_of_classes_is_that_of_the_models_left_out_values():
+    search = jk.GradientSearchCV(jk.KernelLogistic(), loss="leave_one_out").fit(X, TWO)
+    chances = expit(search.best_estimator_.left_out()[0])
+    assert search.best_loss_ == pytest.approx(log_loss(TWO, chances), abs=1e-5)
+    assert search.best_loss_ < search.history_[0]["loss"]
 
 
 def test_the_evidence_finds_the_columns_that_matter():
@@ -166,3 +199,5 @@ def test_the_evidence_names_what_it_needs():
         jk.GradientSearchCV(jk.SVC(), loss="evidence").fit(X, TWO)
     with pytest.raises(ValueError, match="no folds"):
         jk.GradientSearchCV(jk.KernelLogistic(), loss="evidence", cv=3).fit(X, TWO)
+    with pytest.raises(ValueError, match="judge each other"):
+        jk.GradientSearchCV(jk.KernelLogistic(), loss="leave_one_out").fit(X, TWO, groups=GROUPS)
