@@ -17,6 +17,7 @@ nav:
       - kernels.md
       - machines.md
       - tuning.md
+      - gaussian-processes.md
       - scikit-learn.md
       - research.md
       - command-line.md
