@@ -108,9 +108,15 @@ def beside_exact(given):
         print(f"{name} ({len(y)}): {exact:.4f}, {local / exact - 1:+.2%}; {first}; {second}")
 
 
+def some_rows(folder, name, count):
+    X, y, X_test, y_test = datasets.tabarena(folder, name)
+    rows = np.sort(np.random.default_rng(0).permutation(len(y))[:count])
+    return X[rows], y[rows], X_test, y_test
+
+
 def beside_vecchia(given):
-    for name in ("physiochemical_protein", "bank-marketing"):
-        arguments = datasets.tabarena, given.data, name
+    for name in given.tables or ("physiochemical_protein", "bank-marketing"):
+        arguments = some_rows, given.data, name, given.rows
         seconds, _, own = in_own_process(given.cap, measure, ours, *arguments)
         text = f"not finished after {given.cap:g} s, or {given.cap / seconds:.0f} times ours"
         if found := in_own_process(given.cap, measure, vecchia, *arguments):
@@ -131,6 +137,8 @@ if __name__ == "__main__":
     parser = datasets.arguments(__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--cap", type=float, default=300, help="seconds that a process may take")
+    parser.add_argument("--tables", nargs="+", help="for vecchia: others than the two")
+    parser.add_argument("--rows", type=int, help="for vecchia: the most training rows")
     given = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     print(describe_machine())

@@ -15,13 +15,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxkern.auto.plan import Limits
-from jaxkern.gp.exact import Observed, Solution, posterior_mode
+from jaxkern.gp.exact import Coefficients, Observed, posterior_mode
 from jaxkern.gp.likelihoods import Normal
 from jaxkern.machines.gaussian_process import Covariance, find_mode, solve
 from jaxkern.machines.repeats import Points
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.solver.arrays import dot
-from jaxkern.tuning.evidence import MixedModel
+from jaxkern.tuning.mixed_model import MixedModel
 
 # Ridge's `alpha` is raised by this factor at a time, until the loss is that much above its least.
 _ALPHA_STEP, _PAST_THE_LEAST = 8, 1.05
@@ -64,11 +64,11 @@ def fit_process(
 
 @host_jit()
 def _with_left_out(
-    covariance: Covariance, observed: Observed, known: Solution | None
-) -> tuple[Solution, Array, Array]:
+    covariance: Covariance, observed: Observed, known: Coefficients | None
+) -> tuple[Coefficients, Array, Array]:
     """The mode, the kernel's part of each point's value without that point, and its loss."""
     mode = posterior_mode(covariance.matrix(), observed, known)
-    solution, values = Solution(mode.coef, mode.intercept), mode.left_out()[0]
+    solution, values = Coefficients(mode.coef, mode.intercept), mode.left_out()[0]
     if "groups" in covariance.codes:
         # Leaving a point out subtracts a multiple of its column of the inverse from `coef`.
         inverse, roots = mode.precision.inverse(), mode.precision.roots

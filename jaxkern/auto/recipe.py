@@ -41,8 +41,9 @@ from jaxkern.machines.targets import subsample
 from jaxkern.operators.tiled import Tiled
 from jaxkern.solver.state import counts
 from jaxkern.tables.names import count
-from jaxkern.tuning.evidence import Evidence, MixedModel
+from jaxkern.tuning.evidence import Evidence
 from jaxkern.tuning.folds import Fold, Problems
+from jaxkern.tuning.mixed_model import MixedModel
 from jaxkern.tuning.objective import TuningFailed
 from jaxkern.tuning.tune import Budget, Step, tune
 

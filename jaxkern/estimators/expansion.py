@@ -19,7 +19,7 @@ from jaxkern.estimators.inputs import (
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.points import widened
 from jaxkern.kernels.sparse_input import dense, dense_parts, is_wide, row_numbers
-from jaxkern.machines.local import LocalModel
+from jaxkern.machines.local.model import LocalModel
 from jaxkern.machines.model import predict
 from jaxkern.runtime.arrays import joined
 from jaxkern.runtime.fork import require_unforked

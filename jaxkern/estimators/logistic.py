@@ -14,7 +14,7 @@ from jaxkern.estimators.inputs import Training, checked_classes, checked_flag
 from jaxkern.estimators.process import ProcessEstimator
 from jaxkern.kernels.domains import POSITIVE
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.machines.local import LocalFit
+from jaxkern.machines.local.fit import LocalFit
 from jaxkern.machines.logistic import Logistic, against_rest
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.problems import Problem

@@ -15,19 +15,25 @@ from jaxkern.estimators.base import MachineEstimator, finish_fit, store_rows
 from jaxkern.estimators.expansion import Expansion, LocalExpansion
 from jaxkern.estimators.given import uses_given
 from jaxkern.estimators.inputs import Training, checked_rows, decode
-from jaxkern.gp.cells import Tree
-from jaxkern.gp.local import Landmarks
 from jaxkern.kernels.base import Kernel, Validity
 from jaxkern.kernels.sparse_input import dense, is_wide
 from jaxkern.kernels.validity import validity
 from jaxkern.machines.gaussian_process import MAX_ROWS, ExactModel, GaussianProcess
-from jaxkern.machines.local import LocalFit, LocalModel, LocalPosterior, fit_locally
+from jaxkern.machines.local.fit import Layout, LocalFit, fit_locally
+from jaxkern.machines.local.model import LocalModel, LocalPosterior
 from jaxkern.machines.machine import Fit
 from jaxkern.machines.problems import Problem
 from jaxkern.solver.state import Status
 
-# The most rows that `solver="auto"` fits exactly.
-EXACT_ROWS = 10_000
+# The most rows that `solver="auto"` fits exactly: in any case, and if far rows matter.
+_EXACT_ROWS, _EXACT_IF_NEEDED = 10_000, 20_000
+# From this `halo_gain`, a local fit has about 1 % more error than the exact one, or worse.
+_MUCH_GAIN = 0.0075
+_FAR_ROWS = (
+    "With this kernel and penalty, far rows say much about each other. An exact fit would be more "
+    "accurate than this local one: pass solver='exact' if its time and memory are affordable, or "
+    "solver='local' to accept this one."
+)
 _NO_VARIANCE = (
     "The kernel matrix is indefinite or singular to rounding. Use a PSD kernel, scale the "
     "features, or strengthen the penalty."
@@ -60,7 +66,7 @@ class ProcessEstimator(MachineEstimator):
     def solves_locally(self, training: Training) -> bool:
         if not (isinstance(self.solver, str) and self.solver in ("auto", "exact", "local")):
             raise ValueError(f"solver must be 'auto', 'exact' or 'local', not {self.solver!r}.")
-        large = len(training.problems[0].rows) > EXACT_ROWS
+        large = len(training.problems[0].rows) > _EXACT_ROWS
         if self.solver == "exact" or (self.solver == "auto" and not large):
             return False
         possible = (
@@ -76,23 +82,31 @@ class ProcessEstimator(MachineEstimator):
             )
         return possible
 
+    @jax.enable_x64(True)
     def _fit(self, training: Training, inits: list[Fit] | None = None) -> Self:
         if not self.solves_locally(training):
             return super()._fit(training, inits)
         machines, problems = zip(*self._pairs(training), strict=True)
+        layout, size = (
+            Layout.of(training.kernel, training.X, problems[0].rows),
+            len(problems[0].rows),
+        )
+        if self.solver == "auto" and size <= MAX_ROWS:
+            gain = layout.halo_gain(machines[0], training.weights, self.n_jobs)
+            if gain > _MUCH_GAIN and size <= _EXACT_IF_NEEDED:
+                return super()._fit(training, inits)
+            if gain > _MUCH_GAIN:
+                warnings.warn(_FAR_ROWS, stacklevel=4)
         try:
-            with jax.enable_x64(True):
-                fit = fit_locally(training.kernel, training.X, machines, problems, self.n_jobs)
+            fit = fit_locally(layout, machines, problems, self.n_jobs)
         except np.linalg.LinAlgError:
-            if self.solver == "local" or len(problems[0].rows) > MAX_ROWS:
+            if self.solver == "local" or size > MAX_ROWS:
                 raise ValueError(_NO_VARIANCE) from None
             return super()._fit(training, inits)
         if not fit.converged:
             message = "The fit did not converge. Scale the features, or strengthen the penalty."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        tree, landmarks, *_ = posterior = fit.posterior
-        own = {name: getattr(posterior, name) for name in posterior._fields[2:]}
-        self.cells_ = tree._asdict() | {"landmarks": landmarks.X, "whitening": landmarks[1]} | own
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        self.cells_ = fit.posterior.arrays()
         self.X_fit_, self.weights_ = np.array(training.X), training.weights.copy()
         self._store_local(training, fit)
         return finish_fit(self, training, Status.CONVERGED if fit.converged else Status.MAX_ITER)
@@ -104,12 +118,7 @@ class ProcessEstimator(MachineEstimator):
     def function(self) -> Expansion | LocalExpansion:
         if "cells_" not in vars(self):
             return self.expansion()
-        arrays = self.cells_
-        posterior = LocalPosterior(
-            Tree(*(arrays[name] for name in Tree._fields)),
-            Landmarks(arrays["landmarks"], arrays["whitening"]),
-            *(arrays[name] for name in LocalPosterior._fields[2:]),
-        )
+        posterior = LocalPosterior.from_arrays(self.cells_)
         model = LocalModel(self.kernel_, self.X_fit_, posterior)
         return LocalExpansion(self.kernel_, model, posterior.weights[-1])
 
@@ -125,7 +134,8 @@ class ProcessEstimator(MachineEstimator):
     def left_out(self) -> tuple[Float[np.ndarray, " n *k"], Float[np.ndarray, " n *k"]]:
         """The function's mean and standard deviation on each training row, without that row.
 
-        No fit is repeated. They are exact for numbers, and one Newton step away for classes.
+        No fit is repeated. For classes they are one Newton step from the fit. After a local fit
+        they are those of the same landmarks and cells.
         """
         model, machines, weights = self._posterior()
         means, variances = model.left_out(machines, weights, self.n_jobs)

@@ -13,7 +13,7 @@ from jaxkern.estimators.inputs import Training
 from jaxkern.estimators.process import ProcessEstimator
 from jaxkern.kernels.domains import NON_NEGATIVE, unmark
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.machines.local import LocalFit
+from jaxkern.machines.local.fit import LocalFit
 from jaxkern.machines.machine import Fit, Machine
 from jaxkern.machines.nystrom.machine import LowRankRidge
 from jaxkern.machines.problems import Problem

@@ -26,8 +26,8 @@ _ANCHORS, _DIMENSIONS = 128, 32
 _SAMPLE = 512
 # A direction takes this many steps of the power method, and then of balanced 2-means.
 _POWER_STEPS, _MEANS_STEPS = 8, 5
-# A cut is moved by this share of the rows' range, so that rounding does not decide a tie.
-_MARGIN = 1e-7
+# A cut passes a row by this share of its norm, so that rounding does not decide a tie.
+_MARGIN = 1e-9
 
 
 class Tree(NamedTuple):
@@ -56,7 +56,7 @@ class Tree(NamedTuple):
 
 
 class Cell(NamedTuple):
-    """A leaf's own rows, and the rows of other leaves that lie nearest to it."""
+    """A leaf's own rows, and the rows of other leaves that lie nearest to it, in that order."""
 
     rows: Int[np.ndarray, " k"]
     halo: Int[np.ndarray, " h"]
@@ -87,13 +87,15 @@ def split_into_cells(
             nearest = np.argpartition(far, room)[:room]
             halo, far = halo[nearest], far[nearest]
         if end - first == 1:
-            yield Cell(rows[own], rows[halo])
+            yield Cell(rows[own], rows[halo[np.argsort(far, kind="stable")]])
             return
         middle = (first + end) // 2
         normal = _direction(coordinates[random.choice(own, _SAMPLE)], random)
         heights, cut = coordinates[own] @ normal, len(own) * (middle - first) // (end - first)
         order = np.argpartition(heights, cut)
-        threshold = heights[order[cut]] - _MARGIN * np.ptp(heights)
+        threshold = heights[order[cut]] - _MARGIN * (
+            1 + np.linalg.norm(coordinates[own[order[cut]]])
+        )
         tree.normals[middle - 1], tree.thresholds[middle - 1] = normal, threshold
         beyond, left, right = coordinates[halo] @ normal - threshold, order[:cut], order[cut:]
         for side, other, sign, span in [

@@ -66,7 +66,7 @@ class Observed(eqx.Module):
         return jnp.sqrt(jnp.maximum(precisions, least))
 
 
-class Solution(NamedTuple):
+class Coefficients(NamedTuple):
     """The function's coefficients, or a change in them."""
 
     coef: Float[AnyArray, " n"]
@@ -79,7 +79,7 @@ class Solution(NamedTuple):
     def values(self, times: Product) -> Float[Array, " n"]:
         return times(self.coef) + self.intercept
 
-    def moved(self, step: "Solution", size: AnyArray) -> "Solution":
+    def moved(self, step: "Coefficients", size: AnyArray) -> "Coefficients":
         return jax.tree.map(lambda at, change: at + size * change, self, step)
 
 
@@ -117,10 +117,10 @@ class Precision(eqx.Module):
         intercept = jnp.sum(self.roots * solved) / self.of_intercept
         return solved - intercept * self.shift, intercept
 
-    def newton_step(self, residuals: Float[Array, " n"]) -> Solution:
+    def newton_step(self, residuals: Float[Array, " n"]) -> Coefficients:
         """The change that cancels the `residuals`, which are the slopes less `coef`."""
         solved, intercept = self.solve(residuals / self.roots)
-        return Solution(self.roots * solved, intercept)
+        return Coefficients(self.roots * solved, intercept)
 
     def log_determinant(self) -> Float[Array, ""]:
         found = self.factor.log_determinant()
@@ -181,7 +181,7 @@ def target_axes(shared: bool) -> Any:
 
 
 def posterior_mode(
-    K: Float[Array, "n n"], observed: Observed, known: Solution | None = None
+    K: Float[Array, "n n"], observed: Observed, known: Coefficients | None = None
 ) -> Mode:
     """The posterior under the covariance `K`. It has derivatives of every order.
 
@@ -211,7 +211,7 @@ def posterior_mode(
             rough, _ = truncated_newton(
                 partial(dot, constants[0]),
                 constants[1],
-                Solution.zero(y),
+                Coefficients.zero(y),
                 jnp.finfo(y.dtype).eps / 100,
             )
             known, lower, status = factored_newton(*constants, rough)
@@ -228,20 +228,20 @@ def posterior_mode(
 
 
 def _precision_at(
-    K: Array, observed: Observed, at: Solution, lower: Array | None = None
+    K: Array, observed: Observed, at: Coefficients, lower: Array | None = None
 ) -> Precision:
     roots = observed.roots(observed.mean + at.values(partial(dot, K)))
     return Precision.of(K, roots, observed.intercept, lower)
 
 
 @jax.custom_jvp
-def _differentiable(K: Array, observed: Observed, mode: Solution, lower: Array) -> Solution:
+def _differentiable(K: Array, observed: Observed, mode: Coefficients, lower: Array) -> Coefficients:
     """`mode`, with the derivative that keeps its `coef` equal to the `slopes`."""
     return mode
 
 
 @_differentiable.defjvp
-def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
+def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Coefficients, Coefficients]:
     (K, observed, _, lower), mode = primals, _differentiable(*primals)
     _, residuals = jax.jvp(
         lambda K, seen: seen.slopes(seen.mean + mode.values(partial(dot, K))),
@@ -252,16 +252,16 @@ def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Solution, Solu
 
 
 def truncated_newton(
-    times: Product, observed: Observed, guess: Solution, goal: float
-) -> tuple[Solution, Bool[Array, ""]]:
-    """The mode by conjugate gradients, which factor nothing, and whether they found it.
+    times: Product, observed: Observed, guess: Coefficients, goal: float
+) -> tuple[Coefficients, Float[Array, ""]]:
+    """The mode by conjugate gradients, which factor nothing, and about its mean squared error.
 
     Args:
         guess: The search starts from its best multiple.
-        goal: About the mean squared error of the values at which to stop.
+        goal: The error at which to stop.
     """
 
-    def solve(values: Array, residuals: Array) -> tuple[Solution, None]:
+    def solve(values: Array, residuals: Array) -> tuple[Coefficients, None]:
         roots = observed.roots(values, _TRUNCATED_FLOOR)
         total = jnp.sum(roots**2)
 
@@ -274,7 +274,7 @@ def truncated_newton(
             return vector + centred(roots * times(roots * vector))
 
         solved, _ = cg(system, centred(residuals / roots), tol=_FORCING, maxiter=_MOST_PRODUCTS)
-        step = Solution.zero(roots)._replace(coef=roots * centred(solved))
+        step = Coefficients.zero(roots)._replace(coef=roots * centred(solved))
         if observed.intercept:
             step = step._replace(
                 intercept=jnp.sum(residuals - roots**2 * step.values(times)) / total
@@ -282,23 +282,23 @@ def truncated_newton(
         return step, None
 
     last = _newton(
-        times, observed, solve, Solution.zero(observed.y), guess, None, goal, _TRUNCATED_STEPS
+        times, observed, solve, Coefficients.zero(observed.y), guess, None, goal, _TRUNCATED_STEPS
     )
     found = last.at.moved(last.step, jnp.where(last.decrement < _QUADRATIC, 1, 0))
     finite = jnp.isfinite(found.coef).all()
-    return jax.tree.map(lambda leaf: jnp.where(finite, leaf, 0), found), last.decrement <= goal
+    return jax.tree.map(lambda leaf: jnp.where(finite, leaf, 0), found), last.decrement
 
 
 def factored_newton(
-    K: Float[Array, "n n"], observed: Observed, start: Solution
-) -> tuple[Solution, Float[Array, "n n"], Int[Array, ""]]:
+    K: Float[Array, "n n"], observed: Observed, start: Coefficients
+) -> tuple[Coefficients, Float[Array, "n n"], Int[Array, ""]]:
     """The mode however ill-conditioned `B` is, the factor of `B` there, and a `Status`."""
 
-    def solve(values: Array, residuals: Array) -> tuple[Solution, Array]:
+    def solve(values: Array, residuals: Array) -> tuple[Coefficients, Array]:
         precision = Precision.of(K, observed.roots(values), observed.intercept)
         return precision.newton_step(residuals), precision.factor.lower
 
-    still, goal = Solution.zero(observed.y), float(jnp.finfo(K.dtype).eps)
+    still, goal = Coefficients.zero(observed.y), float(jnp.finfo(K.dtype).eps)
     last = _newton(
         partial(dot, K), observed, solve, start, still, jnp.zeros_like(K), goal, _FACTORED_STEPS
     )
@@ -316,8 +316,8 @@ class _NewtonPoint(NamedTuple):
         before: The decrement of the last step.
     """
 
-    at: Solution
-    step: Solution
+    at: Coefficients
+    step: Coefficients
     change: Array
     values: Array
     decrement: Array
@@ -329,9 +329,9 @@ class _NewtonPoint(NamedTuple):
 def _newton(
     times: Product,
     observed: Observed,
-    solve: Callable[[Array, Array], tuple[Solution, Array | None]],
-    start: Solution,
-    step: Solution,
+    solve: Callable[[Array, Array], tuple[Coefficients, Array | None]],
+    start: Coefficients,
+    step: Coefficients,
     lower: Array | None,
     goal: float,
     most: int,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxkern.gp.cholesky import inverse_transposed, lower_factor
 from jaxkern.gp.exact import Precision
@@ -21,7 +21,7 @@ from jaxkern.kernels.points import central_row
 from jaxkern.operators.matrix import KernelMatrix, diagonal
 from jaxkern.solver.arrays import AnyArray, dot
 
-# This share of the mean variance is added to the landmarks' own. What it takes from them stays in
+# Each landmark's variance is raised by this share. What that takes from the features stays in
 # the residual, whose rounding errors it keeps small.
 _JITTER = 1e-8
 # A row's leverage on the weights is below one by at least this.
@@ -53,9 +53,8 @@ class Landmarks(NamedTuple):
     @classmethod
     def of(cls, kernel: Kernel, X: Float[Array, "m d"]) -> "Landmarks":
         K = KernelMatrix.of(kernel, X).dense()
-        jitter = _JITTER * jnp.where(K.any(), K.diagonal().mean(), 1)
-        identity = jnp.eye(len(K))
-        return cls(X, solve_triangular(lower_factor(K + jitter * identity), identity, lower=True).T)
+        jitter = _JITTER * jnp.diag(jnp.where(K.diagonal() == 0, 1, K.diagonal()))
+        return cls(X, solve_triangular(lower_factor(K + jitter), jnp.eye(len(K)), lower=True).T)
 
     def block(self, kernel: Kernel, X: Float[Array, "n d"]) -> Block:
         """That of a cell's rows."""
@@ -80,6 +79,23 @@ def information(features: Float[Array, "n m"], precision: Precision) -> Float[Ar
     """What a cell's rows add to the precision of the weights."""
     half = dot((precision.roots[:, None] * features).T, inverse_transposed(precision.factor.lower))
     return dot(half, half.T)
+
+
+def gain_from_last(
+    residual: Float[Array, "n n"], precisions: Array, tested: Int[Array, " t"], first: Array
+) -> Float[Array, ""]:
+    """The share by which the rows after the `first` lower the left-out error of some before them.
+
+    That error's variance is one over a diagonal entry of `B⁻¹`, which is a sum of squares with one
+    term for each row.
+    """
+    lower, rows = (
+        Precision.of(residual, precisions**0.5, False).factor.lower,
+        jnp.arange(len(residual)),
+    )
+    units = (rows[:, None] == tested[None, :]).astype(lower.dtype)
+    terms = solve_triangular(lower, units, lower=True) ** 2
+    return 1 - jnp.mean(jnp.sqrt(jnp.sum(terms, 0, where=rows[:, None] < first) / terms.sum(0)))
 
 
 def variances(

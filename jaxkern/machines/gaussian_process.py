@@ -16,9 +16,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxkern.gp.exact import (
+    Coefficients,
     Observed,
     Precision,
-    Solution,
     factored_newton,
     posterior_mode,
     truncated_newton,
@@ -37,8 +37,8 @@ from jaxkern.solver.arrays import AnyArray, dot
 
 # The most rows of a stored matrix. One copy then takes 34 GB in float64.
 MAX_ROWS = 2**16
-# Newton's method stops at about this mean squared error in the values.
-_GOAL = 1e-10
+# Newton's method stops at about these mean squared errors in the values.
+_GOAL, _FULLY = 1e-10, 1e-16
 # The new rows whose variances are computed at once.
 _NEW_ROWS = 256
 _REMEDY = (
@@ -174,42 +174,47 @@ def _amplitude_back(machine: GaussianProcess, cotangent: Array) -> GaussianProce
 
 
 def find_mode(
-    covariance: Covariance, observed: Observed, guess: Solution | None = None
-) -> Solution | None:
+    covariance: Covariance,
+    observed: Observed,
+    guess: Coefficients | None = None,
+    fully: bool = False,
+) -> Coefficients | None:
     """What `posterior_mode` takes as `known`. That is None for normal noise, which needs no search.
 
     Args:
         guess: The mode of a similar problem.
+        fully: Whether to go on until little more than rounding is left.
     """
     if isinstance(observed.likelihood, Normal):
         return None
-    guess = guess or Solution(np.zeros(len(observed.y)), 0.0)
-    found, reached = _truncated(
-        covariance, observed, guess._replace(intercept=np.float64(guess[1]))
+    guess = guess or Coefficients(np.zeros(len(observed.y)), 0.0)
+    guess, goal = guess._replace(intercept=np.float64(guess.intercept)), _FULLY if fully else _GOAL
+    found, error = _truncated(covariance, observed, guess, np.float64(goal))
+    return jax.device_get(
+        found if float(error) <= _GOAL else _factored(covariance, observed, found)
     )
-    return jax.device_get(found if reached else _factored(covariance, observed, found))
 
 
 @host_jit()
 def _truncated(
-    covariance: Covariance, observed: Observed, guess: Solution
-) -> tuple[Solution, Array]:
-    return truncated_newton(covariance.times, observed, guess, _GOAL)
+    covariance: Covariance, observed: Observed, guess: Coefficients, goal: float
+) -> tuple[Coefficients, Array]:
+    return truncated_newton(covariance.times, observed, guess, goal)
 
 
 @host_jit()
-def _factored(covariance: Covariance, observed: Observed, start: Solution) -> Solution:
+def _factored(covariance: Covariance, observed: Observed, start: Coefficients) -> Coefficients:
     return factored_newton(covariance.matrix(), observed, start)[0]
 
 
-def solve(covariance: Covariance, observed: Observed) -> Solution:
+def solve(covariance: Covariance, observed: Observed) -> Coefficients:
     """The mode under any likelihood, in NumPy."""
     return find_mode(covariance, observed) or jax.device_get(_solve_normal(covariance, observed))
 
 
 @host_jit()
-def _solve_normal(covariance: Covariance, observed: Observed) -> Solution:
-    return Solution(*posterior_mode(covariance.matrix(), observed)[:2])
+def _solve_normal(covariance: Covariance, observed: Observed) -> Coefficients:
+    return Coefficients(*posterior_mode(covariance.matrix(), observed)[:2])
 
 
 def owned_targets(n_machines: int, n_targets: int) -> list[slice]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxkern.gp.exact import Observed, Solution, posterior_mode
+from jaxkern.gp.exact import Coefficients, Observed, posterior_mode
 from jaxkern.gp.likelihoods import Bernoulli
 from jaxkern.kernels.base import Kernel, Validity
 from jaxkern.kernels.domains import POSITIVE
@@ -71,7 +71,7 @@ class Logistic(GaussianProcess):
 
         def one(covariance: Covariance, k: int) -> Fit:
             observed = self.observed(problems[k])
-            mode = find_mode(covariance, observed, inits[k].state if inits else None)
+            mode = find_mode(covariance, observed, inits[k].state if inits else None, not inits)
             assert mode is not None
             values, violation = jax.device_get(_assess(covariance, observed, mode, doubtful))
             status = Status.CONVERGED if violation <= options.tol else Status.ROUNDING
@@ -122,7 +122,7 @@ class Logistic(GaussianProcess):
 
 @host_jit(3)
 def _assess(
-    covariance: Covariance, observed: Observed, mode: Solution, factor: bool
+    covariance: Covariance, observed: Observed, mode: Coefficients, factor: bool
 ) -> tuple[Array, Array]:
     """The values, and the violation of the optimality conditions. It is NaN if a `factor` fails."""
     values = observed.mean + mode.values(covariance.times)
@@ -134,7 +134,7 @@ def _assess(
 
 @host_jit()
 def _values_back(
-    covariance: Covariance, observed: Observed, mode: Solution, cotangent: Array
+    covariance: Covariance, observed: Observed, mode: Coefficients, cotangent: Array
 ) -> tuple[Array, Array]:
     """The gradient of `cotangent · values` in the kernel's values and the amplitude."""
 

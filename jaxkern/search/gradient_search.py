@@ -42,7 +42,7 @@ from jaxkern.search.scoring import (
 )
 from jaxkern.search.setup import Setup, default_loss, set_up, splits_of
 from jaxkern.tuning.checkpoint import Checkpoint
-from jaxkern.tuning.criteria import Criterion
+from jaxkern.tuning.criteria import Batched, Criterion
 from jaxkern.tuning.folds import is_splitter
 from jaxkern.tuning.losses import LossLike
 from jaxkern.tuning.objective import Evaluation
@@ -209,12 +209,18 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
             step["params"] = setup.data.model.arguments(found.setting, list(step["params"]))
             final = not (criterion.preliminary or criterion is setup.kernel_criterion)
             if names and final and not found.failed:
-                compute = partial(score, criterion, found, step["params"])
+                compute = partial(score, criterion, found.setting, found.fits, step["params"])
                 scores = checkpoint.array(compute) if checkpoint else compute()
                 step["scores"] = dict(zip(names, scores.tolist(), strict=True))
 
         tuned = setup.tune(budget, optimizer=optimizer, checkpoint=checkpoint, annotate=annotate)
-        return setup.check(tuned)
+        last = setup.check(tuned).criterion
+        if names and last.preliminary and isinstance(last, Batched) and last.batches:
+            # It was cut short before its last round, and the best step must still have a score.
+            best = tuned.history[best_index(tuned.history)]
+            scores = score(last, tuned.setting, tuned.fits, best["params"])
+            best["scores"] = dict(zip(names, scores.tolist(), strict=True))
+        return tuned
 
     def _choose(self) -> None:
         """With `scoring` or a function as `refit`, move `best_index_` from the lowest loss."""

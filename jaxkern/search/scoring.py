@@ -26,7 +26,7 @@ from jaxkern.tuning.criteria import Criterion, HeldOutValues
 from jaxkern.tuning.folds import Fold
 from jaxkern.tuning.held_out import HeldOut
 from jaxkern.tuning.losses import LOSSES
-from jaxkern.tuning.objective import Evaluation
+from jaxkern.tuning.space import Setting
 
 # The smooth loss that is nearest to each of scikit-learn's metrics. Any other gets the default.
 _NEAREST = {
@@ -85,10 +85,12 @@ def nearest_loss(scorer: Any, model: SplitModel) -> str | None:
 
 def fold_scorer(
     setup: Setup, scoring: dict[str, Any], train: bool
-) -> tuple[list[str], Callable[[Criterion, Evaluation, dict[str, Any]], Float[np.ndarray, "s f"]]]:
+) -> tuple[
+    list[str], Callable[[Criterion, Setting, list[Fit], dict[str, Any]], Float[np.ndarray, "s f"]]
+]:
     """The names of a search's scores, and what gives them on each fold for one evaluation.
 
-    That also takes the criterion of its round, and its setting as the model's arguments. A
+    That takes its criterion, setting and fits, and the setting as the model's arguments. A
     criterion without folds has no default score.
     """
     model, criterion = setup.data.model, setup.criterion
@@ -97,12 +99,12 @@ def fold_scorer(
         # The default score can be had from the search's own fits.
         if not isinstance(criterion, HeldOut):
             return [], lambda *_: np.zeros((0, 0))
-        return ["test_score"], lambda own, found, _: np.array([_held_out_scores(own, found)])
+        return ["test_score"], lambda *found: np.array([_held_out_scores(*found[:3])])
     named, folds = scoring or {"score": default_score}, setup.data.folds()
     sides = ["test", "train"] if train else ["test"]
     names = [f"{side}_{name}" for side in sides for name in named] + ["fit_time", "score_time"]
 
-    def score(_: Criterion, __: Evaluation, arguments: dict[str, Any]) -> np.ndarray:
+    def score(_: Criterion, __: Setting, ___: list[Fit], arguments: dict[str, Any]) -> np.ndarray:
         scores = _refitted_scores(model, arguments, named, folds, train)
         return np.array([scores[name] for name in names])
 
@@ -172,10 +174,10 @@ def checked_score(score: Any) -> float:
 
 
 @serial_blas()
-def _held_out_scores(criterion: Criterion, found: Evaluation) -> list[float]:
+def _held_out_scores(criterion: Criterion, setting: Setting, fits: list[Fit]) -> list[float]:
     """Each fold's accuracy or R², from the fits that the search has made."""
     assert isinstance(criterion, HeldOut)
-    held_out, weights, scores = criterion.held_out(found.fits), criterion.sample_weights, []
+    held_out, weights, scores = criterion.held_out(fits), criterion.sample_weights, []
     for fold in criterion.by_fold:
         own = [held_out[position] for position in fold]
         # On batches, a problem has several fits.
@@ -194,7 +196,9 @@ def _held_out_scores(criterion: Criterion, found: Evaluation) -> list[float]:
             wrong = np.unique(rows[(values > 0) != (y > 0)])
             if len(problems) > 1 and len(wrong):
                 # A row that loses one of its pairs may still win the vote.
-                wrong = wrong[_votes(criterion, found, fold, wrong) != criterion.labels[wrong]]
+                wrong = wrong[
+                    _votes(criterion, setting, fits, fold, wrong) != criterion.labels[wrong]
+                ]
         scores.append(1 - weights[wrong].sum() / weights[np.unique(rows)].sum())
     return list(map(float, scores))
 
@@ -211,13 +215,15 @@ def _r2(y: np.ndarray, values: np.ndarray, weights: np.ndarray) -> float:
     return 1 - weights @ (y - values) ** 2 / total if total else np.nan
 
 
-def _votes(criterion: HeldOut, found: Evaluation, fold: list[int], rows: np.ndarray) -> np.ndarray:
+def _votes(
+    criterion: HeldOut, setting: Setting, fits: list[Fit], fold: list[int], rows: np.ndarray
+) -> np.ndarray:
     """The class that one fold's machines predict for some rows."""
     labels = criterion.labels
     assert labels is not None
-    problems, fits = [criterion.tasks[k].problem for k in fold], [found.fits[k] for k in fold]
+    problems, fits = [criterion.tasks[k].problem for k in fold], [fits[k] for k in fold]
     pairs = np.array([(labels[each.rows].min(), labels[each.rows].max()) for each in problems])
-    matrix, landmarks = criterion.matrix(found.setting, fold[0]), found.setting.machine.landmarks
+    matrix, landmarks = criterion.matrix(setting, fold[0]), setting.machine.landmarks
     if landmarks is None:
         values = _pair_values(matrix, labels, pairs, problems, fits, rows)
     else:

@@ -4,7 +4,7 @@ import abc
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -14,118 +14,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxkern.gp.exact import Mode, Observed, Solution, posterior_mode
+from jaxkern.gp.exact import Coefficients, Mode, Observed, posterior_mode
 from jaxkern.gp.likelihoods import Normal
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.domains import POSITIVE, Mark
-from jaxkern.kernels.parameters import Declaration, Parameter
 from jaxkern.machines.gaussian_process import (
     Covariance,
-    GaussianProcess,
     enough_memory,
     find_mode,
     padded_gram,
 )
-from jaxkern.machines.machine import Machine, summed
+from jaxkern.machines.machine import summed
 from jaxkern.machines.repeats import Points
 from jaxkern.operators.tiled import Tiled
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import in_threads, serial_blas
 from jaxkern.solver.state import Status
 from jaxkern.tuning.criteria import Batched, Measure
+from jaxkern.tuning.mixed_model import MOST_VARIANCE, MixedModel
 from jaxkern.tuning.rounds import has_batches
 from jaxkern.tuning.space import Setting
 
-# The largest ratio of the prior's variance to the noise's. Targets without noise would otherwise
-# lead the search to a singular matrix. This one can still be factored with more rows.
-_MOST_VARIANCE = 1e9
 # Up to this many rows, the threads of BLAS gain less than their spinning then takes from XLA.
 _SERIAL = 2048
-
-
-@dataclasses.dataclass(frozen=True)
-class MixedModel(Setting):
-    """A kernel and a machine, with the variances of the `Points`' random effects by name.
-
-    Attributes:
-        scale: With the `couplings`, a change of variables that makes `alpha` or `C` the value that
-            a fit without random effects needs. The kernel is multiplied by `gain`.
-        couplings: By the name of an effect, the factor on its variance in `gain`.
-        odds: For each problem, those whose logarithm is the intercept that batches share.
-    """
-
-    variances: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    scale: float = 1.0
-    couplings: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    odds: Float[np.ndarray, " k"] | None = None
-
-    @classmethod
-    def starting(cls, setting: Setting, points: Points) -> Self:
-        """`setting` with large variances, so that the kernel does not first fit the effects."""
-        variances, couplings = dict.fromkeys(points.effects, 1.0), {}
-        if "repeats" in variances and not setting.machine.classifies:
-            couplings["repeats"] = float(points.counts.mean())
-            within = points.squares.sum() / max(points.counts.sum() - len(points), 1)
-            if within > 0:
-                variances["repeats"] += points.means.var(axis=0).sum() / within / 10
-        if "groups" in variances:
-            most = _MOST_VARIANCE / 1e4 / points.counts.max()
-            variances = {name: min(value, most) for name, value in variances.items()}
-        return cls(setting.kernel, setting.machine, setting.marks, variances, 1.0, couplings)
-
-    def for_plain_fit(self, points: Points) -> Self:
-        """The model whose `alpha` or `C` suits a fit with the points' full weights and no effects.
-
-        That fit takes a point's noise to be `1 / weight`. Here it is `1 / count` plus the effects'
-        variances, and `gain` is the ratio of the two for the average point.
-        """
-        couplings = dict.fromkeys(self.variances, points.weights.mean() / self.process.noise)
-        scale = float(points.weights.sum() / points.counts.sum())
-        return dataclasses.replace(self, scale=scale, couplings=couplings)
-
-    def parameters(self) -> dict[str, Parameter]:
-        own = {n: Parameter(v, Declaration(POSITIVE), Mark()) for n, v in self.variances.items()}
-        if self.odds is not None:
-            own["odds"] = Parameter(self.odds, Declaration(POSITIVE), Mark())
-        return super().parameters() | own
-
-    def with_values(self, values: Mapping[str, Any]) -> Self:
-        variances = {name: values.get(name, old) for name, old in self.variances.items()}
-        found = super().with_values(values)
-        own = {"variances": variances, "odds": values.get("odds", self.odds)}
-        return dataclasses.replace(self, kernel=found.kernel, machine=found.machine, **own)
-
-    def by_name(self, kernel: Kernel, machine: Machine, own: Any = ()) -> dict[str, Any]:
-        return super().by_name(kernel, machine) | dict(own)
-
-    @property
-    def process(self) -> GaussianProcess:
-        assert isinstance(self.machine, GaussianProcess)
-        return self.machine
-
-    @property
-    def gain(self) -> float:
-        """The factor on the kernel, beside the machine's amplitude."""
-        return self.scale + sum(c * float(self.variances[n]) for n, c in self.couplings.items())
-
-    def covariance(self, gram: Float[np.ndarray, "m m"], points: Points) -> Covariance:
-        """That of some points, given their kernel matrix."""
-        amplitude = self.gain * float(self.process.amplitude)
-        return Covariance.of(gram, amplitude, self.variances, points.effects)
-
-    def gradient(
-        self, by_amplitude: float, by_variances: Mapping[str, float], by_means: np.ndarray
-    ) -> tuple[Machine, dict[str, Any]]:
-        """That in the machine and its own parameters, from that in a `covariance` and means."""
-        by_gain = by_amplitude * float(self.process.amplitude)
-        own = {n: slope + by_gain * self.couplings.get(n, 0) for n, slope in by_variances.items()}
-        odds = {} if self.odds is None else {"odds": by_means / self.odds}
-        return self.process.gradient(by_amplitude * self.gain), own | odds
-
-    def correlation(self, name: str) -> float:
-        """The share of a row's noise and effects that is one effect's."""
-        total = sum(self.variances.values()) + self.process.noise
-        return float(self.variances.get(name, 0) / total)
 
 
 # From a posterior to its nats, and to the sum of squares that normal noise adds to those.
@@ -137,7 +46,7 @@ class _Found(NamedTuple):
 
     nats: float
     gradient: Any
-    modes: list[list[Solution | None]]
+    modes: list[list[Coefficients | None]]
 
 
 class ProcessCriterion(Batched):
@@ -206,7 +115,7 @@ class ProcessCriterion(Batched):
 
             nats, by = summed(in_threads(one, range(len(batches)), self.n_jobs))
         variance = max(batch.largest_variance() for batch in batches)
-        nats = nats if variance <= _MOST_VARIANCE * self._least_noise(setting) else math.nan
+        nats = nats if variance <= MOST_VARIANCE * self._least_noise(setting) else math.nan
         gradient = by["gram"], *setting.gradient(by["amplitude"], by["variances"], by["mean"])
         return [_Found(float(nats), gradient, [batch.modes for batch in batches])]
 
@@ -300,7 +209,7 @@ class _Batch(NamedTuple):
 
     covariance: Covariance
     targets: list[Observed]
-    modes: list[Solution | None]
+    modes: list[Coefficients | None]
 
     def largest_variance(self) -> float:
         gram, amplitude, variances, _ = self.covariance
@@ -332,7 +241,7 @@ class _Batch(NamedTuple):
 
 @host_jit(0)
 def _evaluate(
-    terms: Terms, covariance: Covariance, observed: Observed, known: Solution | None
+    terms: Terms, covariance: Covariance, observed: Observed, known: Coefficients | None
 ) -> Array:
     return jnp.stack(terms(posterior_mode(covariance.matrix(), observed, known), observed))
 
@@ -342,7 +251,7 @@ def _with_gradient(
     terms: Terms,
     covariance: Covariance,
     observed: Observed,
-    known: Solution | None,
+    known: Coefficients | None,
     others: Array,
     count: Array,
 ) -> tuple[tuple[Array, Array], Covariance, Array]:

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -232,7 +233,9 @@ def test_what_it_cannot_do_is_refused(table, arguments, message):
 
 
 @pytest.mark.filterwarnings("error::jaxkern.SlowFitWarning")
-@pytest.mark.parametrize(("kind", "n_rows"), [(jk.SVC, 600_000), (jk.KernelRidge, 50_000)])
+@pytest.mark.parametrize(
+    ("kind", "n_rows"), [(jk.SVC, 600_000), (partial(jk.KernelRidge, solver="exact"), 50_000)]
+)
 def test_a_slow_exact_fit_says_so_before_it_starts(kind, n_rows):
     X, y = np.zeros((n_rows, 4)), np.arange(n_rows) % 2
     for model in kind(), jk.GradientSearchCV(kind()):

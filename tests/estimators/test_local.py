@@ -10,6 +10,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 import jaxkern as jk
+from jaxkern.estimators import process
 
 random = np.random.default_rng(0)
 X, NEW = random.uniform(-3, 3, (2600, 2)), random.uniform(-3, 3, (200, 2))
@@ -75,7 +76,7 @@ def test_means_deviations_and_left_out_values_are_near_the_exact_ones(kind, y):
     for results in (lambda model: with_deviations(model, NEW), lambda model: model.left_out()):
         (mean, deviations), expected = results(local), results(exact)
         assert np.mean(((mean - expected[0]) / expected[1]) ** 2) < 1e-3
-        assert_allclose(deviations, expected[1], rtol=0.03)
+        assert np.mean((deviations / expected[1] - 1) ** 2) < 1e-4
 
 
 @pytest.mark.parametrize("solver", ["local", "exact"])
@@ -122,10 +123,40 @@ def test_another_number_of_rows_or_threads_compiles_nothing(kind, y, caplog):
 
 def test_many_rows_are_fitted_locally_by_default():
     rows = random.uniform(-3, 3, (26_000, 2))
-    model = jk.KernelLogistic(kernel=ROUGH, C=100).fit(rows, wave(rows) > 0)
+    # The third class is so rare that most cells lack it.
+    rare = np.argsort(np.linalg.norm(rows - 1, axis=1))[:8]
+    y = np.where(np.isin(np.arange(26_000), rare), 2, wave(rows) > 0)
+    model = jk.KernelLogistic(kernel=ROUGH, C=30).fit(rows, y)
     assert not hasattr(model, "dual_coef_")
     assert model.score(NEW, wave(NEW) > 0) > 0.97
+    assert model.predict_proba([[1, 1]])[0, 2] > 0.1
     assert hasattr(model.fit(X, LABELS), "dual_coef_")
+
+
+def test_the_default_stays_exact_or_warns_where_far_rows_matter(monkeypatch):
+    """Each of two columns of ids has an effect, so a row has two unrelated sets of neighbours."""
+    monkeypatch.setattr(process, "_EXACT_ROWS", 1000)
+    ids = random.integers(600, size=(2600, 2))
+    model = ridge("auto", kernel=jk.Hamming(20.0).on([0]) + jk.Hamming(20.0).on([1]))
+    assert hasattr(model.fit(ids, NUMBERS), "dual_coef_")
+    assert not hasattr(ridge("auto").fit(X, NUMBERS), "dual_coef_")
+    monkeypatch.setattr(process, "_EXACT_IF_NEEDED", 2000)
+    with pytest.warns(UserWarning, match="solver='exact'"):
+        model.fit(ids, NUMBERS)
+
+
+@pytest.mark.parametrize("wild", [99999999, -1e13])
+def test_wild_values_spoil_no_other_row(wild):
+    rows = np.where(np.arange(2600)[:, None] % 500 == [0, -1], wild, X)
+    errors = [ridge().fit(each, NUMBERS).predict(NEW) - wave(NEW) for each in (X, rows)]
+    assert errors[1].std() < 1.05 * errors[0].std()
+
+
+def test_a_huge_row_among_the_landmarks_does_not_drown_the_others():
+    rows = np.column_stack([X, 1e7 * (np.arange(2600) % 100 == 0)])
+    found = ridge(kernel="linear", alpha=1e4).fit(rows, NUMBERS).predict(rows[1:100])
+    expected = Ridge(1e4, fit_intercept=False, solver="svd").fit(rows, NUMBERS).predict(rows[1:100])
+    assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("alpha", [1e-4, 1e-8])

@@ -85,6 +85,13 @@ def test_folds_in_time_still_validate_most_rows():
     assert search.history_[-1]["rows"] == 4000
 
 
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_a_search_that_is_cut_short_has_a_score(scoring):
+    model = jk.KernelRidge(kernel=jk.Gaussian(), solver="local")
+    search = jk.GradientSearchCV(model, scoring=scoring, cv=2, max_iter=2, refit=False)
+    assert 0 < search.fit(X, NUMBERS).best_score_ < 1
+
+
 def test_a_search_on_batches_resumes(tmp_path):
     search = jk.GradientSearchCV(jk.KernelLogistic(), loss="evidence", refit=False)
     expected = search.fit(X, LABELS).best_params_

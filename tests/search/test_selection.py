@@ -34,8 +34,10 @@ def test_the_simpler_kernel_wins_within_noise():
 def test_a_richer_kernel_must_lead_by_two_standard_errors(behind, chosen):
     # The paired differences have a standard error of 0.01.
     apart = np.tile([0.1, -0.1], 50)
-    rich = selection._Trial("rich", {}, 0, 5, 0.3, np.zeros(100), np.ones(100), None)
-    simple = selection._Trial("simple", {}, 0, 2, 0.3 + behind, apart + behind, np.ones(100), None)
+    rich = selection._Trial("rich", {}, 0, 5, 0.3, np.zeros(100), np.ones(100), None, None)
+    simple = selection._Trial(
+        "simple", {}, 0, 2, 0.3 + behind, apart + behind, np.ones(100), None, None
+    )
     assert selection._rank([rich, simple])[0][0].kernel == chosen
 
 

@@ -56,7 +56,9 @@ def descend(loss, slope, method):
     seen = []
     objective = Objective(Setting(jk.RBF(1.0), SoftMargin(1.0)), lambda _, step: seen.append(step))
     run_stages(
-        stages_for([Formula(loss, slope)], [np.zeros(2)], np.ones(2, bool)), objective, method
+        stages_for([lambda _: Formula(loss, slope)], [np.zeros(2)], np.ones(2, bool)),
+        objective,
+        method,
     )
     assert objective.best is min(seen, key=lambda step: step.measure.nats)
     return objective.best.point, seen
