@@ -18,7 +18,7 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 from timing import describe_machine, in_own_process
 
-TABLES = "physiochemical_protein houses diamonds bank-marketing Amazon_employee_access"
+TABLES = "physiochemical_protein houses diamonds bank-marketing jm1 heloc"
 
 
 def is_numeric(y):
@@ -85,6 +85,11 @@ def measure(method, load, *arguments):
 
 
 def beside_exact(given):
+    import jax
+
+    from jaxkern.machines.local.fit import Layout
+    from jaxkern.operators.tiled import Tiled
+
     splits = {name: datasets.tabarena(given.data, name) for name in TABLES.split()}
     splits["magic"] = datasets.load(given.data, "magic")
     splits["letter"] = datasets.load(given.data, "letter")
@@ -104,8 +109,13 @@ def beside_exact(given):
                 reach = norm.ppf(0.95) * np.sqrt(deviations**2 + model.noise_variance_)
                 text += f", covers {np.mean(np.abs(values - y_test) < reach):.1%}"
             results.append((error(y_test, values), text))
+        with jax.enable_x64(True):
+            machine = model._machine()
+            precisions = np.full(len(y), machine.amplitude / machine.noise)
+            gain = Layout.of(Tiled(model.kernel_, X), precisions, None).halo_gain
+        print(f"{name}, {len(y)} rows, gain from the outer halo {gain:.2%}")
         (exact, first), (local, second) = results
-        print(f"{name} ({len(y)}): {exact:.4f}, {local / exact - 1:+.2%}; {first}; {second}")
+        print(f"  error {exact:.4f}, {local / exact - 1:+.2%}; {first}; {second}")
 
 
 def some_rows(folder, name, count):

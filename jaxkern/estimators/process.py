@@ -27,8 +27,9 @@ from jaxkern.solver.state import Status
 
 # The most rows that `solver="auto"` fits exactly: in any case, and if far rows matter.
 _EXACT_ROWS, _EXACT_IF_NEEDED = 10_000, 20_000
-# From this `halo_gain`, a local fit has about 1 % more error than the exact one, or worse.
-_MUCH_GAIN = 0.0075
+# From the first `halo_gain` a local fit may have 1 % more error than the exact one. From the second
+# it usually has over 10 % more.
+_SOME_GAIN, _MUCH_GAIN = 0.0075, 0.025
 _FAR_ROWS = (
     "With this kernel and penalty, far rows say much about each other. An exact fit would be more "
     "accurate than this local one: pass solver='exact' if its time and memory are affordable, or "
@@ -87,15 +88,13 @@ class ProcessEstimator(MachineEstimator):
         if not self.solves_locally(training):
             return super()._fit(training, inits)
         machines, problems = zip(*self._pairs(training), strict=True)
-        layout, size = (
-            Layout.of(training.kernel, training.X, problems[0].rows),
-            len(problems[0].rows),
-        )
-        if self.solver == "auto" and size <= MAX_ROWS:
-            gain = layout.halo_gain(machines[0], training.weights, self.n_jobs)
-            if gain > _MUCH_GAIN and size <= _EXACT_IF_NEEDED:
+        largest = max(float(machine.amplitude) / machine.noise for machine in machines)
+        layout = Layout.of(training.matrix, largest * training.weights, self.n_jobs)
+        size = len(problems[0].rows)
+        if self.solver == "auto":
+            if size <= _EXACT_IF_NEEDED and layout.halo_gain > _SOME_GAIN:
                 return super()._fit(training, inits)
-            if gain > _MUCH_GAIN:
+            if size <= MAX_ROWS and layout.halo_gain > _MUCH_GAIN:
                 warnings.warn(_FAR_ROWS, stacklevel=4)
         try:
             fit = fit_locally(layout, machines, problems, self.n_jobs)

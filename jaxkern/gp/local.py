@@ -83,8 +83,8 @@ def information(features: Float[Array, "n m"], precision: Precision) -> Float[Ar
 
 def gain_from_last(
     residual: Float[Array, "n n"], precisions: Array, tested: Int[Array, " t"], first: Array
-) -> Float[Array, ""]:
-    """The share by which the rows after the `first` lower the left-out error of some before them.
+) -> Float[Array, " t"]:
+    """The share by which the rows after the `first` lower the left-out error of each `tested` row.
 
     That error's variance is one over a diagonal entry of `B⁻¹`, which is a sum of squares with one
     term for each row.
@@ -95,7 +95,7 @@ def gain_from_last(
     )
     units = (rows[:, None] == tested[None, :]).astype(lower.dtype)
     terms = solve_triangular(lower, units, lower=True) ** 2
-    return 1 - jnp.mean(jnp.sqrt(jnp.sum(terms, 0, where=rows[:, None] < first) / terms.sum(0)))
+    return 1 - jnp.sqrt(terms.sum(0, where=rows[:, None] < first) / terms.sum(0))
 
 
 def variances(

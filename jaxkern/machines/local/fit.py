@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from jaxkern.gp import local
 from jaxkern.gp.cells import Cell, Tree, split_into_cells
@@ -19,19 +19,21 @@ from jaxkern.kernels.base import Kernel
 from jaxkern.machines.gaussian_process import Covariance, GaussianProcess, find_mode
 from jaxkern.machines.local.model import (
     CELL,
-    LANDMARKS,
-    WITH_HALO,
     LocalPosterior,
     cell_block,
     under,
 )
 from jaxkern.machines.problems import Problem
+from jaxkern.operators.tiled import Tiled
 from jaxkern.operators.tiles import RowSource
 from jaxkern.runtime.arrays import pad, padded_rows
 from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import in_threads, serial_blas, stop_if_cancelled
 from jaxkern.solver.arrays import dot
 
+_LANDMARKS = 512
+# The rows of a cell with its whole halo, and with half of it.
+_WHOLE_HALO, _HALF_HALO = 1280, 832
 # A pass sums the cells in as many parts as give about this many Hessians, within these bounds.
 _HESSIANS, _PARTS = 64, (2, 16)
 # Newton's method on the weights takes its last step once that would change the values by about this
@@ -42,7 +44,7 @@ _LONGEST_STEP = 4.0
 # On more than _FEW cells, it starts from its result on every _STRIDE-th.
 _FEW, _STRIDE = 64, 8
 # The cells on which the gain from the halo is measured, and the rows of each.
-_TESTED_CELLS, _TESTED_ROWS = 4, 64
+_TESTED_CELLS, _TESTED_ROWS = 6, 64
 
 
 class _Target(NamedTuple):
@@ -85,10 +87,10 @@ class _Newton:
     def __init__(self, target: _Target) -> None:
         self.target, self.coef = target, np.zeros(len(target.y))
         self.is_quadratic = isinstance(target.machine.likelihood, Normal)
-        self.weights = np.zeros((LANDMARKS + 1, *target.y.shape[1:]))
+        self.weights = np.zeros((_LANDMARKS + 1, *target.y.shape[1:]))
         if target.machine.classifies and target.machine.intercept:
             self.weights[-1] = 2 * np.arctanh(np.average(target.y, weights=target.weights))
-        self.prior = np.append(np.ones(LANDMARKS), not target.machine.intercept)
+        self.prior = np.append(np.ones(_LANDMARKS), not target.machine.intercept)
         self.restart()
 
     def restart(self) -> None:
@@ -141,40 +143,47 @@ class LocalFit(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """The landmarks and the cells of some rows of `X`, under a kernel."""
+    """The landmarks and the cells of some rows of `X`, under a kernel.
+
+    Attributes:
+        halo_gain: The share by which the outer half of a halo lowers the expected error of a
+            prediction. If that is not small, the rows beyond the halo would lower it further.
+    """
 
     kernel: Kernel
     X: RowSource
     landmarks: Landmarks
     tree: Tree
     cells: list[Cell]
+    halo_gain: float = 0.0
 
     @classmethod
-    def of(cls, kernel: Kernel, X: RowSource, rows: Int[np.ndarray, " n"]) -> Self:
-        chosen = np.resize(np.random.default_rng(0).permutation(rows), LANDMARKS)
+    @serial_blas()
+    def of(cls, matrix: Tiled, precisions: Float[np.ndarray, " n"], n_jobs: int | None) -> Self:
+        """For the rows that have precision, in the units of the kernel."""
+        kernel, X, rows = matrix.kernel, matrix.X, np.flatnonzero(precisions)
+        chosen = np.resize(np.random.default_rng(0).permutation(rows), _LANDMARKS)
         landmarks = _landmarks(kernel, X[chosen])
-        return cls(kernel, X, landmarks, *split_into_cells(kernel, X, rows, CELL, WITH_HALO))
+        whole = cls(kernel, X, landmarks, *split_into_cells(kernel, X, rows, CELL, _WHOLE_HALO))
+
+        def gain_in(number: int) -> np.ndarray:
+            cell = whole.cells[number]
+            rows, tested = (
+                np.append(*cell),
+                np.arange(_TESTED_ROWS) * len(cell.rows) // _TESTED_ROWS,
+            )
+            block = whole.block(rows, _WHOLE_HALO)
+            return np.asarray(
+                _gain(block.residual, pad(precisions[rows], _WHOLE_HALO), tested, _HALF_HALO)
+            )
+
+        numbers = (2 * np.arange(_TESTED_CELLS) + 1) * len(whole.cells) // (2 * _TESTED_CELLS)
+        gains = in_threads(gain_in, numbers.tolist(), n_jobs)
+        return dataclasses.replace(whole, halo_gain=float(np.mean(gains)))
 
     def block(self, rows: np.ndarray, size: int) -> Block:
         stop_if_cancelled()
         return cell_block(self.landmarks, self.kernel, self.X[padded_rows(rows, size)])
-
-    @serial_blas()
-    def halo_gain(self, machine: GaussianProcess, weights: np.ndarray, n_jobs: int | None) -> float:
-        """The share by which a halo's outer half lowers the expected error of a prediction.
-
-        If that is not small, the rows beyond the halo would lower it further.
-        """
-
-        def of_cell(cell: Cell) -> float:
-            rows, (near, _) = np.append(*cell), np.array_split(cell.halo, 2)
-            precisions = pad(weights[rows], WITH_HALO) * float(machine.amplitude) / machine.noise
-            tested = np.arange(_TESTED_ROWS) * len(cell.rows) // _TESTED_ROWS
-            block = self.block(rows, WITH_HALO)
-            return float(_gain(block.residual, precisions, tested, len(cell.rows) + len(near)))
-
-        chosen = (2 * np.arange(_TESTED_CELLS) + 1) * len(self.cells) // (2 * _TESTED_CELLS)
-        return float(np.mean(in_threads(of_cell, [self.cells[k] for k in chosen], n_jobs)))
 
 
 @serial_blas()
@@ -194,10 +203,10 @@ def fit_locally(
     _fit_weights(searches, layout, cells, n_jobs)
     members = [np.append(*cell) for cell in cells]
     weights = np.column_stack([search.weights for search in searches])
-    coef = np.empty((len(cells), WITH_HALO + LANDMARKS, weights.shape[1]))
+    coef = np.empty((len(cells), _WHOLE_HALO + _LANDMARKS, weights.shape[1]))
 
     def expand(number: int) -> None:
-        own, columns = layout.block(members[number], WITH_HALO), []
+        own, columns = layout.block(members[number], _WHOLE_HALO), []
         for each in searches:
             fitted = each.target.fit(own, members[number], each.weights, each.coef)
             columns.append(_expansion(each.target.machine, landmarks, own, each.weights, *fitted))
@@ -209,7 +218,7 @@ def fit_locally(
     posterior = LocalPosterior(
         layout.tree,
         jax.device_get(landmarks),
-        np.array([pad(each, WITH_HALO, -1) for each in members], np.int32),
+        np.array([pad(each, _WHOLE_HALO, -1) for each in members], np.int32),
         np.array([len(cell.rows) for cell in cells]),
         coef,
         weights,

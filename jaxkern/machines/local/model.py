@@ -21,8 +21,8 @@ from jaxkern.runtime.compiling import host_jit
 from jaxkern.runtime.threads import in_threads, serial_blas
 from jaxkern.solver.arrays import dot
 
-# The landmarks, the most rows of a cell, and its rows with the halo.
-LANDMARKS, CELL, WITH_HALO = 512, 384, 1280
+# The most rows of a cell, without its halo.
+CELL = 384
 # The new rows that are predicted at once.
 _TILE = 128
 
@@ -56,7 +56,8 @@ class LocalPosterior(NamedTuple):
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         tree = Tree(*(arrays[name] for name in ("anchors", "projection", "normals", "thresholds")))
         landmarks = Landmarks(arrays["landmarks"], arrays["whitening"])
-        return cls(tree, landmarks, *(arrays[name] for name in cls._fields[2:]))
+        names = "rows", "sizes", "coef", "weights", "factors"
+        return cls(tree, landmarks, *(arrays[name] for name in names))
 
     def cell(self, number: int) -> Int[np.ndarray, " e"]:
         """Its rows, padded with repeats of the first."""
