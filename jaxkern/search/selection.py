@@ -126,20 +126,12 @@ class _Trial(NamedTuple):
             criterion = setup.criterion.on_batches(trials[0].batches)
             fits = criterion.fit(tuned.setting, None)
         params = model.arguments(tuned.setting, list(tuned.history[0]["params"]))
-        measure, (by_row, counts) = (
-            criterion.measure(tuned.setting, fits),
-            criterion.by_row(tuned.setting, fits),
-        )
+        measure = criterion.measure(tuned.setting, fits)
+        by_row, counts = criterion.by_row(tuned.setting, fits)
         # Each free parameter lowers the loss by one nat in expectation.
-        correction = (
-            tuned.size
-            if criterion.smooth
-            else tuned.n_parameters + NOISE * tuned.degrees_of_freedom
-        )
-        cost, refit = (
-            (measure.nats + correction) / counts.sum(),
-            partial(model.refit, params, tuned),
-        )
+        shrunk = tuned.n_parameters + NOISE * tuned.degrees_of_freedom
+        cost = (measure.nats + (tuned.size if criterion.smooth else shrunk)) / counts.sum()
+        refit = partial(model.refit, params, tuned)
         return cls(
             kernel, params, measure.loss, tuned.size, cost, by_row, counts, criterion.batches, refit
         )

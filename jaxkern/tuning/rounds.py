@@ -3,6 +3,8 @@
 A Gaussian process takes time cubic in its rows, so on a large table it is judged on batches, each
 fitted by itself. A random batch would be sparser than the table, and teach lengths that are too
 long. These are cells of near neighbours, drawn again in the kernel's metric before each round.
+One random batch joins them. Without it, a search can choose a kernel that is a good polynomial
+within each cell, and too stiff for the whole table.
 """
 
 from collections.abc import Callable
@@ -69,16 +71,15 @@ def constant(criterion: Criterion) -> Round:
 def _on_neighbours(
     criterion: Batched, problems: Problems, count: int, preliminary: bool, setting: Setting
 ) -> Criterion:
-    rows, random = np.flatnonzero(problems.weights), np.random.default_rng(count)
-    _, cells = split_into_cells(setting.kernel, problems.X, rows, _BATCH)
+    random = np.random.default_rng(count)
+    rows = random.permutation(np.flatnonzero(problems.weights))
+    _, cells = split_into_cells(setting.kernel, problems.X, np.sort(rows[_BATCH:]), _BATCH)
     # Evenly spaced leaves of the tree cover the table better than random ones.
     count = min(count, len(cells))
     chosen = (np.arange(count) + random.random()) * len(cells) / count
-    batches = [np.sort(cells[number].rows) for number in chosen.astype(int)]
+    batches = [rows[:_BATCH], *(cells[number].rows for number in chosen.astype(int))]
     if not criterion.suits(batches):
-        batches = list(
-            map(np.sort, np.array_split(random.permutation(rows)[: count * _BATCH], count))
-        )
-    found = criterion.on_batches(batches)
+        batches = np.array_split(rows[: len(batches) * _BATCH], len(batches))
+    found = criterion.on_batches(list(map(np.sort, batches)))
     found.preliminary = preliminary
     return found

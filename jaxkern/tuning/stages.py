@@ -96,10 +96,8 @@ def start(
     Lengths per feature are tied in the proportions of the best start.
     """
     objective.stage, space = "start", objective.space
-    setting, point = (
-        (objective.centre, starts[0]) if starts else (objective.best.setting, objective.best.point)
-    )
-    objective.restart(judge(setting), point)
+    criterion = judge(objective.centre if starts else objective.best.setting)
+    objective.restart(criterion, starts[0] if starts else objective.best.point)
     for point in starts[1:]:
         objective.evaluate(point, objective.best)
     groups = [Group(where) for where in space.per_feature().values() if free[where].all()]

@@ -31,11 +31,20 @@ def test_the_true_lengths_are_found(classes, loss):
         kind(kernel=jk.Gaussian(per_feature=True), solver="local"), loss=loss
     )
     lengths = search.fit(X[TRAIN], y[TRAIN]).best_params_["kernel__sigma"]
-    assert search.history_[0]["rows"] < 2500
+    assert search.history_[0]["rows"] <= 5 * 512
     np.testing.assert_allclose(lengths[:2], [0.4, 1.2], rtol=0.3)
     assert lengths[2] > 5
     if loss is None:
         assert search.best_score_ == pytest.approx(search.score(X[TEST], y[TEST]), abs=0.04)
+
+
+@pytest.mark.parametrize("loss", ["evidence", "leave_one_out"])
+def test_a_kernel_that_suits_each_cell_must_suit_the_whole_table(loss):
+    """Within one cell, this function is nearly a polynomial."""
+    signal = np.sin(2 * X[:, 0]) + 0.3 * X[:, 1] * X[:, 2]
+    y = signal + np.random.default_rng(1).normal(0, 0.1, 6000)
+    search = jk.GradientSearchCV(jk.KernelRidge(kernel=jk.Gaussian(per_feature=True)), loss=loss)
+    assert np.std(search.fit(X[:4500], y[:4500]).predict(X[TEST]) - signal[TEST]) < 0.025
 
 
 def on_two_batches(model, y, loss, rows):
