@@ -74,7 +74,7 @@ class Criterion(abc.ABC):
         count: The number of rows that it judges by.
         names: What its loss and its metric are called.
         width: That of the prior on lengths per feature, if the criterion cannot estimate it.
-        smooth: Whether one descent finds its minimum, so that no others need be looked for.
+        smooth: Whether its gradient is so regular that all lengths can descend at once.
         preliminary: Whether it is on some rows only, and another with more will follow.
     """
 

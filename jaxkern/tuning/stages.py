@@ -1,6 +1,6 @@
 """The stages of a search: start, descend, look for other minima, untie lengths, drop terms.
 
-In `history_`, the three stages that look for other minima are all called "explore".
+In `history_`, the stages that look for other minima are all called "explore".
 """
 
 import dataclasses
@@ -27,6 +27,8 @@ Stage: TypeAlias = Callable[[Objective, Optimizer], None]
 _JUMPS = [(0, 4), (2.5, 2), (5, 2), (-3, 4), (0, -4)]
 # The look for a second minimum divides the squared lengths by e³, and so the lengths by 4.5.
 _NARROWER = 3
+# Up to this many lengths are also shortened one at a time.
+_FEW_LENGTHS = 6
 # A model that beats guessing by less than this, in nats or in nats per row, has found nothing.
 _SIGNAL, _SIGNAL_PER_ROW = 3.0, 0.01
 # The most rounds of choosing the shrinkage, and the growth of a width that is worth another.
@@ -72,8 +74,9 @@ def untied_stages(
     starts: Sequence[Float[np.ndarray, " p"]],
     free: Bool[np.ndarray, " p"],
 ) -> list[Stage]:
-    """As `stages_for`, for criteria that are so smooth that each needs only one descent."""
-    descents = [partial(descend_untied, each) for each in [None, *rounds[1:]] if free.any()]
+    """As `stages_for`, for criteria that are so smooth that all lengths can descend at once."""
+    first, *later = (partial(descend_untied, each) for each in [None, *rounds[1:]])
+    descents = [first, try_finer_scales, *later] if free.any() else []
     return [partial(start, rounds[0], starts, free), *descents]
 
 
@@ -153,6 +156,27 @@ def try_narrower(objective: Objective, optimizer: Optimizer) -> None:
     if objective.is_hopeless(origin + move, settled):
         return
     if objective.evaluate(origin + move, settled) is objective.best:
+        _descend_from_best(objective, optimizer)
+
+
+def try_finer_scales(objective: Objective, optimizer: Optimizer) -> None:
+    """Look for variation over far less than the starting lengths, in all features or in one.
+
+    A kernel that is too wide takes such variation for noise, and has no slope towards it.
+    """
+    settled, origin, free = objective.best, _origin(objective), objective.prior.free
+    narrower, tighter = _NARROWER * objective.space.narrowing() * free, _tighter(objective) * free
+    if settled.failed or not narrower.any():
+        return
+    # The noise is the start's, or what the descent left unexplained if that is less.
+    origin = origin + tighter * np.maximum(tighter * (settled.point - origin), 0)
+    points = [origin + narrower, origin + 2 * narrower]
+    if 1 < len(lengths := np.flatnonzero(narrower)) <= _FEW_LENGTHS:
+        points += [origin + 1.5 * narrower * (np.arange(len(free)) == j) for j in lengths]
+    objective.stage = "explore"
+    for point in points:
+        objective.evaluate(point, settled)
+    if objective.best is not settled:
         _descend_from_best(objective, optimizer)
 
 

@@ -47,6 +47,19 @@ def test_a_kernel_that_suits_each_cell_must_suit_the_whole_table(loss):
     assert np.std(search.fit(X[:4500], y[:4500]).predict(X[TEST]) - signal[TEST]) < 0.025
 
 
+@pytest.mark.parametrize("loss", ["evidence", "leave_one_out"])
+@pytest.mark.parametrize(
+    ("width", "signal"),
+    [(2, np.sin(12 * X[:, 0]) * np.cos(10 * X[:, 1])), (3, X[:, 1] + np.sin(14 * X[:, 0]) / 2)],
+    ids=["rough", "ripple"],
+)
+def test_variation_far_below_the_starting_length_is_not_taken_for_noise(width, signal, loss):
+    """Ignoring that variation leaves an error of 0.35 or more."""
+    rows, y = X[:, :width], signal + np.random.default_rng(2).normal(0, 0.1, 6000)
+    search = jk.GradientSearchCV(jk.KernelRidge(kernel=jk.Gaussian(per_feature=True)), loss=loss)
+    assert np.std(search.fit(rows[:4500], y[:4500]).predict(rows[TEST]) - signal[TEST]) < 0.12
+
+
 def on_two_batches(model, y, loss, rows):
     setup = set_up(SplitModel.of(model, rows, y, {}, None), None, loss, None, None)
     objective = Objective(setup.tune(Budget(evaluations=1)).setting, lambda *_: None)
