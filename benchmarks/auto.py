@@ -1,16 +1,10 @@
-"""The automatic estimators beside boosted trees. docs/auto.md has the method.
+"""The automatic estimators beside boosted trees, on a suite of small tables.
 
-Usage: python benchmarks/auto.py --data FOLDER [--large | --ablation] [--tables NAME ...]
+Usage: python benchmarks/auto.py --data FOLDER [--tables NAME ...]
 """
 
-import contextlib
-import itertools
-import multiprocessing
-import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -18,9 +12,6 @@ from datasets import arguments
 from sklearn.metrics import log_loss
 
 import jaxkern as jk
-from jaxkern.auto import kernels as table_kernel
-from jaxkern.auto import recipe
-from jaxkern.auto import targets as means
 
 CLASSES = "crx contraceptive page-blocks hypothyroid spambase magic phoneme german pima vehicle"
 NUMBERS = "insurance compactiv puma32h airfoil concrete casp winequality-red"
@@ -41,7 +32,7 @@ def catboost(classifies, X):
     text = [name for name in X if not pd.api.types.is_numeric_dtype(X[name])]
     kind = catboost.CatBoostClassifier if classifies else catboost.CatBoostRegressor
     model = kind(cat_features=text, verbose=0, allow_writing_files=False)
-    return model, X.fillna(dict.fromkeys(text, "missing"))
+    return model, X.astype(dict.fromkeys(text, object)).fillna(dict.fromkeys(text, "missing"))
 
 
 def histogram(classifies, X):
@@ -56,11 +47,11 @@ def ours(classifies, X):
     return (jk.AutoClassifier if classifies else jk.AutoRegressor)(), X
 
 
-def measure(method, folder, name, seed, most_rows, repeats=1):
+def measure(method, folder, name, seed, repeats):
     """The error in %, the log loss, and the seconds of the first and the last fit."""
     X, y, classifies = read(folder, name)
     train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [int(0.7 * len(y))])
-    train, seconds = train[:most_rows], []
+    train, seconds = train[:MOST_ROWS], []
     for _ in range(repeats):
         (model, X), began = method(classifies, X), time.perf_counter()
         model.fit(X.iloc[train], y[train])
@@ -74,14 +65,11 @@ def measure(method, folder, name, seed, most_rows, repeats=1):
     return found | {"error": 100 * np.mean(predicted != truth), "log loss": loss}
 
 
-def scores(method, folder, names, splits, timed=True):
+def scores(method, folder, names, splits):
     """Mean scores over the splits. The first split is fitted twice, and gives the times."""
     found = {}
     for name in names:
-        runs = [
-            measure(method, folder, name, seed, MOST_ROWS, 1 + (timed and not seed))
-            for seed in range(splits)
-        ]
+        runs = [measure(method, folder, name, seed, 1 + (not seed)) for seed in range(splits)]
         found[name] = pd.DataFrame(runs).mean().to_dict() | {
             key: runs[0][key] for key in ("first", "seconds")
         }
@@ -108,92 +96,9 @@ def compare(folder, names, splits):
     print(pd.DataFrame(means).T.round(3).to_string())
 
 
-def with_peak(*given):
-    return measure(*given) | {"GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
-
-
-def large(folder, names, splits):
-    """70 % of all rows, each fit in a process of its own."""
-    for name, method in itertools.product(names, (catboost, histogram, ours)):
-        runs = []
-        for seed in range(splits):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                runs.append(pool.submit(with_peak, method, folder, name, seed, None).result())
-        print(name, method.__name__, pd.DataFrame(runs).round(3).to_dict("list"), flush=True)
-
-
-def with_kernel(change):
-    """The recipe with `change(kernel, X)` in place of its starting kernel."""
-
-    def starting_kernel(X, *more):
-        return change(table_kernel.starting_kernel(X, *more), X)
-
-    return mock.patch.object(recipe, "starting_kernel", starting_kernel)
-
-
-def main_term(kernel):
-    return next(node for node in kernel.walk() if isinstance(node, jk.Tabular))
-
-
-def with_main_term(change):
-    def whole(kernel, X):
-        main = main_term(kernel)
-
-        def visit(node):
-            return change(main, X) if node is main else node.map_parts(visit)
-
-        return visit(kernel)
-
-    return with_kernel(whole)
-
-
-def like(main, inner, **changes):
-    return jk.Tabular(inner, **{"knots": main.knots, "categorical": main.categorical} | changes)
-
-
-def with_metric(main, X):
-    """Two learned directions in the values and ramps, as a factor."""
-    width = main.input_width(X.shape[1])
-    matrix = np.random.default_rng(0).normal(size=(2, width)) / 10
-    lengths = jk.initialize(main, X)
-    fixed = {"sigma": jk.Fixed(lengths.sigma), "height": jk.Fixed(lengths.height)}
-    return main * like(main, jk.Projected(jk.Gaussian(jk.Fixed(1.0)), matrix), **fixed)
-
-
-ABLATIONS = {
-    "The recipe": contextlib.nullcontext(),
-    "No ramps": mock.patch.object(table_kernel, "BINS", 1),
-    "Knots that ignore the classes": mock.patch.object(
-        table_kernel, "_balanced", return_value=None
-    ),
-    "No knots at thresholds": mock.patch.object(table_kernel, "thresholds", return_value=[]),
-    "A Gaussian profile": with_main_term(lambda main, X: like(main, jk.Gaussian(jk.Fixed(1.0)))),
-    "No second term": with_kernel(lambda kernel, X: main_term(kernel)),
-    "No square root": mock.patch.object(means, "_is_skewed", return_value=False),
-    "No SVM": mock.patch.object(recipe, "_FEWEST", np.inf),
-    "An additive term": with_kernel(lambda k, X: k + like(main_term(k), jk.Linear())),
-    "A metric of low rank": with_main_term(with_metric),
-}
-
-
-def ablation(folder, names, splits):
-    peer = scores(catboost, folder, names, splits, timed=False)
-    for title, change in ABLATIONS.items():
-        with change:
-            found = summary(scores(ours, folder, names, splits, timed=False), peer)
-        shown = ("classes", "log loss", "numbers", "worst")
-        print(f"{title:30}", *(f"{key} {found[key]:.3f}" for key in shown), flush=True)
-
-
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--tables", nargs="+", help="files in FOLDER/tables, without .csv")
     parser.add_argument("--splits", type=int, default=3)
-    parser.add_argument("--large", action="store_true", help="magic and casp at their full size")
-    parser.add_argument("--ablation", action="store_true", help="change one step at a time")
     options = parser.parse_args()
-    if options.large:
-        large(options.data, options.tables or ["magic", "casp"], options.splits)
-    else:
-        names = options.tables or f"{CLASSES} {NUMBERS}".split()
-        (ablation if options.ablation else compare)(options.data, names, options.splits)
+    compare(options.data, options.tables or f"{CLASSES} {NUMBERS}".split(), options.splits)

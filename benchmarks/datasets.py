@@ -88,6 +88,28 @@ def _images(part):
     return images / 255, np.frombuffer(labels, np.uint8, offset=8)
 
 
+def tabarena_index(folder):
+    """Each TabArena table's task, categorical columns and published errors."""
+    import pandas as pd
+
+    return pd.read_csv(Path(folder, "tabarena", "index.tsv"), sep="\t", index_col=0)
+
+
+def tabarena_frames(folder, name, fold=0):
+    """A TabArena table as it comes, tested on one of its folds. Classes are numbered."""
+    import pandas as pd
+
+    about = tabarena_index(folder).loc[name]
+    X = pd.read_csv(Path(folder, "tabarena", f"{name}.csv.gz"))
+    test, y = X.pop("fold").to_numpy() == fold, X.pop("target").to_numpy()
+    for column in X:
+        if column in str(about.categorical).split(",") or X[column].dtype.kind not in "fiub":
+            X[column] = X[column].map(str).astype("category")
+    if about.task != "regression":
+        y = np.unique(y.astype(str), return_inverse=True)[1]
+    return Split(X[~test], y[~test], X[test], y[test])
+
+
 def tabarena(folder, name, fold=0):
     """A TabArena table, tested on one of its folds. Text is one-hot, and all is standardised.
 
@@ -95,7 +117,7 @@ def tabarena(folder, name, fold=0):
     """
     import pandas as pd
 
-    about = pd.read_csv(Path(folder, "tabarena", "index.tsv"), sep="\t", index_col=0).loc[name]
+    about = tabarena_index(folder).loc[name]
     frame = pd.read_csv(Path(folder, "tabarena", f"{name}.csv.gz"))
     test, y = frame.pop("fold").to_numpy() == fold, frame.pop("target").to_numpy()
     frame = pd.get_dummies(frame).astype(float)

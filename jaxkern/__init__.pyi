@@ -60,6 +60,7 @@ from .kernels.catalogue.radial import PoweredExponential as PoweredExponential
 from .kernels.catalogue.radial import Radial as Radial
 from .kernels.catalogue.radial import RationalQuadratic as RationalQuadratic
 from .kernels.catalogue.spectral import SpectralMixture as SpectralMixture
+from .kernels.catalogue.table import TableKernel as TableKernel
 from .kernels.catalogue.tabular import Tabular as Tabular
 from .kernels.catalogue.tokens import Hamming as Hamming
 from .kernels.catalogue.tokens import Spectrum as Spectrum

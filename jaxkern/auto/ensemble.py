@@ -1,30 +1,56 @@
-"""Blending machines by their held-out values (Wolpert, 1992), which also calibrates classes."""
+"""A sum of members, with factors by stacking (Wolpert, 1992), which also calibrates classes."""
 
+import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import nnls
 
+from jaxkern.auto.members import Member, Process
+from jaxkern.estimators.expansion import Expansion
+from jaxkern.runtime.threads import host_settings
 from jaxkern.tuning.calibration import fit_logits
 
-# The precision of the prior that the machines deserve equal weights.
+# The precision of the prior that the losses deserve equal weights.
 _EQUAL = 10.0
+# The centres of an ensemble's approximation in one kernel, and the precision of its values there.
+_CENTRES, _PRECISION = 2048, 10.0
 
 
-class Member(NamedTuple):
-    """A fitted machine for each column of the targets.
+@dataclasses.dataclass(frozen=True)
+class Ensemble:
+    """A sum of kernel expansions on the same centres."""
 
-    Attributes:
-        coef: With a row for every point.
-        held_out: The values of the stored points under fits that did not see them, or NaN.
-    """
-
-    name: str
-    coef: Float[np.ndarray, "m k"]
+    centres: Any
+    members: list[Member]
     intercept: Float[np.ndarray, " k"]
-    held_out: Float[np.ndarray, "s k"]
+
+    @classmethod
+    def from_dicts(cls, centres: Any, members: list[dict[str, Any]], intercept: np.ndarray) -> Self:
+        return cls(centres, list(map(Member.from_dict, members)), intercept)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The arguments of `from_dicts`."""
+        return vars(self) | {"members": [member.as_dict() for member in self.members]}
+
+    def __call__(self, X: Any, n_jobs: int | None = None) -> Float[np.ndarray, "m k"]:
+        return sum((member(self.centres, X, n_jobs) for member in self.members), self.intercept)
+
+    def in_one_kernel(self) -> Expansion:
+        """An approximation in the leading member's kernel, on a sample of the dense centres."""
+        kernel, rows = self.members[0].kernel, np.random.default_rng(0).permutation(self.centres)
+        values = self(rows := rows[:_CENTRES])
+        with host_settings():
+            process, mean = Process(kernel, rows, None, 0, exact=True), values.mean(axis=0)
+            member = process.fit(values - mean, np.full(len(rows), _PRECISION), left_out=False)[0]
+        return Expansion(kernel, rows, member.coef, mean)
+
+    def mapped(self, factor: float, offset: float | np.ndarray) -> Self:
+        """This function times a factor, plus an offset."""
+        members = [member.scaled(factor) for member in self.members]
+        return type(self)(self.centres, members, factor * self.intercept + offset)
 
 
 def blend_numbers(

@@ -18,13 +18,12 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
-from jaxkern.auto.ensemble import Member, blend_classes
-from jaxkern.auto.known_rows import distinct_points, known_chances, known_means
+from jaxkern.auto.ensemble import Ensemble, blend_classes
+from jaxkern.auto.known_rows import distinct_points, effect_parts, known_chances, known_means
 from jaxkern.auto.plan import Limits
 from jaxkern.auto.recipe import Recipe
 from jaxkern.auto.table import TrainingTable
 from jaxkern.auto.targets import Link, few_outliers_note, lone_outlier, regress
-from jaxkern.estimators.expansion import Expansion
 from jaxkern.estimators.inputs import (
     check_class_weights,
     checked_classes,
@@ -33,6 +32,7 @@ from jaxkern.estimators.inputs import (
 )
 from jaxkern.estimators.logistic import LogitClassifier
 from jaxkern.inspection.relevance import TableModel, column_effects
+from jaxkern.kernels.catalogue.table import TableKernel
 from jaxkern.kernels.catalogue.tabular import Tabular
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.parameters import whole_number
@@ -40,6 +40,7 @@ from jaxkern.kernels.parse import in_short
 from jaxkern.kernels.sparse_input import is_wide
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.repeats import Points, row_keys
+from jaxkern.search.progress import with_progress
 from jaxkern.tables.column_reader import as_table
 from jaxkern.tables.encoder import TableEncoder
 from jaxkern.tables.names import count
@@ -47,7 +48,7 @@ from jaxkern.tables.numerals import are_whole
 from jaxkern.tables.weights import checked_weights
 from jaxkern.tuning.calibration import as_logits
 from jaxkern.tuning.folds import Fold, folds, group_numbers
-from jaxkern.tuning.tune import Step
+from jaxkern.tuning.tune import Budget, Step
 
 MAX_COLUMNS, MAX_CLASSES = 10_000, 500
 # The features that a summary lists.
@@ -57,7 +58,7 @@ _SMALLEST_CLASS = 10
 
 
 class AutoEstimator(BaseEstimator, TableModel):
-    """What the classifier and the regressor share. A model is an expansion in a learned kernel."""
+    """What the classifier and the regressor share. A model is a sum of kernel expansions."""
 
     max_time: float | None
     max_samples: int | None
@@ -65,10 +66,11 @@ class AutoEstimator(BaseEstimator, TableModel):
     keep: Sequence[str] | bool
     callback: Callable[[Step], object] | None
     n_jobs: int | None
+    verbose: bool
     notes_: list[str]
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
-        """Learn a kernel and fit with it.
+        """Learn the kernels and fit with them.
 
         Args:
             groups: Rows of one group, such as a patient, share an effect that a new group lacks,
@@ -76,7 +78,7 @@ class AutoEstimator(BaseEstimator, TableModel):
             sample_weight: A whole weight equals that many copies of its row.
         """
         began, X = time.perf_counter(), as_table(X, infer=True)
-        limits = Limits(began + self._checked_seconds(X), self.max_samples, self.n_jobs)
+        seconds = self._checked_seconds(X)
         forget_fit(self)
         given = checked_targets(self, _plain(y), X.shape[0])
         weights = checked_weights(sample_weight, len(given))
@@ -86,7 +88,10 @@ class AutoEstimator(BaseEstimator, TableModel):
         for note in encoder.fit_notes_:
             warnings.warn(note, stacklevel=2)
         cv = self._checked_folds(features, y, groups)
-        self._learn(TrainingTable.of(features, encoder.categorical_, cv, y, weights, codes), limits)
+        table = TrainingTable.of(features, encoder.categorical_, cv, y, weights, codes)
+        with with_progress(Budget(callback=self.callback), self.verbose) as shown:
+            limits = Limits(seconds, began + seconds, self.max_samples, shown.callback, self.n_jobs)
+            self._learn(table, limits)
         self.notes_ = encoder.fit_notes_ + self.notes_
         self.encoder_, self.n_features_in_ = encoder, encoder.n_features_in_
         if hasattr(encoder, "feature_names_in_"):
@@ -126,15 +131,15 @@ class AutoEstimator(BaseEstimator, TableModel):
             )
         return math.inf if self.max_time is None else self.max_time
 
-    def _store(
-        self, recipe: Recipe, members: list[Member], factors: np.ndarray, fitted: Expansion
-    ) -> None:
-        self.kernel_, self.X_fit_ = fitted.kernel, fitted.centres
-        self.dual_coef_, self.intercept_ = fitted.coef, fitted.intercept
-        known = np.isfinite([member.held_out for member in members]).all(axis=0)
-        sizes = factors * [member.held_out[known].std() if known.any() else 0 for member in members]
-        shares = sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
-        self.machines_ = {m.name: float(share) for m, share in zip(members, shares, strict=True)}
+    def _store(self, recipe: Recipe, factors: np.ndarray, fitted: Ensemble) -> None:
+        self.kernel_, self.X_fit_ = fitted.members[0].kernel, fitted.centres
+        self.members_, self.intercept_ = fitted.as_dict()["members"], fitted.intercept
+        shares = (
+            factors / factors.sum() if factors.any() else np.full(len(factors), 1 / len(factors))
+        )
+        self.machines_ = dict.fromkeys((loss.machine for loss in recipe.losses), 0.0)
+        for loss, share in zip(recipe.losses, shares, strict=True):
+            self.machines_[loss.machine] += float(share)
         self.notes_, self.history_ = recipe.notes, recipe.history
         self.stop_reason_ = recipe.stop_reason
 
@@ -151,9 +156,11 @@ class AutoEstimator(BaseEstimator, TableModel):
         """
         self.known_keys_: np.ndarray | None = None
         self.known_offsets_: np.ndarray | None = None
-        if points.weights.max() > 1:
-            rows = table.features[points.rows]
-            offsets = known(outputs := self._function(rows)) - outputs
+        if (affected := effect_parts(points) > 0).any():
+            rows = table.features[points.rows[affected]]
+            outputs = np.zeros((len(points), len(self.intercept_)))
+            outputs[affected] = self._function(rows)
+            offsets = (known(outputs) - outputs)[affected]
             keys, used = row_keys(rows), np.flatnonzero(offsets.any(axis=1))
             order = used[np.argsort(keys[used])]
             if len(order):
@@ -164,7 +171,8 @@ class AutoEstimator(BaseEstimator, TableModel):
         """Each column's share of the model's variation, by name, largest first."""
         check_is_fitted(self)
         shares = dict.fromkeys(sources := self.encoder_.feature_sources(), 0.0)
-        effects = column_effects(self.expansion(), self._outputs, self.encoder_.categorical_)
+        stand_in, categorical = self.ensemble().in_one_kernel, self.encoder_.categorical_
+        effects = column_effects(self.X_fit_, self._outputs, categorical, stand_in)
         for name, effect in zip(sources, effects / (effects.sum() or 1), strict=True):
             shares[name] += float(effect)
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
@@ -175,12 +183,13 @@ class AutoEstimator(BaseEstimator, TableModel):
         table = pd.DataFrame(index=self.encoder_.get_feature_names_out())
         table["relevance"] = [f"{relevance[name]:.1%}" for name in sources]
         table.iloc[self.n_features_in_ :] = ""
-        terms = [node for node in self.kernel_.walk() if isinstance(node, Tabular)]
-        for term in terms[:1]:
-            table["sigma"] = term.sigma
-            table["height"] = np.where(term.has_ramps(), term.height, np.nan)
-        for term in terms[1:]:
-            table["second sigma"] = term.sigma
+        for node in self.kernel_.walk():
+            if isinstance(node, TableKernel | Tabular):
+                # The models of release 0.1.0 have a `Tabular`.
+                table["sigma"] = (
+                    node.sigma if isinstance(node, Tabular) else node.lengths(len(table))
+                )
+                break
         leading = list(relevance)[:_SHOWN]
         table = table.iloc[np.concatenate([np.flatnonzero(sources == name) for name in leading])]
         shares = ", ".join(f"{name} {share:.0%}" for name, share in self.machines_.items())
@@ -190,10 +199,10 @@ class AutoEstimator(BaseEstimator, TableModel):
             lines.append(f"{sum(rest):.1%} is spread over {count(len(rest), 'more column')}.")
         return "\n".join(lines)
 
-    def expansion(self) -> Expansion:
+    def ensemble(self) -> Ensemble:
         """On the features of `encoder_`, without a regressor's link or the known rows' offsets."""
         check_is_fitted(self, "kernel_")
-        return Expansion(self.kernel_, self.X_fit_, self.dual_coef_, self.intercept_)
+        return Ensemble.from_dicts(self.X_fit_, self.members_, self.intercept_)
 
     def _outputs(self, features: Any) -> Float[np.ndarray, "m k"]:
         outputs = self._function(features)
@@ -217,31 +226,33 @@ class AutoEstimator(BaseEstimator, TableModel):
 
 
 class AutoClassifier(LogitClassifier, AutoEstimator):
-    """Learns a kernel for a table, and blends an SVM with logistic regression in that kernel.
+    """Learns several kernels for a table, and blends their Gaussian processes.
 
     It takes a data frame or an array with text, dates, missing values and any units. Its
     probabilities are calibrated on held-out rows.
 
     Args:
-        max_time: The seconds within which to finish, if it can. One evaluation and one fit are made
-            in any case.
-        max_samples: The most rows on which the kernel is learned. None means half of the distinct
-            rows, from 2,048 to 5,120.
+        max_time: The seconds within which to finish. More than it would take by default buy more
+            kernels and longer searches. Ten steps and one fit are made in any case.
+        max_samples: The most rows on which a kernel is learned. None means all but those that are
+            held out. A step takes the same time however many they are.
         cv: Folds, as for `GradientSearchCV`, if rows are not independent, as in a time series. They
-            decide how the machines are validated, and not how the kernel is learned.
+            decide how the members are validated.
         class_weight: "balanced", or a weight for each class. The probabilities are then those of a
             world in which the classes are so weighted.
         keep: The names of columns to use even if they look like row numbers, or True for all.
         callback: Is given each entry of `history_` as it is made. Returning True ends the search.
         n_jobs: Threads. None means one per core.
+        verbose: Whether to show progress on standard error.
 
     Attributes:
-        kernel_: The learned kernel, on the output of `encoder_`.
+        kernel_: The leading member's kernel, on the output of `encoder_`.
+        members_: Each member's `kernel`, and its `coef` for the rows `X_fit_` or its `cells`.
         encoder_: The fitted `TableEncoder`.
         machines_: Each machine's share of the blend.
         notes_: Sentences on what was done, such as on how many rows.
-        history_: The evaluations of the search for the kernel, as in `GradientSearchCV`.
-        stop_reason_: Why that search ended.
+        history_: An entry for every ten steps of the searches, as in `GradientSearchCV`.
+        stop_reason_: Why they ended.
         known_keys_: Hashes of the training rows whose repeats say more than the kernel, or None.
         known_offsets_: What is added to the output for a row with one of those hashes.
 
@@ -263,6 +274,7 @@ class AutoClassifier(LogitClassifier, AutoEstimator):
         keep: Sequence[str] | bool = False,
         callback: Callable[[Step], object] | None = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.max_time = max_time
         self.max_samples = max_samples
@@ -271,6 +283,7 @@ class AutoClassifier(LogitClassifier, AutoEstimator):
         self.keep = keep
         self.callback = callback
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def _logits(self, values: Float[np.ndarray, "m k"]) -> Float[np.ndarray, "m c"]:
         return as_logits(values)
@@ -309,19 +322,20 @@ class AutoClassifier(LogitClassifier, AutoEstimator):
     def _learn(self, table: TrainingTable, limits: Limits) -> None:
         shifts, indicators = self._log_weights(table), np.eye(len(self.classes_))[table.y]
         recipe = Recipe(table, len(self.classes_), limits)
-        members = recipe.run(self.callback)
-        held_out = np.array([member.held_out for member in members])
+        recipe.run()
+        held_out = recipe.held_out()
         known = np.isfinite(held_out).all(axis=(0, 2))
         # If each class has only one row, no held-out value can be right.
-        known &= len(recipe.points) > len(self.classes_)
-        judged = recipe.stored[known]
-        counts = recipe.evidential_weights(judged)[:, None] * recipe.class_shares()[judged]
+        known = np.flatnonzero(known & (len(recipe.points) > len(self.classes_)))
+        seen = recipe.points.means[known]
+        residuals = seen - softmax(as_logits(held_out[:, known].mean(axis=0)), axis=1)
+        counts = recipe.evidential_weights(known, residuals)[:, None] * seen
         shares = table.weights @ indicators / table.weights.sum()
         factors, offsets = blend_classes(held_out[:, known], counts, shares)
-        self._store(recipe, members, factors, recipe.blended(members, factors, offsets))
+        self._store(recipe, factors, recipe.blended(factors, offsets))
 
         drawn = dataclasses.replace(table, weights=table.draws)
-        points = distinct_points(drawn, indicators, recipe.model.correlation("groups"))
+        points = distinct_points(drawn, indicators, recipe.group_correlation())
         # The model's odds follow the weights, and the points' shares the observations. This is
         # the log ratio of the two.
         favour = np.log((table.weights @ indicators) / (table.draws @ indicators))
@@ -335,7 +349,7 @@ class AutoClassifier(LogitClassifier, AutoEstimator):
         self.intercept_ = self.intercept_ + shifts
 
     def _function(self, features: Any) -> Float[np.ndarray, "m k"]:
-        return self.expansion()(features, self.n_jobs)
+        return self.ensemble()(features, self.n_jobs)
 
 
 def _as_outputs(logits: Float[np.ndarray, "*m c"]) -> Float[np.ndarray, "*m k"]:
@@ -343,7 +357,7 @@ def _as_outputs(logits: Float[np.ndarray, "*m c"]) -> Float[np.ndarray, "*m k"]:
 
 
 class AutoRegressor(RegressorMixin, AutoEstimator):
-    """Learns a kernel for a table, and blends an SVM with ridge regression in that kernel.
+    """Learns several kernels for a table, and blends their ridge regressions.
 
     Its arguments and attributes are those of `AutoClassifier`, but for `class_weight`. Like a
     tree, it predicts no trend beyond the range of its training rows.
@@ -354,8 +368,8 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         center_: The mean of what it models.
         scale_: Its standard deviation.
         polynomial_: With `root_`, it gives the target's mean from its root, in units of `scale_`.
-        correction_: None, or the `kernel`, `centres`, `coef` and `intercept` of a second expansion
-            that is added to the mean.
+        correction_: None, or the `centres`, `members` and `intercept` of a second ensemble that
+            is added to the mean.
         left_out_: The position of a lone target that outweighed all other rows together, or None.
         least_: No prediction is below it. It is zero if no target was negative.
     """
@@ -369,6 +383,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         keep: Sequence[str] | bool = False,
         callback: Callable[[Step], object] | None = None,
         n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
         self.max_time = max_time
         self.max_samples = max_samples
@@ -376,6 +391,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         self.keep = keep
         self.callback = callback
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def predict(self, X: Any) -> Float[np.ndarray, " m"]:
         """The expected target of each row."""
@@ -388,12 +404,10 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
 
     def _learn(self, table: TrainingTable, limits: Limits) -> None:
         lone = lone_outlier(table)
-        found, correction = regress(table.take(~lone), limits, self.callback)
-        self._store(found.recipe, found.members, found.factors, found.expansion)
+        found, correction = regress(table.take(~lone), limits)
+        self._store(found.recipe, found.factors, found.ensemble)
         self.root_, self.center_, self.scale_, self.polynomial_ = dataclasses.astuple(found.link)
-        self.correction_ = correction and {
-            name: getattr(correction, name) for name in ("kernel", "centres", "coef", "intercept")
-        }
+        self.correction_ = correction and correction.as_dict()
         self.least_ = 0.0 if table.y[~lone].min() >= 0 else -math.inf
         self.left_out_ = int(table.rows[lone][0]) if lone.any() else None
         if lone.any():
@@ -413,9 +427,7 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
         unit = np.abs(table.y).max() or 1
         sizes = np.bincount(np.unique(table.y, return_inverse=True)[1], table.draws)
         agreement = sizes @ sizes / sizes.sum() ** 2
-        points = distinct_points(
-            table, table.y[:, None] / unit, found.recipe.model.correlation("groups")
-        )
+        points = distinct_points(table, table.y[:, None] / unit, found.recipe.group_correlation())
 
         def outputs(values: np.ndarray) -> np.ndarray:
             fitted = values[:, 0] / unit
@@ -425,9 +437,9 @@ class AutoRegressor(RegressorMixin, AutoEstimator):
 
     def _function(self, features: Any) -> Float[np.ndarray, "m 1"]:
         link = Link(self.root_, self.center_, self.scale_, self.polynomial_)
-        means = link(self.expansion()(features, self.n_jobs))
+        means = link(self.ensemble()(features, self.n_jobs))
         if self.correction_:
-            means += Expansion(**self.correction_)(features, self.n_jobs)
+            means += Ensemble.from_dicts(**self.correction_)(features, self.n_jobs)
         return means
 
 

@@ -2,8 +2,8 @@
 
 Such rows share a random effect. Its variance is estimated from how well the repeats agree with each
 other, beside how well they agree with the model. So a noiseless category is remembered, while the
-noisy mean of a few replicates is not. A row that occurs once gets the effect in proportion to the
-share of the table that is repeated.
+noisy mean of a few replicates is not. A row that occurs once gets a part of the effect, which grows
+with the share of the table that is repeated.
 """
 
 import dataclasses
@@ -28,6 +28,8 @@ _MANY, _POOLED = 30, 2
 _BEYOND_COPIES = 10
 # A bootstrap sample has more than this share of distinct rows that occur once.
 _MANY_SINGLES = 1 / 5
+# Up to this share of repeated rows, the others get no effect, and so need no prediction.
+_FEW_REPEATS = 0.1
 
 
 def distinct_points(
@@ -125,7 +127,12 @@ def _shares(
     Args:
         precisions: Those of the means, in units of that of one row.
     """
-    correlation, weights = min(_CORRELATIONS, key=cost), points.weights
-    shares = precisions * correlation / (1 + (precisions - 1) * correlation)
+    correlation = min(_CORRELATIONS, key=cost)
+    return effect_parts(points) * precisions * correlation / (1 + (precisions - 1) * correlation)
+
+
+def effect_parts(points: Points) -> Float[np.ndarray, " m"]:
+    """The part of its random effect that each point gets."""
+    weights = points.weights
     repeated = weights[weights > 1].sum() / weights.sum()
-    return shares * np.where(weights > 1, 1, repeated)
+    return np.where(weights > 1, 1, max(repeated - _FEW_REPEATS, 0) / (1 - _FEW_REPEATS))

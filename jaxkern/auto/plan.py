@@ -1,73 +1,135 @@
-"""How much work an automatic fit does, as pure functions of the table's size and the time left."""
+"""How much work an automatic fit does, as a pure function of the table's size and the time."""
 
 import dataclasses
+import math
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
-import numpy as np
+from jaxkern.auto.learning import BATCH, BATCHES
+from jaxkern.tuning.tune import Step
 
-from jaxkern.machines import cost
-
-# The kernel is learned on half of the points, within these bounds. Many classes lower them.
-_SAMPLE = 2048, 5120
-# The bytes of the matrices that the Gaussian process may hold.
-_MEMORY = 2**31
-# If it needs more, it is the mean of its fits to at most this many disjoint samples.
-_PARTS = 4
-_LANDMARKS = 128, 2048
-# The share of the time that is left which a search may take.
-_TIME_SHARE = 0.6
-# However little time is left, the final fit may take this many seconds.
-_LEAST_SECONDS = 3
+# The steps between two looks at the clock, which make one entry of `history_`.
+ROUND = 10
+# Up to this many points a fit is exact. Above it, a fit in cells is quicker.
+EXACT_ROWS = 3072
+# Up to this many points, each gets its left-out value. Above it, holding a few out costs less.
+JUDGED_BY_ALL = 12_288
+# By default a search takes this many steps for each unit of √rows, within these bounds.
+_STEPS_PER_ROOT, _STEPS = 1.5, (40, 120)
+# The fewest and the most steps that time may ask for.
+_FEWEST_STEPS, _MOST_STEPS = 30, 240
+# Each default pair of members has a fold of its own. More time buys up to `_MOST_PAIRS`.
+_FOLDS, _MOST_PAIRS = 5, 10
+# By default, pairs beyond the second are added within the first of these estimates, in seconds, and
+# the second pair within the second.
+_SHORT, _LONG = 3, 120
+# The share of `max_time` that the estimates may fill. The rest is for compiling, for a regression's
+# correction, and for slower machines.
+_SHARE = 0.5
+# However short the time, a fit has this many points, if the table does.
+_FEWEST_ROWS = 2048
 
 
 @dataclasses.dataclass
 class Limits:
-    """What one call of `fit` may spend. Stopping a search moves the `deadline` into the past."""
+    """What one call of `fit` may spend.
 
+    Attributes:
+        seconds: `max_time`, or infinity.
+        deadline: When they end, by `time.perf_counter`. Stopping a search moves it into the past.
+        callback: Is given each round of the main searches. Returning True stops them.
+    """
+
+    seconds: float
     deadline: float
     max_samples: int | None
+    callback: Callable[[Step], object] | None
     n_jobs: int | None
 
     @property
     def seconds_left(self) -> float:
         return self.deadline - time.perf_counter()
 
+
+class Plan(NamedTuple):
+    """The pairs of members, the steps of each one's search, and the points of its fit."""
+
+    pairs: int
+    steps: int
+    rows: int
+
     @property
-    def search_seconds(self) -> float:
-        """Those that a search may take if it starts now."""
-        return _TIME_SHARE * max(self.seconds_left, 0)
+    def is_exact(self) -> bool:
+        return self.rows <= EXACT_ROWS
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether a member's fit leaves out the points that judge it."""
+        return self.rows > JUDGED_BY_ALL
+
+    def search_seconds(self, width: int, n_classes: int) -> float:
+        """An estimate for two CPU cores."""
+        batches = min(-(-self.rows // BATCH), BATCHES)
+        return self.pairs * self.steps * (2e-3 + 1e-3 * batches * _row_cost(width, n_classes))
+
+    def fit_seconds(self, width: int, n_classes: int) -> float:
+        """An estimate for two CPU cores."""
+        per_row = 3e-4 * min(self.rows / EXACT_ROWS, 1) if self.is_exact else 2e-4
+        return self.pairs * self.rows * per_row * _row_cost(width, n_classes)
+
+    def seconds(self, width: int, n_classes: int) -> float:
+        return self.search_seconds(width, n_classes) + self.fit_seconds(width, n_classes)
 
 
-def sample_sizes(
-    n_points: int, n_classes: int, max_samples: int | None, brief: bool
-) -> tuple[int, int]:
-    """The most points on which the kernel is learned, and the most whose matrix is stored."""
-    # Each class costs a factorisation. Shrink the sample so that the cost is that of five classes.
-    share = min(1, 5 / max(n_classes, 1)) ** (1 / 3)
-    size = max_samples or max(int(share * np.clip(n_points // 2, *_SAMPLE)), 2 * n_classes)
-    return min(size, _SAMPLE[0]) if brief else size, max(size, int(share * _SAMPLE[1]))
+def _row_cost(width: int, n_classes: int) -> float:
+    """The work for a row, relative to that in a narrow table of numbers."""
+    return 1 + width / 100 + n_classes / 100
 
 
-def stored_size(most: int, seconds: float) -> int:
-    """The points to store, so that an SVM can be tuned on them in time."""
-    return int(min(most, cost.rows_tuned_in(max(seconds, 1))))
+def make_plan(n_points: int, width: int, n_classes: int, seconds: float, brief: bool) -> Plan:
+    """The default plan if `seconds` is infinite, and otherwise the largest that fits in them.
+
+    Args:
+        brief: Whether it is for a correction, which gets one pair, few steps and less time.
+    """
+
+    def cost(plan: Plan) -> float:
+        return plan.seconds(width, n_classes)
+
+    if brief:
+        plan, seconds = Plan(1, _STEPS[0], n_points), seconds / 4
+    else:
+        steps = ROUND * round(_STEPS_PER_ROOT * n_points**0.5 / ROUND)
+        steps = min(max(steps, _STEPS[0]), _STEPS[1])
+        each = cost(Plan(1, steps, n_points))
+        pairs = max(min(int(_SHORT / each), _FOLDS), 2 if 2 * each < _LONG else 1)
+        plan = Plan(pairs, steps, n_points)
+    if math.isinf(seconds):
+        return plan
+    budget = _SHARE * seconds
+    if cost(plan) <= budget:
+        return plan if brief else _enlarged(plan, lambda larger: cost(larger) <= budget)
+    while cost(plan) > budget and plan.pairs > 1:
+        plan = plan._replace(pairs=plan.pairs - 1)
+    # What is left is saved on the search or on the fit, whichever takes longer.
+    while cost(plan) > budget:
+        shorter = plan._replace(steps=max(plan.steps - ROUND, _FEWEST_STEPS))
+        smaller = plan._replace(rows=max(int(0.9 * plan.rows), min(_FEWEST_ROWS, n_points)))
+        if shorter == smaller:
+            break
+        searching = plan.search_seconds(width, n_classes) > plan.fit_seconds(width, n_classes)
+        plan = shorter if smaller == plan or (searching and shorter != plan) else smaller
+    return plan
 
 
-def fits_exactly(n_points: int, n_outputs: int, classifies: bool, seconds: float) -> bool:
-    """Whether there is memory and time for a Gaussian process on all points."""
-    # Ridge regression holds a factor beside its matrix.
-    has_room = 8 * n_points**2 * (1 if classifies else 2) <= _MEMORY
-    return has_room and n_outputs * cost.cholesky_seconds(n_points) < max(seconds, _LEAST_SECONDS)
-
-
-def count_parts(seconds: float) -> int:
-    """The disjoint samples over which a Gaussian process is averaged, if it cannot be exact."""
-    return _PARTS if seconds > cost.LONG_SECONDS else 1
-
-
-def count_landmarks(n_points: int, n_outputs: int, width: int, seconds: float) -> int | None:
-    """As many as there is time for, if exact SVMs on this many features would take too long."""
-    seconds = np.clip(seconds, _LEAST_SECONDS, cost.LONG_SECONDS)
-    if cost.svm_seconds([n_points] * n_outputs, width) < seconds:
-        return None
-    return int(np.clip(cost.landmarks_fitted_in(seconds, n_points * n_outputs), *_LANDMARKS))
+def _enlarged(plan: Plan, fits: Callable[[Plan], bool]) -> Plan:
+    """With more pairs and more steps in turn, while it fits."""
+    while True:
+        before = plan
+        if plan.pairs < _MOST_PAIRS and fits(larger := plan._replace(pairs=plan.pairs + 1)):
+            plan = larger
+        if plan.steps < _MOST_STEPS and fits(larger := plan._replace(steps=plan.steps + 2 * ROUND)):
+            plan = larger
+        if plan == before:
+            return plan

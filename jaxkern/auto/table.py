@@ -7,14 +7,9 @@ import numbers
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 from jaxtyping import Float, Int
 
-from jaxkern.estimators.inputs import on_wide
-from jaxkern.kernels.base import Kernel
-from jaxkern.kernels.sparse_input import row_numbers
 from jaxkern.machines.repeats import Points, distinct_rows, partition
-from jaxkern.operators.tiled import Tiled
 from jaxkern.tables.numerals import are_whole
 from jaxkern.tuning.copies import COMMON, NOISELESS, mixed_share, without_copies
 from jaxkern.tuning.folds import Fold, folds
@@ -92,17 +87,6 @@ class TrainingTable:
         """Its points, whose `rows` are those of `features`, and the point of each entry."""
         points, places = Points.of(self.numbers, targets, self.weights, self.groups)
         return dataclasses.replace(points, rows=self.rows[points.rows]), places
-
-    def matrix(self, kernel: Kernel, rows: Int[np.ndarray, " k"]) -> Tiled:
-        """A kernel on some rows of `features`."""
-        X = self.features[rows]
-        if scipy.sparse.issparse(X):
-            return Tiled(on_wide(kernel, X, store=True), row_numbers(0, len(rows)))
-        return Tiled(kernel, X)
-
-    def gram(self, kernel: Kernel, rows: Int[np.ndarray, " k"]) -> Float[np.ndarray, "k k"]:
-        """All values of that `matrix`."""
-        return self.matrix(kernel, rows).dense()
 
     def folds(self, points: Points, strata: np.ndarray, classifies: bool) -> list[Fold]:
         """Folds of some points, as positions among them. A point goes where its row does."""

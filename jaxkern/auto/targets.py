@@ -6,24 +6,19 @@ leave-one-out residuals, and so gives back the variance of the root and the outl
 """
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
 from numpy.polynomial.polynomial import polyval
 
-from jaxkern.auto.ensemble import Member, blend_numbers
+from jaxkern.auto.ensemble import Ensemble, blend_numbers
 from jaxkern.auto.plan import Limits
 from jaxkern.auto.recipe import Recipe
 from jaxkern.auto.table import TrainingTable
-from jaxkern.estimators.expansion import Expansion
 from jaxkern.machines.targets import dominant, is_outlier, winsorize
-from jaxkern.tuning.tune import Step
 
 _STEPS = 300
-# The weight, in rows, of the prior that a blend needs no offset.
-_NO_OFFSET = 10
 # Up to this many outliers may well be typing errors.
 _FEW = 5
 # A row has little noise if its squared size is within this factor of the lower quartile's.
@@ -76,16 +71,15 @@ class Regression(NamedTuple):
     """A recipe's blend for one target.
 
     Attributes:
-        factors: Each member's in the blend.
+        factors: Each loss's in the blend.
         judged: The table's entries that have a left-out value.
         expected: Their targets' means according to those values.
         is_winsorized: Whether that was done to the target.
     """
 
     recipe: Recipe
-    members: list[Member]
     factors: Float[np.ndarray, " t"]
-    expansion: Expansion
+    ensemble: Ensemble
     link: Link
     judged: np.ndarray
     expected: np.ndarray
@@ -113,14 +107,12 @@ def few_outliers_note(table: TrainingTable) -> str | None:
     )
 
 
-def regress(
-    table: TrainingTable, limits: Limits, callback: Callable[[Step], object] | None
-) -> tuple[Regression, Expansion | None]:
+def regress(table: TrainingTable, limits: Limits) -> tuple[Regression, Ensemble | None]:
     """The model, and any correction to it in the target's units."""
-    found, excess = _blend(table, limits, callback), np.zeros(len(table.y))
+    found, excess = _blend(table, limits), np.zeros(len(table.y))
     if _is_drowned(table, found) and limits.seconds_left > 0:
         tamed = winsorize(table.y, table.weights)
-        found, excess = _blend(table.with_targets(tamed), limits, callback), table.y - tamed
+        found, excess = _blend(table.with_targets(tamed), limits), table.y - tamed
         found = found._replace(is_winsorized=True)
         found.recipe.notes.append("Modelled the excess of the outlying targets apart.")
     if not (found.link.root or excess.any()):
@@ -132,13 +124,13 @@ def regress(
         recipe, fitted = _robust_correction(table, limits)
     else:
         correction = _blend(table.take(found.judged), limits, brief=True)
-        recipe, fitted = correction.recipe, _in_units(correction.expansion, correction.link)
+        recipe, fitted = correction.recipe, _in_units(correction.ensemble, correction.link)
     if recipe.stop_reason == "interrupted":
         found.recipe.stop_reason = "interrupted"
     return found, fitted
 
 
-def _robust_correction(table: TrainingTable, limits: Limits) -> tuple[Recipe, Expansion]:
+def _robust_correction(table: TrainingTable, limits: Limits) -> tuple[Recipe, Ensemble]:
     """Ridge regression on heavy-tailed targets, with all settings from the roots of their sizes.
 
     A kernel that was learned on the targets themselves would follow the largest few of them.
@@ -146,24 +138,21 @@ def _robust_correction(table: TrainingTable, limits: Limits) -> tuple[Recipe, Ex
     tamed = _blend(table.with_targets(np.abs(table.y) ** 0.5), limits, brief=True)
     link, recipe = Link.of(table.y, table.weights, may_take_root=False), tamed.recipe
     targets = link.standardised(table.y)
-    first = recipe.refitted(targets)
-    fitted = recipe.blended([first], tamed.factors, np.zeros(1))
-    residuals = targets - recipe.values(fitted)[recipe.places, 0]
+    residuals = targets - recipe.values(recipe.refitted(targets, tamed.factors))[recipe.places, 0]
     offset = np.average(residuals, weights=table.weights, keepdims=True)
     # The penalty pulls rows with little noise towards the mean by much more than that noise. A
     # second fit to the residuals (Tukey's twicing) undoes that. In it, each noisy row's residual is
     # replaced by the mean of them all.
-    sizes = tamed.link(recipe.values(tamed.expansion)[recipe.places, 0]).clip(1e-150)
+    sizes = tamed.link(recipe.values(tamed.ensemble)[recipe.places, 0]).clip(1e-150)
     precisions = (_QUIET * (np.quantile(sizes, 0.25) / sizes).clip(max=1) ** 2).clip(max=1) ** 2
     noisy = np.average(residuals, weights=table.weights * (1 - precisions).clip(1e-9))
-    second = recipe.refitted(precisions * residuals + (1 - precisions) * noisy - offset)
-    fitted = recipe.blended([first, second], np.repeat(tamed.factors, 2), offset)
-    return recipe, _in_units(fitted, link)
+    # A fit is linear in its targets, so the sum of the two is one fit.
+    both = targets + precisions * residuals + (1 - precisions) * noisy - offset
+    return recipe, _in_units(recipe.refitted(both, tamed.factors).mapped(1, offset), link)
 
 
-def _in_units(fitted: Expansion, link: Link) -> Expansion:
-    coef, intercept = fitted.coef * link.scale, link(fitted.intercept)
-    return dataclasses.replace(fitted, coef=coef, intercept=intercept)
+def _in_units(fitted: Ensemble, link: Link) -> Ensemble:
+    return fitted.mapped(link.scale, link.center)
 
 
 def _is_drowned(table: TrainingTable, found: Regression) -> bool:
@@ -178,32 +167,21 @@ def _is_drowned(table: TrainingTable, found: Regression) -> bool:
     return bool((weights * errors)[outlying].sum() > (weights * deviations)[~outlying].sum())
 
 
-def _blend(
-    table: TrainingTable,
-    limits: Limits,
-    callback: Callable[[Step], object] | None = None,
-    brief: bool = False,
-) -> Regression:
+def _blend(table: TrainingTable, limits: Limits, brief: bool = False) -> Regression:
     points, places = table.points(table.y[:, None] / (np.abs(table.y).max() or 1))
     link = Link.of(table.y, table.weights * (points.counts / points.weights)[places], not brief)
     targets = link.standardised(table.y)
     recipe = Recipe(table.with_targets(targets), 0, limits, brief)
-    members, points, stored = recipe.run(callback), recipe.points, recipe.stored
-    held_out, y = np.array([member.held_out[:, 0] for member in members]), points.means[:, 0]
-    known = np.isfinite(held_out).all(axis=0)
-    weights = recipe.evidential_weights(stored[known])
-    factors = blend_numbers(held_out[:, known], y[stored[known]], weights)
-
-    # An SVM tends to the median, which the offset turns into the mean of all rows.
-    expansion = recipe.blended(members, factors, np.zeros(1))
-    weights = recipe.evidential_weights(np.arange(len(y)))
-    offset = weights @ (y - recipe.values(expansion)[:, 0]) / (weights.sum() + _NO_OFFSET)
-    expansion = dataclasses.replace(expansion, intercept=expansion.intercept + offset)
+    recipe.run()
+    held_out, y = recipe.held_out()[..., 0], recipe.points.means[:, 0]
+    known = np.flatnonzero(np.isfinite(held_out).all(axis=0))
+    residuals = y[known] - held_out[:, known].mean(axis=0)
+    weights = recipe.evidential_weights(known, residuals[:, None])
+    factors = blend_numbers(held_out[:, known], y[known], weights)
 
     # The user's folds may train on few rows and leave some out, so their errors are too large.
-    values = np.full(len(y), np.nan)
-    left_out = factors.sum() * recipe.left_out[:, 0] if table.has_folds else factors @ held_out
-    values[stored] = np.nan_to_num(left_out) + offset
+    values = factors @ recipe.left_out()[..., 0]
+    ensemble = recipe.blended(factors, np.zeros(1))
     judged = np.flatnonzero(np.isfinite(values[recipe.places]))
     values = values[recipe.places[judged]]
     if link.root:
@@ -211,7 +189,7 @@ def _blend(
         polynomial = _mean_of_square(roots, truth, table.weights[judged])
         link = dataclasses.replace(link, polynomial=polynomial)
         recipe.notes.append("Modelled the square root of the target.")
-    return Regression(recipe, members, factors, expansion, link, judged, link(values))
+    return Regression(recipe, factors, ensemble, link, judged, link(values))
 
 
 def _mean_of_square(

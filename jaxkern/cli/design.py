@@ -48,8 +48,6 @@ def obstacle(job: Job, data: Dataset) -> str | None:
     found = {
         "--no-scale": not job.design.scale,
         "--landmarks": job.design.landmarks,
-        "--loss": job.search.loss,
-        "--checkpoint": job.search.checkpoint,
         f"more than {MAX_COLUMNS:,} columns": wide,
         f"more than {MAX_CLASSES} classes": len(data.schema.classes or ()) > MAX_CLASSES,
     }
@@ -73,10 +71,23 @@ def preprocessor(data: Dataset, scale: bool) -> Preprocessor:
     return Preprocessor(scale).fit(data.X)
 
 
-def automatic(design: Design, data: Dataset) -> AutoEstimator:
+def automatic(job: Job, data: Dataset) -> AutoEstimator:
     """The automatic estimator. It keeps all columns, as the reader has dropped any row numbers."""
-    if data.schema.task == "classification":
-        return AutoClassifier(class_weight="balanced" if design.balanced else None, keep=True)
+    assert job.search is not None
+    classifies = data.schema.task == "classification"
+    remedy = "Remove the option, or tune one SVM by adding --kernel rbf."
+    if job.search.loss not in (None, own := "log_loss" if classifies else "squared_error"):
+        raise ValueError(
+            f"The automatic model cannot learn by --loss {job.search.loss}: its kernels and their "
+            f"blend need a likelihood, which here is {own}. {remedy}"
+        )
+    if job.search.checkpoint:
+        raise ValueError(
+            "The automatic model keeps no --checkpoint: its searches take seconds on a table of "
+            f"any size, and Ctrl-C leaves the best model so far. {remedy}"
+        )
+    if classifies:
+        return AutoClassifier(class_weight="balanced" if job.design.balanced else None, keep=True)
     return AutoRegressor(keep=True)
 
 

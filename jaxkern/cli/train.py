@@ -22,7 +22,7 @@ def run(job: Job) -> None:
     kernel = design.read_kernel(job.design.kernel or design.DEFAULT_KERNEL, job.design.scale)
     data = files.training_data(job.train, job.dialect, job.roles)
     obstacle, notes = None if job.design.kernel else design.obstacle(job, data), []
-    automatic = None if job.design.kernel or obstacle else design.automatic(job.design, data)
+    automatic = None if job.design.kernel or obstacle else design.automatic(job, data)
     if obstacle:
         notes.append(f"With {obstacle}, one SVM is tuned, with the kernel {design.DEFAULT_KERNEL}.")
     if automatic is None:

@@ -58,9 +58,7 @@ class Expansion:
             )
         require_unforked()
         if is_wide(self.centres):
-            both = scipy.sparse.vstack([self.centres, scipy.sparse.csr_array(X)], format="csr")
-            lookup = on_wide(self.kernel, both, store=False)
-            centres, rows = np.split(row_numbers(0, both.shape[0]), [self.centres.shape[0]])
+            lookup, centres, rows = by_row_number(self.kernel, self.centres, X)
             return finite_values(
                 predict(lookup, centres, self.coef, self.intercept, rows, n_jobs, mesh), first
             )
@@ -79,6 +77,13 @@ class Expansion:
                 f"{matrix.shape}."
             )
         return matrix
+
+
+def by_row_number(kernel: Kernel, centres: Any, X: Any) -> tuple[Kernel, np.ndarray, np.ndarray]:
+    """A kernel on the row numbers of wide sparse centres and new rows, and the numbers of each."""
+    both = scipy.sparse.vstack([centres, scipy.sparse.csr_array(X)], format="csr")
+    old, new = np.split(row_numbers(0, both.shape[0]), [centres.shape[0]])
+    return on_wide(kernel, both, store=False), old, new
 
 
 @dataclasses.dataclass(frozen=True)

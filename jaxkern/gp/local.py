@@ -59,7 +59,8 @@ class Landmarks(NamedTuple):
     def block(self, kernel: Kernel, X: Float[Array, "n d"]) -> Block:
         """That of a cell's rows."""
         rows, features = self._prepared(kernel, X, X)
-        return Block(features, rows.dense() - dot(features, features.T))
+        # Reversed for the reason that `KernelMatrix.dense` gives.
+        return Block(features, rows.dense() - dot(features[::-1], features.T)[::-1])
 
     def against(
         self, kernel: Kernel, new: Float[Array, "t d"], X: Float[Array, "n d"], cell: Block

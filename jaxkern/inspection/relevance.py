@@ -13,12 +13,12 @@ from jaxtyping import Array, Float
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.base import MachineEstimator
-from jaxkern.estimators.expansion import Expansion, KernelModel, LocalExpansion
+from jaxkern.estimators.expansion import Expansion, LocalExpansion
 from jaxkern.estimators.wrappers import feature_names, final_model, split_pipeline
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.sparse_input import dense, is_wide, mean_squares
 from jaxkern.machines.model import expansion, predict
-from jaxkern.runtime.arrays import pad, padded_size
+from jaxkern.runtime.arrays import pad, padded_size, slices
 from jaxkern.runtime.compiling import bounded_jit
 from jaxkern.runtime.fork import require_unforked
 
@@ -26,6 +26,8 @@ from jaxkern.runtime.fork import require_unforked
 _ROWS = 512
 # The most columns of an automatic model whose effects are measured by a prediction each.
 _MEASURED = 40
+# The entries of the rows that are predicted in one call.
+_STACKED = 2**21
 # The most entries of sparse support vectors that are made dense.
 _MOST_ENTRIES = 50_000_000
 # Without slopes, each column takes a prediction. These are the most kernel values times features
@@ -35,7 +37,7 @@ _MOST_WORK, _FEWEST_ROWS = 2e10, 32
 _JUMP = 1e-3
 
 
-class TableModel(KernelModel):
+class TableModel(abc.ABC):
     """A model that makes several features of a column, and so must add up their relevance."""
 
     @property
@@ -112,15 +114,18 @@ def _variation(fitted: Expansion, n_features: int) -> Float[np.ndarray, " d"]:
 
 
 def column_effects(
-    fitted: Expansion, values: Callable[[Any], np.ndarray], categorical: tuple[int, ...]
+    centres: Any,
+    values: Callable[[Any], np.ndarray],
+    categorical: tuple[int, ...],
+    approximation: Callable[[], Expansion],
 ) -> Float[np.ndarray, " d"]:
-    """Jansen's estimate of each column's total effect on `values`, over an expansion's centres.
+    """Jansen's estimate of each column's total effect on `values`, over a model's centres.
 
-    That takes a prediction for each column. If they are many, the expansion's slopes stand in for
-    the changes of the numbers, and correlations choose the categories that are measured. In a wide
-    sparse matrix, a column's effect is the variance that it explains by itself.
+    That takes a prediction for each column. If they are many, the slopes of an `approximation`
+    stand in for the changes of the numbers, and correlations choose the categories that are
+    measured. In a wide sparse matrix, a column's effect is the variance that it explains by itself.
     """
-    centres, random = fitted.centres, np.random.default_rng(0)
+    random = np.random.default_rng(0)
     if scipy.sparse.issparse(centres):
         return _explained(centres, values(centres))
     rows, others = centres[random.integers(len(centres), size=(2, _ROWS))]
@@ -128,7 +133,7 @@ def column_effects(
         # In this unit, squares neither overflow nor vanish.
         unit = np.abs(values(rows)).max() or 1
         return _total_effects(lambda X: values(X) / unit, rows, others)
-    is_number = ~np.isin(np.arange(centres.shape[1]), categorical)
+    fitted, is_number = approximation(), ~np.isin(np.arange(centres.shape[1]), categorical)
     changes = (others - rows) * is_number
     signs = random.choice([-1.0, 1.0], (_ROWS, fitted.coef.shape[1]))
     slopes = _slopes_at(fitted.kernel, centres, fitted.coef, rows + changes / 2, signs)
@@ -202,9 +207,12 @@ def _total_effects(
 ) -> Float[np.ndarray, " d"]:
     """Half the mean squared change in the values as each column is taken from the `others`."""
     width, effects, found = rows.shape[1], np.zeros(rows.shape[1]), values(rows)
-    for column in np.flatnonzero((rows != others).any(axis=0)):
-        changed = values(np.where(np.arange(width) == column, others, rows))
-        effects[column] = np.sum((changed - found) ** 2) / (2 * len(rows))
+    varying = np.flatnonzero((rows != others).any(axis=0))
+    # A model in cells visits each cell once for all the rows of a call.
+    for span in slices(len(varying), max(_STACKED // rows.size, 1)):
+        mixed = np.where(varying[span, None, None] == np.arange(width), others, rows)
+        changed = values(mixed.reshape(-1, width)).reshape(len(mixed), *found.shape)
+        effects[varying[span]] = np.sum((changed - found) ** 2, axis=(1, 2)) / (2 * len(rows))
     if not np.isfinite(effects).all():
         raise TypeError(
             "This model has no relevance: its kernel has no slope, and gives NaN or infinity on "

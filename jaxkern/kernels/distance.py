@@ -118,15 +118,20 @@ def squared_distances(
     A: Centred, B: Centred, exactly: Callable[[Centred, Centred], Float[Array, "a b"]]
 ) -> Float[Array, "a b"]:
     """All squared distances, from one matrix product where that is accurate, or else `exactly`."""
-    if A.lifted is not None:
-        partners = jnp.column_stack([-2 * B.rows, jnp.ones_like(B.norms), B.norms])
-        return jnp.maximum(inner(A.lifted, partners), 0)
     if not (A.guarded and B.guarded):
-        return jnp.maximum(A.norms[:, None] + B.norms[None, :] + inner(A.rows, -2 * B.rows), 0)
+        return expanded_distances(A, B)
     # Cancellation harms only a close pair far from the origin, so both sets must reach far.
     reach = jnp.minimum(A.norms.max(initial=0), B.norms.max(initial=0))
     near = reach <= A.leeway * REACH[A.rows.dtype.itemsize]
     return lax.cond(in_any(~near), exactly, _by_expansion, A, B)
+
+
+def expanded_distances(A: Centred, B: Centred) -> Float[Array, "a b"]:
+    """All squared distances from one matrix product, without the guard."""
+    if A.lifted is not None:
+        partners = jnp.column_stack([-2 * B.rows, jnp.ones_like(B.norms), B.norms])
+        return jnp.maximum(inner(A.lifted, partners), 0)
+    return jnp.maximum(A.norms[:, None] + B.norms[None, :] + inner(A.rows, -2 * B.rows), 0)
 
 
 def _by_expansion(A: Centred, B: Centred) -> Float[Array, "a b"]:

@@ -23,6 +23,7 @@ from jaxkern.kernels.catalogue import (  # noqa: F401 (for their kernels)
     dot,
     featurewise,
     spectral,
+    table,
     tabular,
     tokens,
 )
@@ -90,6 +91,9 @@ def in_short(expression: str) -> str:
 
     many = rf"\[(?:(?:{number}), ){{{_MOST_SHOWN},}}(?:{number})\]"
     expression = re.sub(r"knots=\[\[.*?\]\]", "knots=[…]", expression)
+    # Of a `TableKernel`'s hundreds of values, only those of whole terms say much by themselves.
+    whole = r"TableKernel\(.*?(amplitudes=\[.*?\], exponents=\[.*?\]).*?\)"
+    expression = re.sub(whole, r"TableKernel(\1, …)", expression)
     return re.sub(rf"{quoted}|(?P<list>{many})|(?P<number>{number})", shorten, expression)
 
 

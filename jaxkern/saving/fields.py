@@ -62,7 +62,7 @@ def _svm(more: str = "") -> Fields:
 _CLASSIFIER = _svm("classes_ class_weight_ probA_ probB_")
 _RIDGE = "X_fit_ noise_variance_ alpha_ weights_"
 _AUTO = (
-    "kernel_ encoder_ X_fit_ dual_coef_ intercept_ known_keys_ known_offsets_ "
+    "kernel_ encoder_ X_fit_ members_ intercept_ known_keys_ known_offsets_ "
     "machines_ notes_ history_ stop_reason_"
 )
 _COLUMNS = (

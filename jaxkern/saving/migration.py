@@ -28,6 +28,13 @@ def migrated(node: Any) -> Any:
     node = {key: migrated(value) for key, value in node.items()}
     if node.get("type") == "estimator" and "fitted" in node:
         node["fitted"] = _ADDED.get(node["class"], {}) | node["fitted"]
+        if node["class"] in ("AutoClassifier", "AutoRegressor") and "dual_coef_" in node["fitted"]:
+            # In version 1 an automatic model was a single expansion.
+            member = [
+                ("kernel", node["fitted"]["kernel_"]),
+                ("coef", node["fitted"].pop("dual_coef_")),
+            ]
+            node["fitted"]["members_"] = [_as_dict(member)]
         if node["class"] == "KernelRidge" and "X_fit_" in node["fitted"]:
             node["fitted"] = (
                 dict.fromkeys(["noise_variance_", "alpha_", "weights_"]) | node["fitted"]

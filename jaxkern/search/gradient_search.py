@@ -1,13 +1,11 @@
 """The estimator that tunes another by gradient."""
 
 import copy
-import dataclasses
 import math
 import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -31,6 +29,7 @@ from jaxkern.kernels.parameters import whole_number
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.model import Model
 from jaxkern.search.pipelines import SplitModel
+from jaxkern.search.progress import with_progress
 from jaxkern.search.routing import score_keys
 from jaxkern.search.scoring import (
     default_score,
@@ -380,28 +379,3 @@ class GradientSearchCV(MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         return copy.deepcopy(get_tags(self.estimator))
-
-
-@contextmanager
-def with_progress(budget: Budget, verbose: bool) -> Iterator[Budget]:
-    """If `verbose`, the budget shows each step. The bar pulses, since a search stops by itself."""
-    if not verbose:
-        yield budget
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn(20), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
-        task, best, count = progress.add_task("Tuning", total=None), "", 0
-
-        def show(step: Step) -> object:
-            nonlocal best, count
-            count += 1
-            if step["accepted"]:
-                best = f", {step['loss_name']} {step['loss']:.4g}"
-            progress.update(task, description=f"Tuning ({step['stage']}): step {count}{best}")
-            return budget.callback and budget.callback(step)
-
-        yield dataclasses.replace(budget, callback=show)
-        progress.update(task, total=1, completed=1)

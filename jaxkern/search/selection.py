@@ -28,8 +28,8 @@ from jaxkern.kernels.catalogue.radial import Gaussian, Laplace, Matern
 from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.arguments import hyperparameter
-from jaxkern.search.gradient_search import with_progress
 from jaxkern.search.pipelines import SplitModel
+from jaxkern.search.progress import with_progress
 from jaxkern.search.routing import requested
 from jaxkern.search.setup import Setup, default_loss, set_up
 from jaxkern.tuning.criteria import Batched

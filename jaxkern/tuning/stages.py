@@ -76,8 +76,8 @@ def untied_stages(
 ) -> list[Stage]:
     """As `stages_for`, for criteria that are so smooth that all lengths can descend at once."""
     first, *later = (partial(descend_untied, each) for each in [None, *rounds[1:]])
-    descents = [first, try_finer_scales, *later] if free.any() else []
-    return [partial(start, rounds[0], starts, free), *descents]
+    stages: list[Stage] = [partial(start, rounds[0], starts, free), first, try_finer_scales, *later]
+    return stages if free.any() else stages[:1]
 
 
 def run_stages(stages: Sequence[Stage], objective: Objective, optimizer: Optimizer) -> None:

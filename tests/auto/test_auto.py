@@ -12,8 +12,6 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import TimeSeriesSplit
 
 import jaxkern as jk
-from jaxkern.auto import plan
-from jaxkern.machines import cost
 
 
 def table(count, seed):
@@ -53,7 +51,7 @@ def test_a_table_as_it_comes(regressor):
     assert regressor.score(NEW, NEW_TRUTH) > 0.98
     assert set(list(regressor.relevance_)[:3]) == {"income", "town", "age"}
     assert sum(regressor.relevance_[name] for name in ("noise", "day", "same")) < 0.01
-    assert regressor.machines_.keys() == {"KernelRidge", "SVR"}
+    assert regressor.machines_ == {"KernelRidge": pytest.approx(1)}
     assert "age (missing)" in regressor.summary()
 
 
@@ -99,10 +97,12 @@ def test_saving(name, request, tmp_path):
 
 
 def test_the_kernel_can_be_read_and_used_again(classifier):
-    kernel, rows = jk.parse(repr(classifier.kernel_)), classifier.encoder_.transform(NEW[:50])
-    with jax.enable_x64(True):
-        gram = np.asarray(jk.gram(kernel, rows, classifier.X_fit_))
-    values = gram @ classifier.dual_coef_ + classifier.intercept_
+    rows, values = classifier.encoder_.transform(NEW[:50]), classifier.intercept_
+    assert classifier.kernel_ is classifier.members_[0]["kernel"]
+    for member in classifier.members_:
+        with jax.enable_x64(True):
+            gram = np.asarray(jk.gram(jk.parse(repr(member["kernel"])), rows, classifier.X_fit_))
+        values = values + gram @ member["coef"]
     np.testing.assert_allclose(values[:, 0], classifier.decision_function(NEW[:50]), atol=1e-8)
 
 
@@ -160,7 +160,7 @@ def test_noise_that_grows_with_the_mean_sets_no_floor():
 def test_copies_of_the_rows_change_nothing(classifier):
     model = jk.AutoClassifier().fit(pd.concat([X, X]), np.tile(LABELS, 2))
     np.testing.assert_allclose(model.predict_proba(NEW), classifier.predict_proba(NEW), atol=1e-9)
-    assert "all 300 distinct rows" in model.notes_[0]
+    assert "of the 300 distinct rows" in model.notes_[0]
 
 
 def test_wide_noise_is_not_learned():
@@ -207,7 +207,6 @@ def test_with_groups_it_does_not_learn_them_by_heart():
 
 def test_folds_in_time():
     model = jk.AutoRegressor(cv=TimeSeriesSplit(3)).fit(X, NUMBERS)
-    assert model.machines_.keys() == {"KernelRidge", "SVR"}
     assert model.score(NEW, NEW_TRUTH) > 0.95
 
 
@@ -228,26 +227,33 @@ def test_ctrl_c_leaves_the_best_model_so_far():
     assert model.score(NEW, NEW_TRUTH) > 0.8
 
 
-@pytest.mark.parametrize(
-    ("limits", "machines", "words"),
-    [
-        ({}, 2, "on 200 rows, and fitted it on all."),
-        ({"_MEMORY": 0}, 1, "on 200 rows, and fitted it on all."),
-        ({"LONG_SECONDS": 0, "_MEMORY": 0, "_LANDMARKS": (150, 150)}, 1, "with 150 landmarks"),
-    ],
-)
-@pytest.mark.parametrize("kind", [jk.AutoClassifier, jk.AutoRegressor])
-def test_many_rows(kind, limits, machines, words, monkeypatch):
-    for name, value in ({"_SAMPLE": (100, 200)} | limits).items():
-        monkeypatch.setattr(cost if name == "LONG_SECONDS" else plan, name, value)
-    y, truth = (
-        t if kind is jk.AutoRegressor else np.digitize(t, [-1, 1]) for t in (NEW_TRUTH, TRUTH)
-    )
-    model = kind().fit(NEW[:700], y[:700])
-    assert "200 of the 700 rows" in model.notes_[0]
-    assert words in " ".join(model.notes_)
-    assert len(model.machines_) == (machines if kind is jk.AutoRegressor else 2)
-    assert model.score(X, truth) > 0.93
+def test_verbose_shows_progress_and_a_callback_may_stop_it(capsys):
+    model = jk.AutoRegressor(verbose=True, callback=lambda step: True).fit(X, NUMBERS)
+    shown = capsys.readouterr()
+    assert ("step 1, squared_error" in shown.err, shown.out) == (True, "")
+    assert (len(model.history_), model.stop_reason_) == (1, "callback")
+
+
+def test_the_history_shows_the_loss_falling(regressor, classifier):
+    losses = [step["loss"] for step in regressor.history_]
+    # It is the left-out error of the standardised target, which approaches the noise.
+    noise = 0.3**2 / NUMBERS.var()
+    assert losses[0] > 2 * noise > losses[-1] > noise / 2
+    assert classifier.history_[0]["loss"] > classifier.history_[-1]["loss"]
+
+
+def test_threads_do_not_change_the_model(classifier):
+    found = jk.AutoClassifier(n_jobs=1).fit(X, LABELS).predict_proba(NEW)
+    np.testing.assert_allclose(found, classifier.predict_proba(NEW), atol=1e-9)
+
+
+def test_many_classes():
+    random = np.random.default_rng(0)
+    centres, y = random.normal(0, 2, (30, 6)), np.arange(3000) % 30
+    rows = random.normal(centres[y])
+    best = np.linalg.norm(rows[600:, None] - centres, axis=2).argmin(axis=1) == y[600:]
+    model = jk.AutoClassifier().fit(rows[:600], y[:600])
+    assert model.score(rows[600:], y[600:]) > best.mean() - 0.05
 
 
 @pytest.mark.parametrize(

@@ -50,10 +50,23 @@ def test_it_sees_no_scored_row(run, folder, monkeypatch):
 
 
 def test_an_option_of_one_svm_chooses_one(run, folder):
-    options = "--target", "kind", "--loss", "accuracy", "--no-estimate", "--json"
+    options = "--target", "kind", "--no-scale", "--no-estimate", "--json"
     result = run("tune", folder / "train.csv", *options)
     assert result.json["estimator"] == "SVC"
-    assert "With --loss, one SVM is tuned" in result.err
+    assert "With --no-scale, one SVM is tuned" in result.err
+
+
+@pytest.mark.parametrize("option", [("--loss", "accuracy"), ("--checkpoint", "c.npz")])
+def test_an_option_that_it_cannot_follow_is_refused_with_the_reason(run, folder, option):
+    result = run("tune", folder / "train.csv", "--target", "kind", *option, "-o", "m.jk")
+    assert (result.status, Path("m.jk").exists()) == (1, False)
+    assert option[0] in result.err
+    assert "--kernel rbf" in result.err
+
+
+def test_its_own_loss_may_be_named(run, folder):
+    options = "--target", "kind", "--loss", "log_loss", "--no-estimate", "--max-time", 0, "--json"
+    assert run("tune", folder / "train.csv", *options).json["estimator"] == "AutoClassifier"
 
 
 def test_libsvm_features_count_from_one(run, tmp_path):

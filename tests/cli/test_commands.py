@@ -168,7 +168,7 @@ def test_export_writes_encoded_rows_with_their_labels(run, model, folder, table,
         ("tune TRAIN --kernel Gausian() -o old", "Did you mean Gaussian?"),
         ("tune TRAIN --kernel Linear().on(['weight']) -o old", "no column 'weight'"),
         ("tune TRAIN --kernel Periodic(period=7) -o old", "--no-scale"),
-        ("tune TRAIN --loss nothing -o old", "'log_loss'"),
+        ("tune TRAIN --kernel rbf --loss nothing -o old", "'log_loss'"),
         ("tune TRAIN --cv 1 -o old", "--cv"),
         ("tune TRAIN --tagret x -o old", "--target"),
         ("tune TRAIN --drop colour,nothing -o old", "no column 'nothing'"),
@@ -235,7 +235,7 @@ def test_f1_is_tuned_for_the_same_class_however_the_labels_are_spelled(run, tmp_
         pd.DataFrame(X, columns=list("abc")).assign(y=labels).to_csv(
             tmp_path / "t.csv", index=False
         )
-        options = ("--target", "y", "--loss", "f1", "--no-estimate", "--json")
+        options = ("--target", "y", "--kernel", "rbf", "--loss", "f1", "--no-estimate", "--json")
         found.append(run("tune", tmp_path / "t.csv", *options).json["tuning"]["loss"])
     assert found[0] == pytest.approx(found[1])
 

@@ -190,7 +190,7 @@ def test_the_model_survives_a_failed_rename(run, monkeypatch):
 
 @pytest.mark.usefixtures("easy")
 def test_a_search_resumes_from_its_checkpoint(run, monkeypatch):
-    command = "tune", "t.csv", "--no-estimate", "--checkpoint", "c.npz", "--json"
+    command = "tune", "t.csv", "--kernel", "rbf", "--no-estimate", "--checkpoint", "c.npz", "--json"
     first = run(*command).json
     monkeypatch.setattr("jaxkern.tuning.held_out.HeldOut.gradients", None)
     assert run(*command).json["tuning"] == first["tuning"]

@@ -19,6 +19,8 @@ from jaxkern.kernels.distance import Centred, in_any, root, squared_distances, s
 from jaxkern.kernels.domains import NON_NEGATIVE, Domain, Value
 from jaxkern.kernels.parameters import length, parameter
 
+EXPONENT = Domain("above 0 and at most 2", 0.0, 2.0, True)
+
 
 class Radial(ScaledInput):
     """A scalar `profile` of the squared distance in units of the kernel's length.
@@ -120,7 +122,7 @@ class PoweredExponential(Radial):
     """
 
     sigma: Value = length()
-    exponent: Value = parameter(1.5, domain=Domain("above 0 and at most 2", 0.0, 2.0, True))
+    exponent: Value = parameter(1.5, domain=EXPONENT)
     rounding: float = eqx.field(static=True, default=0.0)
     declared: ClassVar[Validity] = Validity.PSD
 
@@ -135,12 +137,16 @@ class PoweredExponential(Radial):
         return self.rounding < 0.01
 
     def profile(self, u2: Array) -> Array:
-        if self.rounding:
-            powers = jnp.exp(self.exponent / 2 * jnp.log(u2 + self.rounding**2))
-            return jnp.exp(self.rounding**self.exponent - powers)
-        zero = u2 <= 0
-        powers = jnp.exp(self.exponent / 2 * jnp.log(jnp.where(zero, 1, u2)))
-        return jnp.exp(-jnp.where(zero, 0, powers))
+        return powered_exponential(u2, self.exponent, self.rounding)
+
+
+def powered_exponential(u2: Array, exponent: Array, rounding: float) -> Array:
+    """The profile of `PoweredExponential`."""
+    if rounding:
+        return jnp.exp(rounding**exponent - jnp.exp(exponent / 2 * jnp.log(u2 + rounding**2)))
+    zero = u2 <= 0
+    powers = jnp.exp(exponent / 2 * jnp.log(jnp.where(zero, 1, u2)))
+    return jnp.exp(-jnp.where(zero, 0, powers))
 
 
 class Matern(Radial):

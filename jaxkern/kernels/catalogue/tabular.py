@@ -113,10 +113,6 @@ class Tabular(Mapped, ScaledInput):
     def input_width(self, n_features: int) -> int:
         return n_features + (self.bins * n_features if self.knots is None else self.room)
 
-    def has_ramps(self) -> Bool[np.ndarray, " d"]:
-        """Which columns use their `height`."""
-        return self._has_feature(self.knots).any(axis=1) & ~self._is_category(len(self.knots))
-
     def _knots(self, width: int) -> Any:
         if self.knots is None:
             raise ValueError(

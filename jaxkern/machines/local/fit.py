@@ -84,13 +84,13 @@ class _Newton:
 
     factor: np.ndarray
 
-    def __init__(self, target: _Target) -> None:
+    def __init__(self, target: _Target, n_landmarks: int) -> None:
         self.target, self.coef = target, np.zeros(len(target.y))
         self.is_quadratic = isinstance(target.machine.likelihood, Normal)
-        self.weights = np.zeros((_LANDMARKS + 1, *target.y.shape[1:]))
+        self.weights = np.zeros((n_landmarks + 1, *target.y.shape[1:]))
         if target.machine.classifies and target.machine.intercept:
             self.weights[-1] = 2 * np.arctanh(np.average(target.y, weights=target.weights))
-        self.prior = np.append(np.ones(_LANDMARKS), not target.machine.intercept)
+        self.prior = np.append(np.ones(n_landmarks), not target.machine.intercept)
         self.restart()
 
     def restart(self) -> None:
@@ -146,6 +146,7 @@ class Layout:
     """The landmarks and the cells of some rows of `X`, under a kernel.
 
     Attributes:
+        size: The most rows of a cell with its halo.
         halo_gain: The share by which the outer half of a halo lowers the expected error of a
             prediction. If that is not small, the rows beyond the halo would lower it further.
     """
@@ -155,6 +156,7 @@ class Layout:
     landmarks: Landmarks
     tree: Tree
     cells: list[Cell]
+    size: int
     halo_gain: float = 0.0
 
     @classmethod
@@ -162,9 +164,9 @@ class Layout:
     def of(cls, matrix: Tiled, precisions: Float[np.ndarray, " n"], n_jobs: int | None) -> Self:
         """For the rows that have precision, in the units of the kernel."""
         kernel, X, rows = matrix.kernel, matrix.X, np.flatnonzero(precisions)
-        chosen = np.resize(np.random.default_rng(0).permutation(rows), _LANDMARKS)
-        landmarks = _landmarks(kernel, X[chosen])
-        whole = cls(kernel, X, landmarks, *split_into_cells(kernel, X, rows, CELL, _WHOLE_HALO))
+        landmarks = random_landmarks(kernel, X, rows, _LANDMARKS)
+        tree, cells = split_into_cells(kernel, X, rows, CELL, _WHOLE_HALO)
+        whole = cls(kernel, X, landmarks, tree, cells, _WHOLE_HALO)
 
         def gain_in(number: int) -> np.ndarray:
             cell = whole.cells[number]
@@ -186,6 +188,11 @@ class Layout:
         return cell_block(self.landmarks, self.kernel, self.X[padded_rows(rows, size)])
 
 
+def random_landmarks(kernel: Kernel, X: RowSource, rows: np.ndarray, count: int) -> Landmarks:
+    """So many from among the `rows`."""
+    return _landmarks(kernel, X[np.resize(np.random.default_rng(0).permutation(rows), count)])
+
+
 @serial_blas()
 def fit_locally(
     layout: Layout,
@@ -199,14 +206,15 @@ def fit_locally(
         numpy.linalg.LinAlgError: If the kernel is indefinite, or singular to rounding.
     """
     landmarks, cells, pairs = layout.landmarks, layout.cells, zip(machines, problems, strict=True)
-    searches = [_Newton(_Target.of(*each, len(layout.X))) for each in pairs]
+    size, n_landmarks = layout.size, len(landmarks.X)
+    searches = [_Newton(_Target.of(*each, len(layout.X)), n_landmarks) for each in pairs]
     _fit_weights(searches, layout, cells, n_jobs)
     members = [np.append(*cell) for cell in cells]
     weights = np.column_stack([search.weights for search in searches])
-    coef = np.empty((len(cells), _WHOLE_HALO + _LANDMARKS, weights.shape[1]))
+    coef = np.empty((len(cells), size + n_landmarks, weights.shape[1]))
 
     def expand(number: int) -> None:
-        own, columns = layout.block(members[number], _WHOLE_HALO), []
+        own, columns = layout.block(members[number], size), []
         for each in searches:
             fitted = each.target.fit(own, members[number], each.weights, each.coef)
             columns.append(_expansion(each.target.machine, landmarks, own, each.weights, *fitted))
@@ -218,7 +226,7 @@ def fit_locally(
     posterior = LocalPosterior(
         layout.tree,
         jax.device_get(landmarks),
-        np.array([pad(each, _WHOLE_HALO, -1) for each in members], np.int32),
+        np.array([pad(each, size, -1) for each in members], np.int32),
         np.array([len(cell.rows) for cell in cells]),
         coef,
         weights,
