@@ -7,7 +7,6 @@ import contextlib
 import multiprocessing
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -22,6 +21,8 @@ from jaxkern.auto import basis, learning, recipe, targets
 from jaxkern.auto.kernels import TableFamily
 
 CURVES = "houses", "physiochemical_protein", "bank-marketing", "in_vehicle_coupon_recommendation"
+# CatBoost is stopped after about this many seconds, and counted as taking them.
+PATIENCE = 60
 ROWS = 200, 500, 1000, 2000, 3000, 3500, 6000, 12_000, 13_000, 20_000, None
 
 
@@ -50,16 +51,19 @@ def on_table(method, options, name, repeats=1, rows=None, **settings):
     return fitted(method, Split(X.iloc[chosen], y[chosen], *test), classifies, repeats, **settings)
 
 
-def in_new_process(function, *given):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *given).result()
+def in_new_process(function, *given, timeout=None):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply_async(function, given).get(timeout)
 
 
 def tables(options):
     index, found = tabarena_index(options.data), {}
     for name in options.tables or index.index:
         own = in_new_process(on_table, ours, options, name, 2)
-        peer = on_table(catboost, options, name)
+        try:
+            peer = in_new_process(on_table, catboost, options, name, timeout=PATIENCE + 10)
+        except multiprocessing.TimeoutError:
+            peer = {"error": np.nan, "seconds": PATIENCE}
         found[name] = {
             "error": own["error"] / index.catboost[name],
             "CatBoost's error": peer["error"] / index.catboost[name],

@@ -40,7 +40,6 @@ from jaxkern.kernels.parse import in_short
 from jaxkern.kernels.sparse_input import is_wide
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.repeats import Points, row_keys
-from jaxkern.search.progress import with_progress
 from jaxkern.tables.column_reader import as_table
 from jaxkern.tables.encoder import TableEncoder
 from jaxkern.tables.names import count
@@ -48,6 +47,7 @@ from jaxkern.tables.numerals import are_whole
 from jaxkern.tables.weights import checked_weights
 from jaxkern.tuning.calibration import as_logits
 from jaxkern.tuning.folds import Fold, folds, group_numbers
+from jaxkern.tuning.progress import with_progress
 from jaxkern.tuning.tune import Budget, Step
 
 MAX_COLUMNS, MAX_CLASSES = 10_000, 500

@@ -69,7 +69,7 @@ class Member(NamedTuple):
         return cls(own["kernel"], coef)
 
 
-class LeftOut(NamedTuple):
+class Cavity(NamedTuple):
     """Each point's mean and variance under the fit to the others."""
 
     means: Float[np.ndarray, "m k"]
@@ -113,18 +113,18 @@ class Process:
 
     def fit(
         self, targets: Float[np.ndarray, "m k"], precisions: Float[np.ndarray, " m"], left_out: bool
-    ) -> tuple[Member, LeftOut | None]:
+    ) -> tuple[Member, Cavity | None]:
         """Points without precision take no part. Use it with float64 enabled."""
         if not self.exact:
             return self._fit_locally(targets, precisions, left_out)
         padded = (pad(each, len(self._gram)) for each in (targets, precisions))
         found = _fit_exactly(left_out, self._gram, *padded)
         coef, *rest = (np.asarray(each)[: len(targets)] for each in found)
-        return Member(self.kernel, coef), LeftOut(*rest) if left_out else None
+        return Member(self.kernel, coef), Cavity(*rest) if left_out else None
 
     def _fit_locally(
         self, targets: np.ndarray, precisions: np.ndarray, left_out: bool
-    ) -> tuple[Member, LeftOut | None]:
+    ) -> tuple[Member, Cavity | None]:
         (kernel, X), rows = (self._matrix.kernel, self._matrix.X), np.flatnonzero(precisions)
         tree, cells = split_into_cells(self._plain.kernel, self._plain.X, rows, CELL, _WITH_HALO)
         landmarks = random_landmarks(kernel, X, rows, _LANDMARKS)
@@ -135,7 +135,7 @@ class Process:
             means, variances = LocalModel(kernel, X, posterior).left_out(
                 [_UNIT_RIDGE], precisions, 1
             )
-            found = LeftOut(means, variances[:, 0])
+            found = Cavity(means, variances[:, 0])
         plain = posterior.landmarks._replace(X=posterior.landmarks.X[:, : self._plain.X.shape[1]])
         return Member(self.kernel, posterior._replace(landmarks=plain)), found
 

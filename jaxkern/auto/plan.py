@@ -17,8 +17,10 @@ EXACT_ROWS = 3072
 JUDGED_BY_ALL = 12_288
 # By default a search takes this many steps for each unit of √rows, within these bounds.
 _STEPS_PER_ROOT, _STEPS = 1.5, (40, 120)
-# The fewest and the most steps that time may ask for.
-_FEWEST_STEPS, _MOST_STEPS = 30, 240
+# Where steps cost little beside the fit, it takes one for so many rows, up to the most.
+_ROWS_PER_STEP, _MOST_STEPS = 500, 480
+# Short time leaves this many steps. Ample time buys this multiple of the default.
+_FEWEST_STEPS, _MORE_STEPS = 30, 3
 # Each default pair of members has a fold of its own. More time buys up to `_MOST_PAIRS`.
 _FOLDS, _MOST_PAIRS = 5, 10
 # By default, pairs beyond the second are added within the first of these estimates, in seconds, and
@@ -100,8 +102,8 @@ def make_plan(n_points: int, width: int, n_classes: int, seconds: float, brief: 
     if brief:
         plan, seconds = Plan(1, _STEPS[0], n_points), seconds / 4
     else:
-        steps = ROUND * round(_STEPS_PER_ROOT * n_points**0.5 / ROUND)
-        steps = min(max(steps, _STEPS[0]), _STEPS[1])
+        steps = min(max(_STEPS_PER_ROOT * n_points**0.5, _STEPS[0]), _STEPS[1])
+        steps = ROUND * round(max(steps, min(n_points / _ROWS_PER_STEP, _MOST_STEPS)) / ROUND)
         each = cost(Plan(1, steps, n_points))
         pairs = max(min(int(_SHORT / each), _FOLDS), 2 if 2 * each < _LONG else 1)
         plan = Plan(pairs, steps, n_points)
@@ -125,11 +127,12 @@ def make_plan(n_points: int, width: int, n_classes: int, seconds: float, brief: 
 
 def _enlarged(plan: Plan, fits: Callable[[Plan], bool]) -> Plan:
     """With more pairs and more steps in turn, while it fits."""
+    most = _MORE_STEPS * plan.steps
     while True:
         before = plan
         if plan.pairs < _MOST_PAIRS and fits(larger := plan._replace(pairs=plan.pairs + 1)):
             plan = larger
-        if plan.steps < _MOST_STEPS and fits(larger := plan._replace(steps=plan.steps + 2 * ROUND)):
+        if plan.steps < most and fits(larger := plan._replace(steps=plan.steps + 2 * ROUND)):
             plan = larger
         if plan == before:
             return plan

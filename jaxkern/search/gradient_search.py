@@ -29,7 +29,6 @@ from jaxkern.kernels.parameters import whole_number
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.machines.model import Model
 from jaxkern.search.pipelines import SplitModel
-from jaxkern.search.progress import with_progress
 from jaxkern.search.routing import score_keys
 from jaxkern.search.scoring import (
     default_score,
@@ -46,6 +45,7 @@ from jaxkern.tuning.folds import is_splitter
 from jaxkern.tuning.losses import LossLike
 from jaxkern.tuning.objective import Evaluation
 from jaxkern.tuning.optimizers import Optax
+from jaxkern.tuning.progress import with_progress
 from jaxkern.tuning.tune import Budget, Step, Tuned, best_index
 
 

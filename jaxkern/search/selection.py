@@ -29,7 +29,6 @@ from jaxkern.kernels.domains import NON_NEGATIVE
 from jaxkern.kernels.sparse_rows import SparseRows
 from jaxkern.machines.arguments import hyperparameter
 from jaxkern.search.pipelines import SplitModel
-from jaxkern.search.progress import with_progress
 from jaxkern.search.routing import requested
 from jaxkern.search.setup import Setup, default_loss, set_up
 from jaxkern.tuning.criteria import Batched
@@ -38,6 +37,7 @@ from jaxkern.tuning.folds import folds
 from jaxkern.tuning.held_out import standard_error
 from jaxkern.tuning.objective import TuningFailed
 from jaxkern.tuning.periodogram import MOST_SEASONS, find_seasons
+from jaxkern.tuning.progress import with_progress
 from jaxkern.tuning.shrinkage import NOISE
 from jaxkern.tuning.tune import Budget, Tuned
 

@@ -108,6 +108,7 @@ def test_the_contract_is_run_on_every_formula():
         jk.Function,
         jk.Precomputed,
         jk.Given,
+        jk.TableKernel,  # It needs a table's basis, and has test_table.py.
     }
 
 
