@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
@@ -15,6 +16,7 @@ from jaxkern.gp.cells import split_into_cells
 from jaxkern.gp.exact import Observed, posterior_mode
 from jaxkern.gp.likelihoods import Normal
 from jaxkern.kernels.base import Kernel, Points, Wrapper, evaluate_by_block
+from jaxkern.kernels.catalogue.table import TableKernel
 from jaxkern.kernels.domains import NON_NEGATIVE, Value
 from jaxkern.kernels.parameters import parameter
 from jaxkern.kernels.sparse_input import row_numbers
@@ -24,12 +26,49 @@ from jaxkern.machines.local.model import CELL, LocalModel, LocalPosterior
 from jaxkern.machines.problems import Problem
 from jaxkern.machines.ridge import Ridge
 from jaxkern.operators.tiled import Tiled
-from jaxkern.runtime.arrays import pad
+from jaxkern.runtime.arrays import pad, padded_tiles
 from jaxkern.runtime.compiling import host_jit
+from jaxkern.runtime.threads import host_settings
 
 # The landmarks of a local fit, and the rows of a cell with its halo.
 _LANDMARKS, _WITH_HALO = 256, 768
+# The most features of the additive term that are its basis functions, and the rows of their tile.
+_EXPLICIT, _TILE = 512, 512
 _UNIT_RIDGE = Ridge(np.float64(1))
+
+
+class _Additive(eqx.Module):
+    """Some features of a kernel's additive term, as the explicit basis functions of a local fit.
+
+    All rows inform their weights. Landmarks could not stand for so many features.
+    """
+
+    kernel: TableKernel
+    chosen: Int[np.ndarray, " e"]
+
+    @classmethod
+    def of(cls, kernel: TableKernel) -> Self:
+        variances = kernel.linear**2 * kernel.means * (1 - kernel.means)
+        return cls(kernel, np.argsort(-variances, kind="stable")[:_EXPLICIT])
+
+    def __call__(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
+        return self.kernel.prepare(X, X[0]).linear[:, self.chosen]
+
+    def rest(self) -> TableKernel:
+        """The kernel without them."""
+        linear = np.array(self.kernel.linear)
+        linear[self.chosen] = 0
+        return self.kernel.replace(linear=linear)
+
+    def values(self, weights: Float[np.ndarray, "e k"], X: np.ndarray) -> Float[np.ndarray, "t k"]:
+        with host_settings():
+            tiles = [_weighted(self, weights, X[tile]) for tile in padded_tiles(len(X), _TILE)]
+        return np.vstack(tiles)[: len(X)]
+
+
+@host_jit()
+def _weighted(basis: _Additive, weights: Array, X: Array) -> Array:
+    return basis(X) @ weights
 
 
 class Member(NamedTuple):
@@ -37,19 +76,26 @@ class Member(NamedTuple):
 
     Attributes:
         coef: Its coefficients, or the cells that each have their own.
+        explicit: The features of the additive term that the cells have as basis functions.
     """
 
     kernel: Kernel
     coef: Float[np.ndarray, "m k"] | LocalPosterior
+    explicit: Int[np.ndarray, " e"] | None = None
 
     def __call__(self, centres: Any, X: Any, n_jobs: int | None) -> Float[np.ndarray, "t k"]:
-        kernel, coef = self
+        kernel, coef, explicit = self
         if not isinstance(coef, LocalPosterior):
             return Expansion(kernel, centres, coef, np.zeros(coef.shape[1]))(X, n_jobs)
+        zeros = additive = np.zeros(coef.coef.shape[2])
         if scipy.sparse.issparse(centres):
             kernel, centres, X = by_row_number(kernel, centres, X)
-        model = LocalModel(kernel, centres, coef)
-        return LocalExpansion(kernel, model, np.zeros(coef.coef.shape[2]))(X, n_jobs)
+        elif explicit is not None:
+            basis = _Additive(kernel, explicit)
+            kernel, additive = basis.rest(), basis.values(coef.weights[-len(explicit) - 1 : -1], X)
+        return (
+            LocalExpansion(kernel, LocalModel(kernel, centres, coef), zeros)(X, n_jobs) + additive
+        )
 
     def scaled(self, factor: float) -> Self:
         if not isinstance(cells := self.coef, LocalPosterior):
@@ -59,14 +105,15 @@ class Member(NamedTuple):
 
     def as_dict(self) -> dict[str, Any]:
         """As a model file holds it."""
-        if isinstance(self.coef, LocalPosterior):
-            return {"kernel": self.kernel, "cells": self.coef.arrays()}
-        return self._asdict()
+        if not isinstance(self.coef, LocalPosterior):
+            return {"kernel": self.kernel, "coef": self.coef}
+        return {"kernel": self.kernel, "cells": self.coef.arrays(), "explicit": self.explicit}
 
     @classmethod
     def from_dict(cls, own: dict[str, Any]) -> Self:
-        coef = LocalPosterior.from_arrays(own["cells"]) if "cells" in own else own["coef"]
-        return cls(own["kernel"], coef)
+        if "cells" not in own:
+            return cls(own["kernel"], own["coef"])
+        return cls(own["kernel"], LocalPosterior.from_arrays(own["cells"]), own["explicit"])
 
 
 class Cavity(NamedTuple):
@@ -125,9 +172,11 @@ class Process:
     def _fit_locally(
         self, targets: np.ndarray, precisions: np.ndarray, left_out: bool
     ) -> tuple[Member, Cavity | None]:
-        (kernel, X), rows = (self._matrix.kernel, self._matrix.X), np.flatnonzero(precisions)
-        tree, cells = split_into_cells(self._plain.kernel, self._plain.X, rows, CELL, _WITH_HALO)
-        landmarks = random_landmarks(kernel, X, rows, _LANDMARKS)
+        basis = _Additive.of(self.kernel) if isinstance(self.kernel, TableKernel) else None
+        rest = dataclasses.replace(self, kernel=basis.rest()) if basis else self
+        (kernel, X), rows = (rest._matrix.kernel, rest._matrix.X), np.flatnonzero(precisions)
+        tree, cells = split_into_cells(rest._plain.kernel, rest._plain.X, rows, CELL, _WITH_HALO)
+        landmarks = random_landmarks(kernel, X, rows, _LANDMARKS)._replace(basis=basis)
         layout = Layout(kernel, X, landmarks, tree, cells, _WITH_HALO)
         problem = Problem(rows, targets[rows], precisions[rows])
         posterior, found = fit_locally(layout, [_UNIT_RIDGE], [problem], 1).posterior, None
@@ -136,8 +185,9 @@ class Process:
                 [_UNIT_RIDGE], precisions, 1
             )
             found = Cavity(means, variances[:, 0])
-        plain = posterior.landmarks._replace(X=posterior.landmarks.X[:, : self._plain.X.shape[1]])
-        return Member(self.kernel, posterior._replace(landmarks=plain)), found
+        plain = posterior.landmarks._replace(X=posterior.landmarks.X[:, : rest._plain.X.shape[1]])
+        posterior = posterior._replace(landmarks=plain)
+        return Member(self.kernel, posterior, basis and basis.chosen), found
 
 
 @host_jit(0)

@@ -8,8 +8,10 @@ The weights are fitted as if that process were independent between cells (PIC: S
 Ghahramani, 2007). Given them, each cell's process is then fitted to the cell with its halo.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
@@ -45,10 +47,20 @@ class Block(NamedTuple):
 
 
 class Landmarks(NamedTuple):
-    """Their rows, and `L⁻ᵀ` for the Cholesky factor of their matrix."""
+    """Their rows, and `L⁻ᵀ` for the Cholesky factor of their matrix.
+
+    Attributes:
+        basis: A pytree that gives some rows' values of explicit basis functions. These are further
+            features, and the prior is then the kernel plus their inner product.
+    """
 
     X: Float[AnyArray, "m d"]
     whitening: Float[AnyArray, "m m"]
+    basis: Callable[[Array], Float[Array, "n e"]] | None = None
+
+    @property
+    def n_features(self) -> int:
+        return len(self.X) + (jax.eval_shape(self.basis, self.X).shape[1] if self.basis else 0)
 
     @classmethod
     def of(cls, kernel: Kernel, X: Float[Array, "m d"]) -> "Landmarks":
@@ -60,7 +72,8 @@ class Landmarks(NamedTuple):
         """That of a cell's rows."""
         rows, features = self._prepared(kernel, X, X)
         # Reversed for the reason that `KernelMatrix.dense` gives.
-        return Block(features, rows.dense() - dot(features[::-1], features.T)[::-1])
+        residual = rows.dense() - dot(features[::-1], features.T)[::-1]
+        return Block(self._with_basis(features, X), residual)
 
     def against(
         self, kernel: Kernel, new: Float[Array, "t d"], X: Float[Array, "n d"], cell: Block
@@ -69,7 +82,11 @@ class Landmarks(NamedTuple):
         rows, features = self._prepared(kernel, new, X)
         cross = rows.dense(KernelMatrix.of(kernel, X, central_row(X)))
         own = diagonal(kernel, new) - jnp.sum(features**2, axis=1)
-        return Block(features, cross - dot(features, cell.features.T)), own
+        residual = cross - dot(features, cell.features[:, : len(self.X)].T)
+        return Block(self._with_basis(features, new), residual), own
+
+    def _with_basis(self, features: Array, X: Array) -> Array:
+        return jnp.hstack([features, self.basis(X)]) if self.basis else features
 
     def _prepared(self, kernel: Kernel, X: Array, around: Array) -> tuple[KernelMatrix, Array]:
         rows, own = (KernelMatrix.of(kernel, each, central_row(around)) for each in (X, self.X))

@@ -7,7 +7,11 @@ from scipy.special import expit
 from sklearn.metrics import r2_score
 
 import jaxkern as jk
+from jaxkern.auto.basis import Basis
+from jaxkern.auto.kernels import TableFamily
+from jaxkern.auto.members import Process
 from jaxkern.auto.plan import EXACT_ROWS, JUDGED_BY_ALL
+from jaxkern.runtime.threads import host_settings
 
 
 def waves(count, seed):
@@ -46,6 +50,24 @@ def test_a_model_in_cells_is_saved_and_explained(tmp_path):
     again = jk.load(tmp_path / "model.jk")
     np.testing.assert_array_equal(again.predict_proba(NEW), model.predict_proba(NEW))
     assert again.relevance_["x3"] < 0.01 < again.relevance_["x2"] < again.relevance_["x0"]
+
+
+def test_cells_lose_little_on_more_additive_features_than_landmarks():
+    random = np.random.default_rng(0)
+    rows, effects = random.integers(0, 25, (3000, 16)), random.normal(size=(25, 16))
+    truth = effects[rows, np.arange(16)].sum(axis=1)
+    y, rows = random.normal(truth, 2)[:2500, None], rows.astype(float)
+    start = TableFamily.of(Basis.of(rows, None, tuple(range(16)), np.ones(3000))).start
+    kernel = start.replace(amplitudes=[0.2, 0.2, 1.0], step_heights=start.step_heights / 3)
+
+    def error(exact):
+        with host_settings():
+            process = Process(kernel, rows[:2500], None, 0, exact)
+            member, left_out = process.fit(y, np.full(2500, 1 / 4), left_out=True)
+        found = member(rows[:2500], rows[2500:], 1)[:, 0] - truth[2500:], left_out.means - y
+        return [np.sqrt(np.mean(each**2)) for each in found]
+
+    assert error(exact=False) == pytest.approx(error(exact=True), rel=0.02)
 
 
 def test_groups_in_cells():

@@ -84,13 +84,13 @@ class _Newton:
 
     factor: np.ndarray
 
-    def __init__(self, target: _Target, n_landmarks: int) -> None:
+    def __init__(self, target: _Target, n_features: int) -> None:
         self.target, self.coef = target, np.zeros(len(target.y))
         self.is_quadratic = isinstance(target.machine.likelihood, Normal)
-        self.weights = np.zeros((n_landmarks + 1, *target.y.shape[1:]))
+        self.weights = np.zeros((n_features + 1, *target.y.shape[1:]))
         if target.machine.classifies and target.machine.intercept:
             self.weights[-1] = 2 * np.arctanh(np.average(target.y, weights=target.weights))
-        self.prior = np.append(np.ones(n_landmarks), not target.machine.intercept)
+        self.prior = np.append(np.ones(n_features), not target.machine.intercept)
         self.restart()
 
     def restart(self) -> None:
@@ -206,12 +206,12 @@ def fit_locally(
         numpy.linalg.LinAlgError: If the kernel is indefinite, or singular to rounding.
     """
     landmarks, cells, pairs = layout.landmarks, layout.cells, zip(machines, problems, strict=True)
-    size, n_landmarks = layout.size, len(landmarks.X)
-    searches = [_Newton(_Target.of(*each, len(layout.X)), n_landmarks) for each in pairs]
+    size, n_features = layout.size, landmarks.n_features
+    searches = [_Newton(_Target.of(*each, len(layout.X)), n_features) for each in pairs]
     _fit_weights(searches, layout, cells, n_jobs)
     members = [np.append(*cell) for cell in cells]
     weights = np.column_stack([search.weights for search in searches])
-    coef = np.empty((len(cells), size + n_landmarks, weights.shape[1]))
+    coef = np.empty((len(cells), size + len(landmarks.X), weights.shape[1]))
 
     def expand(number: int) -> None:
         own, columns = layout.block(members[number], size), []
@@ -305,4 +305,4 @@ def _expansion(
     amplitude = machine.amplitude
     coef = amplitude * (known or posterior_mode(amplitude * block.residual, observed)).coef
     left = amplitude**0.5 * weights[:-1] - dot(block.features.T, coef)
-    return jnp.concatenate([coef, dot(landmarks.whitening, left)])
+    return jnp.concatenate([coef, dot(landmarks.whitening, left[: len(landmarks.X)])])

@@ -34,7 +34,8 @@ class LocalPosterior(NamedTuple):
         rows: Those of each cell and then of its halo, padded with −1.
         sizes: The number of each cell's own rows.
         coef: On the kernel's values against those rows, and then against the landmarks.
-        weights: Those of the features. The last is the intercept.
+        weights: Those of the features. Those of any basis functions follow the landmarks', and the
+            last is the intercept.
         factors: Cholesky factors of their precision: one for each target, or one that all share.
     """
 
@@ -49,7 +50,7 @@ class LocalPosterior(NamedTuple):
     def arrays(self) -> dict[str, np.ndarray]:
         """All its arrays, under the names that model files have."""
         own = self._asdict()
-        tree, (X, whitening) = own.pop("tree"), own.pop("landmarks")
+        tree, (X, whitening, _) = own.pop("tree"), own.pop("landmarks")
         return tree._asdict() | {"landmarks": X, "whitening": whitening} | own
 
     @classmethod
@@ -85,7 +86,7 @@ class LocalModel:
         return type(self)(self.kernel, widened(self.X, width), posterior)
 
     def values(self, X: np.ndarray, term: Kernel, n_jobs: int | None) -> Float[np.ndarray, "t k"]:
-        """The mean on some rows without the intercept, or its part from a `term` of the kernel."""
+        """The part of the mean on some rows that is from the kernel, or from a `term` of it."""
 
         def of_cell(number: int, tiles: list[np.ndarray]) -> Iterator[np.ndarray]:
             centres = np.vstack([self.X[self.posterior.cell(number)], self.posterior.landmarks.X])
