@@ -192,6 +192,7 @@ class AutoEstimator(BaseEstimator, TableModel):
                 break
         leading = list(relevance)[:_SHOWN]
         table = table.iloc[np.concatenate([np.flatnonzero(sources == name) for name in leading])]
+        table = table[(table.fillna("") != "").any(axis=1)]
         shares = ", ".join(f"{name} {share:.0%}" for name, share in self.machines_.items())
         head = [*self.notes_, f"Machines: {shares}", f"Kernel: {in_short(repr(self.kernel_))}", ""]
         lines = [*head, table.to_string(float_format="{:.3g}".format, na_rep="")]
@@ -337,8 +338,8 @@ class AutoClassifier(LogitClassifier, AutoEstimator):
         drawn = dataclasses.replace(table, weights=table.draws)
         points = distinct_points(drawn, indicators, recipe.group_correlation())
         # The model's odds follow the weights, and the points' shares the observations. This is
-        # the log ratio of the two.
-        favour = np.log((table.weights @ indicators) / (table.draws @ indicators))
+        # the log ratio of the two. Truncation leaves the odds at each row as they are.
+        favour = np.log((table.full_weights @ indicators) / (table.draws @ indicators))
 
         def outputs(values: np.ndarray) -> np.ndarray:
             chances = softmax(as_logits(values) - favour, axis=1)

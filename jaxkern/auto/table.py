@@ -32,6 +32,7 @@ class TrainingTable:
         rows: For each entry, one of those rows.
         numbers: The same for entries with identical features.
         weights: Their total weight, truncated so that no distinct row decides the whole model.
+        full_weights: Those before the truncation.
         draws: The independent observations that an entry stands for, at most.
     """
 
@@ -43,6 +44,7 @@ class TrainingTable:
     groups: Int[np.ndarray, " n"] | None
     y: np.ndarray
     weights: Float[np.ndarray, " n"]
+    full_weights: Float[np.ndarray, " n"]
     draws: Float[np.ndarray, " n"]
 
     @classmethod
@@ -62,11 +64,12 @@ class TrainingTable:
             chosen = _drawn(places, weights[used], _fold_keys(cv, len(weights))[used])
         rows, distinct = used[chosen], keys[0][chosen]
         totals, draws = _totals_and_draws(distinct, y[rows], places, weights[used])
-        totals = _truncated(distinct, totals)
+        kept = _truncated(distinct, totals)
         # Weights that are all below one, such as shares, give only proportions.
-        totals *= np.clip(totals.max(), 1, _HEAVIEST) / totals.max()
+        unit = np.clip(kept.max(), 1, _HEAVIEST) / kept.max()
         groups = None if groups is None else groups[rows]
-        return cls(features, categorical, cv, rows, distinct, groups, y[rows], totals, draws)
+        sizes = unit * kept, unit * totals, draws
+        return cls(features, categorical, cv, rows, distinct, groups, y[rows], *sizes)
 
     def take(self, chosen: np.ndarray) -> Self:
         """Some of the entries."""
@@ -77,6 +80,7 @@ class TrainingTable:
             groups=None if self.groups is None else self.groups[chosen],
             y=self.y[chosen],
             weights=self.weights[chosen],
+            full_weights=self.full_weights[chosen],
             draws=self.draws[chosen],
         )
 

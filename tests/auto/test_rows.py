@@ -74,6 +74,24 @@ def test_a_rare_event_on_common_profiles():
     assert found.std() < 0.025
 
 
+@pytest.mark.parametrize(
+    ("sizes", "events"), [((100_000, 100), (10, 50)), ((5000, 200, 200), (50, 100, 30))]
+)
+def test_one_common_category_does_not_shift_the_chances(sizes, events):
+    rows, chances = pd.DataFrame({"kind": list("abc"[: len(sizes)]) * 2}), np.divide(events, sizes)
+    y, weights = np.repeat([1, 0], len(sizes)), np.append(events, np.subtract(sizes, events))
+    found = jk.AutoClassifier().fit(rows, y, sample_weight=weights).predict_proba(rows)
+    errors = np.sqrt(chances * (1 - chances) / sizes)
+    np.testing.assert_array_less(np.abs(found[: len(sizes), 1] - chances), errors)
+
+
+def test_one_common_value_among_single_rows_keeps_its_chance():
+    x = np.append(np.zeros(810), np.random.default_rng(0).lognormal(0, 1, 90))[:, None]
+    y = np.append(np.arange(810) < 16, np.arange(90) < 36)
+    found = jk.AutoClassifier().fit(x, y).predict_proba(x)[:, 1]
+    assert [found[0], found[810:].mean()] == pytest.approx([16 / 810, 36 / 90], rel=0.25)
+
+
 def test_noiseless_categories_are_remembered():
     rows = pd.DataFrame({"kind": np.repeat(list("cafbed"), 4)})
     y = np.repeat(np.arange(6) * 10.0, 4)
