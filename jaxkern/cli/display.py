@@ -103,7 +103,9 @@ def scored_rows(report: Report) -> str:
     if time := report.get("time"):
         how = f", the latest by {time!r}"
     else:
-        how = ", a fifth at a time" if scores["rows"] > report["rows"] / 4 else ""
+        # One fifth of a table of counts may have a part of every row.
+        sizes = scores.keys() & report.keys() & {"rows", "weight"}
+        how = ", a fifth at a time" if all(scores[n] > report[n] / 4 for n in sizes) else ""
     if group := report.get("group"):
         how += f", in whole groups by {group!r}"
     return f"{scores['rows']:,} rows{weight} held out from {origin}{how}"

@@ -26,6 +26,8 @@ from jaxkern.runtime.fork import require_unforked
 _ROWS = 512
 # The most columns of an automatic model whose effects are measured by a prediction each.
 _MEASURED = 40
+# Of more columns, this many leading numbers are measured so, beside as many categories as above.
+_LEADING = 16
 # The entries of the rows that are predicted in one call.
 _STACKED = 2**21
 # The most entries of sparse support vectors that are made dense.
@@ -122,8 +124,9 @@ def column_effects(
     """Jansen's estimate of each column's total effect on `values`, over a model's centres.
 
     That takes a prediction for each column. If they are many, the slopes of an `approximation`
-    stand in for the changes of the numbers, and correlations choose the categories that are
-    measured. In a wide sparse matrix, a column's effect is the variance that it explains by itself.
+    stand in for the changes of all but the leading numbers, and correlations choose the categories
+    that are measured. In a wide sparse matrix, a column's effect is the variance that it explains
+    by itself.
     """
     random = np.random.default_rng(0)
     if scipy.sparse.issparse(centres):
@@ -138,13 +141,12 @@ def column_effects(
     signs = random.choice([-1.0, 1.0], (_ROWS, fitted.coef.shape[1]))
     slopes = _slopes_at(fitted.kernel, centres, fitted.coef, rows + changes / 2, signs)
     effects = np.mean((slopes * changes) ** 2, axis=0) / 2
-    if categorical:
-        found = fitted(rows)
-        explained = [_between_categories(rows[:, j], found) for j in categorical]
-        chosen = np.array(categorical)[np.argsort(explained)[-_MEASURED:]]
-        others = np.where(np.isin(np.arange(rows.shape[1]), chosen), others, rows)
-        effects += _total_effects(fitted, rows, others)
-    return effects
+    found, chosen = fitted(rows), np.argsort(effects)[-_LEADING:].tolist()
+    explained = [_between_categories(rows[:, j], found) for j in categorical]
+    chosen += [categorical[place] for place in np.argsort(explained)[-_MEASURED:]]
+    measured = np.isin(np.arange(rows.shape[1]), chosen)
+    changed = np.where(measured, others, rows)
+    return np.where(measured, _total_effects(fitted, rows, changed), effects)
 
 
 def _explained(X: Any, values: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " d"]:

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.kernels.base import weigh_terms
 from jaxkern.plot.style import BLUE, GREY, INK, ORANGE, axes, literal, open_frame
+from jaxkern.search.gradient_search import GradientSearchCV
 from jaxkern.search.pipelines import SplitModel
 from jaxkern.search.setup import Setup, set_up
 from jaxkern.tuning.rounds import plan_rounds
@@ -35,7 +36,9 @@ def history(search: Any, *, ax: Axes | None = None) -> Axes:
     ax.plot(count[~accepted], losses[~accepted], "o", color=GREY, markersize=4, label="not kept")
     for position, phase in enumerate(dict.fromkeys(phases)):
         kept = accepted & [each == phase for each in phases]
-        label = f"best so far, on {phase[0]:,} rows" if len(set(phases)) > 1 else "best so far"
+        # A stochastic descent keeps every step, whatever its loss.
+        label = "kept" if np.any(np.diff(losses[kept]) > 0) else "best so far"
+        label += f", on {phase[0]:,} rows" * (len(set(phases)) > 1)
         colour = BLUE if position == len(set(phases)) - 1 else ORANGE
         ax.plot(count[kept], losses[kept], "o-", color=colour, markersize=5, label=label)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -64,6 +67,11 @@ def landscape(
         parameters: Two names from `best_params_`: by default its first positive number and its
             last, such as `C` and `sigma`. The others stay at their best values.
     """
+    if not isinstance(search, GradientSearchCV):
+        raise TypeError(
+            f"A landscape is that of a GradientSearchCV, not of {type(search).__name__}. For an "
+            "automatic model, use plot.history or plot.relevance."
+        )
     steps, names = _steps(search), _pair(search.best_params_, parameters)
     path = np.array([[step["params"][name] for name in names] for step in steps], float)
     accepted = np.array([step["accepted"] for step in steps])

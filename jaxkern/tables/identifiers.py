@@ -113,7 +113,7 @@ def _could_count(values: np.ndarray) -> bool:
     if len(head) < _FEWEST_ROWS:
         return False
     steps, gaps = np.diff(head), np.diff(np.sort(head))
-    spaced = np.ptp(head) < 2 * len(values) * np.gcd.reduce(gaps.astype(np.int64))
+    spaced = np.ptp(head) < 2.0 * len(values) * np.gcd.reduce(gaps.clip(max=2**53).astype(np.int64))
     return bool(abs(np.sign(steps).mean()) > 0.8 or spaced or np.median(gaps) <= 2)
 
 

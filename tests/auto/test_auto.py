@@ -63,6 +63,18 @@ def test_relevance_follows_the_variance_of_each_term():
         assert list(found.values()) == pytest.approx([0.8, 0.2, 0], abs=0.04)
 
 
+def test_relevance_in_a_wide_table_is_that_of_permuting_each_column():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(150, 400))
+    model = jk.AutoRegressor().fit(rows, random.normal(rows[:, :3] @ [2, -1, 1], 0.3))
+    changes, others = [], random.permutation(rows)
+    for j in range(3):
+        mixed = np.where(np.arange(400) == j, others, rows)
+        changes.append(np.mean((model.predict(mixed) - model.predict(rows)) ** 2))
+    found = list(map(model.relevance_.get, ["x0", "x1", "x2"]))
+    assert found == pytest.approx(np.divide(changes, sum(changes)), abs=0.06)
+
+
 def test_probabilities_are_near_the_true_ones(classifier):
     chances = classifier.predict_proba(NEW)
     assert np.abs(chances[:, 1] - expit(1.5 * NEW_TRUTH)).mean() < 0.07

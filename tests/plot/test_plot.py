@@ -116,6 +116,15 @@ def test_the_landscape_is_the_loss_that_the_search_descended(ax, monkeypatch):
         jk.plot.landscape(search, X, THREE, parameters=["svc__C", "gamma"])
 
 
+def test_a_stochastic_descent_has_no_best_so_far_and_no_landscape(ax):
+    step = {"accepted": True, "rows": 100, "loss_name": "log_loss"}
+    assert (
+        jk.plot.history([step | {"loss": x} for x in (1, 2)], ax=ax).lines[1].get_label() == "kept"
+    )
+    with pytest.raises(TypeError, match="not of AutoClassifier"):
+        jk.plot.landscape(jk.AutoClassifier(), X, THREE)
+
+
 def test_relevance_and_predictions(ax):
     jk.plot.relevance({"a": 0.1, "$b^$": 0.6, "c": 0.3}, top=2, ax=ax)
     assert [bar.get_width() for bar in ax.patches] == [0.6, 0.3]
