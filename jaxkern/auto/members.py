@@ -91,6 +91,7 @@ class Member(NamedTuple):
         if scipy.sparse.issparse(centres):
             kernel, centres, X = by_row_number(kernel, centres, X)
         elif explicit is not None:
+            assert isinstance(kernel, TableKernel)
             basis = _Additive(kernel, explicit)
             kernel, additive = basis.rest(), basis.values(coef.weights[-len(explicit) - 1 : -1], X)
         return (
@@ -187,7 +188,7 @@ class Process:
             found = Cavity(means, variances[:, 0])
         plain = posterior.landmarks._replace(X=posterior.landmarks.X[:, : rest._plain.X.shape[1]])
         posterior = posterior._replace(landmarks=plain)
-        return Member(self.kernel, posterior, basis and basis.chosen), found
+        return Member(self.kernel, posterior, basis.chosen if basis else None), found
 
 
 @host_jit(0)
