@@ -8,15 +8,13 @@ import numpy as np
 from jaxtyping import Float
 from scipy.optimize import nnls
 
-from jaxkern.auto.members import Member, Process
-from jaxkern.estimators.expansion import Expansion
-from jaxkern.runtime.threads import host_settings
+from jaxkern.auto.members import Member
 from jaxkern.tuning.calibration import fit_logits
 
 # The precision of the prior that the losses deserve equal weights.
 _EQUAL = 10.0
-# The centres of an ensemble's approximation in one kernel, and the precision of its values there.
-_CENTRES, _PRECISION = 2048, 10.0
+# That of the prior that their average needs no shrinking, since each is a posterior mean.
+_UNSHRUNK = 4.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,15 +36,6 @@ class Ensemble:
     def __call__(self, X: Any, n_jobs: int | None = None) -> Float[np.ndarray, "m k"]:
         return sum((member(self.centres, X, n_jobs) for member in self.members), self.intercept)
 
-    def in_one_kernel(self) -> Expansion:
-        """An approximation in the leading member's kernel, on a sample of the dense centres."""
-        kernel, rows = self.members[0].kernel, np.random.default_rng(0).permutation(self.centres)
-        values = self(rows := rows[:_CENTRES])
-        with host_settings():
-            process, mean = Process(kernel, rows, None, 0, exact=True), values.mean(axis=0)
-            member = process.fit(values - mean, np.full(len(rows), _PRECISION), left_out=False)[0]
-        return Expansion(kernel, rows, member.coef, mean)
-
     def mapped(self, factor: float, offset: float | np.ndarray) -> Self:
         """This function times a factor, plus an offset."""
         members = [member.scaled(factor) for member in self.members]
@@ -65,8 +54,8 @@ def blend_numbers(
     # Least squares on the simplex, by NNLS and then normalising.
     shares = nnls(design, np.eye(1, len(design), len(design) - 1)[0])[0]
     shares /= shares.sum()
-    values = shares @ held_out
-    return shares * np.clip((values @ y + noise) / (values @ values + noise), 0, 1)
+    values, pull = shares @ held_out, _UNSHRUNK * noise
+    return shares * np.clip((values @ y + pull) / (values @ values + pull), 0, 1)
 
 
 def blend_classes(

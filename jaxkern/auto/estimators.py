@@ -171,8 +171,7 @@ class AutoEstimator(BaseEstimator, TableModel):
         """Each column's share of the model's variation, by name, largest first."""
         check_is_fitted(self)
         shares = dict.fromkeys(sources := self.encoder_.feature_sources(), 0.0)
-        stand_in, categorical = self.ensemble().in_one_kernel, self.encoder_.categorical_
-        effects = column_effects(self.X_fit_, self._outputs, categorical, stand_in)
+        effects = column_effects(self.X_fit_, self._outputs)
         for name, effect in zip(sources, effects / (effects.sum() or 1), strict=True):
             shares[name] += float(effect)
         return dict(sorted(shares.items(), key=lambda item: -item[1]))
@@ -192,7 +191,6 @@ class AutoEstimator(BaseEstimator, TableModel):
                 break
         leading = list(relevance)[:_SHOWN]
         table = table.iloc[np.concatenate([np.flatnonzero(sources == name) for name in leading])]
-        table = table[(table.fillna("") != "").any(axis=1)]
         shares = ", ".join(f"{name} {share:.0%}" for name, share in self.machines_.items())
         head = [*self.notes_, f"Machines: {shares}", f"Kernel: {in_short(repr(self.kernel_))}", ""]
         lines = [*head, table.to_string(float_format="{:.3g}".format, na_rep="")]
@@ -310,7 +308,7 @@ class AutoClassifier(LogitClassifier, AutoEstimator):
         """What `class_weight` adds to the outputs."""
         if self.class_weight == "balanced":
             # A class of a few rows says too little of where it lies to be given an equal share.
-            sizes = np.bincount(table.y, table.weights)
+            sizes = np.bincount(table.y, table.full_weights)
             least = min(_SMALLEST_CLASS, sizes.max() / _SMALLEST_CLASS)
             weights = sizes.mean() / np.maximum(sizes, least)
         else:

@@ -11,7 +11,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 from numpy.polynomial.polynomial import polyval
-from scipy.special import expit
 
 from jaxkern.auto.ensemble import Ensemble, blend_numbers
 from jaxkern.auto.plan import Limits
@@ -73,7 +72,6 @@ class Regression(NamedTuple):
 
     Attributes:
         factors: Each loss's in the blend.
-        credence: The probability that the blend is better than a constant.
         judged: The table's entries that have a left-out value.
         expected: Their targets' means according to those values.
         is_winsorized: Whether that was done to the target.
@@ -81,7 +79,6 @@ class Regression(NamedTuple):
 
     recipe: Recipe
     factors: Float[np.ndarray, " t"]
-    credence: float
     ensemble: Ensemble
     link: Link
     judged: np.ndarray
@@ -141,9 +138,7 @@ def _robust_correction(table: TrainingTable, limits: Limits) -> tuple[Recipe, En
     tamed = _blend(table.with_targets(np.abs(table.y) ** 0.5), limits, brief=True)
     link, recipe = Link.of(table.y, table.weights, may_take_root=False), tamed.recipe
     targets = link.standardised(table.y)
-    # If nothing shows where the large targets occur, a kernel would only put a bump on each.
-    factors = tamed.credence * tamed.factors
-    residuals = targets - recipe.values(recipe.refitted(targets, factors))[recipe.places, 0]
+    residuals = targets - recipe.values(recipe.refitted(targets, tamed.factors))[recipe.places, 0]
     offset = np.average(residuals, weights=table.weights, keepdims=True)
     # The penalty pulls rows with little noise towards the mean by much more than that noise. A
     # second fit to the residuals (Tukey's twicing) undoes that. In it, each noisy row's residual is
@@ -153,7 +148,7 @@ def _robust_correction(table: TrainingTable, limits: Limits) -> tuple[Recipe, En
     noisy = np.average(residuals, weights=table.weights * (1 - precisions).clip(1e-9))
     # A fit is linear in its targets, so the sum of the two is one fit.
     both = targets + precisions * residuals + (1 - precisions) * noisy - offset
-    return recipe, _in_units(recipe.refitted(both, factors).mapped(1, offset), link)
+    return recipe, _in_units(recipe.refitted(both, tamed.factors).mapped(1, offset), link)
 
 
 def _in_units(fitted: Ensemble, link: Link) -> Ensemble:
@@ -183,7 +178,6 @@ def _blend(table: TrainingTable, limits: Limits, brief: bool = False) -> Regress
     residuals = y[known] - held_out[:, known].mean(axis=0)
     weights = recipe.evidential_weights(known, residuals[:, None])
     factors = blend_numbers(held_out[:, known], y[known], weights)
-    credence = _credence(factors @ held_out[:, known], y[known], weights)
 
     # The user's folds may train on few rows and leave some out, so their errors are too large.
     values = factors @ recipe.left_out()[..., 0]
@@ -195,16 +189,7 @@ def _blend(table: TrainingTable, limits: Limits, brief: bool = False) -> Regress
         polynomial = _mean_of_square(roots, truth, table.weights[judged])
         link = dataclasses.replace(link, polynomial=polynomial)
         recipe.notes.append("Modelled the square root of the target.")
-    return Regression(recipe, factors, credence, ensemble, link, judged, link(values))
-
-
-def _credence(values: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-    """The probability that held-out values predict centred targets at all, by the BIC."""
-    size, total = min(len(y), weights.sum()), (weights @ values**2) * (weights @ y**2)
-    if not total > 0:
-        return 0.0
-    explained = min(max(weights @ (values * y), 0) ** 2 / total, 1 - 1e-9)
-    return float(expit(-(size * np.log1p(-explained) + np.log1p(size)) / 2))
+    return Regression(recipe, factors, ensemble, link, judged, link(values))
 
 
 def _mean_of_square(

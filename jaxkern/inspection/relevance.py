@@ -1,15 +1,15 @@
 """What a fitted model depends on: each column's share, and the part of each term of its kernel."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import scipy.sparse
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from sklearn.utils.validation import check_is_fitted
 
 from jaxkern.estimators.base import MachineEstimator
@@ -24,10 +24,8 @@ from jaxkern.runtime.fork import require_unforked
 
 # The rows on which effects are measured.
 _ROWS = 512
-# The most columns of an automatic model whose effects are measured by a prediction each.
-_MEASURED = 40
-# Of more columns, this many leading numbers are measured so, beside as many categories as above.
-_LEADING = 16
+# The predictions of each of the two passes over an automatic model's columns.
+_PREDICTIONS = 2**13
 # The entries of the rows that are predicted in one call.
 _STACKED = 2**21
 # The most entries of sparse support vectors that are made dense.
@@ -115,38 +113,24 @@ def _variation(fitted: Expansion, n_features: int) -> Float[np.ndarray, " d"]:
     return _total_effects(values, rows[:count], others[:count])
 
 
-def column_effects(
-    centres: Any,
-    values: Callable[[Any], np.ndarray],
-    categorical: tuple[int, ...],
-    approximation: Callable[[], Expansion],
-) -> Float[np.ndarray, " d"]:
+def column_effects(centres: Any, values: Callable[[Any], np.ndarray]) -> Float[np.ndarray, " d"]:
     """Jansen's estimate of each column's total effect on `values`, over a model's centres.
 
-    That takes a prediction for each column. If they are many, the slopes of an `approximation`
-    stand in for the changes of all but the leading numbers, and correlations choose the categories
-    that are measured. In a wide sparse matrix, a column's effect is the variance that it explains
-    by itself.
+    A first pass gives each column an equal number of rows. A second gives more to those of large
+    effect, whose estimates vary most (Neyman allocation). In a wide sparse matrix, a column's
+    effect is the variance that it explains by itself.
     """
-    random = np.random.default_rng(0)
     if scipy.sparse.issparse(centres):
         return _explained(centres, values(centres))
-    rows, others = centres[random.integers(len(centres), size=(2, _ROWS))]
-    if centres.shape[1] <= _MEASURED:
-        # In this unit, squares neither overflow nor vanish.
-        unit = np.abs(values(rows)).max() or 1
-        return _total_effects(lambda X: values(X) / unit, rows, others)
-    fitted, is_number = approximation(), ~np.isin(np.arange(centres.shape[1]), categorical)
-    changes = (others - rows) * is_number
-    signs = random.choice([-1.0, 1.0], (_ROWS, fitted.coef.shape[1]))
-    slopes = _slopes_at(fitted.kernel, centres, fitted.coef, rows + changes / 2, signs)
-    effects = np.mean((slopes * changes) ** 2, axis=0) / 2
-    found, chosen = fitted(rows), np.argsort(effects)[-_LEADING:].tolist()
-    explained = [_between_categories(rows[:, j], found) for j in categorical]
-    chosen += [categorical[place] for place in np.argsort(explained)[-_MEASURED:]]
-    measured = np.isin(np.arange(rows.shape[1]), chosen)
-    changed = np.where(measured, others, rows)
-    return np.where(measured, _total_effects(fitted, rows, changed), effects)
+    rows, others = centres[np.random.default_rng(0).integers(len(centres), size=(2, _ROWS))]
+    # In this unit, squares neither overflow nor vanish.
+    unit = np.abs(values(rows)).max() or 1
+    measure = functools.partial(_total_effects, lambda X: values(X) / unit, rows, others)
+    equal = max(_PREDICTIONS // centres.shape[1], 2)
+    first = measure(equal)
+    counts = (_PREDICTIONS * first / (first.sum() or 1)).astype(int).clip(max=_ROWS)
+    again = counts > equal
+    return np.where(again, measure(counts * again), first)
 
 
 def _explained(X: Any, values: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " d"]:
@@ -155,13 +139,6 @@ def _explained(X: Any, values: Float[np.ndarray, "n k"]) -> Float[np.ndarray, " 
     values = values / (np.abs(values).max() or 1)
     covariances, variances = X.T @ (values - share @ values), mean_squares(X, share @ X, share)
     return np.sum(covariances**2, axis=1) / np.where(variances > 0, variances, np.inf)
-
-
-def _between_categories(codes: np.ndarray, values: Float[np.ndarray, "n k"]) -> float:
-    """The variance of the values that the categories explain, less what chance would give."""
-    means = pd.DataFrame(values).groupby(codes).transform("mean").to_numpy()
-    chance = (len(np.unique(codes)) - 1) / len(codes)
-    return means.var(axis=0).sum() - chance * values.var(axis=0).sum()
 
 
 def _slopes_at(
@@ -206,15 +183,23 @@ def _total_effects(
     values: Callable[[np.ndarray], np.ndarray],
     rows: Float[np.ndarray, "m d"],
     others: Float[np.ndarray, "m d"],
+    most: int | Int[np.ndarray, " d"] = _ROWS,
 ) -> Float[np.ndarray, " d"]:
-    """Half the mean squared change in the values as each column is taken from the `others`."""
-    width, effects, found = rows.shape[1], np.zeros(rows.shape[1]), values(rows)
-    varying = np.flatnonzero((rows != others).any(axis=0))
+    """Half the mean squared change in the values as each column is taken from the `others`.
+
+    Args:
+        most: The rows that are predicted for each column. They are among those that it changes.
+    """
+    differ, width, found = rows != others, rows.shape[1], values(rows)
+    chosen, columns = np.nonzero(differ & (differ.cumsum(axis=0) <= most))
+    squares = np.zeros(len(chosen))
     # A model in cells visits each cell once for all the rows of a call.
-    for span in slices(len(varying), max(_STACKED // rows.size, 1)):
-        mixed = np.where(varying[span, None, None] == np.arange(width), others, rows)
-        changed = values(mixed.reshape(-1, width)).reshape(len(mixed), *found.shape)
-        effects[varying[span]] = np.sum((changed - found) ** 2, axis=(1, 2)) / (2 * len(rows))
+    for span in slices(len(chosen), max(_STACKED // width, 1)):
+        own = chosen[span]
+        mixed = np.where(columns[span, None] == np.arange(width), others[own], rows[own])
+        squares[span] = np.sum((values(mixed) - found[own]) ** 2, axis=1)
+    counts = np.bincount(columns, minlength=width).clip(1)
+    effects = differ.mean(axis=0) * np.bincount(columns, squares, width) / counts / 2
     if not np.isfinite(effects).all():
         raise TypeError(
             "This model has no relevance: its kernel has no slope, and gives NaN or infinity on "

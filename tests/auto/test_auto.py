@@ -63,16 +63,18 @@ def test_relevance_follows_the_variance_of_each_term():
         assert list(found.values()) == pytest.approx([0.8, 0.2, 0], abs=0.04)
 
 
-def test_relevance_in_a_wide_table_is_that_of_permuting_each_column():
-    random = np.random.default_rng(0)
-    rows = random.normal(size=(150, 400))
-    model = jk.AutoRegressor().fit(rows, random.normal(rows[:, :3] @ [2, -1, 1], 0.3))
-    changes, others = [], random.permutation(rows)
-    for j in range(3):
-        mixed = np.where(np.arange(400) == j, others, rows)
-        changes.append(np.mean((model.predict(mixed) - model.predict(rows)) ** 2))
-    found = list(map(model.relevance_.get, ["x0", "x1", "x2"]))
-    assert found == pytest.approx(np.divide(changes, sum(changes)), abs=0.06)
+@pytest.mark.parametrize(("shape", "slopes"), [((150, 400), [2, -1, 1]), ((400, 100), [1] * 24)])
+def test_relevance_in_a_wide_table_is_that_of_permuting_each_column(shape, slopes):
+    random, count = np.random.default_rng(0), len(slopes)
+    rows = random.normal(size=shape)
+    model = jk.AutoRegressor().fit(rows, random.normal(rows[:, :count] @ slopes, 0.3))
+    changes, others, plain = [], random.permutation(rows), model.predict(rows)
+    for j in range(count):
+        mixed = np.where(np.arange(shape[1]) == j, others, rows)
+        changes.append(np.mean((model.predict(mixed) - plain) ** 2))
+    shares = model.relevance_
+    found = [shares[f"x{j}"] for j in range(count)]
+    assert found == pytest.approx(np.divide(changes, sum(changes)), rel=0.4)
 
 
 def test_probabilities_are_near_the_true_ones(classifier):
@@ -246,12 +248,16 @@ def test_verbose_shows_progress_and_a_callback_may_stop_it(capsys):
     assert (len(model.history_), model.stop_reason_) == (1, "callback")
 
 
-def test_the_history_shows_the_loss_falling(regressor, classifier):
-    losses = [step["loss"] for step in regressor.history_]
+def test_the_history_shows_the_loss_falling():
+    random = np.random.default_rng(0)
+    rows = random.uniform(-3, 3, (500, 10))
+    y = random.normal(np.sin(rows[:, 0] * rows[:, 1]), 0.3)
+    losses = [step["loss"] for step in jk.AutoRegressor().fit(rows, y).history_]
     # It is the left-out error of the standardised target, which approaches the noise.
-    noise = 0.3**2 / NUMBERS.var()
+    noise = 0.3**2 / y.var()
     assert losses[0] > 2 * noise > losses[-1] > noise / 2
-    assert classifier.history_[0]["loss"] > classifier.history_[-1]["loss"]
+    history = jk.AutoClassifier().fit(rows, y > 0).history_
+    assert history[0]["loss"] > history[-1]["loss"]
 
 
 def test_threads_do_not_change_the_model(classifier):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.metrics import log_loss, r2_score, roc_auc_score
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
@@ -90,6 +90,8 @@ def test_one_common_value_among_single_rows_keeps_its_chance():
     y = np.append(np.arange(810) < 16, np.arange(90) < 36)
     found = jk.AutoClassifier().fit(x, y).predict_proba(x)[:, 1]
     assert [found[0], found[810:].mean()] == pytest.approx([16 / 810, 36 / 90], rel=0.25)
+    balanced = jk.AutoClassifier(class_weight="balanced").fit(x, y).decision_function(x)
+    np.testing.assert_allclose(balanced, logit(found) - logit(y.mean()), atol=1e-6)
 
 
 def test_noiseless_categories_are_remembered():

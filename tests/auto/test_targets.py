@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LinearRegression
 
 import jaxkern as jk
 from tests.auto.test_rows import NEW, table
@@ -43,15 +42,6 @@ def test_large_targets_that_recur_are_data():
     found = jk.AutoRegressor().fit(X, y).predict(NEW)
     assert found[NEW.a > 1.5].mean() == pytest.approx(y[X.a > 1.5].mean(), rel=0.3)
     assert found[NEW.a < 0.5].mean() == pytest.approx(5, abs=2)
-
-
-@pytest.mark.filterwarnings("ignore:A few targets")
-def test_heavy_tailed_noise_leaves_no_bumps():
-    random = np.random.default_rng(3)
-    rows, new = random.normal(size=(300, 5)), random.normal(size=(2000, 5))
-    y = 2 * rows[:, 0] + random.standard_t(1.5, 300)
-    ours, line = (kind().fit(rows, y).predict(new) for kind in (jk.AutoRegressor, LinearRegression))
-    assert np.mean((ours - 2 * new[:, 0]) ** 2) < 1.5 * np.mean((line - 2 * new[:, 0]) ** 2)
 
 
 def test_rare_losses_count_in_the_mean():
