@@ -167,7 +167,7 @@ def ablation(options):
         "No second term": without(amplitudes=np.float32([1, 0, 1])),
         "No metric": without(metric=0),
     }
-    names, whole = options.tables or tabarena_index(options.data).index[:11], None
+    names, whole = options.tables or tabarena_index(options.data).index[:8], None
     for title, change in changes.items():
         if title.endswith(("term", "metric")):
             jax.clear_caches()
