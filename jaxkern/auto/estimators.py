@@ -336,8 +336,9 @@ class AutoClassifier(LogitClassifier, AutoEstimator):
         drawn = dataclasses.replace(table, weights=table.draws)
         points = distinct_points(drawn, indicators, recipe.group_correlation())
         # The model's odds follow the weights, and the points' shares the observations. This is
-        # the log ratio of the two. Truncation leaves the odds at each row as they are.
-        favour = np.log((table.full_weights @ indicators) / (table.draws @ indicators))
+        # each class's mean log weight of an observation, which one huge weight hardly moves.
+        logs = np.log(table.full_weights / table.draws)
+        favour = (table.draws * logs) @ indicators / (table.draws @ indicators)
 
         def outputs(values: np.ndarray) -> np.ndarray:
             chances = softmax(as_logits(values) - favour, axis=1)

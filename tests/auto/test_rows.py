@@ -94,6 +94,14 @@ def test_one_common_value_among_single_rows_keeps_its_chance():
     np.testing.assert_allclose(balanced, logit(found) - logit(y.mean()), atol=1e-6)
 
 
+def test_one_huge_fractional_weight_does_not_shift_the_chances_of_other_rows():
+    random, shop = np.random.default_rng(0), np.append(np.arange(600) % 30, 30)
+    chances, rows = np.resize([0.2, 0.8], 31)[shop], pd.DataFrame({"shop": pd.Categorical(shop)})
+    y, weights = random.random(601) < chances, np.append(random.uniform(0.9, 1.1, 600), 1e6 + 0.5)
+    found = jk.AutoClassifier().fit(rows, y, sample_weight=weights).predict_proba(rows)[:, 1]
+    assert found[:600].mean() == pytest.approx(y[:600].mean(), abs=0.06)
+
+
 def test_noiseless_categories_are_remembered():
     rows = pd.DataFrame({"kind": np.repeat(list("cafbed"), 4)})
     y = np.repeat(np.arange(6) * 10.0, 4)
