@@ -1,16 +1,19 @@
 """Fits on a GPU, beside our CPU path and LIBSVM on the same host, and the device's own rate.
 
-python benchmarks/gpu.py --data FOLDER [--cases magic:100,fashion:10] [--cap 60]
+python benchmarks/gpu.py --data FOLDER [--cases magic:100,fashion:10] [--tables churn] [--cap 60]
 """
 
-import os
 import time
 
 import datasets
+import jax
 import numpy as np
+import tabarena
+from auto import ours
 from timing import Worker, best_time, describe_machine
 
 CASES = "magic:1,magic:100,a9a:1,shirts:100,rings:1,fashion:10"
+TABLES = "credit-g,splice,wine_quality,bank-marketing,physiochemical_protein"
 
 
 def load(folder, name):
@@ -24,7 +27,7 @@ def load(folder, name):
 
 
 def on_cpu():
-    os.environ["JAX_PLATFORMS"] = "cpu"
+    jax.config.update("jax_platforms", "cpu")
 
 
 def time_fit(library, folder, name, C):
@@ -43,9 +46,15 @@ def time_fit(library, folder, name, C):
     return first, again, model.score(X_test[:2000], y_test[:2000])
 
 
-def product_rates():
-    import jax
+def time_automatic_fit(folder, name):
+    """The same for an automatic estimator, with its error over TabArena's for CatBoost."""
+    about = datasets.tabarena_index(folder).loc[name]
+    split = datasets.tabarena_frames(folder, name)
+    found = tabarena.fitted(ours, split, about.task != "regression", repeats=2)
+    return found["first"], found["seconds"], found["error"] / about.catboost
 
+
+def product_rates():
     product = jax.jit(lambda A: jax.numpy.matmul(A, A, precision="highest"))
     with jax.enable_x64(True):
         for dtype in ("float32", "float64"):
@@ -56,26 +65,35 @@ def product_rates():
 
 
 def main():
-    import jax
-
     parser = datasets.arguments(__doc__)
     parser.add_argument("--cases", default=CASES, help="pairs of data set and C")
+    parser.add_argument("--tables", default=TABLES, help="TabArena's, for the automatic estimators")
     parser.add_argument("--cap", type=float, default=60, help="seconds per baseline, or 0 for none")
     arguments = parser.parse_args()
     if jax.default_backend() != "gpu":
         raise SystemExit("JAX finds no GPU. Install the `cuda` extra.")
     print(f"{jax.devices()[0].device_kind}, {describe_machine()}")
     product_rates()
+    worker, cap = Worker(on_cpu), arguments.cap
+
+    def report(title, results, quality):
+        cells = [f"{r[1]:.3g} s ({r[2]:{quality}})" if r else f"> {cap:g} s" for r in results]
+        print(f"| {title} | {results[0][0]:.3g} s | {' | '.join(cells)} |", flush=True)
+
     print("| Data | C | GPU, first fit | GPU | CPU | LIBSVM |")
-    worker = Worker(on_cpu)
-    for case in arguments.cases.split(","):
+    for case in filter(None, arguments.cases.split(",")):
         name, C = case.split(":")
         task = (arguments.data, name, float(C))
         results = [time_fit("jaxkern", *task)]
-        for library in ("jaxkern", "LIBSVM") if arguments.cap else ():
-            results.append(worker.run(arguments.cap, time_fit, library, *task))
-        cells = [f"{r[1]:.3g} s ({r[2]:.2%})" if r else f"> {arguments.cap:g} s" for r in results]
-        print(f"| {name} | {C} | {results[0][0]:.3g} s | {' | '.join(cells)} |", flush=True)
+        for library in ("jaxkern", "LIBSVM") if cap else ():
+            results.append(worker.run(cap, time_fit, library, *task))
+        report(f"{name} | {C}", results, ".2%")
+    print("| Table | GPU, first fit | GPU | CPU |")
+    for name in filter(None, arguments.tables.split(",")):
+        results = [time_automatic_fit(arguments.data, name)]
+        if cap:
+            results.append(worker.run(cap, time_automatic_fit, arguments.data, name))
+        report(name, results, ".3f")
     worker.close()
 
 
