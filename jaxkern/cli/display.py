@@ -103,9 +103,7 @@ def scored_rows(report: Report) -> str:
     if time := report.get("time"):
         how = f", the latest by {time!r}"
     else:
-        # One fifth of a table of counts may have a part of every row.
-        sizes = scores.keys() & report.keys() & {"rows", "weight"}
-        how = ", a fifth at a time" if all(scores[n] > report[n] / 4 for n in sizes) else ""
+        how = ", a fifth at a time" if scores.get("folds", 1) > 1 else ""
     if group := report.get("group"):
         how += f", in whole groups by {group!r}"
     return f"{scores['rows']:,} rows{weight} held out from {origin}{how}"

@@ -111,7 +111,7 @@ def of_predictions(scored: Predictions, classes: tuple[str, ...]) -> Report:
         size["weight"] = float(weights.sum())
     return {
         "test_score" if scored.source == "test" else "held_out_score": headline(found["model"]),
-        "scores": {"source": scored.source, **size, **found}
+        "scores": {"source": scored.source, "folds": scored.folds, **size, **found}
         | details(y, predicted["model"], classes, weights),
     }
 

@@ -23,6 +23,7 @@ class Predictions:
     Attributes:
         lines: Each row's line in its file. A row of counts may occur once for each fold.
         source: "test" or "held out".
+        folds: The number of models that made them, each for rows of its own.
     """
 
     y: np.ndarray
@@ -30,6 +31,7 @@ class Predictions:
     weights: np.ndarray | None
     lines: np.ndarray
     source: str
+    folds: int = 1
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -42,6 +44,7 @@ class Predictions:
             np.concatenate(weights) if weights else None,
             np.concatenate([part.lines for part in parts]),
             first.source,
+            len(parts),
         )
 
 

@@ -104,6 +104,8 @@ def test_tuning_sees_no_scored_row(enough, searches, scored, run, noise, tmp_pat
         "tune", noise, "-k", "rbf", "--max-time", 0, "-o", tmp_path / "m.jk", "--json"
     ).json
     assert (seen, report["scores"]["rows"]) == (searches, scored)
+    assert report["scores"]["folds"] == scored // 16
+    assert ("a fifth at a time" in run("show", tmp_path / "m.jk").out) == (scored > 16)
     assert report["tuning"]["stop_reason"] == "max_time"
     assert jk.load(tmp_path / "m.jk")[-1].shape_fit_ == (80, 3)
 

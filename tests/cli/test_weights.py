@@ -86,6 +86,7 @@ def test_a_contingency_table_scores_as_its_observations(run, command):
     found = run(command[0], "t.csv", *command[1:], "--weight", "n", "--json").json
     assert found["held_out_score"] == pytest.approx(0.8)
     assert (found["scores"]["rows"], found["scores"]["weight"]) == (8, 400)
+    assert found["scores"]["folds"] == 5
 
 
 def test_a_bad_weight_ends_in_one_line(run):
