@@ -1,7 +1,6 @@
 """What a fitted model depends on: each column's share, and the part of each term of its kernel."""
 
 import abc
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -123,9 +122,13 @@ def column_effects(centres: Any, values: Callable[[Any], np.ndarray]) -> Float[n
     if scipy.sparse.issparse(centres):
         return _explained(centres, values(centres))
     rows, others = centres[np.random.default_rng(0).integers(len(centres), size=(2, _ROWS))]
+    found = values(rows)
     # In this unit, squares neither overflow nor vanish.
-    unit = np.abs(values(rows)).max() or 1
-    measure = functools.partial(_total_effects, lambda X: values(X) / unit, rows, others)
+    unit = np.abs(found).max() or 1
+
+    def measure(counts: int | np.ndarray) -> np.ndarray:
+        return _total_effects(lambda X: values(X) / unit, rows, others, counts, found / unit)
+
     equal = max(_PREDICTIONS // centres.shape[1], 2)
     first = measure(equal)
     counts = (_PREDICTIONS * first / (first.sum() or 1)).astype(int).clip(max=_ROWS)
@@ -184,13 +187,16 @@ def _total_effects(
     rows: Float[np.ndarray, "m d"],
     others: Float[np.ndarray, "m d"],
     most: int | Int[np.ndarray, " d"] = _ROWS,
+    found: Float[np.ndarray, "m k"] | None = None,
 ) -> Float[np.ndarray, " d"]:
     """Half the mean squared change in the values as each column is taken from the `others`.
 
     Args:
         most: The rows that are predicted for each column. They are among those that it changes.
+        found: The values on the `rows`, if they are known.
     """
-    differ, width, found = rows != others, rows.shape[1], values(rows)
+    differ, width = rows != others, rows.shape[1]
+    found = values(rows) if found is None else found
     chosen, columns = np.nonzero(differ & (differ.cumsum(axis=0) <= most))
     squares = np.zeros(len(chosen))
     # A model in cells visits each cell once for all the rows of a call.

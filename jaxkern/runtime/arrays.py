@@ -31,7 +31,7 @@ def slices(count: int, size: int) -> list[slice]:
 
 def padded_rows(rows: Int[np.ndarray, " k"], size: int) -> Int[np.ndarray, " size"]:
     """Row numbers, filled up to `size` with repeats of the first."""
-    return rows if len(rows) == size else np.concatenate([rows, np.full(size - len(rows), rows[0])])
+    return pad(rows, size, rows[0])
 
 
 def padded_size(n_rows: int) -> int:
