@@ -1,17 +1,13 @@
 """The features of a `TableKernel` for a table: its knots, steps and compared columns."""
 
-import math
-from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.stats import rankdata
-from sklearn.tree import DecisionTreeClassifier
 
+from jaxkern.auto.jumps import find_jumps
 from jaxkern.kernels.catalogue.table import features
 from jaxkern.kernels.catalogue.tabular import BINS, quantile_knots
-from jaxkern.machines.targets import subsample
 from jaxkern.runtime.arrays import pad
 
 # Wide tables get fewer ramps for each column, so that they have about this many in all.
@@ -25,8 +21,6 @@ _NUMBERS, _STEPS, _WIDTH = 8, 32, 16
 _LINEAR_UP_TO = 3
 # The rows from which means and deviations are taken.
 _SAMPLE = 4096
-# The tree for thresholds: its rows and leaves, and the most entropy that a sharp split leaves.
-_TREE_ROWS, _LEAVES, _SHARP = 5120, 32, 0.5
 
 
 class Basis(NamedTuple):
@@ -49,7 +43,8 @@ class Basis(NamedTuple):
     def of(
         cls,
         X: Float[np.ndarray, "n d"],
-        labels: np.ndarray | None,
+        y: np.ndarray,
+        classifies: bool,
         categorical: tuple[int, ...],
         counts: Float[np.ndarray, " n"],
     ) -> Self:
@@ -61,7 +56,7 @@ class Basis(NamedTuple):
         many = max(sum(len(np.unique(column)) > 2 for column in numeric.T), 1)
         # Each column has three ramps at least, unless the columns are very many.
         bins = int(np.clip(_MOST_RAMPS // many, min(3, 1 + 1024 // many), BINS))
-        balanced = None if labels is None else 1 / np.bincount(labels)[labels]
+        balanced = 1 / np.bincount(y)[y] if classifies else None
         numbers, knots, codes = [], [], []
         # Each step's column, start, end and height.
         steps: list[tuple[float, ...]] = []
@@ -78,8 +73,8 @@ class Basis(NamedTuple):
             else:
                 numbers.append(j)
                 knots.append(own)
-        if labels is not None:
-            steps += [(j, *pair, 1) for j, pair in _thresholds(X, labels, numbers)]
+        jumps = find_jumps(X, y, classifies, dict(zip(numbers, knots, strict=True)))
+        steps += [(*jump, 1) for jump in jumps]
         # The guard against outlying ends may have added two knots.
         size, count = max([bins + 1, *map(len, knots)]), _padded(len(numbers), _NUMBERS)
         filled = np.array([pad(own, size, own[-1]) for own in knots]).reshape(-1, size)
@@ -120,28 +115,3 @@ class Basis(NamedTuple):
 
 def _padded(count: int, step: int) -> int:
     return max(1, -(-count // step)) * step
-
-
-def _thresholds(
-    X: Float[np.ndarray, "n d"], labels: np.ndarray, numeric: list[int]
-) -> Iterator[tuple[int, np.ndarray]]:
-    """Where the class changes sharply: a column, and its two values on either side of the change.
-
-    They are the splits of a small tree that remove most of their node's entropy, and more bits than
-    it takes to name a split. Weaker ones would fit noise that the search then takes for signal.
-    """
-    if not numeric:
-        return
-    rows = subsample(labels, _TREE_ROWS, classifies=True)
-    # The tree works in float32, in which ranks stay apart.
-    ranks = rankdata(X[np.ix_(rows, numeric)], "dense", axis=0)
-    price = math.log2(ranks.size) / len(rows)
-    grower = DecisionTreeClassifier(
-        criterion="entropy", max_leaf_nodes=_LEAVES, min_impurity_decrease=price, random_state=0
-    )
-    tree = grower.fit(ranks, labels[rows]).tree_
-    bits = tree.impurity * tree.n_node_samples
-    left = bits[tree.children_left] + bits[tree.children_right]
-    for node in np.flatnonzero((tree.feature >= 0) & (left < _SHARP * bits)):
-        j, below = numeric[tree.feature[node]], int(tree.threshold[node])
-        yield j, np.unique(X[rows, j])[below - 1 : below + 1]

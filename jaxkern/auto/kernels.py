@@ -155,8 +155,8 @@ class TableFamily(KernelFamily):
         )
 
     def variance(self, kernel: TableKernel) -> AnyArray:
-        additive = (kernel.linear**2 * kernel.means * (1 - kernel.means)).sum()
-        return kernel.amplitudes.sum() + additive + kernel.comparisons[2].sum()
+        additive = kernel.feature_variances().sum() + kernel.comparisons[2].sum()
+        return kernel.amplitudes.sum() + additive
 
     def coordinates(self, blocks: Blocks, X: Array) -> Array:
         kernel = self.kernel(blocks, jnp.ones((), X.dtype))

@@ -1,9 +1,7 @@
 """Learning one member's kernel: Adam on the leave-one-out loss of batches of near neighbours.
 
 A step costs the same however many rows there are, and all members share its program. It runs in
-float32. The priors' widths are estimated on the way, by MacKay's (1992) update. Each gradient is
-taken at a random point of the parameters' approximate posterior, as in variational inference, which
-keeps those that the data hardly determine from fitting noise.
+float32. The priors' widths are estimated on the way, by MacKay's (1992) update.
 """
 
 import dataclasses
@@ -35,8 +33,6 @@ BATCH, BATCHES = 128, 8
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.95, eps=1e-12)
 # The first learning rate is this over the square root of the search's steps.
 _RATE = 1.1
-# A gradient's random point is drawn with this share of the posterior's standard deviations.
-_PERTURBATION = 0.5
 # The widths adapt after this share of the search, by this share of the way at each step. Their
 # first values count as this many well-determined parameters.
 _ADAPT_AFTER, _ADAPT_RATE, _WIDTH_PRIOR = 0.2, 0.1, 2
@@ -204,7 +200,7 @@ class KernelSearch:
             batches = np.array(neighbourhoods(coordinates, self._random))
             for span in slices(len(batches), BATCHES):
                 stop_if_cancelled()
-                self._evaluate(batches[span], self._point, np.zeros(batches[span].shape), 0)
+                self._evaluate(batches[span], np.zeros(batches[span].shape), 0)
 
     def _coordinates(self, rows: np.ndarray) -> Float[np.ndarray, "n p"]:
         if len(rows) <= BATCH:
@@ -218,10 +214,7 @@ class KernelSearch:
         # With these signs, the gradient varies as it would between tables, even if every step has
         # all rows. That variance is the Fisher information.
         signed = weights * (1 + share**0.5 * random.choice([-1, 1], rows.shape))
-        deviations = (self._information + self._widths[self._block] ** -2) ** -0.5
-        shifts = _PERTURBATION * deviations * random.normal(size=len(deviations))
-        at = self._point + shifts * self._adapts[self._block]
-        nats, residuals, gradient, point, adam = self._evaluate(rows, at, signed, rate)
+        nats, residuals, gradient, point, adam = self._evaluate(rows, signed, rate)
         if not (valid := np.isfinite(residuals).all(axis=(1, 2))).any():
             return
         rows, residuals = rows[valid].ravel(), np.concatenate(residuals[valid])
@@ -248,10 +241,8 @@ class KernelSearch:
         found = np.sqrt((squares + _WIDTH_PRIOR * self._first_widths**2) / (counts + _WIDTH_PRIOR))
         self._widths = self._widths * (found / self._widths) ** (_ADAPT_RATE * self._adapts)
 
-    def _evaluate(
-        self, rows: np.ndarray, at: np.ndarray, weights: np.ndarray, rate: float
-    ) -> tuple:
-        """Judge some batches at the parameters `at`, and move their sites.
+    def _evaluate(self, rows: np.ndarray, weights: np.ndarray, rate: float) -> tuple:
+        """Judge some batches, and move their sites.
 
         Returns:
             Each row's nats and residuals, the gradient, and the next point and state of Adam.
@@ -266,7 +257,7 @@ class KernelSearch:
         groups = None if data.groups is None else data.groups[full]
         batches = _Batches(X, y, sites, both[0], both[1], groups)
         scalars = np.array([rate, self._jitter, self._sums[2] / self._sums[3]])
-        state = self._point, at, self._adam, self._widths[self._block]
+        state = self._point, self._adam, self._widths[self._block]
         found = _descend(self._single, *jax.tree.map(_single, (*state, scalars, batches, count)))
         nats, judged, correlation, *rest = jax.tree.map(np.asarray, found)
         means, variances, residuals = (each[:count, :size] for each in judged)
@@ -319,14 +310,13 @@ def _coordinates(hypothesis: Hypothesis, point: Array, X: Array) -> Array:
 def _descend(
     hypothesis: Hypothesis,
     point: Array,
-    at: Array,
     adam: optax.OptState,
     widths: Array,
     scalars: Array,
     batches: _Batches,
     count: Array,
 ) -> tuple:
-    """Judge the first `count` batches at the parameters `at`, and take a step from `point`."""
+    """Judge the first `count` batches, and take a step from `point`."""
     rate, jitter, scale = scalars
 
     def parts(point: Array) -> tuple[Any, Any]:
@@ -338,7 +328,7 @@ def _descend(
         tuned, rest = eqx.partition(kernel, lambda leaf: id(leaf) in values)
         return (tuned, noise, own), rest
 
-    tuned, pullback, rest = jax.vjp(parts, at, has_aux=True)
+    tuned, pullback, rest = jax.vjp(parts, point, has_aux=True)
 
     def total(tuned: Any, batch: _Batches) -> tuple[Array, tuple[Array, _Judged]]:
         own_parameters, noise, own = tuned

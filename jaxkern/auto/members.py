@@ -16,7 +16,7 @@ from jaxkern.gp.cells import split_into_cells
 from jaxkern.gp.exact import Observed, posterior_mode
 from jaxkern.gp.likelihoods import Normal
 from jaxkern.kernels.base import Kernel, Points, Wrapper, evaluate_by_block
-from jaxkern.kernels.catalogue.table import TableKernel
+from jaxkern.kernels.catalogue.table import TableKernel, step_values
 from jaxkern.kernels.domains import NON_NEGATIVE, Value
 from jaxkern.kernels.parameters import parameter
 from jaxkern.kernels.sparse_input import row_numbers
@@ -26,49 +26,50 @@ from jaxkern.machines.local.model import CELL, LocalModel, LocalPosterior
 from jaxkern.machines.problems import Problem
 from jaxkern.machines.ridge import Ridge
 from jaxkern.operators.tiled import Tiled
-from jaxkern.runtime.arrays import pad, padded_tiles
+from jaxkern.runtime.arrays import pad
 from jaxkern.runtime.compiling import host_jit
-from jaxkern.runtime.threads import host_settings
 
 # The landmarks of a local fit, and the rows of a cell with its halo.
 _LANDMARKS, _WITH_HALO = 256, 768
-# The most features of the additive term that are its basis functions, and the rows of their tile.
-_EXPLICIT, _TILE = 512, 512
+# A local fit has up to this many features of the additive term as basis functions, and up to as
+# many categories of the compared columns.
+_EXPLICIT = 512
 _UNIT_RIDGE = Ridge(np.float64(1))
 
 
-class _Additive(eqx.Module):
-    """Some features of a kernel's additive term, as the explicit basis functions of a local fit.
+class _ExplicitBasis(eqx.Module):
+    """Parts of a `TableKernel`'s additive term, as the explicit basis functions of a local fit.
 
     All rows inform their weights. Landmarks could not stand for so many features.
+
+    Attributes:
+        table: Each function's column, start and end, as for a step, and its mean and factor.
     """
 
-    kernel: TableKernel
-    chosen: Int[np.ndarray, " e"]
-
-    @classmethod
-    def of(cls, kernel: TableKernel) -> Self:
-        variances = kernel.linear**2 * kernel.means * (1 - kernel.means)
-        return cls(kernel, np.argsort(-variances, kind="stable")[:_EXPLICIT])
+    table: Float[np.ndarray, "5 e"]
 
     def __call__(self, X: Float[Array, "n d"]) -> Float[Array, "n e"]:
-        return self.kernel.prepare(X, X[0]).linear[:, self.chosen]
-
-    def rest(self) -> TableKernel:
-        """The kernel without them."""
-        linear = np.array(self.kernel.linear)
-        linear[self.chosen] = 0
-        return self.kernel.replace(linear=linear)
-
-    def values(self, weights: Float[np.ndarray, "e k"], X: np.ndarray) -> Float[np.ndarray, "t k"]:
-        with host_settings():
-            tiles = [_weighted(self, weights, X[tile]) for tile in padded_tiles(len(X), _TILE)]
-        return np.vstack(tiles)[: len(X)]
+        steps, means, factors = jnp.split(self.table, [3, 4])
+        return (step_values(X, steps) - means) * factors
 
 
-@host_jit()
-def _weighted(basis: _Additive, weights: Array, X: Array) -> Array:
-    return basis(X) @ weights
+def _split(kernel: TableKernel, X: Float[np.ndarray, "n d"]) -> tuple[TableKernel, _ExplicitBasis]:
+    """The kernel's two parts, which add up to it between any row and the rows `X`."""
+    linear, comparisons = np.array(kernel.linear), np.array(kernel.comparisons)
+    starts, ends = kernel.knots[:-1], kernel.knots[1:]
+    ramps = np.reshape([np.broadcast_to(kernel.numbers, ends.shape), starts, ends], (3, -1))
+    every = np.vstack([np.hstack([ramps, kernel.steps]), kernel.means, linear])
+    chosen = np.argsort(-kernel.feature_variances(), kind="stable")[:_EXPLICIT]
+    parts, linear[chosen] = [every[:, chosen]], 0
+    if len(chosen) == len(linear):
+        linear = linear[:0]
+    categories = [np.unique(column) for column in X.T[kernel.codes]]
+    order = np.argsort(sizes := np.array([len(each) for each in categories], int), kind="stable")
+    for k in order[np.cumsum(sizes[order]) <= _EXPLICIT]:
+        own = kernel.codes[k], categories[k], categories[k], 0, comparisons[2, k] ** 0.5
+        parts.append(np.array(np.broadcast_arrays(*own)))
+        comparisons[2, k] = 0
+    return kernel.replace(linear=linear, comparisons=comparisons), _ExplicitBasis(np.hstack(parts))
 
 
 class Member(NamedTuple):
@@ -76,27 +77,21 @@ class Member(NamedTuple):
 
     Attributes:
         coef: Its coefficients, or the cells that each have their own.
-        explicit: The features of the additive term that the cells have as basis functions.
+        rest: The kernel of the cells' expansions, if basis functions hold a part of `kernel`.
     """
 
     kernel: Kernel
     coef: Float[np.ndarray, "m k"] | LocalPosterior
-    explicit: Int[np.ndarray, " e"] | None = None
+    rest: Kernel | None = None
 
     def __call__(self, centres: Any, X: Any, n_jobs: int | None) -> Float[np.ndarray, "t k"]:
-        kernel, coef, explicit = self
+        kernel, coef = self.rest or self.kernel, self.coef
         if not isinstance(coef, LocalPosterior):
             return Expansion(kernel, centres, coef, np.zeros(coef.shape[1]))(X, n_jobs)
-        zeros = additive = np.zeros(coef.coef.shape[2])
         if scipy.sparse.issparse(centres):
             kernel, centres, X = by_row_number(kernel, centres, X)
-        elif explicit is not None:
-            assert isinstance(kernel, TableKernel)
-            basis = _Additive(kernel, explicit)
-            kernel, additive = basis.rest(), basis.values(coef.weights[-len(explicit) - 1 : -1], X)
-        return (
-            LocalExpansion(kernel, LocalModel(kernel, centres, coef), zeros)(X, n_jobs) + additive
-        )
+        zeros = np.zeros(coef.coef.shape[2])
+        return LocalExpansion(kernel, LocalModel(kernel, centres, coef), zeros)(X, n_jobs)
 
     def scaled(self, factor: float) -> Self:
         if not isinstance(cells := self.coef, LocalPosterior):
@@ -108,13 +103,17 @@ class Member(NamedTuple):
         """As a model file holds it."""
         if not isinstance(self.coef, LocalPosterior):
             return {"kernel": self.kernel, "coef": self.coef}
-        return {"kernel": self.kernel, "cells": self.coef.arrays(), "explicit": self.explicit}
+        own: dict[str, Any] = {"kernel": self.kernel, "cells": self.coef.arrays()}
+        if isinstance(basis := self.coef.landmarks.basis, _ExplicitBasis):
+            own |= {"rest": self.rest, "basis": basis.table}
+        return own
 
     @classmethod
     def from_dict(cls, own: dict[str, Any]) -> Self:
         if "cells" not in own:
             return cls(own["kernel"], own["coef"])
-        return cls(own["kernel"], LocalPosterior.from_arrays(own["cells"]), own["explicit"])
+        basis = _ExplicitBasis(own["basis"]) if "basis" in own else None
+        return cls(own["kernel"], LocalPosterior.from_arrays(own["cells"], basis), own.get("rest"))
 
 
 class Cavity(NamedTuple):
@@ -173,22 +172,25 @@ class Process:
     def _fit_locally(
         self, targets: np.ndarray, precisions: np.ndarray, left_out: bool
     ) -> tuple[Member, Cavity | None]:
-        basis = _Additive.of(self.kernel) if isinstance(self.kernel, TableKernel) else None
-        rest = dataclasses.replace(self, kernel=basis.rest()) if basis else self
-        (kernel, X), rows = (rest._matrix.kernel, rest._matrix.X), np.flatnonzero(precisions)
+        rest, basis = self, None
+        if isinstance(self.kernel, TableKernel):
+            kernel, basis = _split(self.kernel, self.X)
+            rest = dataclasses.replace(self, kernel=kernel)
+        matrix, rows = rest._matrix, np.flatnonzero(precisions)
         tree, cells = split_into_cells(rest._plain.kernel, rest._plain.X, rows, CELL, _WITH_HALO)
-        landmarks = random_landmarks(kernel, X, rows, _LANDMARKS)._replace(basis=basis)
-        layout = Layout(kernel, X, landmarks, tree, cells, _WITH_HALO)
+        landmarks = random_landmarks(matrix.kernel, matrix.X, rows, _LANDMARKS)._replace(
+            basis=basis
+        )
+        layout = Layout(matrix.kernel, matrix.X, landmarks, tree, cells, _WITH_HALO)
         problem = Problem(rows, targets[rows], precisions[rows])
         posterior, found = fit_locally(layout, [_UNIT_RIDGE], [problem], 1).posterior, None
         if left_out:
-            means, variances = LocalModel(kernel, X, posterior).left_out(
-                [_UNIT_RIDGE], precisions, 1
-            )
+            model = LocalModel(matrix.kernel, matrix.X, posterior)
+            means, variances = model.left_out([_UNIT_RIDGE], precisions, 1)
             found = Cavity(means, variances[:, 0])
         plain = posterior.landmarks._replace(X=posterior.landmarks.X[:, : rest._plain.X.shape[1]])
         posterior = posterior._replace(landmarks=plain)
-        return Member(self.kernel, posterior, basis.chosen if basis else None), found
+        return Member(self.kernel, posterior, rest.kernel if basis else None), found
 
 
 @host_jit(0)

@@ -228,8 +228,8 @@ class Recipe:
         """One whose basis is from these points, and all points' rows as its kernels take them."""
         if scipy.sparse.issparse(self._X):
             return SparseFamily.of(self._X), None, row_numbers(0, len(self.points))
-        labels, counts = self.strata[rows] if self.n_classes else None, self.points.counts[rows]
-        basis = Basis.of(self._X[rows], labels, self.table.categorical, counts)
+        y, counts = self.strata[rows], self.points.counts[rows]
+        basis = Basis.of(self._X[rows], y, bool(self.n_classes), self.table.categorical, counts)
         scaled, X = basis.for_float32(self._X)
         return TableFamily.of(scaled), basis, X
 

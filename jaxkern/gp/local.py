@@ -9,7 +9,7 @@ Ghahramani, 2007). Given them, each cell's process is then fitted to the cell wi
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,9 @@ from jaxkern.solver.arrays import AnyArray, dot
 _JITTER = 1e-8
 # A row's leverage on the weights is below one by at least this.
 _LEAST_REST = 1e-12
+
+# A pytree that gives some rows' values of explicit basis functions.
+BasisFunctions: TypeAlias = Callable[[Array], Float[Array, "n e"]]
 
 
 class Block(NamedTuple):
@@ -50,13 +53,12 @@ class Landmarks(NamedTuple):
     """Their rows, and `L⁻ᵀ` for the Cholesky factor of their matrix.
 
     Attributes:
-        basis: A pytree that gives some rows' values of explicit basis functions. These are further
-            features, and the prior is then the kernel plus their inner product.
+        basis: Further features. The prior is then the kernel plus their inner product.
     """
 
     X: Float[AnyArray, "m d"]
     whitening: Float[AnyArray, "m m"]
-    basis: Callable[[Array], Float[Array, "n e"]] | None = None
+    basis: BasisFunctions | None = None
 
     @property
     def n_features(self) -> int:

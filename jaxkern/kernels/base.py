@@ -23,7 +23,7 @@ from jax import lax
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.kernels.domains import NON_NEGATIVE, SIGNED, AnyArray, Marked, Marker, Value, show
+from jaxkern.kernels.domains import NON_NEGATIVE, SIGNED, ArrayT, Marked, Marker, Value, show
 from jaxkern.kernels.parameters import (
     Parametrized,
     parameter,
@@ -643,7 +643,7 @@ def check_integers(kernel: Kernel, X: ArrayLike, dtype: DTypeLike) -> None:
         require_distinct(X, dtype, exact)
 
 
-def same_width(kernel: Kernel, X: AnyArray, Z: AnyArray) -> tuple[AnyArray, AnyArray]:
+def same_width(kernel: Kernel, X: ArrayT, Z: ArrayT) -> tuple[ArrayT, ArrayT]:
     """Two sets of rows, checked to have one width, or padded to it if they are sequences."""
     if X.shape[1] != Z.shape[1] and has_any_length(kernel):
         return widened(X, Z.shape[1]), widened(Z, X.shape[1])

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 # For a function that returns NumPy's arrays if it is given those, and JAX's if it is given those.
-AnyArray = TypeVar("AnyArray", np.ndarray, Array)
+ArrayT = TypeVar("ArrayT", np.ndarray, Array)
 # A parameter's value. A constructor takes a number, an array, a marker or None, and stores float64
 # NumPy, a tracer or None. A formula reads a JAX array. No one static type covers all three stages.
 Value: TypeAlias = Any
@@ -42,7 +42,7 @@ class Domain:
         if not np.all(self.contains(value)):
             raise ValueError(f"{name} must be {self.wording}, but it is {value}.")
 
-    def contains(self, value: AnyArray) -> AnyArray:
+    def contains(self, value: ArrayT) -> ArrayT:
         """Whether each entry of a NumPy or JAX array is in the domain."""
         above = value > self.lower if self.open_below else value >= self.lower
         return above & (value <= self.upper) & (abs(value) < math.inf)

@@ -10,7 +10,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxkern.kernels.domains import AnyArray, nan_unless
+from jaxkern.kernels.domains import ArrayT, nan_unless
 from jaxkern.runtime.fork import require_unforked
 
 Tree = TypeVar("Tree")
@@ -84,7 +84,7 @@ def longest_text(X: Any) -> int:
     return max(len(text) for text in X if isinstance(text, str | bytes)) if _is_text(X) else 0
 
 
-def widened(X: AnyArray, width: int) -> AnyArray:
+def widened(X: ArrayT, width: int) -> ArrayT:
     """Sequences, padded to at least this length."""
     xp = np if isinstance(X, np.ndarray) else jnp
     return xp.pad(X, ((0, 0), (0, max(width - X.shape[1], 0))), constant_values=-1)

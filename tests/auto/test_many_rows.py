@@ -52,12 +52,14 @@ def test_a_model_in_cells_is_saved_and_explained(tmp_path):
     assert again.relevance_["x3"] < 0.01 < again.relevance_["x2"] < again.relevance_["x0"]
 
 
-def test_cells_lose_little_on_more_additive_features_than_landmarks():
+@pytest.mark.parametrize(("columns", "categories"), [(16, 25), (4, 120)])
+def test_cells_lose_little_on_more_categories_than_landmarks(columns, categories):
+    """Those of the first table have indicators, and those of the second are compared."""
     random = np.random.default_rng(0)
-    rows, effects = random.integers(0, 25, (3000, 16)), random.normal(size=(25, 16))
-    truth = effects[rows, np.arange(16)].sum(axis=1)
+    rows = random.integers(0, categories, (3000, columns))
+    truth = random.normal(size=(categories, columns))[rows, np.arange(columns)].sum(axis=1)
     y, rows = random.normal(truth, 2)[:2500, None], rows.astype(float)
-    start = TableFamily.of(Basis.of(rows, None, tuple(range(16)), np.ones(3000))).start
+    start = TableFamily.of(Basis.of(rows, truth, False, tuple(range(columns)), np.ones(3000))).start
     kernel = start.replace(amplitudes=[0.2, 0.2, 1.0], step_heights=start.step_heights / 3)
 
     def error(exact):

@@ -54,6 +54,11 @@ def test_matches_its_definition():
         np.testing.assert_allclose(jk.gram(KERNEL, X), expected, atol=1e-10)
 
 
+def test_an_empty_additive_term_is_one_of_zeros():
+    empty, zeros = (jk.TableKernel(**SETTINGS | {"linear": np.zeros(size)}) for size in (0, 9))
+    np.testing.assert_allclose(jk.gram(jk.parse(repr(empty)), X), jk.gram(zeros, X), atol=1e-12)
+
+
 def test_keeps_the_contract():
     jk.check_contract(KERNEL, X)
 

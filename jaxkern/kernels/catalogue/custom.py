@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxkern.kernels.base import Kernel, Points, evaluate_by_block
-from jaxkern.kernels.domains import AnyArray, Mark, name_of, nan_unless
+from jaxkern.kernels.domains import ArrayT, Mark, name_of, nan_unless
 from jaxkern.kernels.parameters import data, store, thaw, whole_number
 from jaxkern.kernels.points import on_points
 
@@ -135,7 +135,7 @@ class Precomputed(Kernel):
             matrix = lax.stop_gradient(matrix)
         return matrix[A[0][:, None], B[0][None, :]].astype(A[1].dtype)
 
-    def _is_wrong(self, X: AnyArray) -> AnyArray:
+    def _is_wrong(self, X: ArrayT) -> ArrayT:
         return (X < 0) | (len(self.matrix) <= X) | (X.round() != X)
 
     def _rule(self) -> str:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxkern.kernels.base import Kernel, Validity, evaluate_by_block
 from jaxkern.kernels.catalogue.radial import EXPONENT, powered_exponential
 from jaxkern.kernels.distance import Centred, expanded_distances, inner
-from jaxkern.kernels.domains import NON_NEGATIVE, REAL, AnyArray, Domain, Value
+from jaxkern.kernels.domains import NON_NEGATIVE, REAL, ArrayT, Domain, Value
 from jaxkern.kernels.parameters import Declaration, data
 
 # It lets distances come from a matrix product in float32. Model files rely on it: keep it as it is.
@@ -58,7 +58,7 @@ class TableKernel(Kernel):
         metric: The combinations, `(p, rank)`.
         heights: Those of the features in `r₁`, `(e,)`.
         step_heights: Those of the steps in `r₂`, `(q,)`.
-        linear: The features' standard deviations in the additive term, `(e,)`.
+        linear: The features' standard deviations in the additive term, `(e,)`, or empty for zeros.
         comparisons: What each compared column adds to `r₁²`, `r₂²` and the additive term, `(3, h)`.
     """
 
@@ -84,7 +84,8 @@ class TableKernel(Kernel):
             object.__setattr__(self, name, np.asarray(getattr(self, name), kind))
         b, p, q, h = len(self.knots) - 1, self.numbers.size, self.steps.size // 3, self.codes.size
         shapes = {
-            **dict.fromkeys(["means", "heights", "linear"], (b * p + q,)),
+            **dict.fromkeys(["means", "heights"], (b * p + q,)),
+            "linear": (b * p + q if np.size(self.linear) else 0,),
             **{"numbers": (p,), "knots": (b + 1, p), "steps": (3, q), "codes": (h,)},
             **{"amplitudes": (3,), "exponents": (2,), "rises": (2, b, p), "step_heights": (q,)},
             **{"metric": (p, np.size(self.metric) // max(p, 1)), "comparisons": (3, h)},
@@ -115,6 +116,10 @@ class TableKernel(Kernel):
         found[self.numbers[used]] = np.ptp(self.knots, axis=0)[used] / np.sqrt(squares[used])
         return found
 
+    def feature_variances(self) -> Value:
+        """At most what each feature adds to the variance of the additive term."""
+        return self.linear**2 * (self.means * (1 - self.means))[: len(self.linear)]
+
     def evaluate(self, x: Float[Array, " d"], z: Float[Array, " d"]) -> Float[Array, ""]:
         return evaluate_by_block(self, x, z)
 
@@ -131,7 +136,8 @@ class TableKernel(Kernel):
         second = jnp.hstack([again, stepped * self.step_heights[None, :]])
         # The features are bounded and centred, so the expansion of a distance needs no guard.
         one, two = (Centred(a, jnp.sum(a**2, axis=1), guarded=False) for a in (first, second))
-        return _Rows(one, two, found * self.linear[None, :], X[:, self.codes])
+        linear = found[:, : len(self.linear)] * self.linear[None, :]
+        return _Rows(one, two, linear, X[:, self.codes])
 
     def block(self, A: _Rows, B: _Rows) -> Float[Array, "a b"]:
         # XLA would fuse a plain transpose into the loops below, and read the codes with a stride.
@@ -150,18 +156,21 @@ class TableKernel(Kernel):
         return found
 
 
-def features(
-    X: Float[AnyArray, "n d"], numbers: AnyArray, knots: AnyArray, steps: AnyArray
-) -> Float[AnyArray, "n e"]:
-    """The ramps and then the steps of a `TableKernel`, in NumPy or JAX."""
-    xp = X.__array_namespace__()
+def _ramps(x: ArrayT, starts: ArrayT, ends: ArrayT) -> ArrayT:
+    xp, starts, ends = x.__array_namespace__(), starts[None], ends[None]
+    return (xp.clip(x, starts, ends) - starts) / xp.where(ends > starts, ends - starts, 1)
 
-    def ramps(x: AnyArray, starts: AnyArray, ends: AnyArray) -> AnyArray:
-        starts, ends = starts[None], ends[None]
-        return (xp.clip(x, starts, ends) - starts) / xp.where(ends > starts, ends - starts, 1)
 
-    x, (_, starts, ends) = X[:, steps[0].astype(np.int32)], steps
+def step_values(X: Float[ArrayT, "n d"], steps: Float[ArrayT, "3 q"]) -> Float[ArrayT, "n q"]:
+    """For each column, start and end, its ramp, or if the ends are equal their indicator."""
+    xp, x, (_, starts, ends) = X.__array_namespace__(), X[:, steps[0].astype(np.int32)], steps
     indicators = (x == ends[None]).astype(x.dtype)
-    stepped = xp.where((starts == ends)[None], indicators, ramps(x, starts, ends))
-    rising = ramps(X[:, numbers][:, None, :], knots[:-1], knots[1:])
-    return xp.hstack([rising.reshape(len(X), knots[1:].size), stepped])
+    return xp.where((starts == ends)[None], indicators, _ramps(x, starts, ends))
+
+
+def features(
+    X: Float[ArrayT, "n d"], numbers: ArrayT, knots: ArrayT, steps: ArrayT
+) -> Float[ArrayT, "n e"]:
+    """The ramps and then the steps of a `TableKernel`, in NumPy or JAX."""
+    xp, rising = X.__array_namespace__(), _ramps(X[:, numbers][:, None, :], knots[:-1], knots[1:])
+    return xp.hstack([rising.reshape(len(X), knots[1:].size), step_values(X, steps)])

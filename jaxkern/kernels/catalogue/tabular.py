@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxkern.kernels.base import Kernel, Mapped, ScaledInput
-from jaxkern.kernels.domains import NON_NEGATIVE, AnyArray, Value, show
+from jaxkern.kernels.domains import NON_NEGATIVE, ArrayT, Value, show
 from jaxkern.kernels.parameters import data, length, parameter, whole_number
 
 BINS = 12
@@ -129,7 +129,7 @@ class Tabular(Mapped, ScaledInput):
         _check_categorical(self.categorical, width)
         return np.isin(np.arange(width), self.categorical)
 
-    def _has_feature(self, knots: AnyArray) -> AnyArray:
+    def _has_feature(self, knots: ArrayT) -> ArrayT:
         """Which knots give a feature: each category, and each ramp's end if there are several."""
         xp, category = knots.__array_namespace__(), self._is_category(len(knots))[:, None]
         rises = knots[:, 1:] > knots[:, :-1]

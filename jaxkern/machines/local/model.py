@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxkern.gp import local
 from jaxkern.gp.cells import Tree
 from jaxkern.gp.exact import Precision
-from jaxkern.gp.local import Block, Landmarks
+from jaxkern.gp.local import BasisFunctions, Block, Landmarks
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.points import widened
 from jaxkern.machines.gaussian_process import GaussianProcess, owned_targets
@@ -23,8 +23,8 @@ from jaxkern.solver.arrays import dot
 
 # The most rows of a cell, without its halo.
 CELL = 384
-# The new rows that are predicted at once.
-_TILE = 128
+# The new rows that are predicted at once: in a cell, and by the basis functions.
+_TILE, _BASIS_TILE = 128, 512
 
 
 class LocalPosterior(NamedTuple):
@@ -54,9 +54,11 @@ class LocalPosterior(NamedTuple):
         return tree._asdict() | {"landmarks": X, "whitening": whitening} | own
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
+    def from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], basis: BasisFunctions | None = None
+    ) -> Self:
         tree = Tree(*(arrays[name] for name in ("anchors", "projection", "normals", "thresholds")))
-        landmarks = Landmarks(arrays["landmarks"], arrays["whitening"])
+        landmarks = Landmarks(arrays["landmarks"], arrays["whitening"], basis)
         names = "rows", "sizes", "coef", "weights", "factors"
         return cls(tree, landmarks, *(arrays[name] for name in names))
 
@@ -86,15 +88,20 @@ class LocalModel:
         return type(self)(self.kernel, widened(self.X, width), posterior)
 
     def values(self, X: np.ndarray, term: Kernel, n_jobs: int | None) -> Float[np.ndarray, "t k"]:
-        """The part of the mean on some rows that is from the kernel, or from a `term` of it."""
+        """The mean on some rows from the kernel, or a `term` of it, and any basis functions."""
+        landmarks, weights = self.posterior.landmarks, self.posterior.weights
 
         def of_cell(number: int, tiles: list[np.ndarray]) -> Iterator[np.ndarray]:
-            centres = np.vstack([self.X[self.posterior.cell(number)], self.posterior.landmarks.X])
+            centres = np.vstack([self.X[self.posterior.cell(number)], landmarks.X])
             for tile in tiles:
                 sides = (Unprepared(rows, centres[0]) for rows in (tile, centres))
                 yield np.asarray(tile_values(term, *sides)) @ self.posterior.coef[number]
 
-        return self._by_cell(of_cell, X, n_jobs)
+        found = self._by_cell(of_cell, X, n_jobs)
+        if landmarks.basis:
+            own, tiles = weights[len(landmarks.X) : -1], padded_tiles(len(X), _BASIS_TILE)
+            found += np.vstack([_weighted(landmarks.basis, own, X[t]) for t in tiles])[: len(X)]
+        return found
 
     def variances(
         self,
@@ -181,6 +188,11 @@ _against = host_jit()(Landmarks.against)
 def under(machine: GaussianProcess, block: Block) -> Block:
     """The block under a machine's prior."""
     return block.scaled(machine.amplitude, machine.intercept)
+
+
+@host_jit()
+def _weighted(basis: BasisFunctions, weights: Array, X: Array) -> Array:
+    return dot(basis(X), weights)
 
 
 @host_jit()
