@@ -50,7 +50,9 @@ def dominant(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Marks a lone outlier that holds more squared deviation than all other targets together.
 
     The end of a heavy tail may do that too, so it must also lie far beyond the next farthest:
-    farther than a Pareto tail's end in 99 samples of 100, by Hill's estimate of its index.
+    farther than a Pareto tail's end in 99 samples of 100, by Hill's estimate of its index. Among
+    a handful of `n` targets, a ratio above `r` has a chance of about `r^(2 − n)`. That must be
+    under one in 1,000.
     """
     median, distance = fence(y, weights)
     outlying, squares = abs(y - median) > distance, _squares(y - median, weights)
@@ -58,7 +60,10 @@ def dominant(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     farthest = np.arange(len(y)) == distances.argmax()
     tail = np.log(np.unique(distances[~farthest & (distances > 0)])[-_TAIL:])
     spacing = np.log(100) * np.mean(tail[1:] - tail[0]) if len(tail) == _TAIL else 0
-    apart = distances / max(_FENCE, np.exp(spacing)) > distances[~farthest].max(initial=0)
+    by_chance = 1000 ** (1 / max(np.count_nonzero(weights) - 2, 1))
+    apart = distances / max(_FENCE, np.exp(spacing), by_chance) > distances[~farthest].max(
+        initial=0
+    )
     return farthest & apart & outlying & (squares > squares[~farthest].sum())
 
 

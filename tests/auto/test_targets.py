@@ -67,6 +67,13 @@ def test_one_mistyped_target_is_left_out(times):
     assert model.score(NEW, 50 + 3 * NEW.a) > 0.98
 
 
+def test_among_three_targets_only_a_wild_one_is_left_out():
+    rows = [[1.0], [0.0], [2.0]]
+    assert jk.AutoRegressor().fit(rows, [10.3, 2.3, 10.1]).left_out_ is None
+    with pytest.warns(UserWarning, match="Left out the target 23000"):
+        assert jk.AutoRegressor().fit(rows, [10.3, 23_000, 10.1]).left_out_ == 1
+
+
 def test_two_far_targets_stay_and_are_named():
     X, _ = table(200, 3)
     y = np.append([5000, 6000], X.a[2:])
