@@ -21,6 +21,8 @@ _NUMBERS, _STEPS, _WIDTH = 8, 32, 16
 _LINEAR_UP_TO = 3
 # The rows from which means and deviations are taken.
 _SAMPLE = 4096
+# The least width of a step, as a share of the distance between two knots, that float32 resolves.
+_NARROWEST = 1e-5
 
 
 class Basis(NamedTuple):
@@ -110,6 +112,9 @@ class Basis(NamedTuple):
         for j, own in scales.items():
             rows[:, j], on_it = np.interp(X[:, j], own, range(len(own))), steps[0] == j
             steps[1:, on_it] = np.interp(steps[1:, on_it], own, range(len(own)))
+        # A ramp whose ends were rounded to one number would be read as an indicator.
+        rising = self.steps[1] < self.steps[2]
+        steps[2, rising] = np.maximum(steps[2], steps[1] + _NARROWEST)[rising]
         return self._replace(knots=knots, steps=steps), rows
 
 

@@ -25,10 +25,12 @@ _ROWS_PER_LEAF, _MOST = 160, 32
 _SHARP = 0.5
 # A point mass has this share of the rows, and this many times those of either neighbouring value.
 _MASS, _CONTRAST = 0.01, 5
+# Its indicator allows this relative error, which covers a value that has passed through float32.
+_TOLERANCE = 1e-6
 
 
 class Jump(NamedTuple):
-    """A column's values on either side of a threshold, or twice that of a point mass."""
+    """A step of a `TableKernel`: a ramp across a threshold, or the indicator of a point mass."""
 
     column: int
     start: float
@@ -60,8 +62,8 @@ def find_jumps(
         else:
             test(jump, among)
     for column in knots:
-        for value in _point_masses(X[:, column]):
-            test(Jump(column, value, value), np.arange(len(X)))
+        for ends in _point_masses(X[:, column]):
+            test(Jump(column, *ends), np.arange(len(X)))
     return sorted(found, key=found.__getitem__, reverse=True)[:_MOST]
 
 
@@ -92,11 +94,20 @@ def _splits(
         yield jump, paths[[node]].indices, classifies and left[node] < _SHARP * totals[node]
 
 
-def _point_masses(x: Float[np.ndarray, " n"]) -> Float[np.ndarray, " v"]:
+def _point_masses(x: Float[np.ndarray, " n"]) -> Iterator[tuple[float, float]]:
+    """The start and the end of a step that sets each apart."""
     values, counts = np.unique(x, return_counts=True)
     around = np.pad(counts, 1)
     stands_out = counts > _CONTRAST * (1 + np.maximum(around[2:], around[:-2]))
-    return values[stands_out & (counts > _MASS * len(x))]
+    for k in np.flatnonzero(stands_out & (counts > _MASS * len(x)) & (counts < len(x))):
+        near = values[max(k - 1, 0) : k + 2]
+        if len(near) == 2:
+            # At an end of the range it is a ramp, so that values beyond count as that end.
+            yield near[0], near[1]
+        else:
+            gap = np.diff(near).min()
+            margin = min(gap / 2, _TOLERANCE * (abs(values[k]) + gap))
+            yield values[k] + margin, values[k] - margin
 
 
 def _score(

@@ -34,7 +34,7 @@ def test_a_code_among_amounts_gets_an_indicator(classifies):
     X, random = with_code(4000, 1)
     truth = X[:, 1] + 3 * (X[:, 1] == 0)
     y = (random.random(4000) < expit(truth)).astype(int) if classifies else random.normal(truth)
-    assert (1, 0, 0) in jumps(X, y)
+    assert pytest.approx((1, 0, 0), abs=1e-6) in jumps(X, y)
 
 
 @pytest.mark.parametrize("noise", ["normal", "unequal", "heavy", "classes"])
@@ -51,6 +51,21 @@ def test_a_smooth_target_has_none(noise):
         }
         found += jumps(X, y[noise])
     assert len(found) <= 1
+
+
+@pytest.mark.parametrize(("fitted", "asked"), [("f8", "f4"), ("f4", "f8")])
+def test_a_code_is_known_in_either_precision_and_its_neighbours_are_not(fitted, asked):
+    X, random = with_code(1000, 3)
+    X[X[:, 1] == 0, 1] = 0.1
+    model = jk.AutoRegressor().fit(X.astype(fitted), random.normal(4 * (X[:, 1] == 0.1), 0.3))
+    new = np.outer([0.0999, 0.1, 0.1001], [0, 1, 0, 0]).astype(asked)
+    np.testing.assert_allclose(model.predict(new), [0, 4, 0], atol=0.5)
+
+
+def test_values_beyond_a_code_at_the_end_of_the_range_count_as_that_code():
+    X, random = with_code(1000, 4)
+    model = jk.AutoRegressor().fit(np.abs(X), random.normal(4 * (X[:, 1] == 0), 0.3))
+    np.testing.assert_allclose(model.predict([[1, 0, 1, 1], [1, -1, 1, 1]]), 4, atol=0.5)
 
 
 def test_a_regressor_follows_a_code_and_a_threshold():

@@ -36,7 +36,8 @@ class TableKernel(Kernel):
 
     A row's features are ramps and steps. Each of `p` numeric columns has `b` ramps, which rise from
     0 to 1 between two of its knots. Each of `q` steps is one more ramp on any column, or if its
-    ends are equal, the indicator of that value. There are `e = b·p + q` features, ramps first.
+    start is not below its end, the indicator of the closed interval between them. There are
+    `e = b·p + q` features, ramps first.
 
     The distance `r₁` is in three things: each numeric column under a monotone warp, linear
     combinations of those, and every feature times a height. `r₂` is in a second warp and the steps.
@@ -162,10 +163,10 @@ def _ramps(x: ArrayT, starts: ArrayT, ends: ArrayT) -> ArrayT:
 
 
 def step_values(X: Float[ArrayT, "n d"], steps: Float[ArrayT, "3 q"]) -> Float[ArrayT, "n q"]:
-    """For each column, start and end, its ramp, or if the ends are equal their indicator."""
+    """For each column, start and end, a ramp, or if it does not rise the interval's indicator."""
     xp, x, (_, starts, ends) = X.__array_namespace__(), X[:, steps[0].astype(np.int32)], steps
-    indicators = (x == ends[None]).astype(x.dtype)
-    return xp.where((starts == ends)[None], indicators, _ramps(x, starts, ends))
+    indicators = ((ends[None] <= x) & (x <= starts[None])).astype(x.dtype)
+    return xp.where((starts >= ends)[None], indicators, _ramps(x, starts, ends))
 
 
 def features(
