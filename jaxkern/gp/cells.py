@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from sklearn.utils.extmath import randomized_svd
 
 from jaxkern.kernels.base import Kernel
 from jaxkern.kernels.distance import centred_parts
@@ -129,7 +130,14 @@ def _principal_axes(kernel: Kernel, anchors: np.ndarray, sample: np.ndarray) -> 
     features -= features.mean(axis=0)
     scales = np.ones(features.shape[1])
     scales[-_ANCHORS:] /= np.linalg.norm(features[:, -_ANCHORS:]) / len(sample) ** 0.5 or 1
-    axes = np.linalg.svd(features * scales, full_matrices=False)[2][:_DIMENSIONS]
+    # LAPACK's default driver, gesdd, can fail to converge on features of low rank.
+    *_, axes = randomized_svd(
+        features * scales,
+        _DIMENSIONS,
+        power_iteration_normalizer="QR",
+        random_state=0,
+        svd_lapack_driver="gesvd",
+    )
     return np.ascontiguousarray((axes * scales).T)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -263,5 +264,5 @@ class _Series:
 
 def _orthonormal(A: np.ndarray) -> np.ndarray:
     """A basis of the span of the columns."""
-    U, values, _ = np.linalg.svd(A, full_matrices=False)
+    U, values, _ = scipy.linalg.svd(A, full_matrices=False, lapack_driver="gesvd")
     return U[:, values > 1e-11 * values[0]]
