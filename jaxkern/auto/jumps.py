@@ -88,9 +88,10 @@ def _splits(
     tree, paths = grower.fit(ranks, y).tree_, grower.decision_path(ranks).T.tocsr()
     totals = tree.impurity * tree.n_node_samples
     left = totals[tree.children_left] + totals[tree.children_right]
+    values = {k: np.unique(X[:, columns[k]]) for k in set(tree.feature[tree.feature >= 0])}
     for node in np.flatnonzero(tree.feature >= 0):
-        column, below = columns[tree.feature[node]], int(tree.threshold[node])
-        jump = Jump(column, *np.unique(X[:, column])[below - 1 : below + 1])
+        k, below = tree.feature[node], int(tree.threshold[node])
+        jump = Jump(columns[k], *values[k][below - 1 : below + 1])
         yield jump, paths[[node]].indices, classifies and left[node] < _SHARP * totals[node]
 
 
