@@ -60,8 +60,8 @@ def dominant(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     farthest = np.arange(len(y)) == distances.argmax()
     tail = np.log(np.unique(distances[~farthest & (distances > 0)])[-_TAIL:])
     spacing = np.log(100) * np.mean(tail[1:] - tail[0]) if len(tail) == _TAIL else 0
-    by_chance = 1000 ** (1 / max(np.count_nonzero(weights) - 2, 1))
-    ratio = max(_FENCE, np.exp(spacing), by_chance)
+    by_chance = 1000 ** (1 / max(int(np.count_nonzero(weights)) - 2, 1))
+    ratio = max(_FENCE, float(np.exp(spacing)), by_chance)
     apart = distances / ratio > distances[~farthest].max(initial=0)
     return farthest & apart & outlying & (squares > squares[~farthest].sum())
 
